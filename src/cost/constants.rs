@@ -1,0 +1,93 @@
+//! The fitted constants of the step-time model.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+/// Every constant's base and factors, as `constants.toml` has them.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Calibration(BTreeMap<String, BTreeMap<String, f64>>);
+
+impl Calibration {
+    /// The constants of a deployment with these tags.
+    pub fn constants(&self, tags: &[&str]) -> Constants {
+        let applies = |factor: &str| factor == "base" || factor.split('+').all(|tag| tags.contains(&tag));
+        let values = self.0.iter().map(|(name, factors)| {
+            let value: f64 = factors.iter().filter(|(factor, _)| applies(factor)).map(|(_, times)| times).product();
+            (name.clone(), value.into())
+        });
+        toml::Table::from_iter(values).try_into().expect("constants.toml has every constant")
+    }
+}
+
+/// Efficiencies are shares of the datasheet's peak. Names that end in `_us` are microseconds.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Constants {
+    /// Efficiency of reading dense weights.
+    pub bandwidth: f64,
+    /// Efficiency of multiplying by them.
+    pub gemm: f64,
+    /// The exponent of `soft`: how well reading and computing overlap.
+    pub softness: f64,
+    pub attention_flops: f64,
+    pub kv_bandwidth: f64,
+    /// Passes over the activations by norms, residuals and quantization.
+    pub elementwise: f64,
+
+    pub expert_bandwidth: f64,
+    pub expert_gemm: f64,
+    /// Tokens' worth of padding in each expert that a step touches.
+    pub expert_tile: f64,
+    /// The shape of the gamma distribution of experts' popularity: lower is more skewed.
+    pub expert_evenness: f64,
+    /// Scales how many more experts the busiest rank reads than the mean one.
+    pub straggler_reads: f64,
+    /// How many more tokens it gets, for each doubling of `ep`.
+    pub straggler_tokens: f64,
+    /// Passes over the tokens to sort them by expert and back.
+    pub routing: f64,
+
+    /// The least that a layer's kernels take.
+    pub layer_us: f64,
+    pub step_us: f64,
+    /// For each sequence, with a vocabulary of 131,072.
+    pub sampling_us: f64,
+    /// The CPU's time to launch one layer of a step that holds prompt tokens.
+    pub launch_us: f64,
+    /// The same where the step is small enough to be replayed from a CUDA graph.
+    pub graph_launch_us: f64,
+    /// The scheduler's time for a step.
+    pub cpu_us: f64,
+    pub cpu_per_sequence_us: f64,
+
+    /// Latency for each doubling of the GPUs.
+    pub all_reduce_us: f64,
+    /// What a message of 1 MB loses between the latency-bound and the bandwidth-bound protocol.
+    pub all_reduce_mid_us: f64,
+    pub all_reduce_bandwidth: f64,
+
+    /// Latency of a dispatch and a combine, and efficiency within a node, of the two all-to-all
+    /// kernels (see `collectives`).
+    pub direct_us: f64,
+    pub direct_bandwidth: f64,
+    pub bulk_us: f64,
+    pub bulk_bandwidth: f64,
+    pub nic_bandwidth: f64,
+
+    /// Parsing and tokenizing a request, one at a time.
+    pub intake_us: f64,
+    pub intake_per_token_us: f64,
+    /// Detokenizing and sending a token.
+    pub delivery_us: f64,
+    pub delivery_per_sequence_us: f64,
+    /// The mean of an exponential delay on top.
+    pub delivery_noise_us: f64,
+}
+
+impl Constants {
+    /// The time of two things that overlap, but not perfectly: between their maximum and their sum.
+    pub fn soft(&self, a: f64, b: f64) -> f64 {
+        (a.powf(self.softness) + b.powf(self.softness)).powf(self.softness.recip())
+    }
+}

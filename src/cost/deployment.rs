@@ -1,0 +1,68 @@
+//! A model laid out over GPUs, and the memory that this takes.
+
+use super::{Attention, Format, Gpu, KvFormat, Model};
+
+/// What the runtime and one step's activations take of each GPU. With it, an H100's pool comes
+/// within 2% of the block counts that vLLM logs.
+const RUNTIME_BYTES: f64 = 1.7e9;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// GPUs that share each attention layer.
+    pub tp: u32,
+    /// Attention ranks.
+    pub dp: u32,
+    /// The ways that the experts are split, over all the GPUs.
+    pub ep: u32,
+}
+
+impl Layout {
+    pub fn gpus(self) -> u32 {
+        self.tp * self.dp
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Deployment {
+    pub model: Model,
+    pub kv: KvFormat,
+    pub gpu: Gpu,
+    pub layout: Layout,
+}
+
+impl Deployment {
+    /// Bytes of weights on the fullest GPU.
+    pub fn weight_bytes(&self) -> f64 {
+        let Self { model, layout, .. } = self;
+        let experts = model.experts.map_or(0, |experts| experts.count.div_ceil(layout.ep));
+        let experts_each = f64::from(experts) / f64::from(layout.gpus() / layout.ep);
+        model.embedding_and_head_params() / f64::from(layout.tp) * Format::Bf16.bytes()
+            + model.dense_params(layout.tp) * model.dense_format().bytes()
+            + experts_each * model.expert_params() * model.weights.bytes()
+    }
+
+    /// Bytes on each GPU that hold neither weights nor KV. The experts' part is an assumption: a
+    /// 16-bit copy of each token of a full step, going in and coming out, for each of its experts.
+    pub fn reserved_bytes(&self, token_budget: u32) -> f64 {
+        let copies = self.model.experts.map_or(0.0, |experts| f64::from(experts.active) * f64::from(token_budget));
+        RUNTIME_BYTES + copies * f64::from(self.model.hidden) * 4.0
+    }
+
+    /// KV bytes of one token on each of `tp` GPUs.
+    pub fn kv_bytes_per_token(&self, tp: u32) -> f64 {
+        f64::from(self.model.layers) * self.model.attention.kv_width(tp) * self.kv.bytes()
+    }
+
+    /// What selects its factors in `constants.toml`.
+    pub fn tags(&self) -> Vec<&str> {
+        let traits = [
+            ("fp8", self.model.weights == Format::Fp8),
+            ("4bit", self.model.weights.is_4_bit()),
+            ("moe", self.model.experts.is_some()),
+            ("latent", matches!(self.model.attention, Attention::Latent { .. })),
+            ("multi_node", self.gpu.nodes(self.layout.gpus()) > 1),
+        ];
+        let traits = traits.into_iter().filter_map(|(tag, holds)| holds.then_some(tag));
+        self.gpu.tags.iter().map(String::as_str).chain(traits).collect()
+    }
+}

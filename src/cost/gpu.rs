@@ -1,0 +1,47 @@
+//! A GPU's datasheet figures.
+
+use serde::{Deserialize, Serialize};
+
+use super::Format;
+use crate::units::{Bytes, Speed};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Gpu {
+    pub source: String,
+    pub tags: Vec<String>,
+    pub memory: Bytes,
+    pub memory_bandwidth: Speed,
+    pub bf16_tflops: f64,
+    pub fp8_tflops: Option<f64>,
+    pub fp4_tflops: Option<f64>,
+    /// To the other GPUs of its node: NVLink, Infinity Fabric or PCIe.
+    pub scale_up_bandwidth: Speed,
+    /// The GPUs that those links join.
+    pub scale_up_domain: u32,
+    pub nic_bandwidth: Speed,
+    #[serde(default)]
+    pub mesh: bool,
+}
+
+impl Gpu {
+    /// Peak FLOP/s. Weights that the GPU cannot multiply as they are get unpacked to 16 bits.
+    pub fn peak(&self, format: Format) -> f64 {
+        let native = match format {
+            Format::Bf16 | Format::Fp16 | Format::Int4 => None,
+            Format::Fp8 => self.fp8_tflops,
+            Format::Nvfp4 | Format::Mxfp4 => self.fp4_tflops,
+        };
+        1e12 * native.unwrap_or(self.bf16_tflops)
+    }
+
+    /// Bytes a second from one GPU to the others of a group of `gpus`, within its node.
+    pub fn link(&self, gpus: u32) -> f64 {
+        let peers = |gpus: u32| f64::from(gpus.min(self.scale_up_domain).max(2) - 1);
+        self.scale_up_bandwidth.0 * if self.mesh { peers(gpus) / peers(self.scale_up_domain) } else { 1.0 }
+    }
+
+    pub fn nodes(&self, gpus: u32) -> u32 {
+        gpus.div_ceil(self.scale_up_domain)
+    }
+}

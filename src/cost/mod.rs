@@ -1,0 +1,67 @@
+//! How long a step takes, and what fits in memory: pure functions of a model, a GPU and a layout.
+//! `docs/model.md` has the formulas.
+
+mod collectives;
+mod constants;
+mod deployment;
+mod experts;
+mod gpu;
+mod model;
+mod quote;
+mod roofline;
+#[cfg(test)]
+mod tests;
+
+pub use constants::{Calibration, Constants};
+pub use deployment::{Deployment, Layout};
+pub use gpu::Gpu;
+pub use model::{Attention, Format, KvFormat, Model};
+pub use quote::{Load, Overheads, Quote};
+pub use roofline::Roofline;
+
+use crate::time::Nanos;
+
+/// Step times stated outright, by `[timing]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub step: Nanos,
+    pub per_prefill_token: Nanos,
+    pub per_decode_token: Nanos,
+}
+
+impl Timing {
+    fn quote(&self, loads: &[Load], quote: &mut Quote) {
+        quote.reset();
+        quote.shared = self.step;
+        for load in loads {
+            let tokens = self.per_prefill_token * load.prompt_tokens + self.per_decode_token * load.decodes.into();
+            quote.push_rank(tokens, Nanos::ZERO);
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum StepCost {
+    Timing(Timing),
+    Roofline(Box<Roofline>),
+}
+
+/// Prices the steps of one run.
+pub struct Pricer<'a> {
+    cost: &'a StepCost,
+    memo: roofline::Memo,
+}
+
+impl<'a> Pricer<'a> {
+    pub fn new(cost: &'a StepCost) -> Self {
+        Self { cost, memo: roofline::Memo::default() }
+    }
+
+    /// Fills `quote` for a step with these loads, one for each rank.
+    pub fn quote(&mut self, loads: &[Load], quote: &mut Quote) {
+        match self.cost {
+            StepCost::Timing(timing) => timing.quote(loads, quote),
+            StepCost::Roofline(roofline) => roofline.quote(loads, &mut self.memo, quote),
+        }
+    }
+}

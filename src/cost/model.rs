@@ -1,0 +1,203 @@
+//! A model's shape, and the counts that follow from it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Bf16,
+    Fp16,
+    Fp8,
+    Int4,
+    Nvfp4,
+    Mxfp4,
+}
+
+impl Format {
+    /// Bytes a weight, with its share of the scales.
+    pub fn bytes(self) -> f64 {
+        match self {
+            Self::Bf16 | Self::Fp16 => 2.0,
+            Self::Fp8 => 1.0,
+            // A 16-bit scale and a 4-bit zero for every 128 weights, as AWQ and GPTQ keep them.
+            Self::Int4 => 0.5 + 2.5 / 128.0,
+            // An 8-bit scale for every 16 weights, or every 32.
+            Self::Nvfp4 => 0.5 + 1.0 / 16.0,
+            Self::Mxfp4 => 0.5 + 1.0 / 32.0,
+        }
+    }
+
+    pub fn is_4_bit(self) -> bool {
+        self.bytes() < 1.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KvFormat {
+    Bf16,
+    Fp16,
+    Fp8,
+}
+
+impl KvFormat {
+    pub fn bytes(self) -> f64 {
+        if self == Self::Fp8 { 1.0 } else { 2.0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    pub source: String,
+    pub layers: u32,
+    pub hidden: u32,
+    /// Of the layers that have no experts.
+    #[serde(default)]
+    pub mlp_width: u32,
+    pub vocabulary: u32,
+    pub context: u32,
+    /// Whether the output head is the embedding.
+    #[serde(default)]
+    pub tied: bool,
+    pub weights: Format,
+    pub attention: Attention,
+    pub experts: Option<Experts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+pub enum Attention {
+    Grouped {
+        heads: u32,
+        kv_heads: u32,
+        head_dim: u32,
+    },
+    /// DeepSeek's multi-head latent attention: one compressed vector a token serves every head.
+    Latent {
+        heads: u32,
+        query_rank: u32,
+        kv_rank: u32,
+        nope_dim: u32,
+        rope_dim: u32,
+        value_dim: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Experts {
+    pub count: u32,
+    /// Routed experts that each token goes to.
+    pub active: u32,
+    pub width: u32,
+    /// Of the experts that every token goes through, together.
+    #[serde(default)]
+    pub shared_width: u32,
+    /// The layers that have experts.
+    pub layers: u32,
+    /// The most nodes that the router sends one token to.
+    pub node_limit: Option<u32>,
+}
+
+impl Attention {
+    pub fn heads(self) -> u32 {
+        let (Self::Grouped { heads, .. } | Self::Latent { heads, .. }) = self;
+        heads
+    }
+
+    /// One layer's weights on each of `tp` GPUs.
+    pub fn params(self, hidden: u32, tp: u32) -> f64 {
+        let (hidden, heads) = (f64::from(hidden), f64::from(self.heads() / tp));
+        match self {
+            Self::Grouped { head_dim, .. } => hidden * (2.0 * heads * f64::from(head_dim) + self.kv_width(tp)),
+            Self::Latent { query_rank, kv_rank, nope_dim, rope_dim, value_dim, .. } => {
+                let [query_rank, kv_rank, nope, rope, value] =
+                    [query_rank, kv_rank, nope_dim, rope_dim, value_dim].map(f64::from);
+                let query_from = if query_rank > 0.0 { query_rank } else { hidden };
+                let down = hidden * (query_rank + kv_rank + rope);
+                down + heads * (query_from * (nope + rope) + kv_rank * (nope + value) + value * hidden)
+            }
+        }
+    }
+
+    /// Cached elements for each token and layer, on each of `tp` GPUs. A KV head is never cut
+    /// up, and a latent vector is one head: beyond that, GPUs hold copies.
+    pub fn kv_width(self, tp: u32) -> f64 {
+        match self {
+            Self::Grouped { kv_heads, head_dim, .. } => 2.0 * f64::from(kv_heads.div_ceil(tp)) * f64::from(head_dim),
+            Self::Latent { kv_rank, rope_dim, .. } => f64::from(kv_rank) + f64::from(rope_dim),
+        }
+    }
+
+    /// A prompt token's elements of query and output. Each query-key pair takes twice that in FLOPs.
+    pub fn prefill_width(self) -> f64 {
+        f64::from(self.heads())
+            * match self {
+                Self::Grouped { head_dim, .. } => 2.0 * f64::from(head_dim),
+                Self::Latent { nope_dim, rope_dim, value_dim, .. } => {
+                    [nope_dim, rope_dim, value_dim].map(f64::from).iter().sum()
+                }
+            }
+    }
+
+    /// The same for a decode, which attends to a latent vector without unpacking it.
+    pub fn decode_width(self) -> f64 {
+        match self {
+            Self::Grouped { .. } => self.prefill_width(),
+            Self::Latent { heads, kv_rank, rope_dim, .. } => {
+                f64::from(heads) * (2.0 * f64::from(kv_rank) + f64::from(rope_dim))
+            }
+        }
+    }
+}
+
+impl Model {
+    pub fn expert_layers(&self) -> u32 {
+        self.experts.map_or(0, |experts| experts.layers)
+    }
+
+    /// The MLP width that every token goes through, summed over the layers.
+    pub fn dense_mlp_width(&self) -> f64 {
+        let shared = self.experts.map_or(0.0, |experts| f64::from(experts.layers) * f64::from(experts.shared_width));
+        f64::from(self.layers - self.expert_layers()) * f64::from(self.mlp_width) + shared
+    }
+
+    /// Weights of the layers that every token uses, on each of `tp` GPUs.
+    pub fn dense_params(&self, tp: u32) -> f64 {
+        let routers = self.experts.map_or(0.0, |experts| f64::from(experts.layers) * f64::from(experts.count));
+        f64::from(self.layers) * self.attention.params(self.hidden, tp)
+            + f64::from(self.hidden) * (3.0 * self.dense_mlp_width() / f64::from(tp) + routers)
+    }
+
+    /// Weights of one routed expert of every layer: gate, up and down.
+    pub fn expert_params(&self) -> f64 {
+        let width = self.experts.map_or(0.0, |experts| f64::from(experts.layers) * f64::from(experts.width));
+        3.0 * f64::from(self.hidden) * width
+    }
+
+    pub fn head_params(&self) -> f64 {
+        f64::from(self.vocabulary) * f64::from(self.hidden)
+    }
+
+    pub fn embedding_and_head_params(&self) -> f64 {
+        self.head_params() * if self.tied { 1.0 } else { 2.0 }
+    }
+
+    pub fn total_params(&self) -> f64 {
+        self.params_with(self.experts.map_or(0, |experts| experts.count))
+    }
+
+    pub fn active_params(&self) -> f64 {
+        self.params_with(self.experts.map_or(0, |experts| experts.active))
+    }
+
+    fn params_with(&self, experts: u32) -> f64 {
+        self.embedding_and_head_params() + self.dense_params(1) + f64::from(experts) * self.expert_params()
+    }
+
+    /// The format of the weights outside the routed experts: a 4-bit mixture keeps those in 16 bits.
+    pub fn dense_format(&self) -> Format {
+        if self.weights.is_4_bit() && self.experts.is_some() { Format::Bf16 } else { self.weights }
+    }
+}

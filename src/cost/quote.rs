@@ -1,0 +1,115 @@
+//! A step's work, and its price.
+
+use crate::time::Nanos;
+
+/// One rank's work in one step.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// Sequences that decode one token.
+    pub decodes: u32,
+    /// The tokens that they attend to.
+    pub context: u64,
+    /// Sequences that compute a chunk of their prompt.
+    pub chunks: u32,
+    pub prompt_tokens: u64,
+    /// Query-key pairs of those chunks.
+    pub pairs: f64,
+    /// Tokens before those chunks, whose KV they read.
+    pub prompt_context: u64,
+}
+
+impl Load {
+    pub fn add_decode(&mut self, length: u32) {
+        self.decodes += 1;
+        self.context += u64::from(length);
+    }
+
+    pub fn add_chunk(&mut self, computed: u32, tokens: u32) {
+        self.chunks += 1;
+        self.prompt_tokens += u64::from(tokens);
+        self.pairs += f64::from(tokens) * (f64::from(computed) + f64::from(tokens) / 2.0);
+        self.prompt_context += u64::from(computed);
+    }
+
+    pub fn tokens(&self) -> u64 {
+        u64::from(self.decodes) + self.prompt_tokens
+    }
+
+    pub fn sequences(&self) -> u32 {
+        self.decodes + self.chunks
+    }
+
+    pub fn without_prompts(&self) -> Self {
+        Self { decodes: self.decodes, context: self.context, ..Self::default() }
+    }
+}
+
+/// A step's time, worked out but for the decodes' KV read: while a batch only decodes, nothing
+/// else changes from step to step.
+#[derive(Clone, Debug, Default)]
+pub struct Quote {
+    ranks: Vec<RankTime>,
+    /// Nanoseconds for each token of a decode's context.
+    pub(super) kv_read: f64,
+    /// What all ranks go through together, the next three included.
+    pub(super) shared: Nanos,
+    pub(super) all_to_all: Nanos,
+    pub(super) all_reduce: Nanos,
+    /// What the busiest expert rank takes beyond the mean.
+    pub(super) straggler: Nanos,
+    /// The CPU's own time for the step, if the GPUs would be done sooner.
+    pub(super) floor: Nanos,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct RankTime {
+    total: Nanos,
+    all_reduce: Nanos,
+}
+
+/// The parts of some steps in which a rank did not compute.
+#[derive(Clone, Copy, Debug)]
+pub struct Overheads {
+    pub all_to_all: Nanos,
+    pub all_reduce: Nanos,
+    pub rank_wait: Nanos,
+}
+
+impl Quote {
+    pub(super) fn reset(&mut self) {
+        self.ranks.clear();
+        *self = Self { ranks: std::mem::take(&mut self.ranks), ..Self::default() };
+    }
+
+    pub(super) fn push_rank(&mut self, compute: Nanos, all_reduce: Nanos) {
+        self.ranks.push(RankTime { total: compute + all_reduce, all_reduce });
+    }
+
+    /// The slowest rank's own time, after the same batch has decoded for `ahead` more steps.
+    pub fn slowest(&self, loads: &[Load], ahead: u64) -> Nanos {
+        self.ranks.iter().zip(loads).fold(Nanos::ZERO, |slowest, (rank, load)| slowest.max(self.own(rank, load, ahead)))
+    }
+
+    pub fn duration(&self, slowest: Nanos) -> Nanos {
+        (slowest + self.shared).max(self.floor)
+    }
+
+    /// One rank's overheads in a row of `steps`, whose slowest ranks took `slowest` in all.
+    pub fn overheads(&self, rank: usize, load: &Load, steps: u64, slowest: Nanos) -> Overheads {
+        let time = &self.ranks[rank];
+        let own = match self.ranks.len() {
+            1 => slowest,
+            _ => (0..steps).fold(Nanos::ZERO, |sum, ahead| sum + self.own(time, load, ahead)),
+        };
+        Overheads {
+            all_to_all: self.all_to_all * steps,
+            all_reduce: (time.all_reduce + self.all_reduce) * steps,
+            rank_wait: slowest - own + self.straggler * steps,
+        }
+    }
+
+    fn own(&self, rank: &RankTime, load: &Load, ahead: u64) -> Nanos {
+        let context = load.context + ahead * u64::from(load.decodes);
+        rank.total + Nanos::from_f64(self.kv_read * context as i64 as f64)
+    }
+}

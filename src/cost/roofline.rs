@@ -1,0 +1,156 @@
+//! A step's time from the model's shape and the GPU's figures. Times are in seconds until quoted.
+
+use super::collectives::{AllToAll, Kernel, all_reduce};
+use super::experts::{self, ExpertTime};
+use super::{Constants, Deployment, Format, Load, Quote};
+use crate::time::Nanos;
+
+/// vLLM replays steps of up to this many tokens from CUDA graphs.
+const GRAPH_TOKENS: u64 = 512;
+
+#[derive(Clone, Debug)]
+pub struct Roofline {
+    pub deployment: Deployment,
+    pub constants: Constants,
+    /// Whether the scheduler's time overlaps the GPUs'.
+    overlapped: bool,
+    /// For each token of a context, each query-key pair of a prompt, and each sequence.
+    kv_read: f64,
+    per_pair: f64,
+    per_sequence: f64,
+    /// The kernels to choose from, if tokens travel to their experts.
+    all_to_all: Option<[AllToAll; 2]>,
+}
+
+/// The terms that depend on one rank's count of tokens alone.
+#[derive(Clone, Copy, Debug)]
+struct RankTerms {
+    compute: f64,
+    all_reduce: f64,
+}
+
+/// The terms that depend on the count of tokens on all ranks alone.
+#[derive(Clone, Copy, Debug, Default)]
+struct ReplicaTerms {
+    experts: ExpertTime,
+    all_reduce: f64,
+}
+
+/// Those terms by count of tokens: they hold all the powers and logarithms, and counts recur.
+#[derive(Debug, Default)]
+pub struct Memo {
+    rank: Vec<Option<RankTerms>>,
+    replica: Vec<Option<ReplicaTerms>>,
+}
+
+fn remembered<T: Copy>(table: &mut Vec<Option<T>>, tokens: u64, work_out: impl FnOnce() -> T) -> T {
+    const LONGEST: u64 = 1 << 15;
+    if tokens >= LONGEST {
+        return work_out();
+    }
+    let tokens = tokens as usize;
+    if table.len() <= tokens {
+        table.resize(tokens + 1, None);
+    }
+    *table[tokens].get_or_insert_with(work_out)
+}
+
+impl Roofline {
+    pub fn new(deployment: Deployment, constants: Constants, overlapped: bool) -> Self {
+        let Deployment { model, gpu, layout, .. } = &deployment;
+        let attention_peak = gpu.peak(Format::Bf16) * constants.attention_flops;
+        let per_pair = |width: f64| 2.0 * f64::from(model.layers) * width / f64::from(layout.tp) / attention_peak;
+        let kv_read = deployment.kv_bytes_per_token(layout.tp) / (gpu.memory_bandwidth.0 * constants.kv_bandwidth);
+        let travelling = model.experts.filter(|_| layout.dp > 1 && layout.ep > 1);
+        Self {
+            kv_read: kv_read.max(per_pair(model.attention.decode_width())),
+            per_pair: per_pair(model.attention.prefill_width()),
+            per_sequence: 1e-6 * constants.sampling_us * f64::from(model.vocabulary) / 131_072.0,
+            all_to_all: travelling.map(|experts| {
+                [Kernel::Direct, Kernel::Bulk].map(|kernel| AllToAll::new(&deployment, experts, &constants, kernel))
+            }),
+            deployment,
+            constants,
+            overlapped,
+        }
+    }
+
+    pub fn quote(&self, loads: &[Load], memo: &mut Memo, quote: &mut Quote) {
+        let (constants, model) = (&self.constants, &self.deployment.model);
+        quote.reset();
+        quote.kv_read = 1e9 * self.kv_read;
+        let (mut tokens, mut most_tokens, mut most_sequences, mut prompts) = (0, 0, 0, false);
+        for load in loads {
+            let terms = remembered(&mut memo.rank, load.tokens(), || self.rank_terms(load.tokens() as f64));
+            let attention = self.per_pair * load.pairs + self.kv_read * load.prompt_context as f64;
+            let compute = terms.compute + attention + self.per_sequence * f64::from(load.sequences());
+            quote.push_rank(Nanos::from_secs(compute), Nanos::from_secs(terms.all_reduce));
+            tokens += load.tokens();
+            most_tokens = most_tokens.max(load.tokens());
+            most_sequences = most_sequences.max(load.sequences());
+            prompts |= load.chunks > 0;
+        }
+
+        let terms = remembered(&mut memo.replica, tokens, || self.replica_terms(tokens as f64));
+        quote.all_reduce = Nanos::from_secs(terms.all_reduce);
+        quote.straggler = Nanos::from_secs(terms.experts.busiest - terms.experts.even);
+        if let Some([direct, bulk]) = self.all_to_all {
+            // Every rank waits for the tokens of the one that sends most.
+            let sent = most_tokens as f64 / f64::from(self.deployment.layout.tp);
+            quote.all_to_all =
+                Nanos::from_secs(f64::from(model.expert_layers()) * direct.time(sent).min(bulk.time(sent)));
+        }
+
+        let layers = f64::from(model.layers);
+        let launch_us = match (prompts, most_tokens <= GRAPH_TOKENS) {
+            (false, _) => 0.0,
+            (true, true) => layers * constants.graph_launch_us,
+            (true, false) => layers * constants.launch_us,
+        };
+        let cpu_us = constants.cpu_us + constants.cpu_per_sequence_us * f64::from(most_sequences);
+        let (serial_us, floor_us) =
+            if self.overlapped { (0.0, launch_us.max(cpu_us)) } else { (cpu_us, launch_us + cpu_us) };
+        let fixed_us = layers * constants.layer_us + constants.step_us + serial_us;
+        quote.shared = Nanos::from_secs(terms.experts.even + 1e-6 * fixed_us)
+            + quote.straggler
+            + quote.all_to_all
+            + quote.all_reduce;
+        quote.floor = Nanos::from_secs(1e-6 * floor_us);
+    }
+
+    fn rank_terms(&self, tokens: f64) -> RankTerms {
+        let (constants, Deployment { model, gpu, layout, .. }) = (&self.constants, &self.deployment);
+        let (tp, layers, format) = (f64::from(layout.tp), f64::from(model.layers), model.dense_format());
+        let params = model.dense_params(layout.tp);
+        let bytes = params * format.bytes() + model.head_params() / tp * Format::Bf16.bytes();
+        let weights = constants.soft(
+            bytes / (gpu.memory_bandwidth.0 * constants.bandwidth),
+            tokens * 2.0 * params / (gpu.peak(format) * constants.gemm),
+        );
+
+        let routed_width = model.experts.map_or(0.0, |experts| f64::from(experts.active) * model.expert_params())
+            / (3.0 * f64::from(model.hidden));
+        let elements = layers * (8.0 * f64::from(model.hidden) + model.attention.prefill_width() / tp)
+            + 3.0 * (model.dense_mlp_width() + routed_width) / tp;
+        let activations = constants.elementwise * tokens * 2.0 * elements / gpu.memory_bandwidth.0;
+
+        // One sum after attention and one after the MLP. Experts that serve several ranks have their own exchange.
+        let sums = 2 * model.layers - if layout.dp > 1 { model.expert_layers() } else { 0 };
+        RankTerms {
+            compute: weights + activations,
+            all_reduce: f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens),
+        }
+    }
+
+    fn replica_terms(&self, tokens: f64) -> ReplicaTerms {
+        let Deployment { model, layout, .. } = &self.deployment;
+        let Some(experts) = model.experts.filter(|_| tokens > 0.0) else { return ReplicaTerms::default() };
+        // Without expert parallelism every GPU holds a slice of every expert and needs every token:
+        // gathering and scattering them moves as much as an all-reduce.
+        let gathering = if layout.dp > 1 && layout.ep == 1 { layout.gpus() } else { 1 };
+        ReplicaTerms {
+            experts: experts::time(&self.deployment, experts, &self.constants, tokens),
+            all_reduce: f64::from(experts.layers) * all_reduce(&self.deployment, &self.constants, gathering, tokens),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What can go wrong, and how it is told.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+/// Why a scenario could not be loaded or run. The text is ready to show to a user.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Bad input. The text names the file, line, key and remedy.
+    #[error("{0}")]
+    Input(String),
+    /// A file could not be read or written.
+    #[error("{0}")]
+    Io(String),
+}
+
+impl Error {
+    pub(crate) fn input(message: impl Display, remedy: impl Display) -> Self {
+        Self::Input(format!("error: {message}\n  = help: {remedy}"))
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
+        Self::Io(format!("error: cannot {action} {}: {cause}", path.display()))
+    }
+
+    /// Bad input, with the offending bytes of `text` underlined.
+    pub(crate) fn at(file: &str, text: &str, span: Range<usize>, message: &str, remedy: &str) -> Self {
+        let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
+        let report = Level::ERROR.primary_title(message).element(snippet).element(Level::HELP.message(remedy));
+        Self::Input(Renderer::plain().render(&[report]))
+    }
+}
+
+/// A fault in one scenario key. The scenario that holds the key finds its file and line.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub key: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn new(key: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { key: key.into(), message: message.into(), remedy: remedy.into() }
+    }
+}
+
+/// The remedy for an unknown name: the nearest known one, or else all of them.
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let name = name.to_lowercase();
+    let scored = known.iter().map(|candidate| (strsim::jaro_winkler(&name, candidate), candidate));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, nearest)) if likeness > 0.85 => format!("did you mean `{nearest}`?"),
+        _ => format!("use one of: {}", known.join(", ")),
+    }
+}

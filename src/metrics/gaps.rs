@@ -1,0 +1,41 @@
+//! The gaps between tokens: far too many to keep, so they go into a histogram.
+
+use hdrhistogram::Histogram;
+
+use super::Stats;
+use crate::time::Nanos;
+
+#[derive(Debug)]
+pub struct Gaps {
+    /// Gaps that end before this are not counted.
+    from: Nanos,
+    histogram: Histogram<u64>,
+    total: u128,
+    longest: Nanos,
+}
+
+impl Gaps {
+    pub fn new(from: Nanos) -> Self {
+        let histogram = Histogram::new_with_max(Nanos::YEAR.0, 3).expect("the bounds are valid");
+        Self { from, histogram, total: 0, longest: Nanos::ZERO }
+    }
+
+    /// Notes that `tokens` sequences each waited `gap` for a token that came `now`.
+    #[inline]
+    pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u32) {
+        if now >= self.from && tokens > 0 {
+            self.histogram.saturating_record_n(gap.0, tokens.into());
+            self.total += u128::from(gap.0) * u128::from(tokens);
+            self.longest = self.longest.max(gap);
+        }
+    }
+
+    /// The mean and the maximum are exact, and the percentiles within 0.1%.
+    pub fn stats(&self) -> Stats {
+        let mean = self.total as f64 / self.histogram.len() as f64 / 1e6;
+        Stats::new(mean, |percent| match self.histogram.is_empty() {
+            true => f64::NAN,
+            false => Nanos(self.histogram.value_at_percentile(percent)).min(self.longest).ms(),
+        })
+    }
+}

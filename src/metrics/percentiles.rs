@@ -1,0 +1,79 @@
+//! Exact percentiles, in which a request that never got there is infinitely late.
+
+use serde::Serialize;
+
+use crate::time::Nanos;
+
+/// Milliseconds. Infinity means never, and NaN that there is no such figure; JSON has `null` for both.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Stats {
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+impl Stats {
+    pub fn new(mean: f64, percentile: impl Fn(f64) -> f64) -> Self {
+        let [p50, p90, p95, p99, max] = [50.0, 90.0, 95.0, 99.0, 100.0].map(percentile);
+        Self { mean, p50, p90, p95, p99, max }
+    }
+}
+
+pub struct Sorted(Vec<Nanos>);
+
+impl FromIterator<Nanos> for Sorted {
+    fn from_iter<I: IntoIterator<Item = Nanos>>(times: I) -> Self {
+        let mut times: Vec<Nanos> = times.into_iter().collect();
+        times.sort_unstable();
+        Self(times)
+    }
+}
+
+impl Sorted {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// In milliseconds, interpolated between the nearest two as NumPy does by default.
+    pub fn percentile(&self, percent: f64) -> f64 {
+        let Some(last) = self.0.len().checked_sub(1) else { return f64::NAN };
+        // Rounding keeps 99.9% of 1,000 from landing a hair past 999, next to a request that never came.
+        let position = (percent * last as f64 * 1e4).round() / 1e6;
+        let (low, high) = (self.0[position.floor() as usize].ms(), self.0[position.ceil() as usize].ms());
+        if low == high { low } else { low + (high - low) * position.fract() }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let total: u128 = self.0.iter().map(|time| u128::from(time.0)).sum();
+        let never = self.0.last() == Some(&Nanos::NEVER);
+        let mean = if never { f64::INFINITY } else { total as f64 / self.0.len() as f64 / 1e6 };
+        Stats::new(mean, |percent| self.percentile(percent))
+    }
+
+    pub fn share_later_than(&self, limit: Nanos) -> f64 {
+        (self.0.len() - self.0.partition_point(|&time| time <= limit)) as f64 / self.0.len() as f64
+    }
+
+    /// At most `most` times in milliseconds, each standing for an equal share of the requests.
+    pub fn thinned(&self, most: usize) -> Vec<f32> {
+        let count = most.min(self.0.len());
+        (0..count).map(|at| self.0[(2 * at + 1) * self.0.len() / (2 * count)].ms() as f32).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interpolates_as_numpy_does_and_never_is_infinite() {
+        let sorted: Sorted = [4, 1, 2, 10].into_iter().map(|ms| Nanos(ms * 1_000_000)).chain([Nanos::NEVER]).collect();
+        assert_eq!([0.0, 37.5, 50.0, 75.0].map(|percent| sorted.percentile(percent)), [1.0, 3.0, 4.0, 10.0]);
+        assert_eq!([sorted.percentile(76.0), sorted.stats().mean, sorted.stats().max], [f64::INFINITY; 3]);
+        assert_eq!(sorted.share_later_than(Nanos(4_000_000)), 0.4);
+        assert!(Sorted::from_iter([]).stats().p50.is_nan());
+    }
+}

@@ -1,0 +1,124 @@
+//! The sequences at the head of a batch that each decode one token a step, kept as a few totals.
+//!
+//! Nobody visits a member between its milestones: its progress is the cohort's step count.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::ledger::Ledger;
+use super::sequence::{Key, Sequence, Sequences};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Member {
+    /// The step count at which its next milestone is reached.
+    due: u64,
+    turn: u64,
+    joined: u64,
+    key: Key,
+}
+
+#[derive(Debug)]
+pub struct Cohort {
+    members: BinaryHeap<Reverse<Member>>,
+    steps: u64,
+    /// The tokens that the members' next step attends to.
+    context: u64,
+    /// Members by the step count, modulo the block size, at which they open a new block.
+    opening: Vec<u32>,
+    /// `steps` modulo the block size.
+    phase: usize,
+}
+
+impl Cohort {
+    pub fn new(block_size: u32) -> Self {
+        Self { members: BinaryHeap::new(), steps: 0, context: 0, opening: vec![0; block_size as usize], phase: 0 }
+    }
+
+    pub fn len(&self) -> u32 {
+        self.members.len() as u32
+    }
+
+    pub fn context(&self) -> u64 {
+        self.context
+    }
+
+    /// Takes in a sequence that has just sampled a token.
+    pub fn join(&mut self, key: Key, sequence: &mut Sequence, ledger: Ledger) {
+        let due = self.steps + u64::from(sequence.tokens_to_milestone());
+        self.members.push(Reverse(Member { due, turn: sequence.turn, joined: self.steps, key }));
+        self.context += u64::from(sequence.length());
+        *self.opening_of(sequence) += 1;
+        sequence.mark = ledger;
+    }
+
+    pub fn advance(&mut self, steps: u64) {
+        self.steps += steps;
+        self.context += steps * u64::from(self.len());
+        self.phase = (self.steps % self.opening.len() as u64) as usize;
+    }
+
+    /// Steps until a member reaches a milestone.
+    pub fn steps_to_milestone(&self) -> u64 {
+        self.members.peek().map_or(u64::MAX, |member| member.0.due - self.steps)
+    }
+
+    /// The blocks that the next step needs.
+    pub fn next_demand(&self) -> u64 {
+        self.opening[self.phase].into()
+    }
+
+    /// The blocks that the `steps` after the next one need.
+    pub fn later_demand(&self, steps: u64) -> u64 {
+        let block_size = self.opening.len() as u64;
+        let rest = self.later_openings().take((steps % block_size) as usize);
+        steps / block_size * u64::from(self.len()) + rest.sum::<u64>()
+    }
+
+    /// How many steps after the next one, up to `most`, `free` blocks are enough for.
+    pub fn later_steps_within(&self, free: u64, most: u64) -> u64 {
+        let members = u64::from(self.len());
+        if most.saturating_mul(members) <= free {
+            return most;
+        }
+        let mut left = free % members;
+        let covered = self.later_openings().map_while(|blocks| left.checked_sub(blocks).map(|rest| left = rest));
+        most.min(covered.count() as u64 + (free / members).saturating_mul(self.opening.len() as u64))
+    }
+
+    /// Lets out the next member, in batch order, that has reached a milestone.
+    pub fn pop_due(&mut self, sequences: &mut Sequences, ledger: Ledger) -> Option<Key> {
+        let member = (self.steps_to_milestone() == 0).then(|| self.members.pop())??.0;
+        Some(self.leave(member, sequences, ledger))
+    }
+
+    /// Lets out all members, in batch order.
+    pub fn dissolve(&mut self, sequences: &mut Sequences, ledger: Ledger) -> Vec<Key> {
+        let mut members: Vec<Member> = self.members.drain().map(|member| member.0).collect();
+        members.sort_unstable_by_key(|member| member.turn);
+        members.into_iter().map(|member| self.leave(member, sequences, ledger)).collect()
+    }
+
+    /// Brings a member's own record up to date. `ledger` stands at the end of the last step.
+    fn leave(&mut self, member: Member, sequences: &mut Sequences, ledger: Ledger) -> Key {
+        let sequence = &mut sequences[member.key];
+        let tokens = (self.steps - member.joined) as u32;
+        (ledger - sequence.mark).charge_decode(sequence);
+        sequence.computed += tokens;
+        sequence.blocks.extend(tokens);
+        sequence.emit(tokens, ledger.elapsed);
+        self.context -= u64::from(sequence.length());
+        *self.opening_of(sequence) -= 1;
+        member.key
+    }
+
+    fn opening_of(&mut self, sequence: &Sequence) -> &mut u32 {
+        let block_size = self.opening.len() as u32;
+        let steps_to_opening = block_size - sequence.computed % block_size;
+        &mut self.opening[((self.phase as u32 + steps_to_opening) % block_size) as usize]
+    }
+
+    fn later_openings(&self) -> impl Iterator<Item = u64> {
+        let (until_next, after_next) = self.opening.split_at(self.phase + 1);
+        after_next.iter().chain(until_next).map(|&members| members.into())
+    }
+}

@@ -1,0 +1,89 @@
+//! Where a rank's time went. A request's parts are differences of these running totals, so
+//! keeping them costs nothing per request and step.
+
+use std::ops::{AddAssign, Sub};
+
+use super::sequence::Sequence;
+use crate::metrics::Part;
+use crate::time::Nanos;
+
+/// Running totals since the start, or the difference of two.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ledger {
+    /// All time, idle included.
+    pub elapsed: Nanos,
+    /// Steps in which lack of KV memory stopped admission.
+    pub kv_blocked: Nanos,
+    pub all_to_all: Nanos,
+    pub all_reduce: Nanos,
+    pub rank_wait: Nanos,
+    /// The rest of each step, as it would be with no prompts in it.
+    pub decode: Nanos,
+}
+
+impl Ledger {
+    /// The time that is neither communication nor waiting for another rank.
+    pub fn computing(&self) -> Nanos {
+        self.elapsed - self.all_to_all - self.all_reduce - self.rank_wait
+    }
+
+    /// Charges this time to a sequence that waited for admission all through it.
+    pub fn charge_wait(&self, sequence: &mut Sequence) {
+        if sequence.preemptions > 0 {
+            sequence.charge(Part::Preempted, self.elapsed);
+        } else {
+            sequence.charge(Part::KvWait, self.kv_blocked);
+            sequence.charge(Part::Queue, self.elapsed - self.kv_blocked);
+        }
+    }
+
+    /// Charges these steps to a sequence that decoded in all of them.
+    pub fn charge_decode(&self, sequence: &mut Sequence) {
+        self.charge_work(sequence, Part::Reasoning, self.decode);
+    }
+
+    /// Charges one step, of `tokens` on all ranks, to a running sequence.
+    pub fn charge_step(&self, sequence: &mut Sequence, tokens: u64) {
+        if sequence.scheduled == 0 {
+            sequence.charge(Part::Interference, self.elapsed);
+        } else if sequence.is_decoding() {
+            self.charge_decode(sequence);
+        } else {
+            let part = if sequence.computed < sequence.lost { Part::Preempted } else { Part::Prefill };
+            self.charge_work(sequence, part, self.computing().share(sequence.scheduled.into(), tokens));
+        }
+    }
+
+    fn charge_work(&self, sequence: &mut Sequence, part: Part, own: Nanos) {
+        sequence.charge(Part::AllToAll, self.all_to_all);
+        sequence.charge(Part::AllReduce, self.all_reduce);
+        sequence.charge(Part::RankWait, self.rank_wait);
+        sequence.charge(part, own);
+        sequence.charge(Part::Interference, self.computing() - own);
+    }
+}
+
+impl AddAssign for Ledger {
+    fn add_assign(&mut self, other: Self) {
+        self.elapsed += other.elapsed;
+        self.kv_blocked += other.kv_blocked;
+        self.all_to_all += other.all_to_all;
+        self.all_reduce += other.all_reduce;
+        self.rank_wait += other.rank_wait;
+        self.decode += other.decode;
+    }
+}
+
+impl Sub for Ledger {
+    type Output = Self;
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            elapsed: self.elapsed - earlier.elapsed,
+            kv_blocked: self.kv_blocked - earlier.kv_blocked,
+            all_to_all: self.all_to_all - earlier.all_to_all,
+            all_reduce: self.all_reduce - earlier.all_reduce,
+            rank_wait: self.rank_wait - earlier.rank_wait,
+            decode: self.decode - earlier.decode,
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! A replica: ranks that step together.
+//!
+//! The fast engine differs from `--stepwise` in two ways, neither of which changes a result.
+//! Decoding sequences are kept as totals (see `cohort`). And while the scheduler would repeat
+//! itself, the replica falls behind the clock, and walks through those steps when next needed.
+
+mod cohort;
+mod ledger;
+mod rank;
+mod rules;
+mod scheduler;
+mod sequence;
+#[cfg(test)]
+mod tests;
+
+use ledger::Ledger;
+use rank::Rank;
+pub use rules::{Rules, UNLIMITED, UNLIMITED_BLOCKS};
+pub use sequence::{Key, Sequence, Sequences};
+
+use crate::cost::{Load, Overheads, Pricer, Quote};
+use crate::kv::Piece;
+use crate::metrics::Gaps;
+use crate::time::Nanos;
+
+/// What all replicas of a run share.
+pub struct Context<'a> {
+    pub rules: &'a Rules,
+    pub pricer: Pricer<'a>,
+    pub stepwise: bool,
+    /// Whether TTFT runs on through reasoning, so that decode steps must be split into parts.
+    pub hides_reasoning: bool,
+    pub sequences: Sequences,
+    pub gaps: &'a mut Gaps,
+    /// Sequences that a replica is done with, finished or cancelled.
+    pub ended: Vec<Key>,
+    /// The largest batch on a rank whose KV memory was full.
+    pub kv_full_batch: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    start: Nanos,
+    end: Nanos,
+    /// How many more like it follow, unless a request comes or goes.
+    repeats: u64,
+}
+
+#[derive(Debug)]
+pub struct Replica {
+    ranks: Vec<Rank>,
+    /// The step in flight, with each rank's work in it and its price.
+    step: Option<Step>,
+    loads: Vec<Load>,
+    quote: Quote,
+    /// The price of the same step without its prompts.
+    decode_quote: Quote,
+    /// The start of the last step. Asynchronous scheduling planned the next one then.
+    planned: Nanos,
+    cancelled: Vec<Key>,
+}
+
+impl Replica {
+    /// A replica whose ranks have `warm` in their caches.
+    pub fn new(rules: &Rules, warm: &[Piece]) -> Self {
+        let mut ranks: Vec<Rank> = (0..rules.ranks).map(|_| Rank::new(rules)).collect();
+        for rank in &mut ranks {
+            warm.iter().for_each(|&prefix| rank.pool.warm(prefix));
+        }
+        Self {
+            ranks,
+            step: None,
+            loads: Vec::new(),
+            quote: Quote::default(),
+            decode_quote: Quote::default(),
+            planned: Nanos::ZERO,
+            cancelled: Vec::new(),
+        }
+    }
+
+    /// When it must next be looked at, or `None` between steps. Repeated steps only get longer,
+    /// as their context grows, so this is never later than the end of the last of them.
+    pub fn alarm(&self) -> Option<Nanos> {
+        self.step.map(|step| step.end + (step.end - step.start) * step.repeats)
+    }
+
+    /// Hands a request to the rank that has the fewest.
+    pub fn accept(&mut self, key: Key, now: Nanos, context: &mut Context) {
+        self.interrupt(now, context);
+        let emptiest = (0..self.ranks.len()).min_by_key(|&rank| self.ranks[rank].requests()).unwrap_or(0);
+        let sequence = &mut context.sequences[key];
+        sequence.rank = emptiest as u32;
+        self.ranks[emptiest].accept(key, sequence, now, context.rules);
+    }
+
+    /// Drops an accepted request before the next step.
+    pub fn cancel(&mut self, key: Key, now: Nanos, context: &mut Context) {
+        self.interrupt(now, context);
+        self.cancelled.push(key);
+    }
+
+    /// Begins a step, if there is work.
+    pub fn begin(&mut self, now: Nanos, context: &mut Context) {
+        for key in self.cancelled.drain(..) {
+            // It may have finished in the step that the cancellation waited for.
+            if let Some(sequence) = context.sequences.get(key) {
+                self.ranks[sequence.rank as usize].cancel(key, &mut context.sequences);
+                context.ended.push(key);
+            }
+        }
+        // An engine with nothing left from its last plan does not plan ahead: it looks afresh.
+        let planned_ahead = context.rules.async_scheduling && self.ranks.iter().any(|rank| rank.batch_size() > 0);
+        self.loads.clear();
+        for rank in &mut self.ranks {
+            if !planned_ahead {
+                rank.release_leaving();
+            }
+            rank.ledger.elapsed = now;
+            rank.take_in(if planned_ahead { self.planned } else { now }, &context.sequences);
+            rank.schedule(context.rules, &mut context.sequences);
+            self.loads.push(rank.load(&context.sequences));
+            if rank.stop.is_memory() {
+                context.kv_full_batch = context.kv_full_batch.max(Some(rank.batch_size()));
+            }
+        }
+        if self.ranks.iter().any(|rank| rank.requests() > 0) {
+            context.pricer.quote(&self.loads, &mut self.quote);
+            let repeats = if context.stepwise { None } else { self.ranks.iter().map(Rank::repeats).min() };
+            let end = now + self.quote.duration(self.quote.slowest(&self.loads, 0));
+            self.step = Some(Step { start: now, end, repeats: repeats.unwrap_or(0) });
+        }
+    }
+
+    /// Answers the alarm, and ends the step in flight if its time has come.
+    pub fn wake(&mut self, now: Nanos, context: &mut Context) {
+        self.catch_up(now, context);
+        if let Some(step) = self.step.take_if(|step| step.end == now) {
+            self.complete(step, context);
+        }
+    }
+
+    /// Brings every sequence's record up to date, when a run is stopped after the events of `now`.
+    pub fn halt(&mut self, now: Nanos, context: &mut Context) {
+        self.catch_up(now + Nanos(1), context);
+        self.ranks.iter_mut().for_each(|rank| rank.dissolve_cohort(&mut context.sequences));
+    }
+
+    /// Makes the scheduler decide again after the step that is in flight `now`.
+    fn interrupt(&mut self, now: Nanos, context: &mut Context) {
+        self.catch_up(now, context);
+        if let Some(step) = &mut self.step {
+            step.repeats = 0;
+        }
+    }
+
+    /// Walks through the repeated steps that ended before `now`.
+    fn catch_up(&mut self, now: Nanos, context: &mut Context) {
+        let Some(step) = self.step.as_mut().filter(|step| step.end < now) else { return };
+        let decodes = self.loads.iter().map(|load| load.decodes).sum();
+        let (from, mut steps, mut slowest_total) = (step.start, 0, Nanos::ZERO);
+        let mut slowest = self.quote.slowest(&self.loads, 0);
+        while step.end < now {
+            context.gaps.record(step.end, step.end - step.start, decodes);
+            slowest_total += slowest;
+            steps += 1;
+            slowest = self.quote.slowest(&self.loads, steps);
+            (step.start, step.end) = (step.end, step.end + self.quote.duration(slowest));
+        }
+        step.repeats -= steps;
+        for (index, (rank, load)) in self.ranks.iter_mut().zip(&mut self.loads).enumerate() {
+            let spent = spent(rank, step.start - from, self.quote.overheads(index, load, steps, slowest_total));
+            rank.repeat(steps, spent);
+            load.context = rank.cohort.context();
+        }
+    }
+
+    fn complete(&mut self, step: Step, context: &mut Context) {
+        self.planned = step.start;
+        let tokens = self.loads.iter().map(Load::tokens).sum();
+        let neighbours = self.ranks.iter().map(Rank::batch_size).sum();
+        let slowest = self.quote.slowest(&self.loads, 0);
+        let decodes: u64 = self.loads.iter().map(|load| u64::from(load.decodes)).sum();
+        let without_prompts = (context.hides_reasoning && 0 < decodes && decodes < tokens).then(|| {
+            let loads: Vec<Load> = self.loads.iter().map(Load::without_prompts).collect();
+            context.pricer.quote(&loads, &mut self.decode_quote);
+            self.decode_quote.slowest(&loads, 0)
+        });
+        for (index, (rank, load)) in self.ranks.iter_mut().zip(&self.loads).enumerate() {
+            let mut actual = spent(rank, step.end - step.start, self.quote.overheads(index, load, 1, slowest));
+            if let Some(slowest) = without_prompts {
+                let overheads = self.decode_quote.overheads(index, load, 1, slowest);
+                actual.decode = actual.decode.min(spent(rank, self.decode_quote.duration(slowest), overheads).decode);
+            }
+            rank.complete(actual, tokens, neighbours, context);
+        }
+    }
+}
+
+/// A rank's ledger entry for steps that held no prompts.
+fn spent(rank: &Rank, elapsed: Nanos, overheads: Overheads) -> Ledger {
+    let spent = Ledger {
+        elapsed,
+        kv_blocked: if rank.stop.is_memory() { elapsed } else { Nanos::ZERO },
+        all_to_all: overheads.all_to_all,
+        all_reduce: overheads.all_reduce,
+        rank_wait: overheads.rank_wait,
+        decode: Nanos::ZERO,
+    };
+    Ledger { decode: spent.computing(), ..spent }
+}

@@ -1,0 +1,143 @@
+//! A request as an engine knows it.
+
+use slotmap::{SlotMap, new_key_type};
+
+use super::ledger::Ledger;
+use crate::kv::{BlockTable, Piece, Text};
+use crate::metrics::{Part, Parts};
+use crate::time::Nanos;
+use crate::workload::Request;
+
+new_key_type! { pub struct Key; }
+
+/// Every request between its sending and the end of its work on a replica.
+pub type Sequences = SlotMap<Key, Sequence>;
+
+/// A sequence's place in line: priority, then order of arrival. Lower is served first.
+pub type Place = (i32, u64);
+
+#[derive(Debug)]
+pub struct Sequence {
+    pub id: u64,
+    pub prompt: u32,
+    pub prefix: Box<[Piece]>,
+    pub generated: u32,
+    /// Tokens whose KV is in memory.
+    pub computed: u32,
+    /// Tokens that it computes in the step in flight.
+    pub scheduled: u32,
+    pub blocks: BlockTable,
+    pub place: Place,
+    pub rank: u32,
+    /// Its turn in the batch: the order of admission.
+    pub turn: u64,
+    /// Prompt tokens that its first admission found in the cache.
+    pub cached: u32,
+    pub preemptions: u32,
+    /// The most tokens that a preemption took from it.
+    pub lost: u32,
+    /// The rank's ledger when it last began to wait, or joined the cohort.
+    pub mark: Ledger,
+    pub parts: Parts,
+    pub first_token: Nanos,
+    pub first_answer: Nanos,
+    pub last_token: Nanos,
+    /// Requests on the replica at its first token: they share the way out.
+    pub neighbours: u32,
+    // The script is private, so that no policy can read how long an output will be.
+    reasoning: u32,
+    answer: u32,
+    outputs: u32,
+    hidden: u32,
+}
+
+impl Sequence {
+    /// `context` cuts the output short. If reasoning is `hidden`, TTFT runs on through it.
+    pub fn new(id: u64, request: Request, context: u32, hidden: bool) -> Self {
+        Self {
+            id,
+            prompt: request.prompt,
+            prefix: request.prefix,
+            generated: 0,
+            computed: 0,
+            scheduled: 0,
+            blocks: BlockTable::default(),
+            place: (request.priority, 0),
+            rank: 0,
+            turn: 0,
+            cached: 0,
+            preemptions: 0,
+            lost: 0,
+            mark: Ledger::default(),
+            parts: Parts::default(),
+            first_token: Nanos::NEVER,
+            first_answer: Nanos::NEVER,
+            last_token: Nanos::NEVER,
+            neighbours: 0,
+            reasoning: request.reasoning,
+            answer: request.answer,
+            outputs: (request.reasoning + request.answer).min(context.saturating_sub(request.prompt)),
+            hidden: if hidden { request.reasoning } else { 0 },
+        }
+    }
+
+    pub fn length(&self) -> u32 {
+        self.prompt + self.generated
+    }
+
+    pub fn uncomputed(&self) -> u32 {
+        self.length() - self.computed
+    }
+
+    pub fn is_decoding(&self) -> bool {
+        self.generated > 0 && self.uncomputed() == 1
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.generated == self.outputs
+    }
+
+    /// Whether it filled the context before it had said everything.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_finished() && self.generated < self.reasoning + self.answer
+    }
+
+    /// The reasoning and the answer tokens so far.
+    pub fn generated_by_kind(&self) -> (u32, u32) {
+        (self.generated.min(self.reasoning), self.generated.saturating_sub(self.reasoning))
+    }
+
+    /// Whether its TTFT is still running.
+    pub fn is_silent(&self) -> bool {
+        self.generated <= self.hidden
+    }
+
+    /// What a cache may hold of it: the shared prefix and, after a preemption, its own blocks.
+    pub fn pieces(&self) -> impl Iterator<Item = Piece> {
+        let own = (self.preemptions > 0).then_some(Piece { text: Text::own(self.id), end: u32::MAX });
+        self.prefix.iter().copied().chain(own)
+    }
+
+    /// Tokens until something happens that a client sees: its answer begins, or ends.
+    pub fn tokens_to_milestone(&self) -> u32 {
+        let answer_begins = if self.generated <= self.reasoning { self.reasoning + 1 } else { u32::MAX };
+        answer_begins.min(self.outputs) - self.generated
+    }
+
+    /// Notes `tokens` more outputs, the last of them sampled `now`. They pass no milestone.
+    pub fn emit(&mut self, tokens: u32, now: Nanos) {
+        self.generated += tokens;
+        self.last_token = now;
+        self.first_token = self.first_token.min(now);
+        if self.generated > self.reasoning {
+            self.first_answer = self.first_answer.min(now);
+        }
+    }
+
+    /// Adds time to a part of its TTFT, if that is still running.
+    pub fn charge(&mut self, part: Part, time: Nanos) {
+        if self.is_silent() {
+            self.parts[part] += time;
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! `summary.csv` and `requests.csv`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+
+use serde_json::Value;
+
+use super::Folder;
+use crate::error::Error;
+use crate::metrics::{Part, Record};
+use crate::scenario::plain;
+use crate::study::Point;
+use crate::time::Nanos;
+
+const REQUESTS: &str = "requests.csv";
+
+/// A row for each point: its params, and every figure of `summary.json` that is not in a list.
+pub fn summary(points: &[Point]) -> Vec<u8> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for (index, point) in points.iter().enumerate() {
+        let mut cells = vec![("point".to_owned(), index.to_string())];
+        cells.extend(
+            point.params.iter().map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| plain(value), inert))),
+        );
+        flatten("", &serde_json::to_value(&point.summary).expect("a summary is plain data"), &mut cells);
+        cells.push(("warnings".to_owned(), point.warnings().map(|(code, _)| code).collect::<Vec<_>>().join(" ")));
+        if index == 0 {
+            writer.write_record(cells.iter().map(|cell| &cell.0)).expect("memory takes any write");
+        }
+        writer.write_record(cells.iter().map(|cell| &cell.1)).expect("all points have the same columns");
+    }
+    writer.into_inner().expect("memory takes any write")
+}
+
+fn flatten(path: &str, value: &Value, cells: &mut Vec<(String, String)>) {
+    match value {
+        Value::Object(fields) => {
+            for (name, inner) in fields {
+                flatten(&if path.is_empty() { name.clone() } else { format!("{path}.{name}") }, inner, cells);
+            }
+        }
+        Value::Array(_) => {}
+        Value::Null => cells.push((path.to_owned(), String::new())),
+        Value::String(text) => cells.push((path.to_owned(), inert(text))),
+        other => cells.push((path.to_owned(), other.to_string())),
+    }
+}
+
+/// Text that a spreadsheet will not run as a formula.
+fn inert(text: &str) -> String {
+    let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
+
+/// Each point writes its rows to a file of its own as it ends, and those are joined in order.
+pub struct RequestsCsv<'a> {
+    folder: &'a Folder,
+}
+
+impl<'a> RequestsCsv<'a> {
+    pub fn new(folder: &'a Folder) -> Self {
+        Self { folder }
+    }
+
+    pub fn add(&self, point: usize, repeat: u32, records: &[Record]) -> Result<(), Error> {
+        let write = || {
+            let mut out =
+                BufWriter::with_capacity(1 << 16, File::options().create(true).append(true).open(self.piece(point))?);
+            if (point, repeat) == (0, 0) {
+                write_header(&mut out)?;
+            }
+            records.iter().try_for_each(|record| write_row(&mut out, point, repeat, record))?;
+            out.flush()
+        };
+        write().map_err(|cause| self.folder.failed(REQUESTS, cause))
+    }
+
+    pub fn join(&self, points: usize) -> Result<(), Error> {
+        let join = || {
+            let mut whole = File::options().write(true).open(self.piece(0))?;
+            io::Seek::seek(&mut whole, io::SeekFrom::End(0))?;
+            for point in 1..points {
+                io::copy(&mut File::open(self.piece(point))?, &mut whole)?;
+                fs::remove_file(self.piece(point))?;
+            }
+            drop(whole);
+            fs::rename(self.piece(0), self.folder.staged(REQUESTS))
+        };
+        join().map_err(|cause| self.folder.failed(REQUESTS, cause))
+    }
+
+    fn piece(&self, point: usize) -> std::path::PathBuf {
+        self.folder.staged(&format!("{REQUESTS}.{point}"))
+    }
+}
+
+fn write_header(out: &mut impl Write) -> io::Result<()> {
+    write!(out, "point,id,arrival_ms,outcome,prompt_tokens,cached_tokens,reasoning_tokens,answer_tokens,preemptions,")?;
+    write!(out, "ttfb_ms,ttft_ms,ttfat_ms,e2e_ms")?;
+    Part::ALL.iter().try_for_each(|part| write!(out, ",part_{}_ms", part.name()))?;
+    writeln!(out, ",repeat")
+}
+
+fn write_row(out: &mut impl Write, point: usize, repeat: u32, record: &Record) -> io::Result<()> {
+    let Record { id, prompt, cached, reasoning, answer, preemptions, .. } = record;
+    write!(out, "{point},{id}")?;
+    write_ms(out, record.arrival)?;
+    write!(out, ",{},{prompt},{cached},{reasoning},{answer},{preemptions}", record.outcome.name())?;
+    let parts = Part::ALL.map(|part| if record.ttft == Nanos::NEVER { Nanos::NEVER } else { record.parts[part] });
+    [record.ttfb, record.ttft, record.ttfat, record.e2e]
+        .into_iter()
+        .chain(parts)
+        .try_for_each(|time| write_ms(out, time))?;
+    writeln!(out, ",{repeat}")
+}
+
+/// Exact, so that the parts add up to the digit. The cell of what never happened is empty.
+fn write_ms(out: &mut impl Write, time: Nanos) -> io::Result<()> {
+    match time {
+        Nanos::NEVER => out.write_all(b","),
+        Nanos::ZERO => out.write_all(b",0.000"),
+        Nanos(nanos) => write!(out, ",{}.{:06}", nanos / 1_000_000, nanos % 1_000_000),
+    }
+}

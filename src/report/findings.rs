@@ -1,0 +1,118 @@
+//! What the figures say, in words. Every sentence is worked out from the results.
+
+use super::labels::describe;
+use crate::metrics::MeanParts;
+use crate::scenario::Resolved;
+use crate::study::Point;
+use crate::time::Nanos;
+use crate::units::{percent, readable_ms};
+
+/// A warning that one or more points have.
+pub struct Caution {
+    pub code: &'static str,
+    /// Which points; empty if there is only one.
+    pub place: String,
+    pub message: String,
+}
+
+/// One for each kind of warning, in the words of the last point that has it.
+pub fn cautions(points: &[Point]) -> Vec<Caution> {
+    let mut kinds: Vec<(&'static str, Vec<&Point>, &str)> = Vec::new();
+    for point in points {
+        for warning in &point.summary.warnings {
+            // A point can have several of one code, each about another key.
+            let is_repeated = point.summary.warnings.iter().filter(|other| other.code == warning.code).count() > 1;
+            match kinds.iter_mut().find(|kind| kind.0 == warning.code && (!is_repeated || kind.2 == warning.message)) {
+                Some(kind) => {
+                    kind.1.push(point);
+                    kind.2 = &warning.message;
+                }
+                None => kinds.push((warning.code, vec![point], &warning.message)),
+            }
+        }
+    }
+    let caution = |(code, found, message): (_, Vec<&Point>, &str)| {
+        let last = describe(&found[found.len() - 1].params);
+        let is_alike = found.iter().all(|point| point.warnings().any(|warning| warning.1 == message));
+        let place = match found.len() {
+            _ if points.len() == 1 => String::new(),
+            1 => format!("at {last}"),
+            all if all == points.len() && is_alike => "at every point".to_owned(),
+            some => format!("at {some} of {} points, such as {last}", points.len()),
+        };
+        Caution { code, place, message: message.to_owned() }
+    };
+    kinds.into_iter().map(caution).collect()
+}
+
+pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
+    policy(resolved, points).into_iter().chain(tail(points)).collect()
+}
+
+/// Sets a point that hides its reasoning beside its twin that streams it.
+fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
+    let of = |hides: bool, gives_up: bool| {
+        let fits = move |(resolved, _): &(&Resolved, &Point)| {
+            resolved.setup.hides_reasoning() == hides && (resolved.setup.first_byte_timeout != Nanos::NEVER) == gives_up
+        };
+        resolved
+            .iter()
+            .zip(points)
+            .filter(fits)
+            .filter(|(_, point)| point.summary.tokens.reasoning + point.summary.tokens.wasted > 0)
+    };
+    let mut findings = Vec::new();
+    let same_work = |a: &Point, b: &Point| {
+        a.summary.e2e_ms.mean == b.summary.e2e_ms.mean && a.summary.ttfat_ms.mean == b.summary.ttfat_ms.mean
+    };
+    let twins = of(true, false)
+        .find_map(|(_, hidden)| Some((hidden, of(false, false).find(|(_, streamed)| same_work(hidden, streamed))?.1)));
+    if let Some((hidden, streamed)) = twins {
+        findings.push(format!(
+            "Streaming the reasoning shows the median user a first token after {} ({}); hiding it, after {} ({}). As long \
+             as nobody gives up, streaming changes neither the answer's time nor the GPUs' load: the answer begins after \
+             {} either way.",
+            readable_ms(streamed.summary.ttft_all_ms.p50),
+            describe(&streamed.params),
+            readable_ms(hidden.summary.ttft_all_ms.p50),
+            describe(&hidden.params),
+            readable_ms(hidden.summary.ttfat_all_ms.p50),
+        ));
+    } else if of(true, false).next().is_some() {
+        findings.push(
+            "Without a client.first_byte_timeout, streaming the reasoning would change what users see, but neither the \
+             answer's time nor the GPUs' load.".to_owned(),
+        );
+    }
+    if let Some((resolved, point)) = of(true, true).find(|(_, point)| point.summary.requests.timed_out > 0) {
+        let requests = &point.summary.requests;
+        findings.push(format!(
+            "With the reasoning hidden from clients that give up after {} of silence, {} of them never get an answer{}.",
+            readable_ms(resolved.setup.first_byte_timeout.ms()),
+            percent(requests.timed_out as f64 / requests.offered as f64),
+            in_brackets(point),
+        ));
+    }
+    findings
+}
+
+/// What the longest finite p95 is made of.
+fn tail(points: &[Point]) -> Option<String> {
+    let p95 = |point: &&Point| point.summary.ttft_all_ms.p95;
+    let worst = points.iter().filter(|point| p95(point).is_finite()).max_by(|a, b| p95(a).total_cmp(&p95(b)))?;
+    let largest = |parts: &MeanParts| {
+        parts.largest().map(|(part, share)| format!("{} ({}: {})", part.name(), percent(share), part.meaning()))
+    };
+    Some(format!(
+        "The {}p95 is {}{}. Its largest part is {}; the median's is {}.",
+        if points.len() > 1 { "longest " } else { "" },
+        readable_ms(p95(&worst)),
+        in_brackets(worst),
+        largest(&worst.summary.ttft_tail_parts_ms)?,
+        largest(&worst.summary.ttft_median_parts_ms)?,
+    ))
+}
+
+fn in_brackets(point: &Point) -> String {
+    if point.params.is_empty() { String::new() } else { format!(" ({})", describe(&point.params)) }
+}

@@ -1,0 +1,104 @@
+//! Names for points, and how a sweep is laid out along an axis.
+
+use toml::{Table, Value};
+
+use crate::scenario::plain;
+use crate::study::Point;
+use crate::units::{duration, number};
+
+/// A swept key without its table, where that is clear enough: `rate` for `workload.rate`.
+pub fn short_key(key: &str) -> &str {
+    match key.split_once('.') {
+        Some(("workload" | "fleet" | "network" | "client" | "timing" | "hardware", rest)) => rest,
+        Some(("engine", rest)) if !["policy", "kind"].contains(&rest) => rest,
+        _ => key,
+    }
+}
+
+/// "hide, rate 4": a number needs its key, and a word speaks for itself.
+pub fn describe<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
+    let one = |(key, value): (&String, &Value)| match value.as_str() {
+        Some(word) if duration(value).is_err() || key == "case" => tail(word, 40),
+        _ => format!("{} {}", short_key(key), tail(&plain(value), 40)),
+    };
+    params.into_iter().map(one).collect::<Vec<_>>().join(", ")
+}
+
+/// The end of a text that is longer than `most`: of a path, that is the telling part.
+pub fn tail(text: &str, most: usize) -> String {
+    let text: Vec<char> = text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+    if text.len() <= most {
+        text.iter().collect()
+    } else {
+        ['…'].iter().chain(&text[text.len() + 1 - most..]).collect()
+    }
+}
+
+/// At most `most` of the items, evenly spread, with the first and the last.
+pub fn spread<T: Clone>(items: &[T], most: usize) -> Vec<T> {
+    if items.len() <= most {
+        return items.to_vec();
+    }
+    (0..most).map(|at| items[at * (items.len() - 1) / (most - 1).max(1)].clone()).collect()
+}
+
+/// The points as lines over one swept key.
+pub struct Grid<'a> {
+    /// Empty if nothing is swept.
+    pub key: String,
+    pub values: Vec<Value>,
+    pub lines: Vec<Line<'a>>,
+}
+
+/// The points that differ only in the grid's key.
+#[derive(Clone)]
+pub struct Line<'a> {
+    pub label: String,
+    /// Each with the place of its value among the grid's.
+    pub points: Vec<(usize, &'a Point)>,
+}
+
+impl<'a> Grid<'a> {
+    /// The key is the one with most values, and one of numbers rather than one of words.
+    pub fn new(points: &'a [Point]) -> Self {
+        let values_of = |key: &str| {
+            let mut seen = std::collections::HashSet::new();
+            points
+                .iter()
+                .map(|point| &point.params[key])
+                .filter(|value| seen.insert(value.to_string()))
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let keys = points[0].params.keys().map(|key| (key.clone(), values_of(key)));
+        let is_numeric = |values: &[Value]| values.len() > 1 && values.iter().all(|value| position(value).is_some());
+        let (key, values) =
+            keys.max_by_key(|(key, values)| (is_numeric(values) && key != "seed", values.len())).unwrap_or_default();
+
+        let mut lines: Vec<(Table, Line)> = Vec::new();
+        for point in points {
+            let mut others = point.params.clone();
+            let place = others.remove(&key).and_then(|own| values.iter().position(|value| *value == own)).unwrap_or(0);
+            match lines.iter_mut().rfind(|(params, _)| *params == others) {
+                Some((_, line)) => line.points.push((place, point)),
+                None => lines.push((others.clone(), Line { label: describe(&others), points: vec![(place, point)] })),
+            }
+        }
+        Self { key, values, lines: lines.into_iter().map(|(_, line)| line).collect() }
+    }
+
+    /// At most `most` points that span the sweep: the same few values on each of some lines.
+    pub fn sample(&self, most: usize) -> Vec<&'a Point> {
+        let lines = spread(&self.lines, most);
+        let each = most / lines.len();
+        let of_line = |line: &Line<'a>| {
+            if each == 1 { line.points[line.points.len() - 1..].to_vec() } else { spread(&line.points, each) }
+        };
+        lines.iter().flat_map(of_line).map(|(_, point)| point).collect()
+    }
+}
+
+/// Where a value lies on an axis: a number as it is, a duration in milliseconds.
+pub fn position(value: &Value) -> Option<f64> {
+    number(value).or_else(|| duration(value).ok().map(|time| time.ms()))
+}

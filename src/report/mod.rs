@@ -1,0 +1,71 @@
+//! What the user gets: the terminal's table, data files, plots and the page.
+
+mod csv;
+mod findings;
+mod folder;
+mod labels;
+mod page;
+mod plot;
+mod show;
+mod tables;
+mod terminal;
+
+pub use csv::RequestsCsv;
+pub use folder::Folder;
+use rayon::prelude::*;
+pub use show::{list, show};
+use tables::Table;
+pub use terminal::printable;
+
+use crate::error::Error;
+use crate::scenario::{Resolved, Scenario};
+use crate::study::{Point, Results};
+
+pub struct Report<'a> {
+    scenario: &'a Scenario,
+    resolved: &'a [Resolved],
+    results: &'a Results,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(scenario: &'a Scenario, resolved: &'a [Resolved], results: &'a Results) -> Self {
+        Self { scenario, resolved, results }
+    }
+
+    pub fn write_data(&self, folder: &Folder) -> Result<(), Error> {
+        folder.write("summary.json", self.results.to_json())?;
+        folder.write("summary.csv", csv::summary(self.points()))?;
+        folder.write("resolved.toml", self.scenario.resolved_toml(self.resolved))
+    }
+
+    /// The plots, and the page that holds them.
+    pub fn write_page(&self, folder: &Folder) -> Result<(), Error> {
+        let figures = plot::figures(self.points());
+        let drawings = figures.par_iter().map(|figure| {
+            let (svg_name, png_name) = (format!("{}.svg", figure.name), format!("{}.png", figure.name));
+            let svg = figure.to_svg().map_err(|cause| folder.failed(&svg_name, cause))?;
+            folder.write(&svg_name, &svg)?;
+            folder.write(&png_name, figure.to_png().map_err(|cause| folder.failed(&png_name, cause))?)?;
+            Ok((figure, svg))
+        });
+        folder.write("report.html", self.page(&drawings.collect::<Result<Vec<_>, Error>>()?))
+    }
+
+    fn points(&self) -> &'a [Point] {
+        self.results.points()
+    }
+
+    fn question(&self) -> &str {
+        self.scenario.description().unwrap_or(self.scenario.name())
+    }
+
+    /// What was simulated, and how far to trust it.
+    fn basis(&self) -> String {
+        match self.resolved.iter().all(|point| matches!(point.setup.cost, crate::cost::StepCost::Timing(_))) {
+            true => "Simulated with vLLM 0.33's scheduler and the step times in [timing].".to_owned(),
+            false => "Simulated with vLLM 0.33's scheduler. Step times are uncalibrated estimates from datasheets: allow for \
+                      an error of 30%, and far more near capacity."
+                .to_owned(),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What `ttft show` and `ttft list` print.
+
+use serde_json::{Value, json};
+
+use super::labels::describe;
+use super::{Table, printable};
+use crate::cost::{Attention, Deployment, StepCost};
+use crate::presets::{GPUS, MODELS};
+use crate::replica::{Rules, UNLIMITED, UNLIMITED_BLOCKS};
+use crate::scenario::{BUILT_IN, Resolved, Scenario};
+use crate::units::{grouped, readable_bytes, short};
+
+/// The first point, in full.
+pub fn show(points: &[Resolved], as_json: bool) -> String {
+    let (point, rules) = (&points[0], &points[0].setup.rules);
+    let deployment = match &point.setup.cost {
+        StepCost::Roofline(roofline) => Some(&roofline.deployment),
+        StepCost::Timing(_) => None,
+    };
+    if as_json {
+        let document = json!({
+            "points": points.len(),
+            "params": point.params(),
+            "gpus": point.setup.gpus(),
+            "model": deployment.map(model_json),
+            "memory": memory_json(deployment, rules),
+            "scenario": point.settings(),
+            "warnings": point.warnings,
+        });
+        return format!("{document:#}\n");
+    }
+    let mut lines = Vec::new();
+    if points.len() > 1 {
+        lines.push(format!("The first of {} points: {}", points.len(), describe(point.params())));
+    }
+    lines.extend(deployment.into_iter().flat_map(|deployment| facts(deployment, point)));
+    if rules.kv_blocks != UNLIMITED_BLOCKS {
+        let tokens = grouped(rules.kv_blocks * u64::from(rules.block_size));
+        lines.push(format!("KV pool: {tokens} tokens a rank, in {} blocks", grouped(rules.kv_blocks)));
+    }
+    if rules.context != UNLIMITED {
+        lines.push(format!("Context: {} tokens", grouped(rules.context)));
+    }
+    lines.extend(point.warnings.iter().map(|warning| format!("Warning: {}", warning.message)));
+    let comments: String = lines.iter().flat_map(|line| line.lines()).map(|line| format!("# {line}\n")).collect();
+    printable(format!("{comments}\n{}", point.settings_toml()).trim_start())
+}
+
+fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
+    let Deployment { model, gpu, layout, .. } = deployment;
+    let rules = &point.setup.rules;
+    let attention = match model.attention {
+        Attention::Grouped { heads, kv_heads, head_dim } => {
+            format!("{heads} heads of {head_dim}, with {kv_heads} KV heads")
+        }
+        Attention::Latent { heads, kv_rank, rope_dim, .. } => {
+            format!("{heads} heads over a latent KV of {kv_rank} + {rope_dim}")
+        }
+    };
+    let experts = model.experts.map(|experts| {
+        format!("Experts: {} of {} for each token, in {} layers", experts.active, experts.count, experts.layers)
+    });
+    let per_token = deployment.kv_bytes_per_token(layout.tp);
+    let mut lines = vec![
+        format!(
+            "Model: {}; {}B parameters, {}B active",
+            model.source,
+            short(model.total_params() / 1e9),
+            short(model.active_params() / 1e9)
+        ),
+        format!("Shape: {} layers of width {}; {attention}", model.layers, model.hidden),
+    ];
+    lines.extend(experts);
+    lines.extend([
+        format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), point.setup.gpus(), gpu.source),
+        format!(
+            "Memory of a GPU: {}, of which weights {}, work space {} and KV {}",
+            readable_bytes(gpu.memory.0),
+            readable_bytes(deployment.weight_bytes()),
+            readable_bytes(deployment.reserved_bytes(rules.token_budget)),
+            readable_bytes(per_token * rules.kv_blocks as f64 * f64::from(rules.block_size)),
+        ),
+        format!(
+            "KV of a token: {} bytes, {} on each GPU",
+            grouped(deployment.kv_bytes_per_token(1) as u64),
+            grouped(per_token as u64)
+        ),
+    ]);
+    lines
+}
+
+fn model_json(deployment: &Deployment) -> Value {
+    json!({
+        "total_params": deployment.model.total_params() as u64,
+        "active_params": deployment.model.active_params() as u64,
+        "kv_bytes_per_token": deployment.kv_bytes_per_token(1) as u64,
+        "layers": deployment.model.layers,
+        "hidden": deployment.model.hidden,
+        "source": deployment.model.source,
+    })
+}
+
+fn memory_json(deployment: Option<&Deployment>, rules: &Rules) -> Value {
+    let blocks = Some(rules.kv_blocks).filter(|&blocks| blocks != UNLIMITED_BLOCKS);
+    let bytes = |figure: &dyn Fn(&Deployment) -> f64| deployment.map(|deployment| figure(deployment) as u64);
+    json!({
+        "bytes_per_gpu": bytes(&|deployment| deployment.gpu.memory.0),
+        "weight_bytes_per_gpu": bytes(&Deployment::weight_bytes),
+        "reserved_bytes_per_gpu": bytes(&|deployment| deployment.reserved_bytes(rules.token_budget)),
+        "kv_bytes_per_token_per_gpu": bytes(&|deployment| deployment.kv_bytes_per_token(deployment.layout.tp)),
+        "kv_blocks": blocks,
+        "kv_tokens": blocks.map(|blocks| blocks * u64::from(rules.block_size)),
+        "context_tokens": Some(rules.context).filter(|&tokens| tokens != UNLIMITED),
+    })
+}
+
+pub fn list(as_json: bool) -> String {
+    let question = |name, text| {
+        let scenario = Scenario::from_toml(name, text).expect("a built-in scenario is valid");
+        scenario.description().unwrap_or_default().to_owned()
+    };
+    let scenarios = BUILT_IN.iter().map(|&(name, text)| vec![name.to_owned(), question(name, text)]);
+    let models = MODELS.iter().map(|(name, model)| {
+        let (total, active) = (short(model.total_params() / 1e9), short(model.active_params() / 1e9));
+        let active = model.experts.map_or(String::new(), |_| format!(", {active}B active"));
+        vec![name.clone(), format!("{total}B parameters{active}; {}", model.source)]
+    });
+    let gpus = GPUS.iter().map(|(name, gpu)| {
+        let (memory, speed) = (short(gpu.memory.0 / f64::from(1 << 30)), short(gpu.memory_bandwidth.0 / 1e12));
+        vec![name.clone(), format!("{memory} GiB at {speed} TB/s; {} TFLOP/s in 16 bits", short(gpu.bf16_tflops))]
+    });
+    let sections: [(&str, &str, Vec<Vec<String>>); 3] = [
+        ("scenarios", "ttft run NAME", scenarios.collect()),
+        ("models", "model.preset", models.collect()),
+        ("gpus", "hardware.gpu", gpus.collect()),
+    ];
+    if as_json {
+        let entries =
+            |rows: &[Vec<String>]| rows.iter().map(|row| json!({ "name": row[0], "description": row[1] })).collect();
+        return format!(
+            "{:#}\n",
+            Value::Object(sections.iter().map(|(key, _, rows)| ((*key).to_owned(), entries(rows))).collect())
+        );
+    }
+    let tables = sections.map(|(key, usage, rows)| {
+        Table { header: vec![key.to_owned(), format!("for {usage}")], labels: 2, rows }.to_text()
+    });
+    tables.join("\n")
+}

@@ -1,0 +1,189 @@
+//! The tables that the terminal and the page share.
+
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement};
+
+use super::labels::{describe, short_key, tail};
+use crate::metrics::{Bucket, Clock, Part, Summary};
+use crate::scenario::plain;
+use crate::study::Point;
+use crate::units::{grouped, percent, readable_ms, short};
+
+pub const WIDTH: usize = 100;
+
+pub struct Table {
+    /// A line break in a heading keeps its column narrow.
+    pub header: Vec<String>,
+    /// The first columns name the row; the others hold figures.
+    pub labels: usize,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// At most `WIDTH` columns wide: labels wrap, figures never do.
+    pub fn to_text(&self) -> String {
+        let mut table = comfy_table::Table::new();
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_content_arrangement(ContentArrangement::Dynamic)
+            .set_width(WIDTH as u16);
+        table.set_header(&self.header).add_rows(&self.rows);
+        for (at, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((if at == 0 { 0 } else { 2 }, 0));
+            if at >= self.labels {
+                column.set_constraint(ColumnConstraint::ContentWidth).set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.trim_fmt() + "\n"
+    }
+}
+
+type Column = (String, Box<dyn Fn(&Summary) -> String>);
+
+fn column(heading: impl Into<String>, cell: impl Fn(&Summary) -> String + 'static) -> Column {
+    (heading.into(), Box::new(cell))
+}
+
+/// A figure, or a dash where there is none.
+pub fn or_dash(value: f64, show: impl Fn(f64) -> String) -> String {
+    if value.is_nan() { "-".to_owned() } else { show(value) }
+}
+
+fn time(ms: f64) -> String {
+    or_dash(ms, readable_ms)
+}
+
+/// The headline figures. A column appears only if it has something to say.
+pub fn headline(points: &[Point]) -> Table {
+    let any = |holds: &dyn Fn(&Summary) -> bool| points.iter().any(|point| holds(&point.summary));
+    let mut columns = vec![
+        column("ttft\np50", |s| time(s.ttft_all_ms.p50)),
+        column("ttft\np95", |s| time(s.ttft_all_ms.p95)),
+        column("ttft\np99", |s| time(s.ttft_all_ms.p99)),
+        column("p95/\np50", |s| {
+            if s.tail_ratio.p95_p50.is_finite() { format!("{:.1}", s.tail_ratio.p95_p50) } else { "-".to_owned() }
+        }),
+    ];
+    if any(&|s| s.tokens.reasoning > 0) {
+        columns.push(column("ttfat\np50", |s| time(s.ttfat_all_ms.p50)));
+    }
+    columns.push(column("tpot\np50", |s| time(s.tpot_ms.p50)));
+    if any(&|s| s.tokens.cached > 0) {
+        columns.push(column("cache\nhits", |s| or_dash(s.tokens.cached as f64 / s.tokens.prompt as f64, percent)));
+    }
+    if let Some(limit) = patience(points) {
+        columns.push(column(format!("ttft\n>{}", readable_ms(limit)), |s| or_dash(still_waiting(s), percent)));
+    }
+    if any(&|s| s.requests.lost() > 0) {
+        columns.push(column("no\nanswer", |s| or_dash(s.requests.lost() as f64 / s.requests.offered as f64, percent)));
+    }
+    columns.push(column("\nutil.", |s| or_dash(s.utilization, percent)));
+    if any(&|s| s.slo_met.is_some()) {
+        columns.push(column("\nslo", |s| s.slo_met.map_or("-", met).to_owned()));
+    }
+    by_point(points, &columns)
+}
+
+/// The limit of the first objective on `ttft`, in milliseconds, if every point has the same.
+pub fn patience(points: &[Point]) -> Option<f64> {
+    let limit = |point: &Point| {
+        point.summary.slo.iter().find(|verdict| verdict.clock == Clock::Ttft).map(|verdict| verdict.limit_ms)
+    };
+    limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)))
+}
+
+/// The share of the users who still see nothing at that limit.
+pub fn still_waiting(summary: &Summary) -> f64 {
+    summary.slo.iter().find(|verdict| verdict.clock == Clock::Ttft).map_or(f64::NAN, |verdict| verdict.late_share)
+}
+
+pub fn clocks(points: &[Point]) -> Table {
+    let columns = [
+        column("ttfb\np50", |s| time(s.ttfb_all_ms.p50)),
+        column("ttfb\np95", |s| time(s.ttfb_all_ms.p95)),
+        column("ttfat\np50", |s| time(s.ttfat_all_ms.p50)),
+        column("ttfat\np95", |s| time(s.ttfat_all_ms.p95)),
+        column("e2e\np50", |s| time(s.e2e_all_ms.p50)),
+        column("e2e\np95", |s| time(s.e2e_all_ms.p95)),
+        column("itl\np99", |s| time(s.itl_ms.p99)),
+        column("requests\noffered", |s| grouped(s.requests.offered)),
+        column("requests\ncompleted", |s| grouped(s.requests.completed)),
+        column("completed\na second", |s| or_dash(s.throughput.requests_per_s, short)),
+        column("tokens\na second", |s| or_dash(s.throughput.output_tokens_per_s, short)),
+        column("\nGPUs", |s| grouped(s.gpus)),
+    ];
+    by_point(points, &columns)
+}
+
+/// The mean of each part that some point has.
+pub fn parts(points: &[Point]) -> Table {
+    let present =
+        Part::ALL.into_iter().filter(|&part| points.iter().any(|point| point.summary.ttft_parts_ms.ms(part) > 0.0));
+    let parts = present.map(|part| column(part.name(), move |s| time(s.ttft_parts_ms.ms(part))));
+    by_point(points, &parts.chain([column("mean ttft", |s| time(s.ttft_ms.mean))]).collect::<Vec<_>>())
+}
+
+pub fn objectives(points: &[Point]) -> Table {
+    let rows = points.iter().flat_map(|point| {
+        point.summary.slo.iter().map(move |verdict| {
+            let figures = [
+                verdict.objective(),
+                time(verdict.value_ms),
+                or_dash(verdict.late_share, percent),
+                met(verdict.met).to_owned(),
+            ];
+            (point, figures.to_vec())
+        })
+    });
+    labelled(points, ["objective", "simulated", "requests over the limit", "slo"].map(String::from).to_vec(), rows)
+}
+
+pub fn buckets(points: &[Point]) -> Table {
+    let rows = points.iter().flat_map(|point| {
+        point.summary.ttft_by_prompt.iter().map(move |bucket| {
+            let times = [bucket.ttft_all_ms.p50, bucket.ttft_all_ms.p95, bucket.ttft_all_ms.p99].map(time);
+            (point, [bucket_name(bucket), grouped(bucket.requests as u64)].into_iter().chain(times).collect())
+        })
+    });
+    labelled(points, ["prompt tokens", "requests", "ttft p50", "ttft p95", "ttft p99"].map(String::from).to_vec(), rows)
+}
+
+/// "512–2K", with K for 1,024.
+pub fn bucket_name(bucket: &Bucket) -> String {
+    let size = |tokens: u32| if tokens < 1024 { tokens.to_string() } else { format!("{}K", tokens / 1024) };
+    match (bucket.min_tokens - 1, bucket.max_tokens) {
+        (0, most) => format!("≤{}", size(most)),
+        (above, crate::workload::MAX_TOKENS) => format!(">{}", size(above)),
+        (above, most) => format!("{}–{}", size(above), size(most)),
+    }
+}
+
+fn met(met: bool) -> &'static str {
+    if met { "met" } else { "missed" }
+}
+
+fn by_point(points: &[Point], columns: &[Column]) -> Table {
+    let rows = points.iter().map(|point| (point, columns.iter().map(|column| column.1(&point.summary)).collect()));
+    labelled(points, columns.iter().map(|column| column.0.clone()).collect(), rows)
+}
+
+/// Puts each point's params before its figures: a column for each, or one for all if they are many.
+fn labelled<'a>(points: &[Point], header: Vec<String>, rows: impl Iterator<Item = (&'a Point, Vec<String>)>) -> Table {
+    let keys: Vec<&String> = points[0].params.keys().collect();
+    let merged = keys.len() > 3;
+    let low = if header.iter().any(|heading| heading.contains('\n')) { "\n" } else { "" };
+    let heading = |key: &str| match short_key(key).rfind(['.', '_']).filter(|_| !low.is_empty()) {
+        Some(at) => format!("{}\n{}", &short_key(key)[..=at], &short_key(key)[at + 1..]),
+        None => format!("{low}{}", short_key(key)),
+    };
+    let headings: Vec<String> =
+        if merged { vec![heading("point")] } else { keys.iter().map(|key| heading(key)).collect() };
+    let labels = |point: &Point| match merged {
+        true => vec![describe(&point.params)],
+        false => point.params.values().map(|value| tail(&plain(value), 60)).collect(),
+    };
+    Table {
+        labels: headings.len(),
+        header: [headings, header].concat(),
+        rows: rows.map(|(point, figures)| [labels(point), figures].concat()).collect(),
+    }
+}

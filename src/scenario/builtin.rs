@@ -1,0 +1,18 @@
+//! The scenarios that are compiled in.
+
+macro_rules! built_in {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../scenarios/", $name, ".toml")))),*] };
+}
+
+pub const FLAGSHIP: &str = "r1-hide-vs-stream";
+
+/// Each one's name and text.
+pub const BUILT_IN: &[(&str, &str)] = built_in![
+    "r1-hide-vs-stream",
+    "r1-concurrency-tail",
+    "r1-prompt-length",
+    "prefix-cache",
+    "kv-pressure",
+    "expert-contention",
+    "starter"
+];

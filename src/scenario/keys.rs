@@ -1,0 +1,140 @@
+//! Dotted keys, and the TOML tables that they lead through.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use crate::error::Problem;
+
+/// Keys whose values are paths.
+pub const PATHS: [&str; 1] = ["workload.trace"];
+
+/// Groups of keys of which a point can have only one.
+pub const ALTERNATIVES: [&[&str]; 2] =
+    [&["workload.rate", "workload.concurrency", "workload.trace"], &["workload.requests", "workload.duration"]];
+
+/// The keys that describe something which `--set` of this key replaces.
+pub fn displaced_by(key: &str) -> &'static [&'static str] {
+    match key {
+        "workload.rate" => &["workload.concurrency", "workload.think_time", "workload.trace", "workload.speedup"],
+        "workload.concurrency" => &["workload.rate", "workload.arrivals", "workload.trace", "workload.speedup"],
+        "workload.trace" => &[
+            "workload.rate",
+            "workload.arrivals",
+            "workload.concurrency",
+            "workload.think_time",
+            "workload.requests",
+            "workload.duration",
+            "workload.drain",
+            "workload.warmup",
+            "workload.prompt_tokens",
+            "workload.answer_tokens",
+            "workload.prefix",
+        ],
+        "workload.requests" => &["workload.duration", "workload.drain"],
+        "workload.duration" => &["workload.requests"],
+        _ => &[],
+    }
+}
+
+/// Whether `key` is `outer`, or lies inside it.
+pub fn within(key: &str, outer: &str) -> bool {
+    key.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// The first step of a key, and the rest. The dot in a percentile such as `p99.9` is no step.
+fn split(key: &str) -> (&str, Option<&str>) {
+    let step = key.split_once('.').filter(|(_, rest)| !rest.starts_with(|c: char| c.is_ascii_digit()));
+    step.map_or((key, None), |(first, rest)| (first, Some(rest)))
+}
+
+pub fn get<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {
+    match split(key) {
+        (name, None) => table.get(name),
+        (name, Some(rest)) => get(table.get(name)?.as_table()?, rest),
+    }
+}
+
+pub fn insert(table: &mut Table, key: &str, value: Value) -> Result<(), Problem> {
+    let (mut table, mut rest) = (table, key);
+    while let (name, Some(after)) = split(rest) {
+        let inner = table.entry(name).or_insert_with(|| Table::new().into()).as_table_mut();
+        table = inner.ok_or_else(|| {
+            Problem::new(
+                key,
+                format!("{name} is a single value, with no keys in it"),
+                format!("give {name} as a whole"),
+            )
+        })?;
+        rest = after;
+    }
+    table.insert(rest.to_owned(), value);
+    Ok(())
+}
+
+/// Returns whether the key was there.
+pub fn remove(table: &mut Table, key: &str) -> bool {
+    match split(key) {
+        (name, None) => table.remove(name).is_some(),
+        (name, Some(rest)) => {
+            table.get_mut(name).and_then(Value::as_table_mut).is_some_and(|inner| remove(inner, rest))
+        }
+    }
+}
+
+/// Makes every path absolute, those in sweeps and cases too.
+pub fn anchor_paths(table: &mut Table, prefix: &str, folder: &Path) {
+    for (name, value) in table {
+        let key = format!("{prefix}{name}");
+        if let Value::Table(inner) = value {
+            anchor_paths(inner, &format!("{key}."), folder);
+        } else if PATHS.iter().any(|path| key.ends_with(path)) {
+            anchor(value, folder);
+        }
+    }
+}
+
+pub fn anchor(value: &mut Value, folder: &Path) {
+    match value {
+        Value::Array(values) => values.iter_mut().for_each(|value| anchor(value, folder)),
+        Value::String(path) => {
+            let joined = folder.join(&path);
+            *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
+        }
+        _ => {}
+    }
+}
+
+/// A value as a label: words without their quotes.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Float(number) => number.to_string(),
+        other => other.to_string(),
+    }
+}
+
+/// TOML as people write scenarios: a header for each table and case, and the rest on one line.
+pub fn to_toml(table: &Table) -> String {
+    let quoted = |key: &str| match key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) && !key.is_empty()
+    {
+        true => key.to_owned(),
+        false => serde_json::Value::from(key).to_string(),
+    };
+    let line = |(key, value): (&String, &Value)| format!("{} = {value}\n", quoted(key));
+    let section =
+        |header: String, table: &Table| format!("\n[{header}]\n{}", table.iter().map(line).collect::<String>());
+    let mut text: String = table.iter().filter(|(_, value)| !value.is_table()).map(line).collect();
+    for (name, inner) in table.iter().filter_map(|(name, value)| Some((name, value.as_table()?))) {
+        if name == "cases" {
+            text.extend(
+                inner
+                    .iter()
+                    .filter_map(|(case, keys)| Some(section(format!("cases.{}", quoted(case)), keys.as_table()?))),
+            );
+        } else {
+            text += &section(quoted(name), inner);
+        }
+    }
+    text
+}

@@ -1,0 +1,180 @@
+//! Scenarios: from a TOML file and `--set` to one checked setup for each point.
+
+mod builtin;
+mod keys;
+mod resolve;
+mod schema;
+mod source;
+mod sweep;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use builtin::{BUILT_IN, FLAGSHIP};
+pub use keys::plain;
+pub use resolve::Resolved;
+use source::{Origin, Source};
+use sweep::{Assignment, Sweep};
+use toml::{Table, Value};
+
+use crate::error::{Error, Problem, suggest};
+use crate::metrics::Warning;
+use crate::study::{self, Options, Results};
+use crate::workload::trace::decode;
+
+/// A deployment, its traffic and what to sweep. `docs/scenario.md` lists the keys.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    name: String,
+    source: Source,
+    /// What its paths are relative to.
+    folder: PathBuf,
+    /// All but `[sweep]` and `[cases]`.
+    base: Table,
+    sweep: Sweep,
+    /// What `set` has changed, and the keys that had to make way.
+    changes: Vec<Assignment>,
+    set_aside: Vec<String>,
+}
+
+impl Scenario {
+    /// Reads a scenario file, or takes the built-in scenario of that name.
+    pub fn load(path_or_name: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path_or_name.as_ref();
+        let shown = path.display().to_string();
+        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| *name == shown && !path.is_file()) {
+            return Self::new(name, &format!("{name} (built in)"), text, Path::new(""));
+        }
+        if !path.exists() || path.is_dir() {
+            let remedy = suggest(&shown, BUILT_IN.iter().map(|(name, _)| *name));
+            return Err(Error::input(format!("{shown} is neither a file nor a built-in scenario"), remedy));
+        }
+        let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        Self::new(&name, &shown, &decode(&bytes), path.parent().unwrap_or(Path::new("")))
+    }
+
+    /// Reads a scenario from its text. Paths in it are relative to the working directory.
+    pub fn from_toml(name: &str, text: &str) -> Result<Self, Error> {
+        Self::new(name, name, text, Path::new(""))
+    }
+
+    fn new(name: &str, file: &str, text: &str, folder: &Path) -> Result<Self, Error> {
+        let (source, mut base) = Source::parse(file, text)?;
+        let mut sweep = Sweep::default();
+        for key in ["cases", "sweep"] {
+            if let Some(value) = base.remove(key) {
+                sweep
+                    .read(key, value, None)
+                    .map_err(|problem| source.report(&problem, &Origin::Key(problem.key.clone())))?;
+            }
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            source,
+            folder: folder.to_owned(),
+            base,
+            sweep,
+            changes: Vec::new(),
+            set_aside: Vec::new(),
+        })
+    }
+
+    /// Changes one key, as `--set KEY=VALUE` does. The value holds for every point: a sweep over
+    /// that key ends, and keys that it cannot stand beside are dropped.
+    pub fn set(&mut self, assignment: &str) -> Result<&mut Self, Error> {
+        let change = Assignment::from_flag(assignment)?;
+        self.change(&change).map_err(|problem| self.source.report(&problem, &change.origin))?;
+        self.changes.push(change);
+        Ok(self)
+    }
+
+    /// Simulates every point. Nothing is written.
+    pub fn run(&self, options: Options) -> Result<Results, Error> {
+        study::run(self, &self.points()?, options, &())
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn description(&self) -> Option<&str> {
+        self.base.get("description")?.as_str()
+    }
+
+    /// Checks and resolves every point, before any runs.
+    pub(crate) fn points(&self) -> Result<Vec<Resolved>, Error> {
+        let variants =
+            self.sweep.variants().map_err(|problem| self.source.report(&problem, &Origin::Key(problem.key.clone())))?;
+        let mut files = resolve::Files::new(&self.folder);
+        let points = variants.into_iter().map(|variant| {
+            resolve::resolve(&self.base, &variant, &mut files).map_err(|fault| match fault {
+                resolve::Fault::Key(problem) => self.locate_in(&problem, &variant),
+                resolve::Fault::File(error) => error,
+            })
+        });
+        let mut points: Vec<Resolved> = points.collect::<Result<_, _>>()?;
+
+        // A sweep may well hold a key that only some of its points use.
+        let everywhere = |key: &str| points.iter().all(|point| point.unused.iter().any(|unused| unused.0 == key));
+        let unused = points[0].unused.iter().filter(|(key, _)| everywhere(key));
+        let unused =
+            unused.map(|(key, why)| Warning::new("unused_key", format!("{key} has no effect: {why}. Remove it.")));
+        let set_aside = (!self.set_aside.is_empty()).then(|| {
+            Warning::new("set_aside", format!("--set took the place of these keys: {}.", self.set_aside.join(", ")))
+        });
+        let warnings: Vec<Warning> = unused.chain(set_aside).collect();
+        points.iter_mut().for_each(|point| point.warnings.extend(warnings.iter().cloned()));
+        Ok(points)
+    }
+
+    /// A scenario that gives the same results from any folder, with the defaults that its points share.
+    pub(crate) fn resolved_toml(&self, points: &[Resolved]) -> String {
+        let mut table = self.base.clone();
+        let shared = |(key, value): &&(String, Value)| {
+            points.iter().all(|point| point.defaults.contains(&(key.clone(), value.clone())))
+        };
+        for (key, value) in points[0].defaults.iter().filter(shared) {
+            keys::insert(&mut table, key, value.clone()).expect("a default's table is a table");
+        }
+        table.extend(self.sweep.tables());
+        keys::anchor_paths(&mut table, "", &self.folder);
+        keys::to_toml(&table)
+    }
+
+    /// Gives a problem of one point its file and line.
+    pub(crate) fn locate(&self, problem: &Problem, point: &Resolved) -> Error {
+        self.locate_in(problem, &point.variant)
+    }
+
+    fn locate_in(&self, problem: &Problem, variant: &sweep::Variant) -> Error {
+        let related =
+            |change: &&Assignment| keys::within(&problem.key, &change.key) || keys::within(&change.key, &problem.key);
+        let origin = self.changes.iter().chain(&variant.assignments).rfind(related).map(|change| change.origin.clone());
+        let mut problem = problem.clone();
+        if !variant.params.is_empty() && origin.is_some() {
+            let params: Vec<String> =
+                variant.params.iter().map(|(key, value)| format!("{key} = {}", plain(value))).collect();
+            problem.message += &format!(" (where {})", params.join(", "));
+        }
+        self.source.report(&problem, &origin.unwrap_or(Origin::Key(problem.key.clone())))
+    }
+
+    fn change(&mut self, change: &Assignment) -> Result<(), Problem> {
+        let Assignment { key, value, origin } = change;
+        if keys::within(key, "sweep") || keys::within(key, "cases") {
+            return self.sweep.read(key, value.clone(), Some(origin));
+        }
+        let is_changed = |rival: &str| self.changes.iter().any(|change| keys::within(&change.key, rival));
+        for rival in keys::displaced_by(key).iter().filter(|rival| !is_changed(rival)) {
+            if keys::remove(&mut self.base, rival) | self.sweep.forget(rival) {
+                self.set_aside.push((*rival).to_owned());
+            }
+        }
+        self.sweep.forget(key);
+        if !self.sweep.change_within(key, value)? {
+            keys::insert(&mut self.base, key, value.clone())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! `[model]`, `[hardware]` and the parallel layout.
+
+use std::collections::BTreeMap;
+
+use super::Notes;
+use crate::cost::{Attention, Deployment, Format, Gpu, KvFormat, Layout, Model};
+use crate::error::{Problem, suggest};
+use crate::presets::{GPUS, MODELS};
+use crate::scenario::schema::{self, Spec};
+use crate::scenario::values::{Positive, Whole};
+
+pub fn resolve(spec: &Spec, dp: u32, notes: &mut Notes) -> Result<Deployment, Problem> {
+    let missing = |key, line| {
+        Problem::new(
+            key,
+            "it is missing",
+            format!("add {line}, or state step times in [timing]; `ttft list` has the names"),
+        )
+    };
+    let given = spec.model.as_ref().ok_or_else(|| missing("model", "[model] with preset = \"llama-3.1-8b\""))?;
+    let hardware = spec.hardware.as_ref().ok_or_else(|| missing("hardware", "[hardware] with gpu = \"h100\""))?;
+    let mut model = preset("model.preset", &given.preset, &MODELS)?;
+    model.weights = notes.or("model.weights", given.weights, model.weights);
+    let kv = notes.or("model.kv", given.kv, KvFormat::Bf16);
+    let tp = notes.or("engine.tp", spec.engine.tp, Whole(1)).u32();
+    let ep = notes.or("engine.ep", spec.engine.ep, Whole(1)).u32();
+    let layout = Layout { tp, dp, ep };
+    check(layout, &model)?;
+    Ok(Deployment { gpu: gpu(hardware, model.weights, layout, notes)?, model, kv, layout })
+}
+
+fn preset<T: Clone>(key: &str, name: &str, presets: &BTreeMap<String, T>) -> Result<T, Problem> {
+    let unknown =
+        || Problem::new(key, format!("`{name}` is not known"), suggest(name, presets.keys().map(String::as_str)));
+    presets.get(&name.to_lowercase()).cloned().ok_or_else(unknown)
+}
+
+fn gpu(given: &schema::Hardware, weights: Format, layout: Layout, notes: &mut Notes) -> Result<Gpu, Problem> {
+    let preset = preset("hardware.gpu", &given.gpu, &GPUS)?;
+    let (alone, other_format) = ("a replica has one GPU", "the weights have another format");
+    let is_shared = layout.gpus() > 1;
+    let domain = Whole(preset.scale_up_domain.into());
+    let scale_up_domain =
+        notes.or_if(is_shared, "hardware.scale_up_domain", alone, given.scale_up_domain, domain).u32();
+    let is_wide = layout.gpus() > scale_up_domain;
+    let is_fp4 = matches!(weights, Format::Nvfp4 | Format::Mxfp4);
+    let mut tflops = |applies, key, given: Option<Positive>, preset: Option<f64>| {
+        notes.or_if(applies, key, other_format, given.map(|tflops| Some(tflops.0)), preset)
+    };
+    Ok(Gpu {
+        fp8_tflops: tflops(weights == Format::Fp8, "hardware.fp8_tflops", given.fp8_tflops, preset.fp8_tflops),
+        fp4_tflops: tflops(is_fp4, "hardware.fp4_tflops", given.fp4_tflops, preset.fp4_tflops),
+        bf16_tflops: notes.or("hardware.bf16_tflops", given.bf16_tflops, Positive(preset.bf16_tflops)).0,
+        memory: notes.or("hardware.memory", given.memory, preset.memory),
+        memory_bandwidth: notes.or("hardware.memory_bandwidth", given.memory_bandwidth, preset.memory_bandwidth),
+        scale_up_bandwidth: notes.or_if(
+            is_shared,
+            "hardware.scale_up_bandwidth",
+            alone,
+            given.scale_up_bandwidth,
+            preset.scale_up_bandwidth,
+        ),
+        nic_bandwidth: notes.or_if(
+            is_wide,
+            "hardware.nic_bandwidth",
+            "a replica fits in one node",
+            given.nic_bandwidth,
+            preset.nic_bandwidth,
+        ),
+        scale_up_domain,
+        ..preset
+    })
+}
+
+/// The widths that the attention heads can be split into.
+pub fn possible_tp(model: &Model) -> impl Iterator<Item = u32> {
+    let heads = model.attention.heads();
+    let kv_heads = if let Attention::Grouped { kv_heads, .. } = model.attention { kv_heads } else { 1 };
+    (1..=heads)
+        .filter(move |&tp| heads.is_multiple_of(tp) && (kv_heads.is_multiple_of(tp) || tp.is_multiple_of(kv_heads)))
+}
+
+fn check(layout: Layout, model: &Model) -> Result<(), Problem> {
+    let one_of = |degrees: Vec<u32>| {
+        format!("use one of: {}", degrees.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
+    };
+    if !possible_tp(model).any(|tp| tp == layout.tp) {
+        let message = format!(
+            "{} attention heads and their KV heads cannot be split {} ways",
+            model.attention.heads(),
+            layout.tp
+        );
+        return Err(Problem::new("engine.tp", message, one_of(possible_tp(model).collect())));
+    }
+    let (gpus, ep) = (layout.gpus(), layout.ep);
+    match model.experts {
+        None if ep > 1 => {
+            Err(Problem::new("engine.ep", "the model has no experts", "remove it; engine.tp spreads a dense model"))
+        }
+        Some(experts) if ep > experts.count || !gpus.is_multiple_of(ep) => {
+            let possible = (1..=experts.count).filter(|&ep| gpus.is_multiple_of(ep)).collect();
+            let message = format!("{} experts cannot be split {ep} ways over tp × dp = {gpus} GPUs", experts.count);
+            Err(Problem::new("engine.ep", message, one_of(possible) + "; or change engine.tp or engine.dp"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,66 @@
+//! A scenario's text, kept so that an error can point into it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use toml::Table;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Error, Problem};
+
+/// Where a value was written.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// In the file, under this dotted key.
+    Key(String),
+    /// In this `--set`.
+    Flag(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    file: String,
+    text: String,
+    spans: BTreeMap<String, Range<usize>>,
+}
+
+impl Source {
+    pub fn parse(file: &str, text: &str) -> Result<(Self, Table), Error> {
+        let syntax = |error: toml::de::Error| {
+            let remedy =
+                "a scenario is TOML: each key is given once, and words and durations take quotes, as in rtt = \"40ms\"";
+            Error::at(file, text, error.span().unwrap_or(0..0), error.message(), remedy)
+        };
+        let mut source = Self { file: file.to_owned(), text: text.to_owned(), spans: BTreeMap::new() };
+        source.note_spans("", DeTable::parse(text).map_err(syntax)?.get_ref());
+        Ok((source, text.parse().map_err(syntax)?))
+    }
+
+    /// The error for a problem. One with a key that was not written points at the key's table.
+    pub fn report(&self, problem: &Problem, origin: &Origin) -> Error {
+        let message = format!("{}: {}", problem.key, problem.message);
+        match origin {
+            Origin::Flag(flag) => Error::input(format!("{message}\n --> --set {flag}"), &problem.remedy),
+            Origin::Key(key) => {
+                let mut enclosing = std::iter::successors(Some(key.as_str()), |key| Some(key.rsplit_once('.')?.0));
+                match enclosing.find_map(|key| self.spans.get(key)) {
+                    Some(span) => Error::at(&self.file, &self.text, span.clone(), &message, &problem.remedy),
+                    None => Error::input(format!("{message}\n --> {}", self.file), &problem.remedy),
+                }
+            }
+        }
+    }
+
+    fn note_spans(&mut self, prefix: &str, table: &DeTable) {
+        for (key, value) in table {
+            let path = format!("{prefix}{}", key.get_ref());
+            let whole = key.span().start..value.span().end;
+            let on_one_line =
+                self.text.get(whole.clone()).is_some_and(|text| text.contains('=') && !text.contains('\n'));
+            self.spans.insert(path.clone(), if on_one_line { whole } else { key.span() });
+            if let DeValue::Table(inner) = value.get_ref() {
+                self.note_spans(&format!("{path}."), inner);
+            }
+        }
+    }
+}

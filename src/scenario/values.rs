@@ -1,0 +1,159 @@
+//! The kinds of value that scenario keys take, each with its own words for what is wrong.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use toml::{Table, Value};
+
+use crate::error::suggest;
+use crate::time::Nanos;
+use crate::units::{Complaint, complaint, duration, number, via_value};
+use crate::workload::{Distribution, Knot, MAX_TOKENS};
+
+/// A whole number within bounds. `1e6` is one, too.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Whole<const MIN: u64, const MAX: u64>(pub u64);
+
+/// A number above 0.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Positive(pub f64);
+
+/// A number from 0 to 1.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Fraction(pub f64);
+
+/// A duration above 0.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Interval(pub Nanos);
+
+/// A distribution of at least `MIN` tokens.
+#[derive(Clone, Debug)]
+pub struct Tokens<const MIN: u64>(pub Distribution);
+
+#[derive(Clone, Debug)]
+pub struct Durations(pub Distribution);
+
+/// Percentiles of a clock, each with its limit.
+#[derive(Clone, Debug)]
+pub struct Limits(pub Vec<(f64, Nanos)>);
+
+impl<const MIN: u64, const MAX: u64> Whole<MIN, MAX> {
+    pub fn u32(self) -> u32 {
+        const { assert!(MAX <= u32::MAX as u64) };
+        self.0 as u32
+    }
+}
+
+fn whole(value: &Value, min: u64, max: u64) -> Result<u64, Complaint> {
+    let whole = value.as_integer().or(number(value).filter(|number| number.fract() == 0.0).map(|number| number as i64));
+    let fault = if whole.is_some() { "is out of range" } else { "is not a whole number" };
+    let within = whole.and_then(|whole| u64::try_from(whole).ok()).filter(|whole| (min..=max).contains(whole));
+    within.ok_or_else(|| complaint(format!("{value} {fault}"), format!("use a whole number from {min} to {max}")))
+}
+
+fn real(value: &Value, allowed: impl Fn(f64) -> bool, remedy: &str) -> Result<f64, Complaint> {
+    let fault = if number(value).is_some() { "is out of range" } else { "is not a number" };
+    number(value).filter(|&number| allowed(number)).ok_or_else(|| complaint(format!("{value} {fault}"), remedy))
+}
+
+/// The percentile that a key such as `median`, `p95` or `p99.9` names.
+fn percentile(key: &str) -> Option<f64> {
+    let percent = if key == "median" { 50.0 } else { key.strip_prefix('p')?.parse().ok()? };
+    (0.0..=100.0).contains(&percent).then_some(percent)
+}
+
+/// The entries of a table that name percentiles, in rising order.
+fn by_percentile<'a>(
+    entries: impl Iterator<Item = (&'a String, &'a Value)>,
+    others: &[&str],
+) -> Result<Vec<(f64, &'a Value)>, Complaint> {
+    let named = entries.filter(|(key, _)| !others.contains(&key.as_str())).map(|(key, value)| match percentile(key) {
+        Some(_) if value.is_table() => {
+            Err(complaint(format!("the dot after {key} makes a table"), "put such a percentile in quotes: \"p99.9\""))
+        }
+        Some(percent) => Ok((percent, value)),
+        None => Err(complaint(
+            format!("unknown key `{key}`"),
+            suggest(key, ["median", "p50", "p95", "p99"].iter().chain(others).copied()),
+        )),
+    });
+    let mut named: Vec<(f64, &Value)> = named.collect::<Result<_, _>>()?;
+    named.sort_by(|a, b| a.0.total_cmp(&b.0));
+    match named.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        Some(pair) => Err(complaint(format!("p{} is given twice", pair[0].0), "remove one")),
+        None => Ok(named),
+    }
+}
+
+/// `exact` reads a value that can be drawn, and `typical` one that only shapes the distribution.
+fn distribution(
+    value: &Value,
+    exact: impl Fn(&Value) -> Result<u64, Complaint>,
+    typical: impl Fn(&Value) -> Result<f64, Complaint>,
+    most: u64,
+) -> Result<Distribution, Complaint> {
+    const FORMS: &str =
+        "use one value, { min, max }, { exponential }, or two or more quantiles such as { median, p95 }";
+    let Value::Table(table) = value else { return exact(value).map(Distribution::Fixed) };
+    let bound = |key| table.get(key).map(&exact).transpose();
+    let bounds = (bound("min")?, bound("max")?);
+    let (min, max) = (bounds.0.unwrap_or(0), bounds.1.unwrap_or(most));
+    if min > max {
+        return Err(complaint("min is above max", "swap them"));
+    }
+    match (table.get("exponential"), by_percentile(table.iter(), &["min", "max", "exponential"])?.as_slice(), bounds) {
+        (None, [], (Some(_), Some(_))) => Ok(Distribution::Uniform { min, max }),
+        (Some(mean), [], _) => Ok(Distribution::Exponential { mean: typical(mean)?, min, max }),
+        (None, quantiles @ [first, .., last], _) => {
+            if first.0 == 0.0 || last.0 == 100.0 {
+                return Err(complaint("p0 and p100 are not quantiles of this form", "write min or max"));
+            }
+            let values: Vec<f64> = quantiles.iter().map(|quantile| typical(quantile.1)).collect::<Result<_, _>>()?;
+            if !values.is_sorted() {
+                return Err(complaint(
+                    "a higher percentile has a lower value",
+                    "make the values rise with the percentile",
+                ));
+            }
+            let knots = quantiles.iter().zip(values).map(|(quantile, value)| Knot::new(quantile.0 / 100.0, value));
+            Ok(Distribution::Quantiles { knots: knots.collect(), min, max })
+        }
+        _ => Err(complaint(format!("{value} is not a distribution"), FORMS)),
+    }
+}
+
+fn interval(value: &Value) -> Result<Nanos, Complaint> {
+    Some(duration(value)?)
+        .filter(|&time| time > Nanos::ZERO)
+        .ok_or_else(|| complaint(format!("{value} is no time at all"), "use a time above 0"))
+}
+
+fn limits(value: &Value) -> Result<Limits, Complaint> {
+    let table: Option<&Table> = value.as_table().filter(|table| !table.is_empty());
+    let table =
+        table.ok_or_else(|| complaint(format!("{value} names no percentile"), "write it like { p95 = \"2s\" }"))?;
+    let limits = by_percentile(table.iter(), &[])?.into_iter().map(|(percent, limit)| Ok((percent, interval(limit)?)));
+    limits.collect::<Result<_, _>>().map(Limits)
+}
+
+macro_rules! deserialize {
+    ($type:ty $(, const $bound:ident)*; $read:expr) => {
+        impl<'de $(, const $bound: u64)*> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                via_value(deserializer, $read)
+            }
+        }
+    };
+}
+
+deserialize!(Whole<MIN, MAX>, const MIN, const MAX; |value| whole(value, MIN, MAX).map(Self));
+deserialize!(Positive; |value| real(value, |number| (1e-9..=1e12).contains(&number), "use a number from 1e-9 to 1e12").map(Self));
+deserialize!(Fraction; |value| real(value, |number| (0.0..=1.0).contains(&number), "use a share from 0 to 1, such as 0.9").map(Self));
+deserialize!(Interval; |value| interval(value).map(Self));
+deserialize!(Limits; limits);
+deserialize!(Tokens<MIN>, const MIN; |value| {
+    let most = MAX_TOKENS.into();
+    let typical = |value: &Value| real(value, |tokens| tokens > 0.0 && tokens <= most as f64, "use a number of tokens above 0");
+    distribution(value, |value| whole(value, MIN, most), typical, most).map(Self)
+});
+deserialize!(Durations; |value| {
+    distribution(value, |value| Ok(duration(value)?.0), |value| Ok(interval(value)?.0 as f64), Nanos::YEAR.0).map(Self)
+});

@@ -1,0 +1,41 @@
+//! The API server in front of each engine: it tokenizes on the way in, and streams on the way out.
+
+use rand::RngExt;
+use rand_distr::Exp1;
+
+use crate::cost::Constants;
+use crate::random::{Dice, Purpose};
+use crate::time::Nanos;
+
+/// Microseconds. The default takes no time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FrontEnd {
+    intake: f64,
+    intake_per_token: f64,
+    delivery: f64,
+    delivery_per_sequence: f64,
+    delivery_noise: f64,
+}
+
+impl FrontEnd {
+    pub fn new(constants: &Constants) -> Self {
+        Self {
+            intake: constants.intake_us,
+            intake_per_token: constants.intake_per_token_us,
+            delivery: constants.delivery_us,
+            delivery_per_sequence: constants.delivery_per_sequence_us,
+            delivery_noise: constants.delivery_noise_us,
+        }
+    }
+
+    /// How long a request occupies the one queue into the engine.
+    pub fn intake(&self, prompt: u32) -> Nanos {
+        Nanos::from_f64(1e3 * (self.intake + self.intake_per_token * f64::from(prompt)))
+    }
+
+    /// How long each of a request's tokens takes from the engine to the wire.
+    pub fn delivery(&self, dice: Dice, id: u64, neighbours: u32) -> Nanos {
+        let noise = self.delivery_noise * dice.stream(Purpose::Delivery, id).sample::<f64, _>(Exp1);
+        Nanos::from_f64(1e3 * (self.delivery + self.delivery_per_sequence * f64::from(neighbours) + noise))
+    }
+}

@@ -1,0 +1,107 @@
+//! Traces of real requests. The format is recognised by the content.
+
+mod cells;
+mod mooncake;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+use super::Request;
+use crate::error::Error;
+use crate::time::Nanos;
+
+pub struct Trace {
+    /// The file's name, as messages give it.
+    pub name: String,
+    /// In order of arrival; never empty.
+    pub rows: Vec<Row>,
+    pub has_reasoning: bool,
+    pub has_priorities: bool,
+    /// Rows without prompt or output tokens.
+    pub skipped: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub arrival: Nanos,
+    pub request: Request,
+}
+
+/// What is wrong with a trace, and on which line, counted from 1.
+#[derive(Debug)]
+struct Fault {
+    line: usize,
+    message: String,
+    remedy: String,
+}
+
+impl Fault {
+    fn new(line: usize, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { line, message: message.into(), remedy: remedy.into() }
+    }
+}
+
+impl Row {
+    pub fn arrival_at(&self, speedup: f64) -> Nanos {
+        // A float cannot hold every nanosecond of a long time.
+        if speedup == 1.0 { self.arrival } else { Nanos::from_f64(self.arrival.0 as f64 / speedup) }
+    }
+}
+
+impl Trace {
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Error> {
+        let text = decode(bytes);
+        let read = if text.trim_start().starts_with('{') { mooncake::read(&text) } else { table::read(&text) };
+        let mut rows = read.map_err(|fault| fault.in_file(name, &text))?;
+        let read = rows.len();
+        rows.retain(|Row { request, .. }| request.prompt > 0 && request.reasoning + request.answer > 0);
+        if rows.is_empty() {
+            return Err(Error::input(format!("{name} has no request with tokens"), "give it a row for each request"));
+        }
+        rows.sort_by_key(|row| row.arrival);
+        Ok(Self {
+            name: name.to_owned(),
+            has_reasoning: rows.iter().any(|row| row.request.reasoning > 0),
+            has_priorities: rows.iter().any(|row| row.request.priority != rows[0].request.priority),
+            skipped: read - rows.len(),
+            rows,
+        })
+    }
+
+    /// The mean requests a second of the rows that are replayed; NaN if they all come at once.
+    pub fn rate(&self, speedup: f64, most: u64, before: Nanos) -> f64 {
+        let count = self.rows.partition_point(|row| row.arrival_at(speedup) < before).min(most as usize);
+        let span = self.rows[count.saturating_sub(1)].arrival_at(speedup) - self.rows[0].arrival_at(speedup);
+        if span == Nanos::ZERO { f64::NAN } else { (count - 1) as f64 / span.secs() }
+    }
+}
+
+impl fmt::Debug for Trace {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Trace({:?})", self.name)
+    }
+}
+
+impl Fault {
+    fn in_file(&self, name: &str, text: &str) -> Error {
+        let start: usize = text.split_inclusive('\n').take(self.line - 1).map(str::len).sum();
+        let length = text[start..].find(['\r', '\n']).unwrap_or(text.len() - start);
+        Error::at(name, text, start..start + length, &format!("line {}: {}", self.line, self.message), &self.remedy)
+    }
+}
+
+/// Text in UTF-8, UTF-16 or Windows-1252, with any kind of line end.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let text = match (Encoding::for_bom(bytes), bytes) {
+        (Some((encoding, _)), _) => encoding.decode(bytes).0,
+        (None, [_, 0, _, 0, ..]) => UTF_16LE.decode(bytes).0,
+        (None, [0, _, 0, _, ..]) => UTF_16BE.decode(bytes).0,
+        (None, _) => str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode(bytes).0, Cow::Borrowed),
+    };
+    if text.contains('\n') { text } else { text.replace('\r', "\n").into() }
+}
