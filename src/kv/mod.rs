@@ -4,6 +4,8 @@
 //! can be hit are kept as runs (see `cache`), so the cost does not grow with a request's length.
 
 mod cache;
+#[cfg(test)]
+mod tests;
 
 use cache::{Cache, Span};
 

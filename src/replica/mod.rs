@@ -16,9 +16,10 @@ mod tests;
 use ledger::Ledger;
 use rank::Rank;
 pub use rules::{Rules, UNLIMITED, UNLIMITED_BLOCKS};
-pub use sequence::{Key, Sequence, Sequences};
+use sequence::Sequences;
+pub use sequence::{Key, Sequence};
 
-use crate::cost::{Load, Overheads, Pricer, Quote};
+use crate::cost::{Load, Overheads, Pricer, Quote, StepCost};
 use crate::kv::Piece;
 use crate::metrics::Gaps;
 use crate::time::Nanos;
@@ -36,6 +37,19 @@ pub struct Context<'a> {
     pub ended: Vec<Key>,
     /// The largest batch on a rank whose KV memory was full.
     pub kv_full_batch: Option<u32>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        rules: &'a Rules,
+        cost: &'a StepCost,
+        gaps: &'a mut Gaps,
+        stepwise: bool,
+        hides_reasoning: bool,
+    ) -> Self {
+        let (pricer, sequences) = (Pricer::new(cost), Sequences::with_key());
+        Self { rules, pricer, stepwise, hides_reasoning, sequences, gaps, ended: Vec::new(), kv_full_batch: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -118,6 +132,8 @@ impl Replica {
             rank.ledger.elapsed = now;
             rank.take_in(if planned_ahead { self.planned } else { now }, &context.sequences);
             rank.schedule(context.rules, &mut context.sequences);
+            #[cfg(test)]
+            rank.check_blocks(context.rules);
             self.loads.push(rank.load(&context.sequences));
             if rank.stop.is_memory() {
                 context.kv_full_batch = context.kv_full_batch.max(Some(rank.batch_size()));

@@ -171,6 +171,13 @@ impl Rank {
         self.running = running;
     }
 
+    /// Every block is free or held, and an empty rank holds none.
+    #[cfg(test)]
+    pub fn check_blocks(&self, rules: &Rules) {
+        assert_eq!(self.pool.free(), self.pool.recount());
+        assert_eq!(self.pool.free() == rules.kv_blocks, self.batch_size() == 0 && self.leaving.is_empty());
+    }
+
     fn retire_if_finished(&mut self, key: Key, context: &mut Context) -> bool {
         let sequence = &mut context.sequences[key];
         if sequence.is_finished() {

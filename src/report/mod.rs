@@ -55,10 +55,6 @@ impl<'a> Report<'a> {
         self.results.points()
     }
 
-    fn question(&self) -> &str {
-        self.scenario.description().unwrap_or(self.scenario.name())
-    }
-
     /// What was simulated, and how far to trust it.
     fn basis(&self) -> String {
         match self.resolved.iter().all(|point| matches!(point.setup.cost, crate::cost::StepCost::Timing(_))) {

@@ -22,6 +22,7 @@ impl Report<'_> {
     /// `drawings` are the figures with their SVG.
     pub(super) fn page(&self, drawings: &[(&Figure, String)]) -> String {
         let points = self.points();
+        let (question, context) = self.scenario.question();
         let objectives = tables::objectives(points);
         let page = html! {
             (DOCTYPE)
@@ -29,11 +30,12 @@ impl Report<'_> {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (self.question()) }
+                    title { (question) }
                     style { (PreEscaped(include_str!("page.css"))) }
                 }
                 body {
-                    h1 { (self.question()) }
+                    h1 { (question) }
+                    p.note { (context) }
                     @for finding in findings(self.resolved, points) { p { (finding) } }
                     p.note { (self.basis()) }
                     (table(&tables::headline(points)))

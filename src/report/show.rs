@@ -117,7 +117,7 @@ fn memory_json(deployment: Option<&Deployment>, rules: &Rules) -> Value {
 pub fn list(as_json: bool) -> String {
     let question = |name, text| {
         let scenario = Scenario::from_toml(name, text).expect("a built-in scenario is valid");
-        scenario.description().unwrap_or_default().to_owned()
+        scenario.question().0.to_owned()
     };
     let scenarios = BUILT_IN.iter().map(|&(name, text)| vec![name.to_owned(), question(name, text)]);
     let models = MODELS.iter().map(|(name, model)| {

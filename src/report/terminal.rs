@@ -26,8 +26,9 @@ impl Report<'_> {
             }
             false => paragraph(&format!("In {}: {}", out.display(), data.join(", "))),
         };
+        let (question, context) = self.scenario.question();
         let blocks = [
-            paragraph(self.question()),
+            [question, context].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
             tables::headline(self.points()).to_text(),
             findings(self.resolved, self.points()).iter().chain([&self.basis()]).map(|text| paragraph(text)).collect(),
             cautions(self.points()).iter().map(warning).collect(),

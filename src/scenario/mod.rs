@@ -98,8 +98,10 @@ impl Scenario {
         &self.name
     }
 
-    pub(crate) fn description(&self) -> Option<&str> {
-        self.base.get("description")?.as_str()
+    /// The first line of the description, or else the name; and the rest of the description.
+    pub(crate) fn question(&self) -> (&str, &str) {
+        let description = self.base.get("description").and_then(Value::as_str).unwrap_or(&self.name).trim();
+        description.split_once('\n').map_or((description, ""), |(question, rest)| (question.trim(), rest.trim()))
     }
 
     /// Checks and resolves every point, before any runs.

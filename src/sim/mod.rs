@@ -5,6 +5,8 @@ mod call;
 mod front_end;
 mod router;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use agenda::{Agenda, Event};
 use call::Call;
@@ -14,11 +16,10 @@ pub use router::Routing;
 pub use setup::{ReasoningPolicy, Setup};
 use slotmap::SecondaryMap;
 
-use crate::cost::Pricer;
 use crate::error::Problem;
 use crate::metrics::{Gaps, Outcome, Part, Record};
 use crate::random::{Dice, Purpose};
-use crate::replica::{Context, Key, Replica, Sequence, Sequences};
+use crate::replica::{Context, Key, Replica, Sequence};
 use crate::time::Nanos;
 use crate::workload::{Arrivals, MAX_REQUESTS};
 
@@ -59,16 +60,7 @@ pub fn simulate(
         calls: SecondaryMap::new(),
         router: Router::new(setup.routing, setup.replicas, dice),
         servers: (0..setup.replicas).map(|_| server()).collect(),
-        context: Context {
-            rules: &setup.rules,
-            pricer: Pricer::new(&setup.cost),
-            stepwise,
-            hides_reasoning: setup.hides_reasoning(),
-            sequences: Sequences::with_key(),
-            gaps,
-            ended: Vec::new(),
-            kv_full_batch: None,
-        },
+        context: Context::new(&setup.rules, &setup.cost, gaps, stepwise, setup.hides_reasoning()),
         sink,
     };
     world.run()?;

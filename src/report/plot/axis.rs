@@ -16,6 +16,7 @@ pub struct Axis {
     from: f64,
     to: f64,
     is_log: bool,
+    pub is_words: bool,
     pub ticks: Vec<(f64, String)>,
 }
 
@@ -49,7 +50,13 @@ impl Axis {
     /// From 0, or logarithmic if the largest value is many times the smallest.
     pub fn fitting(title: &str, unit: Unit, values: impl IntoIterator<Item = f64>) -> Self {
         match range(values) {
-            (low, high) if low > 0.0 && high > 12.0 * low => Self::log(title, unit, low / 1.15, high * 1.15),
+            (low, high) if low > 0.0 && high > 12.0 * low => {
+                // Out to the next 1 or 3 times a power of ten.
+                let round = |half_decades: f64| {
+                    10_f64.powf((half_decades / 2.0).floor()) * if half_decades % 2.0 == 0.0 { 1.0 } else { 3.0 }
+                };
+                Self::log(title, unit, round((2.0 * low.log10()).floor()), round((2.0 * (1.06 * high).log10()).ceil()))
+            }
             (_, high) => Self::linear(title, unit, high * 1.04),
         }
     }
@@ -65,11 +72,11 @@ impl Axis {
             .unwrap_or(10.0 * decade);
         let steps = (most / step - 1e-9).ceil();
         let ticks = (0..=steps as u32).map(|at| step * f64::from(at)).map(|tick| (tick, unit.label(tick))).collect();
-        Self { title: title.to_owned(), from: 0.0, to: steps * step, is_log: false, ticks }
+        Self { title: title.to_owned(), from: 0.0, to: steps * step, is_log: false, is_words: false, ticks }
     }
 
     fn log(title: &str, unit: Unit, from: f64, to: f64) -> Self {
-        let digits: &[f64] = if to / from > 3000.0 {
+        let digits: &[f64] = if to / from > 40_000.0 {
             &[1.0]
         } else if to / from > 100.0 {
             &[1.0, 3.0]
@@ -79,7 +86,7 @@ impl Axis {
         let decades = from.log10().floor() as i32..=to.log10().ceil() as i32;
         let ticks = decades.flat_map(|decade| digits.iter().map(move |digit| digit * 10_f64.powi(decade)));
         let ticks = ticks.filter(|tick| (from..=to).contains(tick)).map(|tick| (tick, unit.label(tick))).collect();
-        Self { title: format!("{title} (log scale)"), from, to, is_log: true, ticks }
+        Self { title: format!("{title} (log scale)"), from, to, is_log: true, is_words: false, ticks }
     }
 
     /// For the values of a swept key. If they are few, they are the ticks.
@@ -111,6 +118,7 @@ impl Axis {
             from: -0.5,
             to,
             is_log: false,
+            is_words: true,
             ticks: (0..).map(f64::from).zip(words).collect(),
         }
     }

@@ -61,6 +61,8 @@ pub struct Panel {
     pub heading: String,
     /// Each series' points. An infinite one is drawn at "never", above the axis.
     pub series: Vec<Vec<Spot>>,
+    /// Whether lines join the points: between two words there is nothing.
+    pub is_joined: bool,
 }
 
 pub struct Histogram {
@@ -137,6 +139,7 @@ impl Figure {
         levels.iter().for_each(|&(level, label)| canvas.text(label, (left - 7.0, level), Align::Right, SMALL));
         canvas.sideways_text(&y.title, (MARGIN + 5.0, top + PANEL_HEIGHT / 2.0), TEXT);
 
+        let mut labels = 0.0;
         for (at, panel) in panels.iter().enumerate() {
             let left = left + pitch * at as f64;
             let frame = Frame { left, right: left + pitch - GAP, top, bottom: top + PANEL_HEIGHT };
@@ -144,17 +147,19 @@ impl Figure {
             levels
                 .iter()
                 .for_each(|&(level, _)| canvas.line(vec![(frame.left, level), (frame.right, level)], RULE, 1.0));
-            draw_x_axis(canvas, x, frame);
+            labels = draw_x_axis(canvas, x, frame);
             for (index, series) in panel.series.iter().enumerate() {
                 let spot = |&(across, up): &Spot| {
                     (frame.x(x.place(across)), if up.is_finite() { frame.y(y.place(up)) } else { never })
                 };
                 let colour = self.legend[index].1;
-                for stretch in series.split(|spot| !spot.1.is_finite()).filter(|stretch| stretch.len() > 1) {
+                for stretch in
+                    series.split(|spot| !spot.1.is_finite()).filter(|stretch| panel.is_joined && stretch.len() > 1)
+                {
                     canvas.line(stretch.iter().map(spot).collect(), colour, 2.0);
                 }
                 // A curve of many points gets a few markers, at other places than its neighbours'.
-                let every = series.len().div_ceil(if series.len() > 24 { 8 } else { 24 }).max(1);
+                let every = if panel.is_joined && series.len() > 24 { series.len().div_ceil(8) } else { 1 };
                 let marked = series
                     .iter()
                     .enumerate()
@@ -164,8 +169,8 @@ impl Figure {
                     .for_each(|(_, point)| draw_marker(canvas, spot(point), index, colour));
             }
         }
-        canvas.text(&x.title, (left.midpoint(WIDTH - MARGIN), top + PANEL_HEIGHT + 36.0), Align::Centre, TEXT);
-        canvas.height = top + PANEL_HEIGHT + 52.0;
+        canvas.text(&x.title, (left.midpoint(WIDTH - MARGIN), top + PANEL_HEIGHT + labels + 14.0), Align::Centre, TEXT);
+        canvas.height = top + PANEL_HEIGHT + labels + 30.0;
     }
 
     fn draw_bars(&self, canvas: &mut Canvas, bars: &[Bar]) {
@@ -259,18 +264,27 @@ fn draw_histograms(canvas: &mut Canvas, x: &Axis, rows: &[Histogram]) {
     canvas.height = whole.bottom + 48.0;
 }
 
-/// Leaves out a tick whose label would touch the one before.
-fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) {
+/// Returns the height of the labels. Words that would touch are turned upright, and a label that
+/// would still touch the one before is left out.
+fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) -> f64 {
+    let widest = axis.ticks.iter().map(|tick| SMALL.width(&tick.1)).fold(0.0, f64::max);
+    let is_turned = axis.is_words && (widest + 8.0) * axis.ticks.len() as f64 > frame.right - frame.left;
     let mut free_from = frame.left - 30.0;
     for (tick, label) in &axis.ticks {
-        let (across, half) = (frame.x(axis.place(*tick)), SMALL.width(label) / 2.0);
+        let (across, length) = (frame.x(axis.place(*tick)), SMALL.width(label));
+        let half = if is_turned { 4.0 } else { length / 2.0 };
         if across - half >= free_from && across + half <= canvas.width {
             canvas.line(vec![(across, frame.top), (across, frame.bottom + 3.0)], RULE, 1.0);
-            canvas.text(label, (across, frame.bottom + 14.0), Align::Centre, SMALL);
-            free_from = across + half + 8.0;
+            if is_turned {
+                canvas.sideways_text(label, (across, frame.bottom + 8.0 + length / 2.0), SMALL);
+            } else {
+                canvas.text(label, (across, frame.bottom + 14.0), Align::Centre, SMALL);
+            }
+            free_from = across + half + 7.9;
         }
     }
     canvas.line(vec![(frame.left, frame.bottom), (frame.right, frame.bottom)], FAINT_INK, 1.0);
+    if is_turned { widest + 12.0 } else { 22.0 }
 }
 
 /// Series differ in shape as well as colour, and an early one is larger, so that it shows under

@@ -49,7 +49,8 @@ pub fn figures(points: &[Point]) -> Vec<Figure> {
     }
     let percentiles: &Figures =
         &[("p50", |s| s.ttft_all_ms.p50), ("p95", |s| s.ttft_all_ms.p95), ("p99", |s| s.ttft_all_ms.p99)];
-    let ratios: &Figures = &[("p95 / p50", |s| s.tail_ratio.p95_p50), ("p99 / p50", |s| s.tail_ratio.p99_p50)];
+    let ratios: &Figures =
+        &[("p95 / p50", |s| ratio(s, s.tail_ratio.p95_p50)), ("p99 / p50", |s| ratio(s, s.tail_ratio.p99_p50))];
     figures.extend([
         over_sweep(&grid, "ttft_percentiles", "Time to first token", ("TTFT", Unit::Milliseconds), percentiles),
         over_sweep(
@@ -64,6 +65,11 @@ pub fn figures(points: &[Point]) -> Vec<Figure> {
     figures.push(parts(&Sample { points: grid.sample(MOST_BAR_GROUPS), of: points.len() }));
     figures.extend([cdf(&sample), histogram(&sample), by_prompt(&sample)]);
     figures
+}
+
+/// A tail ratio is "never", too, where not even the median request is served.
+fn ratio(summary: &Summary, ratio: f64) -> f64 {
+    if summary.ttft_all_ms.p50.is_infinite() { f64::INFINITY } else { ratio }
 }
 
 /// The points that a plot has room for.
@@ -125,7 +131,7 @@ fn over_sweep(
             spots.sort_by(|a, b| a.0.total_cmp(&b.0));
             spots
         });
-        Panel { heading: heading.to_owned(), series: series.collect() }
+        Panel { heading: heading.to_owned(), series: series.collect(), is_joined: positions.is_some() }
     };
     let panels: Vec<Panel> = figures.iter().map(panel).collect();
     Figure {
@@ -160,7 +166,7 @@ fn cdf(sample: &Sample) -> Figure {
             _ => spread(&served.map(|(at, ms)| (ms, share(at + 1))).collect::<Vec<_>>(), 250),
         }
     };
-    let panel = Panel { heading: String::new(), series: sample.points.iter().map(curve).collect() };
+    let panel = Panel { heading: String::new(), series: sample.points.iter().map(curve).collect(), is_joined: true };
     Figure {
         name: "ttft_cdf",
         title: "Share of requests that have their first token by a given time".to_owned(),
@@ -231,7 +237,7 @@ fn by_prompt(sample: &Sample) -> Figure {
             (buckets.partition_point(|other| other.min_tokens < bucket.min_tokens) as f64, figure(bucket))
         };
         let series = sample.points.iter().map(|point| point.summary.ttft_by_prompt.iter().map(spot).collect());
-        Panel { heading: heading.to_owned(), series: series.collect() }
+        Panel { heading: heading.to_owned(), series: series.collect(), is_joined: true }
     };
     let panels = vec![panel("p50", |bucket| bucket.ttft_all_ms.p50), panel("p95", |bucket| bucket.ttft_all_ms.p95)];
     Figure {

@@ -1,0 +1,169 @@
+//! Invariants, on seeded random scenarios with tiny pools and coarse clocks that make ties.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+use crate::scenario::Scenario;
+
+const SCENARIOS: u64 = 1500;
+
+struct Generator {
+    random: Xoshiro256PlusPlus,
+    text: String,
+}
+
+impl Generator {
+    /// Writes one of the lines, each as likely as the others. An empty one leaves the default.
+    fn one_of(&mut self, lines: &[&str]) {
+        let line = lines[self.random.random_range(0..lines.len())];
+        writeln!(self.text, "{line}").unwrap();
+    }
+
+    fn number(&mut self, key: &str, range: std::ops::Range<u32>) {
+        writeln!(self.text, "{key} = {}", self.random.random_range(range)).unwrap();
+    }
+
+    fn trace(&mut self) -> String {
+        let mut trace =
+            "arrival_s,prompt_tokens,reasoning_tokens,answer_tokens,priority,prefix_id,prefix_tokens\n".to_owned();
+        for _ in 0..60 {
+            let [time, prompt, reasoning, answer, priority, group, prefix] =
+                [200, 90, 40, 30, 3, 3, 70].map(|most| self.random.random_range(0..most));
+            writeln!(
+                trace,
+                "{},{},{reasoning},{answer},{priority},{group},{prefix}",
+                f64::from(time) / 100.0,
+                prompt + 1
+            )
+            .unwrap();
+        }
+        trace
+    }
+}
+
+fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
+    let mut g = Generator { random: Xoshiro256PlusPlus::seed_from_u64(seed), text: format!("seed = {seed}\n") };
+    g.one_of(&[
+        "timing.step = '10ms'",
+        "timing = { step = '10ms', per_prefill_token = '1ms', per_decode_token = '2ms' }",
+        "timing = { step = '10ms', per_prefill_token = '1ms' }\nengine.dp = 3",
+        "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'h100'\nengine.tp = 2",
+        "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2\nengine.tp = 2\nengine.ep = 4",
+        "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2",
+    ]);
+    g.one_of(&[
+        "engine.block_size = 1\nengine.kv_blocks = 150",
+        "engine.block_size = 4\nengine.kv_blocks = 60",
+        "engine.kv_blocks = 8",
+        "engine.kv_blocks = 40",
+        "",
+    ]);
+    g.one_of(&["", "engine.max_num_seqs = 1", "engine.max_num_seqs = 5"]);
+    g.one_of(&["", "engine.max_num_batched_tokens = 4", "engine.max_num_batched_tokens = 64"]);
+    g.one_of(&["", "", "engine.max_model_len = 80"]);
+    g.one_of(&["", "", "engine.prefix_caching = false"]);
+    g.one_of(&["", "", "engine.chunked_prefill = false"]);
+    g.one_of(&["", "", "engine.long_prefill_token_threshold = 12"]);
+    g.one_of(&["", "engine.policy = 'priority'"]);
+    g.one_of(&["", "engine.reserve_full_prompt = false"]);
+    g.one_of(&["", "", "engine.watermark = 0.2"]);
+    g.one_of(&["engine.async_scheduling = false", "engine.async_scheduling = true"]);
+    g.number("fleet.replicas", 1..4);
+    g.one_of(&["", "fleet.router = 'round-robin'", "fleet.router = 'random'", "fleet.router = 'power-of-two'"]);
+    g.one_of(&["", "network.rtt = '20ms'", "network.rtt = { median = '15ms', p95 = '90ms' }"]);
+    g.one_of(&[
+        "",
+        "reasoning.policy = 'hide'",
+        "reasoning.policy = 'hide'",
+        "reasoning = { policy = 'heartbeat', heartbeat = '200ms' }",
+    ]);
+    g.one_of(&["", "", "client.first_byte_timeout = '300ms'", "client.first_byte_timeout = '10ms'"]);
+    let trace = folder.join("trace.csv");
+    std::fs::write(&trace, g.trace()).unwrap();
+    g.one_of(&[
+        "workload.rate = 30",
+        "workload.rate = 50\nworkload.arrivals = 'constant'",
+        "workload.concurrency = 12\nworkload.think_time = { min = 0, max = '50ms' }",
+        "workload.concurrency = 12",
+        &format!("workload.trace = '{}'", trace.display()),
+        &format!("workload.trace = '{}'", trace.display()),
+    ]);
+    g.one_of(&[
+        "workload.requests = 60",
+        "workload.requests = 60",
+        "workload.duration = '1s'",
+        "workload.duration = '1s'\nworkload.drain = false",
+    ]);
+    g.one_of(&["workload.prompt_tokens = { min = 1, max = 100 }", "workload.prompt_tokens = 32"]);
+    g.one_of(&["", "workload.reasoning_tokens = { exponential = 25 }"]);
+    g.one_of(&["workload.answer_tokens = { min = 1, max = 60 }", "workload.answer_tokens = 17"]);
+    g.one_of(&[
+        "",
+        "workload.prefix = { tokens = 32, groups = 3 }",
+        "workload.prefix = { tokens = 50, groups = 2, warm = true }",
+    ]);
+    g.text
+}
+
+fn run(setup: &Setup, stepwise: bool) -> (Vec<Record>, String) {
+    let (mut records, mut gaps) = (Vec::new(), Gaps::new(Nanos(100_000_000)));
+    let findings = simulate(setup, 0, stepwise, &mut gaps, |record| records.push(record)).unwrap();
+    (records, format!("{findings:?} {:?}", gaps.stats()))
+}
+
+/// In test builds `Replica::begin` also checks that blocks are conserved, and `Nanos` that time never runs back.
+#[test]
+fn both_engines_agree_and_every_request_is_accounted_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut outcomes, mut parts) = (BTreeSet::new(), BTreeSet::new());
+    for seed in 0..SCENARIOS {
+        let text = random_scenario(seed, folder.path());
+        let setup = Scenario::from_toml("random", &text).unwrap().points().unwrap().remove(0).setup;
+        if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
+            && setup.rules.longest_prompt() < 100
+            && setup.workload.requests > 60
+        {
+            continue; // Clients that are turned away at once would send without end.
+        }
+        let (fast, plain) = (run(&setup, false), run(&setup, true));
+        for (fast, plain) in fast.0.iter().zip(&plain.0) {
+            assert_eq!(fast, plain, "{text}");
+        }
+        assert_eq!((fast.0.len(), &fast.1), (plain.0.len(), &plain.1), "{text}");
+
+        let mut ids: Vec<u64> = fast.0.iter().map(|record| record.id).collect();
+        ids.sort_unstable();
+        assert!(ids.iter().copied().eq(0..ids.len() as u64), "{text}");
+        assert!(
+            setup.workload.requests != 60
+                || setup.workload.open_arrivals(Dice::new(seed, 0)).take(60).count().max(ids.len()) == ids.len(),
+            "{text}"
+        );
+        for record in &fast.0 {
+            outcomes.insert(record.outcome.name());
+            assert!(
+                record.ttfb <= record.ttft && record.ttft <= record.ttfat && record.ttfat <= record.e2e,
+                "{record:?}\n{text}"
+            );
+            assert_eq!(record.outcome == Outcome::Completed, record.e2e != Nanos::NEVER, "{record:?}\n{text}");
+            assert!(
+                record.cached < record.prompt && (setup.workload.drain <= (record.outcome != Outcome::Unfinished)),
+                "{record:?}\n{text}"
+            );
+            if record.ttft != Nanos::NEVER {
+                let sum = Part::ALL.iter().fold(Nanos::ZERO, |sum, &part| sum + record.parts[part]);
+                assert_eq!(sum, record.ttft, "{record:?}\n{text}");
+                parts.extend(Part::ALL.into_iter().filter(|&part| record.parts[part] > Nanos::ZERO).map(Part::name));
+            }
+        }
+    }
+    assert_eq!(
+        (outcomes.len(), parts.len()),
+        (5, Part::ALL.len()),
+        "the scenarios reach only {outcomes:?} and {parts:?}"
+    );
+}

@@ -1,0 +1,114 @@
+//! No key is accepted and then ignored.
+
+use std::collections::BTreeSet;
+
+use crate::harness::*;
+
+const BUSY: &str = "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'b200'\nfleet.replicas = 2\n\
+    engine = { dp = 2, ep = 2, max_num_seqs = 8, max_num_batched_tokens = 1024 }\n\
+    workload = { rate = 40, requests = 150, prompt_tokens = { min = 200, max = 2000 }, reasoning_tokens = 20, \
+    answer_tokens = { min = 5, max = 300 }, prefix = { tokens = 160 } }";
+const TIMED: &str = "timing.step = '10ms'\n\
+    workload = { concurrency = 4, duration = '2s', prompt_tokens = 100, answer_tokens = 30 }";
+const TRACE: &str = "arrival_s,prompt_tokens,output_tokens,priority\n0,100,50,0\n0.01,100,50,1\n0.02,100,5,0\n";
+
+/// A scenario, what must be set for a key to matter, and then a change of that key.
+const CHANGES: &[(&str, &[&str], &str)] = &[
+    (BUSY, &[], "seed=2"),
+    (BUSY, &[], "repeats=2"),
+    (BUSY, &[], "model.preset=mixtral-8x7b"),
+    (BUSY, &[], "model.weights=fp8"),
+    (BUSY, &[], "model.kv=fp8"),
+    (BUSY, &[], "hardware.gpu=h200"),
+    (BUSY, &["engine.gpu_memory_utilization=0.5"], "hardware.memory=68GB"),
+    (BUSY, &[], "hardware.memory_bandwidth=2TB/s"),
+    (BUSY, &[], "hardware.bf16_tflops=500"),
+    (BUSY, &["model.weights=fp8"], "hardware.fp8_tflops=500"),
+    (BUSY, &["model.weights=nvfp4"], "hardware.fp4_tflops=500"),
+    (BUSY, &[], "hardware.scale_up_bandwidth=10GB/s"),
+    (BUSY, &[], "hardware.scale_up_domain=1"),
+    (BUSY, &["hardware.scale_up_domain=1"], "hardware.nic_bandwidth=5GB/s"),
+    (BUSY, &[], "engine.tp=2"),
+    (BUSY, &[], "engine.dp=4"),
+    (BUSY, &[], "engine.ep=1"),
+    (BUSY, &[], "engine.max_num_seqs=2"),
+    (BUSY, &[], "engine.max_num_batched_tokens=256"),
+    (BUSY, &[], "engine.max_model_len=1500"),
+    (BUSY, &[], "engine.gpu_memory_utilization=0.178"),
+    (BUSY, &[], "engine.block_size=64"),
+    (BUSY, &[], "engine.kv_blocks=200"),
+    (BUSY, &[], "engine.prefix_caching=false"),
+    (BUSY, &[], "engine.chunked_prefill=false"),
+    (BUSY, &[], "engine.long_prefill_token_threshold=100"),
+    (BUSY, &["engine.kv_blocks=200"], "engine.reserve_full_prompt=false"),
+    (BUSY, &["engine.kv_blocks=200"], "engine.watermark=0.3"),
+    (BUSY, &[], "engine.async_scheduling=false"),
+    (TIMED, &["workload.trace=trace.csv", "engine.max_num_seqs=1"], "engine.policy=priority"),
+    (BUSY, &[], "fleet.replicas=3"),
+    (BUSY, &[], "fleet.router=random"),
+    (BUSY, &[], "network.rtt=5ms"),
+    (BUSY, &[], "reasoning.policy=hide"),
+    (BUSY, &["reasoning.policy=heartbeat"], "reasoning.heartbeat=10ms"),
+    (BUSY, &[], "client.first_byte_timeout=30ms"),
+    (BUSY, &[], "workload.rate=10"),
+    (BUSY, &[], "workload.arrivals=constant"),
+    (BUSY, &[], "workload.requests=100"),
+    (BUSY, &[], "workload.warmup=1s"),
+    (BUSY, &[], "workload.prompt_tokens=500"),
+    (BUSY, &[], "workload.reasoning_tokens=0"),
+    (BUSY, &[], "workload.answer_tokens=9"),
+    (BUSY, &[], "workload.prefix.tokens=32"),
+    (BUSY, &[], "workload.prefix.groups=50"),
+    (BUSY, &[], "workload.prefix.warm=true"),
+    (TIMED, &[], "workload.concurrency=2"),
+    (TIMED, &[], "workload.think_time=1s"),
+    (TIMED, &[], "workload.duration=1s"),
+    (TIMED, &[], "workload.drain=false"),
+    (TIMED, &[], "workload.trace=trace.csv"),
+    (TIMED, &["workload.trace=trace.csv"], "workload.speedup=3"),
+    (TIMED, &[], "timing.step=5ms"),
+    (TIMED, &[], "timing.per_prefill_token=1ms"),
+    (TIMED, &[], "timing.per_decode_token=1ms"),
+];
+
+/// `description` and `[slo]` change no figure, and other tests read them. `engine.kind` has one value.
+const ELSEWHERE: [&str; 3] = ["description", "slo", "engine.kind"];
+
+#[test]
+fn changing_any_key_moves_a_result() {
+    for &(scenario, before, change) in CHANGES {
+        let case = Case::new(&[scenario]).with("trace.csv", TRACE);
+        let figures = |changes: &[&str]| {
+            ["ttfb_all_ms", "e2e_all_ms", "requests", "tokens"].map({
+                let point = case.point(changes);
+                move |key| point[key].clone()
+            })
+        };
+        assert_ne!(figures(before), figures(&[before, &[change]].concat()), "{change}");
+    }
+}
+
+#[test]
+fn every_key_has_such_a_change_and_a_place_in_the_manual() {
+    // The remedy for a key that is like no other lists all the keys of its table.
+    let keys_in = |table: &str| {
+        let refusal = Case::new(&[&format!("{table}zzz = 1")]).refusal(&[]);
+        let known = refusal.split_once("use one of: ").unwrap().1.trim();
+        known.split(", ").map(|key| format!("{table}{key}")).collect::<Vec<_>>()
+    };
+    let changed: BTreeSet<&str> = CHANGES.iter().map(|(_, _, change)| change.split('=').next().unwrap()).collect();
+    let manual = include_str!("../../docs/scenario.md");
+    let mut pending = keys_in("");
+    while let Some(key) = pending.pop() {
+        if changed.iter().any(|change| change.starts_with(&format!("{key}."))) {
+            pending.extend(keys_in(&format!("{key}.")));
+        } else {
+            assert!(changed.contains(key.as_str()) || ELSEWHERE.contains(&key.as_str()), "no change of {key}");
+            let name = key.split_once('.').map_or(key.as_str(), |(_, name)| name);
+            assert!(
+                manual.contains(&format!("`{name}`")) || manual.contains(&format!("`[{name}]`")),
+                "{key} is not in the manual"
+            );
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The `ttft` command, from outside.
+
+mod by_hand;
+mod harness;
+mod input;
+mod keys;
+mod output;
+mod pitfalls;
+mod theory;
