@@ -6,32 +6,39 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-/// Why a scenario could not be loaded or run. The text is ready to show to a user.
+/// Why a scenario could not be loaded or run. Its text is ready to show to a user.
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// Bad input. The text names the file, line, key and remedy.
-    #[error("{0}")]
-    Input(String),
-    /// A file could not be read or written.
-    #[error("{0}")]
-    Io(String),
+#[error("{text}")]
+pub struct Error {
+    text: String,
+    is_bad_input: bool,
 }
 
 impl Error {
+    /// Whether the input is at fault, rather than the machine, as with a file that cannot be read.
+    /// The text then names the file, line, key and remedy.
+    pub fn is_bad_input(&self) -> bool {
+        self.is_bad_input
+    }
+
     pub(crate) fn input(message: impl Display, remedy: impl Display) -> Self {
-        Self::Input(format!("error: {message}\n  = help: {remedy}"))
+        Self { text: format!("{message}\n  = help: {remedy}"), is_bad_input: true }
     }
 
     pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
-        Self::Io(format!("error: cannot {action} {}: {cause}", path.display()))
+        Self::system(format!("cannot {action} {}: {cause}", path.display()))
+    }
+
+    pub(crate) fn system(text: String) -> Self {
+        Self { text, is_bad_input: false }
     }
 
     /// Bad input, with the offending bytes of `text` underlined.
     pub(crate) fn at(file: &str, text: &str, span: Range<usize>, message: &str, remedy: &str) -> Self {
         let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
-        let report = Level::ERROR.primary_title(message).element(snippet).element(Level::HELP.message(remedy));
-        Self::Input(Renderer::plain().render(&[report]))
+        let report =
+            Level::ERROR.no_name().primary_title(message).element(snippet).element(Level::HELP.message(remedy));
+        Self { text: Renderer::plain().render(&[report]), is_bad_input: true }
     }
 }
 

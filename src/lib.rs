@@ -41,7 +41,9 @@ mod scenario;
 mod sim;
 mod study;
 mod time;
+mod trust;
 mod units;
+mod validation;
 mod workload;
 
 #[doc(hidden)]
@@ -49,3 +51,5 @@ pub use cli::main;
 pub use error::Error;
 pub use scenario::Scenario;
 pub use study::{Options, Point, Results};
+#[doc(hidden)]
+pub use validation::validate;

@@ -157,8 +157,7 @@ pub fn short(value: f64) -> String {
 pub fn readable_ms(ms: f64) -> String {
     match ms {
         ..999.5 => format!("{} ms", short(ms)),
-        ..999_500.0 => format!("{} s", short(ms / 1e3)),
-        ..36e6 => format!("{} min", short(ms / 60e3)),
+        ..36e6 => format!("{} s", short(ms / 1e3)),
         f64::INFINITY => "never".to_owned(),
         _ => format!("{} h", short(ms / 36e5)),
     }

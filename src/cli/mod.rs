@@ -74,8 +74,8 @@ pub fn main() -> ExitCode {
     };
     done.unwrap_or_else(|error| {
         // There is nowhere left to tell of a failure to write this.
-        let _ = writeln!(std::io::stderr(), "{}", report::printable(&error.to_string()));
-        ExitCode::from(if matches!(error, Error::Input(_)) { 2 } else { 1 })
+        let _ = writeln!(std::io::stderr(), "error: {}", report::printable(&error.to_string()));
+        ExitCode::from(if error.is_bad_input() { 2 } else { 1 })
     })
 }
 

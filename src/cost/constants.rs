@@ -4,16 +4,22 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::{Format, Gpu};
+
 /// Every constant's base and factors, as `constants.toml` has them.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Calibration(BTreeMap<String, BTreeMap<String, f64>>);
+pub struct Calibration(pub BTreeMap<String, BTreeMap<String, f64>>);
 
 impl Calibration {
+    pub fn applies(factor: &str, tags: &[String]) -> bool {
+        factor == "base" || factor.split('+').all(|wanted| tags.iter().any(|tag| tag == wanted))
+    }
+
     /// The constants of a deployment with these tags.
-    pub fn constants(&self, tags: &[&str]) -> Constants {
-        let applies = |factor: &str| factor == "base" || factor.split('+').all(|tag| tags.contains(&tag));
+    pub fn constants(&self, tags: &[String]) -> Constants {
         let values = self.0.iter().map(|(name, factors)| {
-            let value: f64 = factors.iter().filter(|(factor, _)| applies(factor)).map(|(_, times)| times).product();
+            let value: f64 =
+                factors.iter().filter(|(factor, _)| Self::applies(factor, tags)).map(|(_, times)| times).product();
             (name.clone(), value.into())
         });
         toml::Table::from_iter(values).try_into().expect("constants.toml has every constant")
@@ -28,12 +34,18 @@ pub struct Constants {
     pub bandwidth: f64,
     /// Efficiency of multiplying by them.
     pub gemm: f64,
+    /// What each halving of a weight's bits leaves of the first, and each doubling of the peak of the second.
+    pub narrow_bandwidth: f64,
+    pub narrow_gemm: f64,
     /// The exponent of `soft`: how well reading and computing overlap.
     pub softness: f64,
     pub attention_flops: f64,
     pub kv_bandwidth: f64,
-    /// Passes over the activations by norms, residuals and quantization.
-    pub elementwise: f64,
+    /// The KV heads in a batch, on one GPU, at which reading them reaches half that speed.
+    pub kv_ramp: f64,
+    /// Passes over the hidden states, by norms and residuals, and over the wide ones between a layer's multiplications.
+    pub hidden_passes: f64,
+    pub wide_passes: f64,
 
     pub expert_bandwidth: f64,
     pub expert_gemm: f64,
@@ -48,11 +60,15 @@ pub struct Constants {
     /// Passes over the tokens to sort them by expert and back.
     pub routing: f64,
 
+    /// For each expert layer under data parallelism: padding the ranks alike, and meeting.
+    pub dp_layer_us: f64,
     /// The least that a layer's kernels take.
     pub layer_us: f64,
+    /// What they take beyond that in a step with prompts, which has more of them and gaps between.
+    pub prompt_layer_us: f64,
     pub step_us: f64,
-    /// For each sequence, with a vocabulary of 131,072.
-    pub sampling_us: f64,
+    /// Passes over each sequence's 32-bit logits.
+    pub sampling_passes: f64,
     /// The CPU's time to launch one layer of a step that holds prompt tokens.
     pub launch_us: f64,
     /// The same where the step is small enough to be replayed from a CUDA graph.
@@ -60,6 +76,8 @@ pub struct Constants {
     /// The scheduler's time for a step.
     pub cpu_us: f64,
     pub cpu_per_sequence_us: f64,
+    /// For each chunk of output that it hands on.
+    pub cpu_per_chunk_us: f64,
 
     /// Latency for each doubling of the GPUs.
     pub all_reduce_us: f64,
@@ -86,6 +104,12 @@ pub struct Constants {
 }
 
 impl Constants {
+    /// FLOP/s at an `efficiency` that is stated for 16 bits.
+    pub fn flops(&self, gpu: &Gpu, format: Format, efficiency: f64) -> f64 {
+        let doublings = (gpu.peak(format) / gpu.peak(Format::Bf16)).log2();
+        gpu.peak(format) * efficiency * self.narrow_gemm.powf(doublings)
+    }
+
     /// The time of two things that overlap, but not perfectly: between their maximum and their sum.
     pub fn soft(&self, a: f64, b: f64) -> f64 {
         (a.powf(self.softness) + b.powf(self.softness)).powf(self.softness.recip())

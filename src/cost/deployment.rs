@@ -4,7 +4,7 @@ use super::{Attention, Format, Gpu, KvFormat, Model};
 
 /// What the runtime and one step's activations take of each GPU. With it, an H100's pool comes
 /// within 2% of the block counts that vLLM logs.
-const RUNTIME_BYTES: f64 = 1.7e9;
+pub const RUNTIME_BYTES: f64 = 1.7e9;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
@@ -53,16 +53,24 @@ impl Deployment {
         f64::from(self.model.layers) * self.model.attention.kv_width(tp) * self.kv.bytes()
     }
 
+    /// The part of that which a block holds: the layers without a window, if there are any.
+    pub fn block_bytes_per_token(&self) -> f64 {
+        let unwindowed = Some(1.0 - self.model.window_share()).filter(|&share| share > 0.0);
+        self.kv_bytes_per_token(self.layout.tp) * unwindowed.unwrap_or(1.0)
+    }
+
     /// What selects its factors in `constants.toml`.
-    pub fn tags(&self) -> Vec<&str> {
+    pub fn tags(&self) -> Vec<String> {
         let traits = [
             ("fp8", self.model.weights == Format::Fp8),
-            ("4bit", self.model.weights.is_4_bit()),
+            ("nvfp4", self.model.weights == Format::Nvfp4),
+            ("kv8", self.kv == KvFormat::Fp8),
+            ("dense", self.model.experts.is_none()),
             ("moe", self.model.experts.is_some()),
             ("latent", matches!(self.model.attention, Attention::Latent { .. })),
             ("multi_node", self.gpu.nodes(self.layout.gpus()) > 1),
         ];
         let traits = traits.into_iter().filter_map(|(tag, holds)| holds.then_some(tag));
-        self.gpu.tags.iter().map(String::as_str).chain(traits).collect()
+        self.gpu.tags.iter().map(String::as_str).chain(traits).map(String::from).collect()
     }
 }

@@ -31,8 +31,8 @@ pub fn time(deployment: &Deployment, experts: Experts, constants: &Constants, to
     let params = model.expert_params() / gpus;
 
     let read = touched * params * model.weights.bytes() / (gpu.memory_bandwidth.0 * constants.expert_bandwidth);
-    let multiply =
-        (routed + constants.expert_tile * touched) * 2.0 * params / (gpu.peak(model.weights) * constants.expert_gemm);
+    let multiply = (routed + constants.expert_tile * touched) * 2.0 * params
+        / constants.flops(gpu, model.weights, constants.expert_gemm);
     let sorted_bytes = f64::from(experts.layers) * routed / ep * 4.0 * f64::from(model.hidden);
     let sort = constants.routing * sorted_bytes / gpu.memory_bandwidth.0;
 

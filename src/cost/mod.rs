@@ -2,6 +2,7 @@
 //! `docs/model.md` has the formulas.
 
 mod collectives;
+mod config;
 mod constants;
 mod deployment;
 mod experts;
@@ -12,12 +13,13 @@ mod roofline;
 #[cfg(test)]
 mod tests;
 
+pub use config::{Config, read_config};
 pub use constants::{Calibration, Constants};
-pub use deployment::{Deployment, Layout};
+pub use deployment::{Deployment, Layout, RUNTIME_BYTES};
 pub use gpu::Gpu;
 pub use model::{Attention, Format, KvFormat, Model};
 pub use quote::{Load, Overheads, Quote};
-pub use roofline::Roofline;
+pub use roofline::{Driving, Roofline};
 
 use crate::time::Nanos;
 
@@ -35,7 +37,7 @@ impl Timing {
         quote.shared = self.step;
         for load in loads {
             let tokens = self.per_prefill_token * load.prompt_tokens + self.per_decode_token * load.decodes.into();
-            quote.push_rank(tokens, Nanos::ZERO);
+            quote.push_rank(tokens, Nanos::ZERO, 0.0);
         }
     }
 }

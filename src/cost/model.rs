@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Bf16,
@@ -25,6 +25,11 @@ impl Format {
             Self::Nvfp4 => 0.5 + 1.0 / 16.0,
             Self::Mxfp4 => 0.5 + 1.0 / 32.0,
         }
+    }
+
+    /// The two 16-bit formats take the same time.
+    pub fn as_timed(self) -> Self {
+        if self == Self::Fp16 { Self::Bf16 } else { self }
     }
 
     pub fn is_4_bit(self) -> bool {
@@ -62,7 +67,16 @@ pub struct Model {
     pub tied: bool,
     pub weights: Format,
     pub attention: Attention,
+    pub window: Option<SlidingWindow>,
     pub experts: Option<Experts>,
+}
+
+/// Some of the layers attend only to the latest tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct SlidingWindow {
+    pub tokens: u32,
+    pub layers: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -104,6 +118,11 @@ impl Attention {
     pub fn heads(self) -> u32 {
         let (Self::Grouped { heads, .. } | Self::Latent { heads, .. }) = self;
         heads
+    }
+
+    /// A latent vector counts as one.
+    pub fn kv_heads(self) -> u32 {
+        if let Self::Grouped { kv_heads, .. } = self { kv_heads } else { 1 }
     }
 
     /// One layer's weights on each of `tp` GPUs.
@@ -153,6 +172,11 @@ impl Attention {
 }
 
 impl Model {
+    /// The share of the layers that have a window.
+    pub fn window_share(&self) -> f64 {
+        self.window.map_or(0.0, |window| f64::from(window.layers) / f64::from(self.layers))
+    }
+
     pub fn expert_layers(&self) -> u32 {
         self.experts.map_or(0, |experts| experts.layers)
     }

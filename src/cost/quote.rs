@@ -49,8 +49,9 @@ impl Load {
 #[derive(Clone, Debug, Default)]
 pub struct Quote {
     ranks: Vec<RankTime>,
-    /// Nanoseconds for each token of a decode's context.
-    pub(super) kv_read: f64,
+    /// The sliding window's tokens, and the share of the layers that have it.
+    pub(super) window: u64,
+    pub(super) windowed: f64,
     /// What all ranks go through together, the next three included.
     pub(super) shared: Nanos,
     pub(super) all_to_all: Nanos,
@@ -59,12 +60,17 @@ pub struct Quote {
     pub(super) straggler: Nanos,
     /// The CPU's own time for the step, if the GPUs would be done sooner.
     pub(super) floor: Nanos,
+    /// What is left of that however early the CPU began.
+    pub(super) least_floor: Nanos,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct RankTime {
     total: Nanos,
     all_reduce: Nanos,
+    /// Nanoseconds for each token of a decode's context, and more for each within the window.
+    kv_read: f64,
+    window_read: f64,
 }
 
 /// The parts of some steps in which a rank did not compute.
@@ -81,13 +87,24 @@ impl Quote {
         *self = Self { ranks: std::mem::take(&mut self.ranks), ..Self::default() };
     }
 
-    pub(super) fn push_rank(&mut self, compute: Nanos, all_reduce: Nanos) {
-        self.ranks.push(RankTime { total: compute + all_reduce, all_reduce });
+    pub(super) fn push_rank(&mut self, compute: Nanos, all_reduce: Nanos, kv_read: f64) {
+        let (kv_read, window_read) = (kv_read * (1.0 - self.windowed), kv_read * self.windowed);
+        self.ranks.push(RankTime { total: compute + all_reduce, all_reduce, kv_read, window_read });
     }
 
     /// The slowest rank's own time, after the same batch has decoded for `ahead` more steps.
     pub fn slowest(&self, loads: &[Load], ahead: u64) -> Nanos {
         self.ranks.iter().zip(loads).fold(Nanos::ZERO, |slowest, (rank, load)| slowest.max(self.own(rank, load, ahead)))
+    }
+
+    /// The CPU began launching this step's kernels that long before the GPUs were free for them.
+    pub fn start_early(&mut self, head_start: Nanos) {
+        self.floor = (self.floor.max(head_start) - head_start).max(self.least_floor);
+    }
+
+    /// The head start that a step of this `duration` leaves the CPU for the next.
+    pub fn head_start(&self, duration: Nanos) -> Nanos {
+        duration - self.floor
     }
 
     pub fn duration(&self, slowest: Nanos) -> Nanos {
@@ -110,6 +127,8 @@ impl Quote {
 
     fn own(&self, rank: &RankTime, load: &Load, ahead: u64) -> Nanos {
         let context = load.context + ahead * u64::from(load.decodes);
-        rank.total + Nanos::from_f64(self.kv_read * context as i64 as f64)
+        // This counts too much where only some of the sequences are longer than the window.
+        let in_window = context.min(self.window * u64::from(load.decodes));
+        rank.total + Nanos::from_f64(rank.kv_read * context as i64 as f64 + rank.window_read * in_window as i64 as f64)
     }
 }

@@ -2,21 +2,29 @@
 
 use super::collectives::{AllToAll, Kernel, all_reduce};
 use super::experts::{self, ExpertTime};
-use super::{Constants, Deployment, Format, Load, Quote};
+use super::{Attention, Constants, Deployment, Format, KvFormat, Load, Quote};
 use crate::time::Nanos;
 
-/// vLLM replays steps of up to this many tokens from CUDA graphs.
-const GRAPH_TOKENS: u64 = 512;
+/// How an engine's CPU drives its GPUs.
+#[derive(Clone, Copy, Debug)]
+pub struct Driving {
+    /// Whether the scheduler's time overlaps the GPUs'.
+    pub is_overlapped: bool,
+    /// A step with prompts is replayed from CUDA graphs if it has no more tokens than this.
+    pub graph_tokens: u64,
+    pub stream_interval: u32,
+}
 
 #[derive(Clone, Debug)]
 pub struct Roofline {
     pub deployment: Deployment,
     pub constants: Constants,
-    /// Whether the scheduler's time overlaps the GPUs'.
-    overlapped: bool,
+    driving: Driving,
     /// For each token of a context, each query-key pair of a prompt, and each sequence.
     kv_read: f64,
     per_pair: f64,
+    /// The sequences at which a rank reads their KV at half its speed.
+    kv_ramp: f64,
     per_sequence: f64,
     /// The kernels to choose from, if tokens travel to their experts.
     all_to_all: Option<[AllToAll; 2]>,
@@ -56,35 +64,43 @@ fn remembered<T: Copy>(table: &mut Vec<Option<T>>, tokens: u64, work_out: impl F
 }
 
 impl Roofline {
-    pub fn new(deployment: Deployment, constants: Constants, overlapped: bool) -> Self {
+    pub fn new(deployment: Deployment, constants: Constants, driving: Driving) -> Self {
         let Deployment { model, gpu, layout, .. } = &deployment;
-        let attention_peak = gpu.peak(Format::Bf16) * constants.attention_flops;
+        // Grouped attention multiplies an 8-bit KV as it is; a latent one is unpacked first.
+        let is_narrow = deployment.kv == KvFormat::Fp8 && matches!(model.attention, Attention::Grouped { .. });
+        let attention_peak =
+            constants.flops(gpu, if is_narrow { Format::Fp8 } else { Format::Bf16 }, constants.attention_flops);
         let per_pair = |width: f64| 2.0 * f64::from(model.layers) * width / f64::from(layout.tp) / attention_peak;
         let kv_read = deployment.kv_bytes_per_token(layout.tp) / (gpu.memory_bandwidth.0 * constants.kv_bandwidth);
         let travelling = model.experts.filter(|_| layout.dp > 1 && layout.ep > 1);
         Self {
             kv_read: kv_read.max(per_pair(model.attention.decode_width())),
+            kv_ramp: constants.kv_ramp / f64::from(model.attention.kv_heads().div_ceil(layout.tp)),
             per_pair: per_pair(model.attention.prefill_width()),
-            per_sequence: 1e-6 * constants.sampling_us * f64::from(model.vocabulary) / 131_072.0,
+            per_sequence: constants.sampling_passes * 4.0 * f64::from(model.vocabulary) / gpu.memory_bandwidth.0,
             all_to_all: travelling.map(|experts| {
                 [Kernel::Direct, Kernel::Bulk].map(|kernel| AllToAll::new(&deployment, experts, &constants, kernel))
             }),
             deployment,
             constants,
-            overlapped,
+            driving,
         }
     }
 
     pub fn quote(&self, loads: &[Load], memo: &mut Memo, quote: &mut Quote) {
         let (constants, model) = (&self.constants, &self.deployment.model);
         quote.reset();
-        quote.kv_read = 1e9 * self.kv_read;
+        let (windowed, window) = (model.window_share(), model.window.map_or(0, |window| window.tokens));
+        (quote.window, quote.windowed) = (window.into(), windowed);
         let (mut tokens, mut most_tokens, mut most_sequences, mut prompts) = (0, 0, 0, false);
         for load in loads {
             let terms = remembered(&mut memo.rank, load.tokens(), || self.rank_terms(load.tokens() as f64));
-            let attention = self.per_pair * load.pairs + self.kv_read * load.prompt_context as f64;
+            let pairs_in_window = load.pairs.min(f64::from(window) * load.prompt_tokens as f64);
+            let attention = self.per_pair * (load.pairs * (1.0 - windowed) + pairs_in_window * windowed)
+                + self.kv_read * (1.0 - windowed) * load.prompt_context as f64;
             let compute = terms.compute + attention + self.per_sequence * f64::from(load.sequences());
-            quote.push_rank(Nanos::from_secs(compute), Nanos::from_secs(terms.all_reduce));
+            let kv_read = 1e9 * self.kv_read * (1.0 + self.kv_ramp / f64::from(load.decodes.max(1)));
+            quote.push_rank(Nanos::from_secs(compute), Nanos::from_secs(terms.all_reduce), kv_read);
             tokens += load.tokens();
             most_tokens = most_tokens.max(load.tokens());
             most_sequences = most_sequences.max(load.sequences());
@@ -102,20 +118,25 @@ impl Roofline {
         }
 
         let layers = f64::from(model.layers);
-        let launch_us = match (prompts, most_tokens <= GRAPH_TOKENS) {
+        let launch_us = match (prompts, most_tokens <= self.driving.graph_tokens) {
             (false, _) => 0.0,
             (true, true) => layers * constants.graph_launch_us,
             (true, false) => layers * constants.launch_us,
         };
-        let cpu_us = constants.cpu_us + constants.cpu_per_sequence_us * f64::from(most_sequences);
+        let per_sequence_us =
+            constants.cpu_per_sequence_us + constants.cpu_per_chunk_us / f64::from(self.driving.stream_interval);
+        let cpu_us = constants.cpu_us + per_sequence_us * f64::from(most_sequences);
         let (serial_us, floor_us) =
-            if self.overlapped { (0.0, launch_us.max(cpu_us)) } else { (cpu_us, launch_us + cpu_us) };
-        let fixed_us = layers * constants.layer_us + constants.step_us + serial_us;
+            if self.driving.is_overlapped { (0.0, launch_us.max(cpu_us)) } else { (cpu_us, launch_us + cpu_us) };
+        let layer_us = constants.layer_us + if prompts { constants.prompt_layer_us } else { 0.0 };
+        let meetings = if loads.len() > 1 { f64::from(model.expert_layers()) } else { 0.0 };
+        let fixed_us = layers * layer_us + meetings * constants.dp_layer_us + constants.step_us + serial_us;
         quote.shared = Nanos::from_secs(terms.experts.even + 1e-6 * fixed_us)
             + quote.straggler
             + quote.all_to_all
             + quote.all_reduce;
         quote.floor = Nanos::from_secs(1e-6 * floor_us);
+        quote.least_floor = Nanos::from_secs(1e-6 * if self.driving.is_overlapped { cpu_us } else { floor_us });
     }
 
     fn rank_terms(&self, tokens: f64) -> RankTerms {
@@ -123,16 +144,18 @@ impl Roofline {
         let (tp, layers, format) = (f64::from(layout.tp), f64::from(model.layers), model.dense_format());
         let params = model.dense_params(layout.tp);
         let bytes = params * format.bytes() + model.head_params() / tp * Format::Bf16.bytes();
+        let halvings = (Format::Bf16.bytes() / format.bytes()).log2();
         let weights = constants.soft(
-            bytes / (gpu.memory_bandwidth.0 * constants.bandwidth),
-            tokens * 2.0 * params / (gpu.peak(format) * constants.gemm),
+            bytes / (gpu.memory_bandwidth.0 * constants.bandwidth * constants.narrow_bandwidth.powf(halvings)),
+            tokens * 2.0 * params / constants.flops(gpu, format, constants.gemm),
         );
 
         let routed_width = model.experts.map_or(0.0, |experts| f64::from(experts.active) * model.expert_params())
             / (3.0 * f64::from(model.hidden));
-        let elements = layers * (8.0 * f64::from(model.hidden) + model.attention.prefill_width() / tp)
-            + 3.0 * (model.dense_mlp_width() + routed_width) / tp;
-        let activations = constants.elementwise * tokens * 2.0 * elements / gpu.memory_bandwidth.0;
+        let hidden = layers * 8.0 * f64::from(model.hidden);
+        let wide = (layers * model.attention.prefill_width() + 3.0 * (model.dense_mlp_width() + routed_width)) / tp;
+        let elements = constants.hidden_passes * hidden + constants.wide_passes * wide;
+        let activations = tokens * 2.0 * elements / gpu.memory_bandwidth.0;
 
         // One sum after attention and one after the MLP. Experts that serve several ranks have their own exchange.
         let sums = 2 * model.layers - if layout.dp > 1 { model.expert_layers() } else { 0 };

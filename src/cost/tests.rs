@@ -29,6 +29,9 @@ fn presets_have_their_stated_parameters() {
         ("qwen3-32b", 32.8, 32.8),
         ("qwen3-30b-a3b", 30.5, 3.3),
         ("qwen3-235b-a22b", 235.0, 22.0),
+        ("llama-2-7b", 6.74, 6.74),
+        ("llama-2-70b", 69.0, 69.0),
+        ("qwen3-14b", 14.8, 14.8),
     ] {
         assert_near(MODELS[name].total_params() / 1e9, total, 0.003);
         assert_near(MODELS[name].active_params() / 1e9, active, 0.02);
@@ -93,4 +96,57 @@ fn all_to_all_agrees_with_the_measurements() {
     let [median, p90, worst] = [errors.len() / 2, errors.len() * 9 / 10, errors.len() - 1].map(|at| 100.0 * errors[at]);
     println!("{} round trips: median error {median:.1}%, p90 {p90:.1}%, worst {worst:.0}%", errors.len());
     assert!(errors.len() == 117 && median < 5.0 && p90 < 14.0);
+}
+
+fn config(keys: &str) -> Result<Model, String> {
+    read_config("config.json", &format!("{{ {keys} }}")).map(|config| config.model)
+}
+
+const SMALL: &str = r#""num_hidden_layers": 12, "hidden_size": 1024, "num_attention_heads": 8, "intermediate_size": 4096,
+    "vocab_size": 1000, "max_position_embeddings": 2048"#;
+
+#[test]
+fn a_latent_config_gives_the_preset() {
+    let keys = r#""model_type": "deepseek_v3", "num_hidden_layers": 61, "first_k_dense_replace": 3, "hidden_size": 7168,
+        "intermediate_size": 18432, "moe_intermediate_size": 2048, "n_routed_experts": 256, "n_shared_experts": 1,
+        "num_experts_per_tok": 8, "n_group": 8, "topk_group": 4, "num_attention_heads": 128, "num_key_value_heads": 128,
+        "q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128,
+        "vocab_size": 129280, "max_position_embeddings": 163840, "torch_dtype": "bfloat16",
+        "quantization_config": { "quant_method": "fp8" }"#;
+    assert_eq!(config(keys), Ok(Model { source: "config.json".to_owned(), ..MODELS["deepseek-r1"].clone() }));
+}
+
+#[test]
+fn a_configs_traps_are_read_rightly() {
+    let with = |keys: &str| config(&format!("{SMALL}, {keys}")).unwrap();
+    assert_eq!(
+        with(r#""head_dim": 64, "num_key_value_heads": 2"#).attention,
+        Attention::Grouped { heads: 8, kv_heads: 2, head_dim: 64 }
+    );
+    assert_eq!(with(r#""sliding_window": 512, "use_sliding_window": false"#).window, None);
+    assert_eq!(with(r#""sliding_window": 512"#).window_share(), 1.0);
+    assert_eq!(with(r#""sliding_window": 512, "model_type": "gemma3_text""#).window_share(), 10.0 / 12.0);
+    assert_eq!(with(r#""attention_chunk_size": 512, "model_type": "llama4_text""#).window_share(), 0.75);
+    for name in ["n_routed_experts", "num_local_experts", "num_experts"] {
+        // Attention has 4 matrices of 1,024², an expert 3 of 1,024 × 4,096, and the router 16 rows.
+        let model = with(&format!(r#""{name}": 16, "num_experts_per_tok": 2, "tie_word_embeddings": true"#));
+        assert_eq!(model.active_params(), 1024.0 * (1000.0 + 12.0 * (4.0 * 1024.0 + 2.0 * 3.0 * 4096.0 + 16.0)));
+    }
+    assert_eq!(with(r#""quantization_config": { "quant_method": "awq", "bits": 4 }"#).weights, Format::Int4);
+    assert_eq!(
+        config(&format!(r#""text_config": {{ {SMALL} }}, "torch_dtype": "float16""#)).unwrap().weights,
+        Format::Fp16
+    );
+}
+
+#[test]
+fn a_config_that_cannot_be_modelled_is_refused_by_name() {
+    for (keys, words) in [
+        (r#""linear_num_key_heads": 16"#, "linear attention"),
+        (r#""head_dim": -1"#, "head_dim"),
+        (r#""num_experts": 8"#, "num_experts_per_tok"),
+    ] {
+        assert!(config(&format!("{SMALL}, {keys}")).unwrap_err().contains(words), "{keys}");
+    }
+    assert!(config("").unwrap_err().contains("num_hidden_layers"));
 }

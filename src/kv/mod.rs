@@ -35,6 +35,8 @@ pub struct BlockTable {
     tokens: u32,
     /// The leading blocks, which are in the cache's index.
     spans: Vec<Span>,
+    /// Blocks for its sliding-window layers, which nobody can hit.
+    window: u64,
 }
 
 impl BlockTable {
@@ -109,18 +111,23 @@ impl Pool {
     }
 
     /// Starts a block table from a hit. The pool must not have changed since the lookup.
-    pub fn claim(&mut self, mut hit: Hit) -> BlockTable {
+    pub fn claim(&mut self, mut hit: Hit, window: u64) -> BlockTable {
         self.free -= hit.free_blocks;
         for span in &mut hit.spans {
             self.cache.hold(span);
         }
-        BlockTable { tokens: hit.tokens, spans: hit.spans }
+        self.take(window);
+        BlockTable { tokens: hit.tokens, spans: hit.spans, window }
     }
 
-    /// Grows `table` by `tokens`, which must fit. Shared blocks that this fills can be hit at once.
-    pub fn grow(&mut self, table: &mut BlockTable, prefix: &[Piece], tokens: u32) {
+    /// Grows `table` by `tokens`, which must fit.
+    pub fn grow(&mut self, table: &mut BlockTable, tokens: u32) {
         self.take(self.shortfall(table, tokens));
         table.tokens += tokens;
+    }
+
+    /// Lets other requests hit the table's full blocks that lie in `prefix`.
+    pub fn share(&mut self, table: &mut BlockTable, prefix: &[Piece]) {
         if self.caching {
             for &piece in prefix {
                 self.index(table, piece);
@@ -133,7 +140,7 @@ impl Pool {
         if let Some(text) = own.filter(|_| self.caching) {
             self.index(&mut table, Piece { text, end: u32::MAX });
         }
-        let held = self.blocks_for(table.tokens);
+        let held = self.blocks_for(table.tokens) + table.window;
         let keyed = if self.caching { u64::from(table.tokens / self.block_size) } else { 0 };
         let indexed = u64::from(table.indexed_blocks());
         self.blank += held - keyed;
@@ -148,7 +155,8 @@ impl Pool {
     pub fn warm(&mut self, prefix: Piece) {
         let blocks = u64::from(prefix.end / self.block_size).min(self.free) as u32;
         let mut table = BlockTable::default();
-        self.grow(&mut table, &[prefix], blocks * self.block_size);
+        self.grow(&mut table, blocks * self.block_size);
+        self.share(&mut table, &[prefix]);
         self.release(table, None);
     }
 

@@ -101,7 +101,7 @@ fn runs_behave_as_single_blocks_do() {
                     hits += blocks.len();
                     plain.free.retain(|block| !blocks.contains(block));
                     blocks.iter().for_each(|&block| plain.blocks[block].holders += 1);
-                    holders.push(Holder { pieces, tokens: hit.tokens, table: pool.claim(hit), blocks });
+                    holders.push(Holder { pieces, tokens: hit.tokens, table: pool.claim(hit, 0), blocks });
                 }
                 _ if holders.is_empty() => {}
                 1 => {
@@ -114,7 +114,8 @@ fn runs_behave_as_single_blocks_do() {
                 _ => {
                     let (holder, tokens) = (&mut holders[chosen], random.random_range(1..24));
                     if pool.shortfall(&holder.table, tokens) <= pool.free() {
-                        pool.grow(&mut holder.table, &holder.pieces[..2], tokens);
+                        pool.grow(&mut holder.table, tokens);
+                        pool.share(&mut holder.table, &holder.pieces[..2]);
                         plain.grow(holder, tokens);
                     }
                 }

@@ -5,8 +5,8 @@ use super::percentiles::Sorted;
 use super::summary::{Bucket, Counts, Summary, TailRatio, Tokens};
 use super::throughput::Meter;
 use super::{Clock, MeanParts, Objective, Outcome, Record, Stats, Verdict};
-use crate::sim::Setup;
 use crate::time::Nanos;
+use crate::workload::Workload;
 
 /// Points of the curve that the CDF and the histogram are drawn from.
 const CURVE_POINTS: usize = 2000;
@@ -23,7 +23,7 @@ struct Sample {
 }
 
 pub struct Collector<'a> {
-    setup: &'a Setup,
+    workload: &'a Workload,
     samples: Vec<Sample>,
     counts: Counts,
     tokens: Tokens,
@@ -33,9 +33,9 @@ pub struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(setup: &'a Setup) -> Self {
+    pub fn new(workload: &'a Workload) -> Self {
         Self {
-            setup,
+            workload,
             samples: Vec::new(),
             counts: Counts::default(),
             tokens: Tokens::default(),
@@ -47,8 +47,8 @@ impl<'a> Collector<'a> {
 
     /// Returns whether the request counts, which those of the warm-up do not.
     pub fn add(&mut self, record: &Record) -> bool {
-        self.meter.add(record);
-        if record.arrival < self.setup.workload.warmup {
+        self.meter.add(record, self.workload.warmup);
+        if record.arrival < self.workload.warmup {
             return false;
         }
         self.count(record);
@@ -68,28 +68,24 @@ impl<'a> Collector<'a> {
     }
 
     pub fn end_repeat(&mut self) {
-        self.meter.end_repeat(&self.setup.workload);
+        self.meter.end_repeat(self.workload);
     }
 
     /// The summary, but for its utilization and its warnings.
-    pub fn summarize(self, itl_ms: Stats, objectives: &[Objective]) -> Summary {
+    pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], gpus: u64) -> Summary {
         let mut slo: Vec<Verdict> = Vec::new();
         let mut ttft_curve = Vec::new();
-        let [ttfb, ttft, ttfat, tpot, e2e] =
-            [Clock::Ttfb, Clock::Ttft, Clock::Ttfat, Clock::Tpot, Clock::E2e].map(|clock| {
-                let all = self.sorted(clock, |_| true);
-                slo.extend(
-                    objectives
-                        .iter()
-                        .filter(|objective| objective.clock == clock)
-                        .map(|objective| objective.judge(&all)),
-                );
-                if clock == Clock::Ttft {
-                    ttft_curve = all.thinned(CURVE_POINTS);
-                }
-                let all = all.stats();
-                (if self.counts.lost() == 0 { all } else { self.sorted(clock, |sample| sample.completed).stats() }, all)
-            });
+        let [ttfb, ttft, ttfat, tpot, e2e] = Clock::ALL.map(|clock| {
+            let all = self.sorted(clock, |_| true);
+            slo.extend(
+                objectives.iter().filter(|objective| objective.clock == clock).map(|objective| objective.judge(&all)),
+            );
+            if clock == Clock::Ttft {
+                ttft_curve = all.thinned(CURVE_POINTS);
+            }
+            let all = all.stats();
+            (if self.counts.lost() == 0 { all } else { self.sorted(clock, |sample| sample.completed).stats() }, all)
+        });
         let parts_around = |percentile: f64, from: f64, to: f64| {
             let requests = if percentile.is_finite() { self.samples.len() as f64 } else { 0.0 };
             self.parts_by_ttft.between(from * requests, to * requests)
@@ -112,9 +108,10 @@ impl<'a> Collector<'a> {
             ttft_median_parts_ms: parts_around(ttft.1.p50, 0.45, 0.55),
             ttft_tail_parts_ms: parts_around(ttft.1.p95, 0.925, 0.975),
             ttft_by_prompt: self.buckets(),
-            throughput: self.meter.throughput(),
+            throughput: self.meter.by_completion(),
+            throughput_by_sending: self.meter.by_sending(),
             utilization: f64::NAN,
-            gpus: self.setup.gpus(),
+            gpus,
             slo_met: (!slo.is_empty()).then(|| slo.iter().all(|verdict| verdict.met)),
             slo,
             warnings: Vec::new(),

@@ -22,9 +22,9 @@ impl Gaps {
 
     /// Notes that `tokens` sequences each waited `gap` for a token that came `now`.
     #[inline]
-    pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u32) {
+    pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u64) {
         if now >= self.from && tokens > 0 {
-            self.histogram.saturating_record_n(gap.0, tokens.into());
+            self.histogram.saturating_record_n(gap.0, tokens);
             self.total += u128::from(gap.0) * u128::from(tokens);
             self.longest = self.longest.max(gap);
         }

@@ -8,7 +8,7 @@ mod percentiles;
 mod record;
 mod summary;
 mod throughput;
-mod warnings;
+mod warning;
 
 pub use collector::Collector;
 pub use gaps::Gaps;
@@ -17,4 +17,4 @@ pub use parts::{MeanParts, Part, Parts};
 pub use percentiles::Stats;
 pub use record::{Outcome, Record};
 pub use summary::{Bucket, Summary};
-pub use warnings::{Warning, diagnose};
+pub use warning::Warning;

@@ -1,12 +1,12 @@
 //! Service-level objectives.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::percentiles::Sorted;
 use crate::time::Nanos;
 use crate::units::readable_ms;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Clock {
     Ttfb,
@@ -17,6 +17,8 @@ pub enum Clock {
 }
 
 impl Clock {
+    pub const ALL: [Self; 5] = [Self::Ttfb, Self::Ttft, Self::Ttfat, Self::Tpot, Self::E2e];
+
     pub fn name(self) -> &'static str {
         ["ttfb", "ttft", "ttfat", "tpot", "e2e"][self as usize]
     }

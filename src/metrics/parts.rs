@@ -21,10 +21,11 @@ pub enum Part {
     AllReduce,
     RankWait,
     Preempted,
+    Buffering,
 }
 
 impl Part {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Network,
         Self::FrontEnd,
         Self::Queue,
@@ -36,6 +37,7 @@ impl Part {
         Self::AllReduce,
         Self::RankWait,
         Self::Preempted,
+        Self::Buffering,
     ];
 
     pub fn name(self) -> &'static str {
@@ -59,6 +61,7 @@ impl Part {
             Self::AllReduce => ("all_reduce", "summing over tensor-parallel GPUs"),
             Self::RankWait => ("rank_wait", "waiting for a slower rank"),
             Self::Preempted => ("preempted", "waiting and recomputing after it lost its memory"),
+            Self::Buffering => ("buffering", "its first answer token waiting for a chunk of the stream to fill"),
         }
     }
 }
@@ -94,16 +97,6 @@ impl MeanParts {
     /// The mean in milliseconds; NaN without requests.
     pub fn ms(&self, part: Part) -> f64 {
         self.nanos[part as usize] / self.requests / 1e6
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.requests == 0.0
-    }
-
-    /// The largest part, and its share of the whole.
-    pub fn largest(&self) -> Option<(Part, f64)> {
-        let part = Part::ALL.into_iter().max_by(|&a, &b| self.ms(a).total_cmp(&self.ms(b)))?;
-        (!self.is_empty()).then(|| (part, self.nanos[part as usize] / self.nanos.iter().sum::<f64>()))
     }
 
     fn merge(&mut self, other: &Self, weight: f64) {

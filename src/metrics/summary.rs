@@ -28,6 +28,9 @@ pub struct Summary {
     pub ttft_tail_parts_ms: MeanParts,
     pub ttft_by_prompt: Vec<Bucket>,
     pub throughput: Throughput,
+    /// Takes its place once the fleet is known to keep up.
+    #[serde(skip)]
+    pub throughput_by_sending: Throughput,
     pub utilization: f64,
     pub gpus: u64,
     pub slo_met: Option<bool>,
@@ -36,6 +39,19 @@ pub struct Summary {
     /// TTFTs in rising order, each standing for an equal share of the requests: for the plots.
     #[serde(skip)]
     pub ttft_curve: Vec<f32>,
+}
+
+impl Summary {
+    pub fn warns_of(&self, codes: &[&str]) -> bool {
+        self.warnings.iter().any(|warning| codes.contains(&warning.code))
+    }
+
+    /// Whether the objectives were met, and not just because the run was short.
+    pub fn is_safely_met(&self) -> bool {
+        self.slo_met == Some(true)
+            && !self.warns_of(&["overloaded"])
+            && 20 * self.requests.unfinished <= self.requests.offered
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]

@@ -6,12 +6,20 @@ use super::{Outcome, Record};
 use crate::time::Nanos;
 use crate::workload::{Arrivals, Workload};
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Throughput {
     pub requests_per_s: f64,
     pub output_tokens_per_s: f64,
     /// The length of the window, summed over the repeats.
     pub window_s: f64,
+}
+
+/// Completed requests and their tokens, in so much time.
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    requests: u64,
+    tokens: u64,
+    window: Nanos,
 }
 
 /// Sees every request of a run, those of the warm-up too: they finish inside the window.
@@ -21,42 +29,64 @@ pub struct Meter {
     completions: Vec<(Nanos, u32)>,
     arrivals: Option<(Nanos, Nanos)>,
     quickest: Option<Nanos>,
-    /// Of the repeats so far.
-    requests: u64,
-    tokens: u64,
-    window: Nanos,
+    /// Of all repeats.
+    by_sending: Tally,
+    by_completion: Tally,
 }
 
 impl Meter {
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &Record, warmup: Nanos) {
         let (first, last) = self.arrivals.unwrap_or((record.arrival, record.arrival));
         self.arrivals = Some((first.min(record.arrival), last.max(record.arrival)));
         if record.outcome == Outcome::Completed {
             self.completions.push((record.arrival + record.e2e, record.outputs()));
             self.quickest = Some(self.quickest.map_or(record.e2e, |quickest| quickest.min(record.e2e)));
+            // A window opens with a request, which is not in it.
+            if record.id > 0 && record.arrival >= warmup {
+                self.by_sending.add(record.outputs());
+            }
         }
     }
 
-    /// The window lasts as long as the arrivals did. An open loop's starts later by the quickest
-    /// response, since nothing can finish sooner. A burst, most of which finishes after the last
-    /// arrival, has no steady part, and is measured to its last completion.
+    /// Either window lasts as long as the arrivals did. That of an open loop's completions starts
+    /// later by the quickest response, since nothing can finish sooner. A burst, most of which
+    /// finishes after it, has no steady part, and is measured to its last completion.
     pub fn end_repeat(&mut self, workload: &Workload) {
         let completions = std::mem::take(&mut self.completions);
         let (Some((first, last)), quickest) = (self.arrivals.take(), self.quickest.take()) else { return };
+        let start = first.max(workload.warmup);
+        self.by_sending.window += last.max(start) - start;
+
         let lag = quickest.filter(|_| !matches!(workload.arrivals, Arrivals::Closed { .. })).unwrap_or_default();
         let inside =
             |(from, to): (Nanos, Nanos)| completions.iter().filter(move |(time, _)| from < *time && *time <= to);
         let stop = if workload.drain { Nanos::NEVER } else { workload.duration };
-        let steady = ((first + lag).max(workload.warmup), (last + lag).min(stop));
-        let whole = (first.max(workload.warmup), completions.iter().fold(last, |end, (time, _)| end.max(*time)));
-        let is_burst = 2 * inside(steady).count() <= inside(whole).count();
-        let (from, to) = if is_burst { whole } else { steady };
-        self.window += to.max(from) - from;
-        self.requests += inside((from, to)).count() as u64;
-        self.tokens += inside((from, to)).map(|&(_, tokens)| u64::from(tokens)).sum::<u64>();
+        let steady = ((first + lag).max(start), (last + lag).min(stop));
+        let whole = (start, completions.iter().fold(last, |end, (time, _)| end.max(*time)));
+        let (from, to) = if 2 * inside(steady).count() <= inside(whole).count() { whole } else { steady };
+        self.by_completion.window += to.max(from) - from;
+        inside((from, to)).for_each(|&(_, tokens)| self.by_completion.add(tokens));
     }
 
-    pub fn throughput(&self) -> Throughput {
+    /// Counts the requests that were sent in the window, however long after it they completed.
+    /// That is right for a fleet that keeps up, whose run need not outlast its longest response.
+    pub fn by_sending(&self) -> Throughput {
+        self.by_sending.rates()
+    }
+
+    /// Counts the requests that completed in the window.
+    pub fn by_completion(&self) -> Throughput {
+        self.by_completion.rates()
+    }
+}
+
+impl Tally {
+    fn add(&mut self, tokens: u32) {
+        self.requests += 1;
+        self.tokens += u64::from(tokens);
+    }
+
+    fn rates(self) -> Throughput {
         let window_s = self.window.secs();
         Throughput {
             requests_per_s: self.requests as f64 / window_s,

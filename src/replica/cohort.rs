@@ -7,6 +7,7 @@ use std::collections::BinaryHeap;
 
 use super::ledger::Ledger;
 use super::sequence::{Key, Sequence, Sequences};
+use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Member {
@@ -27,11 +28,20 @@ pub struct Cohort {
     opening: Vec<u32>,
     /// `steps` modulo the block size.
     phase: usize,
+    /// When the members sampled their last token.
+    pub last_token: Nanos,
 }
 
 impl Cohort {
     pub fn new(block_size: u32) -> Self {
-        Self { members: BinaryHeap::new(), steps: 0, context: 0, opening: vec![0; block_size as usize], phase: 0 }
+        Self {
+            members: BinaryHeap::new(),
+            steps: 0,
+            context: 0,
+            opening: vec![0; block_size as usize],
+            phase: 0,
+            last_token: Nanos::ZERO,
+        }
     }
 
     pub fn len(&self) -> u32 {
@@ -42,7 +52,17 @@ impl Cohort {
         self.context
     }
 
-    /// Takes in a sequence that has just sampled a token.
+    /// The decode steps of its rank so far.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// Each member, with the tokens by which it is ahead of its own record.
+    pub fn members(&self) -> impl Iterator<Item = (Key, u32)> {
+        self.members.iter().map(|Reverse(member)| (member.key, (self.steps - member.joined) as u32))
+    }
+
+    /// Takes in a sequence that sampled its last token when the members did.
     pub fn join(&mut self, key: Key, sequence: &mut Sequence, ledger: Ledger) {
         let due = self.steps + u64::from(sequence.tokens_to_milestone());
         self.members.push(Reverse(Member { due, turn: sequence.turn, joined: self.steps, key }));
@@ -51,7 +71,8 @@ impl Cohort {
         sequence.mark = ledger;
     }
 
-    pub fn advance(&mut self, steps: u64) {
+    pub fn advance(&mut self, steps: u64, now: Nanos) {
+        self.last_token = now;
         self.steps += steps;
         self.context += steps * u64::from(self.len());
         self.phase = (self.steps % self.opening.len() as u64) as usize;
@@ -91,6 +112,19 @@ impl Cohort {
         Some(self.leave(member, sequences, ledger))
     }
 
+    /// Lets out one sequence, if it is a member.
+    pub fn remove(&mut self, key: Key, sequences: &mut Sequences, ledger: Ledger) {
+        if let Some(&Reverse(member)) = self.members.iter().find(|member| member.0.key == key) {
+            self.members.retain(|other| other.0.key != key);
+            self.leave(member, sequences, ledger);
+        }
+    }
+
+    /// The member that was admitted last.
+    pub fn last(&self) -> Option<Key> {
+        self.members.iter().max_by_key(|member| member.0.turn).map(|member| member.0.key)
+    }
+
     /// Lets out all members, in batch order.
     pub fn dissolve(&mut self, sequences: &mut Sequences, ledger: Ledger) -> Vec<Key> {
         let mut members: Vec<Member> = self.members.drain().map(|member| member.0).collect();
@@ -105,7 +139,7 @@ impl Cohort {
         (ledger - sequence.mark).charge_decode(sequence);
         sequence.computed += tokens;
         sequence.blocks.extend(tokens);
-        sequence.emit(tokens, ledger.elapsed);
+        sequence.emit(tokens, self.last_token);
         self.context -= u64::from(sequence.length());
         *self.opening_of(sequence) -= 1;
         member.key

@@ -27,6 +27,11 @@ impl Ledger {
         self.elapsed - self.all_to_all - self.all_reduce - self.rank_wait
     }
 
+    /// The same time for decodes that had no part in it: to them it is all interference.
+    pub fn passed_over(self) -> Self {
+        Self { elapsed: self.elapsed, kv_blocked: self.kv_blocked, ..Self::default() }
+    }
+
     /// Charges this time to a sequence that waited for admission all through it.
     pub fn charge_wait(&self, sequence: &mut Sequence) {
         if sequence.preemptions > 0 {
@@ -37,7 +42,7 @@ impl Ledger {
         }
     }
 
-    /// Charges these steps to a sequence that decoded in all of them.
+    /// Charges these steps to a sequence that was decoding.
     pub fn charge_decode(&self, sequence: &mut Sequence) {
         self.charge_work(sequence, Part::Reasoning, self.decode);
     }
@@ -45,7 +50,7 @@ impl Ledger {
     /// Charges one step, of `tokens` on all ranks, to a running sequence.
     pub fn charge_step(&self, sequence: &mut Sequence, tokens: u64) {
         if sequence.scheduled == 0 {
-            sequence.charge(Part::Interference, self.elapsed);
+            self.passed_over().charge_decode(sequence);
         } else if sequence.is_decoding() {
             self.charge_decode(sequence);
         } else {

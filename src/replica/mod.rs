@@ -5,19 +5,24 @@
 //! itself, the replica falls behind the clock, and walks through those steps when next needed.
 
 mod cohort;
+mod gate;
 mod ledger;
 mod rank;
+mod reserve;
 mod rules;
 mod scheduler;
 mod sequence;
+mod stream;
 #[cfg(test)]
 mod tests;
 
+use gate::Gate;
 use ledger::Ledger;
 use rank::Rank;
-pub use rules::{Rules, UNLIMITED, UNLIMITED_BLOCKS};
+pub use rules::{Habits, Reserve, Rules, UNLIMITED, UNLIMITED_BLOCKS, Window};
 use sequence::Sequences;
 pub use sequence::{Key, Sequence};
+use stream::Stream;
 
 use crate::cost::{Load, Overheads, Pricer, Quote, StepCost};
 use crate::kv::Piece;
@@ -25,7 +30,7 @@ use crate::metrics::Gaps;
 use crate::time::Nanos;
 
 /// What all replicas of a run share.
-pub struct Context<'a> {
+pub struct Shared<'a> {
     pub rules: &'a Rules,
     pub pricer: Pricer<'a>,
     pub stepwise: bool,
@@ -39,7 +44,7 @@ pub struct Context<'a> {
     pub kv_full_batch: Option<u32>,
 }
 
-impl<'a> Context<'a> {
+impl<'a> Shared<'a> {
     pub fn new(
         rules: &'a Rules,
         cost: &'a StepCost,
@@ -69,8 +74,14 @@ pub struct Replica {
     quote: Quote,
     /// The price of the same step without its prompts.
     decode_quote: Quote,
-    /// The start of the last step. Asynchronous scheduling planned the next one then.
+    /// The start of the last step. Asynchronous scheduling planned the next one then, and had
+    /// this long to launch its kernels.
     planned: Nanos,
+    head_start: Nanos,
+    /// SGLang's look for new requests, and TensorRT-LLM's wait until every rank has a prompt.
+    receiving: Gate,
+    balancing: Gate,
+    stream: Stream,
     cancelled: Vec<Key>,
 }
 
@@ -88,6 +99,10 @@ impl Replica {
             quote: Quote::default(),
             decode_quote: Quote::default(),
             planned: Nanos::ZERO,
+            head_start: Nanos::ZERO,
+            receiving: Gate::new(rules.recv_interval),
+            balancing: Gate::new(rules.balance_steps),
+            stream: Stream::new(rules.stream_interval),
             cancelled: Vec::new(),
         }
     }
@@ -99,90 +114,109 @@ impl Replica {
     }
 
     /// Hands a request to the rank that has the fewest.
-    pub fn accept(&mut self, key: Key, now: Nanos, context: &mut Context) {
-        self.interrupt(now, context);
+    pub fn accept(&mut self, key: Key, now: Nanos, shared: &mut Shared) {
+        self.interrupt(now, shared);
         let emptiest = (0..self.ranks.len()).min_by_key(|&rank| self.ranks[rank].requests()).unwrap_or(0);
-        let sequence = &mut context.sequences[key];
+        let sequence = &mut shared.sequences[key];
         sequence.rank = emptiest as u32;
-        self.ranks[emptiest].accept(key, sequence, now, context.rules);
+        self.ranks[emptiest].accept(key, sequence, now, shared.rules);
     }
 
     /// Drops an accepted request before the next step.
-    pub fn cancel(&mut self, key: Key, now: Nanos, context: &mut Context) {
-        self.interrupt(now, context);
+    pub fn cancel(&mut self, key: Key, now: Nanos, shared: &mut Shared) {
+        self.interrupt(now, shared);
         self.cancelled.push(key);
     }
 
     /// Begins a step, if there is work.
-    pub fn begin(&mut self, now: Nanos, context: &mut Context) {
+    pub fn begin(&mut self, now: Nanos, shared: &mut Shared) {
         for key in self.cancelled.drain(..) {
             // It may have finished in the step that the cancellation waited for.
-            if let Some(sequence) = context.sequences.get(key) {
-                self.ranks[sequence.rank as usize].cancel(key, &mut context.sequences);
-                context.ended.push(key);
+            if let Some(sequence) = shared.sequences.get(key) {
+                self.ranks[sequence.rank as usize].cancel(key, &mut shared.sequences);
+                shared.ended.push(key);
             }
         }
-        // An engine with nothing left from its last plan does not plan ahead: it looks afresh.
-        let planned_ahead = context.rules.async_scheduling && self.ranks.iter().any(|rank| rank.batch_size() > 0);
+        self.take_in(now, shared);
+        let may_admit = self.balancing.opens(|| is_balanced(&self.ranks));
         self.loads.clear();
         for rank in &mut self.ranks {
-            if !planned_ahead {
-                rank.release_leaving();
-            }
-            rank.ledger.elapsed = now;
-            rank.take_in(if planned_ahead { self.planned } else { now }, &context.sequences);
-            rank.schedule(context.rules, &mut context.sequences);
+            rank.schedule(may_admit, shared.rules, &mut shared.sequences);
             #[cfg(test)]
-            rank.check_blocks(context.rules);
-            self.loads.push(rank.load(&context.sequences));
-            if rank.stop.is_memory() {
-                context.kv_full_batch = context.kv_full_batch.max(Some(rank.batch_size()));
+            rank.check_blocks(shared.rules);
+            self.loads.push(rank.load(&shared.sequences));
+            if rank.stop.is_memory {
+                shared.kv_full_batch = shared.kv_full_batch.max(Some(rank.batch_size()));
             }
         }
         if self.ranks.iter().any(|rank| rank.requests() > 0) {
-            context.pricer.quote(&self.loads, &mut self.quote);
-            let repeats = if context.stepwise { None } else { self.ranks.iter().map(Rank::repeats).min() };
+            shared.pricer.quote(&self.loads, &mut self.quote);
+            self.quote.start_early(self.head_start);
+            let repeats = if shared.stepwise { None } else { self.ranks.iter().map(Rank::repeats).min() };
             let end = now + self.quote.duration(self.quote.slowest(&self.loads, 0));
             self.step = Some(Step { start: now, end, repeats: repeats.unwrap_or(0) });
         }
     }
 
+    /// Shows the schedulers the arrivals, and the freed slots, that they can know of by now.
+    fn take_in(&mut self, now: Nanos, shared: &Shared) {
+        // An engine with nothing running has no plan, and nothing to do but look for requests.
+        let is_busy = self.ranks.iter().any(|rank| rank.batch_size() > 0);
+        if !is_busy {
+            self.head_start = Nanos::ZERO;
+        }
+        let receives = self.receiving.opens(|| !is_busy || self.loads.iter().any(|load| load.chunks > 0));
+        let planned = if is_busy && shared.rules.async_scheduling { self.planned } else { now };
+        for rank in &mut self.ranks {
+            rank.ledger.elapsed = now;
+            if !is_busy {
+                rank.release_leaving();
+            }
+            if receives {
+                rank.take_in(planned, &shared.sequences);
+            }
+        }
+    }
+
     /// Answers the alarm, and ends the step in flight if its time has come.
-    pub fn wake(&mut self, now: Nanos, context: &mut Context) {
-        self.catch_up(now, context);
+    pub fn wake(&mut self, now: Nanos, shared: &mut Shared) {
+        self.catch_up(now, shared);
         if let Some(step) = self.step.take_if(|step| step.end == now) {
-            self.complete(step, context);
+            self.complete(step, shared);
         }
     }
 
     /// Brings every sequence's record up to date, when a run is stopped after the events of `now`.
-    pub fn halt(&mut self, now: Nanos, context: &mut Context) {
-        self.catch_up(now + Nanos(1), context);
-        self.ranks.iter_mut().for_each(|rank| rank.dissolve_cohort(&mut context.sequences));
+    pub fn halt(&mut self, now: Nanos, shared: &mut Shared) {
+        self.catch_up(now + Nanos(1), shared);
+        self.ranks.iter_mut().for_each(|rank| rank.dissolve_cohort(&mut shared.sequences));
     }
 
     /// Makes the scheduler decide again after the step that is in flight `now`.
-    fn interrupt(&mut self, now: Nanos, context: &mut Context) {
-        self.catch_up(now, context);
+    fn interrupt(&mut self, now: Nanos, shared: &mut Shared) {
+        self.catch_up(now, shared);
         if let Some(step) = &mut self.step {
             step.repeats = 0;
         }
     }
 
     /// Walks through the repeated steps that ended before `now`.
-    fn catch_up(&mut self, now: Nanos, context: &mut Context) {
+    fn catch_up(&mut self, now: Nanos, shared: &mut Shared) {
         let Some(step) = self.step.as_mut().filter(|step| step.end < now) else { return };
         let decodes = self.loads.iter().map(|load| load.decodes).sum();
         let (from, mut steps, mut slowest_total) = (step.start, 0, Nanos::ZERO);
         let mut slowest = self.quote.slowest(&self.loads, 0);
         while step.end < now {
-            context.gaps.record(step.end, step.end - step.start, decodes);
+            self.stream.add(step.end, step.end - step.start, decodes, shared.gaps);
+            self.stream.end_step(step.end, shared.gaps);
             slowest_total += slowest;
             steps += 1;
             slowest = self.quote.slowest(&self.loads, steps);
             (step.start, step.end) = (step.end, step.end + self.quote.duration(slowest));
         }
         step.repeats -= steps;
+        self.receiving.pass(steps, || false);
+        self.balancing.pass(steps, || is_balanced(&self.ranks));
         for (index, (rank, load)) in self.ranks.iter_mut().zip(&mut self.loads).enumerate() {
             let spent = spent(rank, step.start - from, self.quote.overheads(index, load, steps, slowest_total));
             rank.repeat(steps, spent);
@@ -190,15 +224,16 @@ impl Replica {
         }
     }
 
-    fn complete(&mut self, step: Step, context: &mut Context) {
+    fn complete(&mut self, step: Step, shared: &mut Shared) {
         self.planned = step.start;
+        self.head_start = self.quote.head_start(step.end - step.start);
         let tokens = self.loads.iter().map(Load::tokens).sum();
         let neighbours = self.ranks.iter().map(Rank::batch_size).sum();
         let slowest = self.quote.slowest(&self.loads, 0);
         let decodes: u64 = self.loads.iter().map(|load| u64::from(load.decodes)).sum();
-        let without_prompts = (context.hides_reasoning && 0 < decodes && decodes < tokens).then(|| {
+        let without_prompts = (shared.hides_reasoning && 0 < decodes && decodes < tokens).then(|| {
             let loads: Vec<Load> = self.loads.iter().map(Load::without_prompts).collect();
-            context.pricer.quote(&loads, &mut self.decode_quote);
+            shared.pricer.quote(&loads, &mut self.decode_quote);
             self.decode_quote.slowest(&loads, 0)
         });
         for (index, (rank, load)) in self.ranks.iter_mut().zip(&self.loads).enumerate() {
@@ -207,16 +242,23 @@ impl Replica {
                 let overheads = self.decode_quote.overheads(index, load, 1, slowest);
                 actual.decode = actual.decode.min(spent(rank, self.decode_quote.duration(slowest), overheads).decode);
             }
-            rank.complete(actual, tokens, neighbours, context);
+            rank.complete(actual, tokens, neighbours, &mut self.stream, shared);
         }
+        self.stream.end_step(step.end, shared.gaps);
     }
+}
+
+/// Whether prompts need not be held: every rank has one, or some rank has nothing else to do.
+fn is_balanced(ranks: &[Rank]) -> bool {
+    ranks.iter().all(|rank| !rank.waiting.is_empty())
+        || ranks.iter().any(|rank| !rank.waiting.is_empty() && rank.batch_size() == 0)
 }
 
 /// A rank's ledger entry for steps that held no prompts.
 fn spent(rank: &Rank, elapsed: Nanos, overheads: Overheads) -> Ledger {
     let spent = Ledger {
         elapsed,
-        kv_blocked: if rank.stop.is_memory() { elapsed } else { Nanos::ZERO },
+        kv_blocked: if rank.stop.is_memory { elapsed } else { Nanos::ZERO },
         all_to_all: overheads.all_to_all,
         all_reduce: overheads.all_reduce,
         rank_wait: overheads.rank_wait,

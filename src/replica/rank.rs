@@ -3,12 +3,14 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::Context;
+use super::Shared;
 use super::cohort::Cohort;
 use super::ledger::Ledger;
+use super::reserve::Ratio;
 use super::rules::Rules;
 use super::scheduler::Stop;
 use super::sequence::{Key, Place, Sequence, Sequences};
+use super::stream::Stream;
 use crate::cost::Load;
 use crate::kv::{BlockTable, Pool};
 use crate::time::Nanos;
@@ -29,8 +31,10 @@ pub struct Rank {
     pub stop: Stop,
     /// Stands at the start of the step in flight.
     pub ledger: Ledger,
-    /// Arrivals and admissions so far.
-    pub turns: u64,
+    /// Whether the decodes sit out the step in flight.
+    pub is_stalled: bool,
+    pub ratio: Ratio,
+    turns: u64,
 }
 
 impl Rank {
@@ -42,7 +46,9 @@ impl Rank {
             cohort: Cohort::new(rules.block_size),
             running: Vec::new(),
             leaving: Vec::new(),
-            stop: Stop::QueueEmpty,
+            stop: Stop::NO_PLACE,
+            is_stalled: false,
+            ratio: Ratio::fresh(rules, 0),
             ledger: Ledger::default(),
             turns: 0,
         }
@@ -56,11 +62,16 @@ impl Rank {
         self.batch_size() + (self.waiting.len() + self.inbox.len()) as u32
     }
 
-    pub fn accept(&mut self, key: Key, sequence: &mut Sequence, now: Nanos, rules: &Rules) {
+    /// Numbers arrivals and admissions.
+    pub fn next_turn(&mut self) -> u64 {
         self.turns += 1;
-        sequence.place = (if rules.by_priority { sequence.place.0 } else { 0 }, self.turns);
+        self.turns
+    }
+
+    pub fn accept(&mut self, key: Key, sequence: &mut Sequence, now: Nanos, rules: &Rules) {
+        sequence.place = (if rules.by_priority { sequence.place.0 } else { 0 }, self.next_turn());
         sequence.mark = Ledger { elapsed: now, ..self.ledger };
-        if self.stop.is_memory() {
+        if self.stop.is_memory {
             sequence.mark.kv_blocked += now - self.ledger.elapsed;
         }
         self.inbox.push_back((now, key));
@@ -82,7 +93,7 @@ impl Rank {
             self.inbox.remove(position);
             return;
         }
-        self.dissolve_cohort(sequences);
+        self.cohort.remove(key, sequences, self.ledger);
         self.running.retain(|&other| other != key);
         self.pool.release(std::mem::take(&mut sequences[key].blocks), None);
     }
@@ -99,7 +110,10 @@ impl Rank {
 
     /// The work in the step just scheduled.
     pub fn load(&self, sequences: &Sequences) -> Load {
-        let mut load = Load { decodes: self.cohort.len(), context: self.cohort.context(), ..Load::default() };
+        let mut load = Load::default();
+        if !self.is_stalled {
+            (load.decodes, load.context) = (self.cohort.len(), self.cohort.context());
+        }
         for sequence in self.running.iter().map(|&key| &sequences[key]).filter(|sequence| sequence.scheduled > 0) {
             if sequence.is_decoding() {
                 load.add_decode(sequence.length());
@@ -114,7 +128,8 @@ impl Rank {
     /// nothing to report in between, if no request comes or goes.
     pub fn repeats(&self) -> u64 {
         let settled = self.running.is_empty() && self.inbox.is_empty() && self.leaving.is_empty();
-        if settled && self.stop.is_lasting() {
+        let was_stalled = self.cohort.len() > 0 && self.cohort.last_token != self.ledger.elapsed;
+        if settled && !was_stalled && self.stop.is_lasting {
             self.cohort.later_steps_within(self.pool.free(), self.cohort.steps_to_milestone() - 1)
         } else {
             0
@@ -124,32 +139,35 @@ impl Rank {
     /// Ends `steps` steps that `repeats` promised, and schedules the one after them.
     pub fn repeat(&mut self, steps: u64, spent: Ledger) {
         self.pool.take(self.cohort.later_demand(steps));
-        self.cohort.advance(steps);
         self.ledger += spent;
+        self.cohort.advance(steps, self.ledger.elapsed);
     }
 
     /// Ends the step in flight, which took `spent`, had `tokens` on all ranks, and ran beside
     /// `neighbours` requests.
-    pub fn complete(&mut self, spent: Ledger, tokens: u64, neighbours: u32, context: &mut Context) {
-        self.ledger += spent;
+    pub fn complete(&mut self, spent: Ledger, tokens: u64, neighbours: u32, stream: &mut Stream, shared: &mut Shared) {
+        self.ledger += if self.is_stalled { spent.passed_over() } else { spent };
         let now = self.ledger.elapsed;
         self.release_leaving();
 
-        context.gaps.record(now, spent.elapsed, self.cohort.len());
-        self.cohort.advance(1);
-        while let Some(key) = self.cohort.pop_due(&mut context.sequences, self.ledger) {
-            if !self.retire_if_finished(key, context) {
-                self.cohort.join(key, &mut context.sequences[key], self.ledger);
+        if !self.is_stalled {
+            stream.add(now, now - self.cohort.last_token, self.cohort.len(), shared.gaps);
+            self.cohort.advance(1, now);
+        }
+        while let Some(key) = self.cohort.pop_due(&mut shared.sequences, self.ledger) {
+            if !self.retire_if_finished(key, shared) {
+                self.cohort.join(key, &mut shared.sequences[key], self.ledger);
             }
         }
 
         // Only the head of the batch may join the cohort, so that the batch keeps its order.
-        let mut at_head = !context.stepwise;
+        let mut at_head = !shared.stepwise && !self.is_stalled;
         let mut running = std::mem::take(&mut self.running);
         running.retain(|&key| {
-            let sequence = &mut context.sequences[key];
+            let sequence = &mut shared.sequences[key];
             spent.charge_step(sequence, tokens);
             sequence.computed += std::mem::take(&mut sequence.scheduled);
+            self.pool.share(&mut sequence.blocks, &sequence.prefix);
             if sequence.uncomputed() > 0 {
                 at_head = false;
                 return true;
@@ -157,14 +175,14 @@ impl Rank {
             if sequence.generated == 0 {
                 sequence.neighbours = neighbours;
             } else {
-                context.gaps.record(now, now - sequence.last_token, 1);
+                stream.add(now, now - sequence.last_token, 1, shared.gaps);
             }
             sequence.emit(1, now);
-            if self.retire_if_finished(key, context) {
+            if self.retire_if_finished(key, shared) {
                 return false;
             }
             if at_head {
-                self.cohort.join(key, &mut context.sequences[key], self.ledger);
+                self.cohort.join(key, &mut shared.sequences[key], self.ledger);
             }
             !at_head
         });
@@ -178,16 +196,16 @@ impl Rank {
         assert_eq!(self.pool.free() == rules.kv_blocks, self.batch_size() == 0 && self.leaving.is_empty());
     }
 
-    fn retire_if_finished(&mut self, key: Key, context: &mut Context) -> bool {
-        let sequence = &mut context.sequences[key];
+    fn retire_if_finished(&mut self, key: Key, shared: &mut Shared) -> bool {
+        let sequence = &mut shared.sequences[key];
         if sequence.is_finished() {
             let blocks = std::mem::take(&mut sequence.blocks);
-            if context.rules.async_scheduling {
+            if shared.rules.async_scheduling {
                 self.leaving.push(blocks);
             } else {
                 self.pool.release(blocks, None);
             }
-            context.ended.push(key);
+            shared.ended.push(key);
         }
         sequence.is_finished()
     }

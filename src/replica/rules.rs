@@ -1,5 +1,7 @@
 //! The settings that a scheduler obeys. Limits are per attention rank.
 
+use serde::Deserialize;
+
 /// A count of tokens or sequences that is not limited.
 pub const UNLIMITED: u32 = u32::MAX;
 /// A KV pool that no run can fill.
@@ -7,13 +9,15 @@ pub const UNLIMITED_BLOCKS: u64 = 1 << 62;
 
 #[derive(Clone, Debug)]
 pub struct Rules {
+    pub habits: Habits,
     pub ranks: u32,
     pub max_num_seqs: u32,
     pub token_budget: u32,
-    /// The most tokens of one sequence: the lesser of `max_model_len` and the KV pool.
+    /// The most tokens of one sequence: the lesser of `max_model_len` and what the KV pool holds.
     pub context: u32,
     pub kv_blocks: u64,
     pub block_size: u32,
+    pub window: Window,
     pub prefix_caching: bool,
     pub chunked_prefill: bool,
     /// The most tokens of one sequence in a step that it may have to share.
@@ -25,12 +29,59 @@ pub struct Rules {
     pub watermark_blocks: u64,
     /// Each step is planned while the one before it runs.
     pub async_scheduling: bool,
+    /// Tokens that are sent together, after the first.
+    pub stream_interval: u32,
+    /// Decode steps between two looks for new requests.
+    pub recv_interval: u32,
+    /// The most steps that prompts are held until every rank has one.
+    pub balance_steps: u32,
 }
 
-impl Rules {
-    /// The longest prompt that can be served.
-    pub fn longest_prompt(&self) -> u32 {
-        let in_one_piece = if self.chunked_prefill { UNLIMITED } else { self.token_budget };
-        (self.context - 1).min(in_one_piece)
+/// What sets one engine's scheduler apart from the others'. `presets/engines.toml` has the values.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Habits {
+    pub reserve: Reserve,
+    /// A step that has prompts has no decodes.
+    pub prefill_first: bool,
+    pub preemption: Preemption,
+    /// A prompt's blocks can be hit in the very step that computes them.
+    pub shares_within_step: bool,
+    /// After the first token, output is sent at counts that leave this over a multiple of the stream interval.
+    pub stream_offset: u32,
+}
+
+/// The room for output that admission keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reserve {
+    None,
+    /// A share of what the requests may still generate.
+    Expected,
+    /// All of it, so that nobody is ever preempted.
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Preemption {
+    /// The last in line goes, keeps its place in the queue, and may hit its own blocks.
+    Last,
+    /// The one with fewest outputs goes to the back of the queue.
+    Retract,
+}
+
+/// The KV of sliding-window layers, which stops growing. A block holds the other layers only.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Window {
+    pub tokens: u32,
+    /// Blocks' worth of memory for each token in the window.
+    pub blocks_per_token: f64,
+}
+
+impl Window {
+    /// What a sequence of up to `length` tokens holds from its admission on.
+    pub fn blocks(self, length: u32) -> u64 {
+        if self.tokens == 0 { 0 } else { (self.blocks_per_token * f64::from(length.min(self.tokens))).ceil() as u64 }
     }
 }

@@ -1,35 +1,29 @@
-//! Continuous batching, decision for decision as vLLM's scheduler makes it.
+//! Continuous batching: decision for decision as vLLM makes it, with the `Habits` of the others.
 //!
 //! Running sequences are served first, in order of admission, and then the queue's head is
 //! admitted. First come, first served is the priority policy with all priorities equal.
 
+use std::cmp::Reverse;
+
 use super::rank::Rank;
-use super::rules::{Rules, UNLIMITED};
-use super::sequence::Sequences;
+use super::reserve::Ratio;
+use super::rules::{Preemption, Reserve, Rules, UNLIMITED};
+use super::sequence::{Sequence, Sequences};
 use crate::kv::Text;
 
 /// Why a step admitted no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
-    QueueEmpty,
-    /// No slot, or no token budget.
-    BatchFull,
-    NoMemory,
-    /// No memory, and a prompt that must run whole: if its cache hit is evicted, it may no longer
-    /// fit the budget either.
-    NoMemoryForHit,
-    Preempted,
+pub struct Stop {
+    pub is_memory: bool,
+    /// Whether it holds for as long as the same sequences decode.
+    pub is_lasting: bool,
 }
 
 impl Stop {
-    pub fn is_memory(self) -> bool {
-        matches!(self, Self::NoMemory | Self::NoMemoryForHit | Self::Preempted)
-    }
-
-    /// Whether it holds for as long as the same sequences decode.
-    pub fn is_lasting(self) -> bool {
-        matches!(self, Self::QueueEmpty | Self::BatchFull | Self::NoMemory)
-    }
+    /// No request, no slot or no token budget.
+    pub const NO_PLACE: Self = Self { is_memory: false, is_lasting: true };
+    const HELD: Self = Self { is_memory: false, is_lasting: false };
+    const PREEMPTED: Self = Self { is_memory: true, is_lasting: false };
 }
 
 /// The tokens that a step has left to give.
@@ -47,36 +41,74 @@ impl Budget {
 
 impl Rank {
     /// Decides the next step: sets each sequence's `scheduled`, and allocates its blocks.
-    pub fn schedule(&mut self, rules: &Rules, sequences: &mut Sequences) {
+    pub fn schedule(&mut self, may_admit: bool, rules: &Rules, sequences: &mut Sequences) {
         let alone = self.batch_size() as usize + self.waiting.len() == 1;
         let mut budget = Budget { left: rules.token_budget, cap: if alone { UNLIMITED } else { rules.chunk_cap } };
-        self.serve_cohort(&mut budget, sequences);
-        let preempted = self.serve_running(&mut budget, sequences);
-        self.stop = if preempted {
-            Stop::Preempted
-        } else {
-            loop {
-                if let Err(stop) = self.admit(&mut budget, rules, sequences) {
-                    break stop;
-                }
+        if self.batch_size() == 0 {
+            self.ratio = Ratio::fresh(rules, self.cohort.steps());
+        }
+        self.is_stalled = rules.habits.prefill_first;
+        if self.is_stalled {
+            self.serve_prompts(&mut budget, rules, sequences);
+            self.stop = self.admit_all(may_admit, &mut budget, rules, sequences);
+            self.is_stalled = budget.left < rules.token_budget;
+        }
+        if self.is_stalled {
+            return;
+        }
+        if self.serve_cohort(&mut budget, rules, sequences) | self.serve_running(&mut budget, rules, sequences) {
+            self.stop = Stop::PREEMPTED;
+            if rules.habits.preemption == Preemption::Retract {
+                self.ratio =
+                    Ratio::after_retraction(self.running.iter().map(|&key| &sequences[key]), self.cohort.steps());
             }
-        };
+        } else if !rules.habits.prefill_first {
+            self.stop = self.admit_all(may_admit, &mut budget, rules, sequences);
+        }
     }
 
-    /// Gives each member its token, unless the step might preempt: then each is served singly.
-    fn serve_cohort(&mut self, budget: &mut Budget, sequences: &mut Sequences) {
-        let others = self.running.iter().map(|&key| &sequences[key]);
-        let others: u64 =
-            others.map(|other| self.pool.shortfall(&other.blocks, budget.offer(other.uncomputed()))).sum();
-        if self.cohort.next_demand() + others > self.pool.free() {
-            self.dissolve_cohort(sequences);
+    /// Goes on with the prompts that are under way, as far as they fit.
+    fn serve_prompts(&mut self, budget: &mut Budget, rules: &Rules, sequences: &mut Sequences) {
+        for at in 0..self.running.len() {
+            let sequence = &mut sequences[self.running[at]];
+            let tokens = budget.offer(sequence.uncomputed());
+            if !sequence.is_decoding() && self.pool.shortfall(&sequence.blocks, tokens) <= self.pool.free() {
+                self.grant(sequence, tokens, budget, rules);
+            }
         }
-        self.pool.take(self.cohort.next_demand());
+    }
+
+    /// Gives each member its token, as `serve_running` would. Returns whether it had to preempt.
+    fn serve_cohort(&mut self, budget: &mut Budget, rules: &Rules, sequences: &mut Sequences) -> bool {
+        // Unless victims come from the end of the batch, a step that might have one serves each sequence singly.
+        if rules.by_priority || rules.habits.preemption != Preemption::Last {
+            let others = self.running.iter().map(|&key| &sequences[key]);
+            let others: u64 =
+                others.map(|other| self.pool.shortfall(&other.blocks, budget.offer(other.uncomputed()))).sum();
+            if self.cohort.next_demand() + others > self.pool.free() {
+                self.dissolve_cohort(sequences);
+            }
+        }
+        let mut demand = self.cohort.next_demand();
+        let preempts = demand > self.pool.free();
+        while demand > self.pool.free() {
+            demand -= self.pool.free();
+            self.pool.take(self.pool.free());
+            if let Some(last) = self.running.is_empty().then(|| self.cohort.last()).flatten() {
+                let with_last = self.cohort.next_demand();
+                self.cohort.remove(last, sequences, self.ledger);
+                self.running.push(last);
+                demand -= with_last - self.cohort.next_demand();
+            }
+            self.preempt(self.running.len() - 1, rules, sequences);
+        }
+        self.pool.take(demand);
         budget.left -= self.cohort.len();
+        preempts
     }
 
     /// Returns whether it had to preempt.
-    fn serve_running(&mut self, budget: &mut Budget, sequences: &mut Sequences) -> bool {
+    fn serve_running(&mut self, budget: &mut Budget, rules: &Rules, sequences: &mut Sequences) -> bool {
         let mut preempted = false;
         let mut next = 0;
         'batch: while next < self.running.len() && budget.left > 0 {
@@ -84,28 +116,47 @@ impl Rank {
             let tokens = budget.offer(sequences[key].uncomputed());
             while self.pool.shortfall(&sequences[key].blocks, tokens) > self.pool.free() {
                 preempted = true;
-                let victim =
-                    (0..self.running.len()).max_by_key(|&at| sequences[self.running[at]].place).unwrap_or(next);
-                budget.left += self.preempt(victim, sequences);
+                let victim = self.victim(rules, sequences);
+                budget.left += self.preempt(victim, rules, sequences);
                 if victim == next {
                     continue 'batch;
                 }
                 next -= usize::from(victim < next);
             }
-            let sequence = &mut sequences[key];
-            self.pool.grow(&mut sequence.blocks, &sequence.prefix, tokens);
-            sequence.scheduled = tokens;
-            budget.left -= tokens;
+            self.grant(&mut sequences[key], tokens, budget, rules);
             next += 1;
         }
         preempted
     }
 
+    fn grant(&mut self, sequence: &mut Sequence, tokens: u32, budget: &mut Budget, rules: &Rules) {
+        self.pool.grow(&mut sequence.blocks, tokens);
+        if rules.habits.shares_within_step {
+            self.pool.share(&mut sequence.blocks, &sequence.prefix);
+        }
+        sequence.scheduled = tokens;
+        budget.left -= tokens;
+    }
+
+    /// The position in `running` of the sequence to preempt.
+    fn victim(&self, rules: &Rules, sequences: &Sequences) -> usize {
+        let batch = self.running.iter().map(|&key| &sequences[key]).enumerate();
+        let victim = match rules.habits.preemption {
+            Preemption::Last => batch.max_by_key(|(_, sequence)| sequence.place),
+            Preemption::Retract => batch.max_by_key(|(_, sequence)| (Reverse(sequence.generated), sequence.prompt)),
+        };
+        victim.map_or(0, |(position, _)| position)
+    }
+
     /// Sends a running sequence back to the queue, and returns the tokens that it had been given.
-    fn preempt(&mut self, position: usize, sequences: &mut Sequences) -> u32 {
+    fn preempt(&mut self, position: usize, rules: &Rules, sequences: &mut Sequences) -> u32 {
         let key = self.running.remove(position);
         let sequence = &mut sequences[key];
-        self.pool.release(std::mem::take(&mut sequence.blocks), Some(Text::own(sequence.id)));
+        let keeps_place = rules.habits.preemption == Preemption::Last;
+        self.pool.release(std::mem::take(&mut sequence.blocks), keeps_place.then(|| Text::own(sequence.id)));
+        if !keeps_place {
+            sequence.place.1 = self.next_turn();
+        }
         sequence.lost = sequence.lost.max(std::mem::take(&mut sequence.computed));
         sequence.preemptions += 1;
         sequence.mark = self.ledger;
@@ -113,41 +164,62 @@ impl Rank {
         std::mem::take(&mut sequence.scheduled)
     }
 
+    fn admit_all(&mut self, may_admit: bool, budget: &mut Budget, rules: &Rules, sequences: &mut Sequences) -> Stop {
+        loop {
+            if let Err(stop) = self.admit(may_admit, budget, rules, sequences) {
+                return stop;
+            }
+        }
+    }
+
     /// Admits the head of the queue. Nobody overtakes it, and it preempts nobody.
-    fn admit(&mut self, budget: &mut Budget, rules: &Rules, sequences: &mut Sequences) -> Result<(), Stop> {
-        let &(_, key) = self.waiting.first().ok_or(Stop::QueueEmpty)?;
+    fn admit(
+        &mut self,
+        may_admit: bool,
+        budget: &mut Budget,
+        rules: &Rules,
+        sequences: &mut Sequences,
+    ) -> Result<(), Stop> {
+        let &(_, key) = self.waiting.first().ok_or(Stop::NO_PLACE)?;
         let slots_taken = self.batch_size() + self.leaving.len() as u32;
         if budget.left == 0 || slots_taken >= rules.max_num_seqs {
-            return Err(Stop::BatchFull);
+            return Err(Stop::NO_PLACE);
         }
-        let sequence = &mut sequences[key];
+        let sequence = &sequences[key];
         let hit = self.pool.lookup(sequence.pieces(), sequence.length());
         let wanted = (sequence.length() - hit.tokens).min(budget.cap);
-        // A preempted sequence can have outgrown the whole budget; it is then chunked after all.
+        // What no step could hold is chunked even without chunked prefill.
         let whole = !rules.chunked_prefill && sequence.length() <= rules.token_budget;
         if whole && wanted > budget.left {
-            return Err(Stop::BatchFull);
+            return Err(Stop::NO_PLACE);
         }
         let tokens = budget.offer(wanted);
-        let reserved = if rules.reserve_full_prompt { sequence.length() - hit.tokens } else { tokens };
+        let window = rules.window.blocks(sequence.longest());
         let watermark = if slots_taken > 0 { rules.watermark_blocks } else { 0 };
-        if self.pool.blocks_for(reserved) + hit.free_blocks + watermark > self.pool.free() {
-            return Err(if whole && hit.tokens > 0 { Stop::NoMemoryForHit } else { Stop::NoMemory });
+        let needed = self.blocks_wanted(sequence, hit.tokens, tokens, rules) + hit.free_blocks + window + watermark;
+        let is_short = needed > self.pool.free();
+        if is_short || needed + self.blocks_promised(sequences, rules) > self.pool.free() {
+            // An expected reserve shrinks by itself. Evicting a hit block can uncover a copy that is held, and so
+            // costs nothing; or it can leave a whole prompt short of budget instead.
+            let is_fixed = rules.habits.reserve == Reserve::All && hit.free_blocks == 0;
+            let is_lasting = (is_short || is_fixed) && !(whole && hit.tokens > 0);
+            return Err(Stop { is_memory: true, is_lasting });
+        }
+        if !may_admit {
+            return Err(Stop::HELD);
         }
 
         self.waiting.pop_first();
+        let sequence = &mut sequences[key];
         (self.ledger - sequence.mark).charge_wait(sequence);
         if sequence.preemptions == 0 {
             sequence.cached = hit.tokens;
         }
         sequence.computed = hit.tokens;
-        sequence.scheduled = tokens;
-        sequence.blocks = self.pool.claim(hit);
-        self.pool.grow(&mut sequence.blocks, &sequence.prefix, tokens);
-        self.turns += 1;
-        sequence.turn = self.turns;
+        sequence.blocks = self.pool.claim(hit, window);
+        sequence.turn = self.next_turn();
+        self.grant(sequence, tokens, budget, rules);
         self.running.push(key);
-        budget.left -= tokens;
         Ok(())
     }
 }

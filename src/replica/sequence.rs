@@ -3,6 +3,7 @@
 use slotmap::{SlotMap, new_key_type};
 
 use super::ledger::Ledger;
+use super::rules::Rules;
 use crate::kv::{BlockTable, Piece, Text};
 use crate::metrics::{Part, Parts};
 use crate::time::Nanos;
@@ -21,6 +22,8 @@ pub struct Sequence {
     pub id: u64,
     pub prompt: u32,
     pub prefix: Box<[Piece]>,
+    /// The most that it may generate, as its client has told the engine.
+    pub max_tokens: u32,
     pub generated: u32,
     /// Tokens whose KV is in memory.
     pub computed: u32,
@@ -41,6 +44,8 @@ pub struct Sequence {
     pub parts: Parts,
     pub first_token: Nanos,
     pub first_answer: Nanos,
+    /// When the engine sent the chunk that holds the first answer token.
+    pub answer_sent: Nanos,
     pub last_token: Nanos,
     /// Requests on the replica at its first token: they share the way out.
     pub neighbours: u32,
@@ -49,15 +54,26 @@ pub struct Sequence {
     answer: u32,
     outputs: u32,
     hidden: u32,
+    /// The count of outputs at `answer_sent`.
+    answer_chunk: u32,
 }
 
 impl Sequence {
-    /// `context` cuts the output short. If reasoning is `hidden`, TTFT runs on through it.
-    pub fn new(id: u64, request: Request, context: u32, hidden: bool) -> Self {
+    /// Without `max_tokens`, the client asks for exactly the request's length, as benchmarks do.
+    /// If reasoning is `hidden`, TTFT runs on through it.
+    pub fn new(id: u64, request: Request, max_tokens: Option<u32>, hidden: bool, rules: &Rules) -> Self {
+        let length = request.reasoning + request.answer;
+        let max_tokens = max_tokens.unwrap_or(length).min(rules.context.saturating_sub(request.prompt));
+        let (interval, offset) = (rules.stream_interval, rules.habits.stream_offset);
+        let answer_chunk = match request.reasoning + 1 {
+            first if first == 1 || interval == 1 => first,
+            first => (first - offset).next_multiple_of(interval) + offset,
+        };
         Self {
             id,
             prompt: request.prompt,
             prefix: request.prefix,
+            max_tokens,
             generated: 0,
             computed: 0,
             scheduled: 0,
@@ -72,17 +88,29 @@ impl Sequence {
             parts: Parts::default(),
             first_token: Nanos::NEVER,
             first_answer: Nanos::NEVER,
+            answer_sent: Nanos::NEVER,
             last_token: Nanos::NEVER,
             neighbours: 0,
             reasoning: request.reasoning,
             answer: request.answer,
-            outputs: (request.reasoning + request.answer).min(context.saturating_sub(request.prompt)),
+            outputs: length.min(max_tokens),
+            answer_chunk: answer_chunk.min(length).min(max_tokens).max(request.reasoning + 1),
             hidden: if hidden { request.reasoning } else { 0 },
         }
     }
 
     pub fn length(&self) -> u32 {
         self.prompt + self.generated
+    }
+
+    /// The tokens that it may still generate.
+    pub fn allowance(&self) -> u32 {
+        self.max_tokens - self.generated
+    }
+
+    /// Its length if it generates them all.
+    pub fn longest(&self) -> u32 {
+        self.prompt + self.max_tokens
     }
 
     pub fn uncomputed(&self) -> u32 {
@@ -97,7 +125,7 @@ impl Sequence {
         self.generated == self.outputs
     }
 
-    /// Whether it filled the context before it had said everything.
+    /// Whether it reached its limit before it had said everything.
     pub fn is_cut_short(&self) -> bool {
         self.is_finished() && self.generated < self.reasoning + self.answer
     }
@@ -118,10 +146,10 @@ impl Sequence {
         self.prefix.iter().copied().chain(own)
     }
 
-    /// Tokens until something happens that a client sees: its answer begins, or ends.
+    /// Tokens until its answer begins, is first sent, or ends.
     pub fn tokens_to_milestone(&self) -> u32 {
-        let answer_begins = if self.generated <= self.reasoning { self.reasoning + 1 } else { u32::MAX };
-        answer_begins.min(self.outputs) - self.generated
+        let milestones = [self.reasoning + 1, self.answer_chunk].into_iter().filter(|&count| count > self.generated);
+        milestones.fold(self.outputs, u32::min) - self.generated
     }
 
     /// Notes `tokens` more outputs, the last of them sampled `now`. They pass no milestone.
@@ -131,6 +159,9 @@ impl Sequence {
         self.first_token = self.first_token.min(now);
         if self.generated > self.reasoning {
             self.first_answer = self.first_answer.min(now);
+        }
+        if self.generated >= self.answer_chunk {
+            self.answer_sent = self.answer_sent.min(now);
         }
     }
 

@@ -22,7 +22,9 @@ pub fn summary(points: &[Point]) -> Vec<u8> {
         cells.extend(
             point.params.iter().map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| plain(value), inert))),
         );
-        flatten("", &serde_json::to_value(&point.summary).expect("a summary is plain data"), &mut cells);
+        let mut figures = serde_json::to_value(point.json()).expect("a point is plain data");
+        figures.as_object_mut().map(|fields| fields.shift_remove("params"));
+        flatten("", &figures, &mut cells);
         cells.push(("warnings".to_owned(), point.warnings().map(|(code, _)| code).collect::<Vec<_>>().join(" ")));
         if index == 0 {
             writer.write_record(cells.iter().map(|cell| &cell.0)).expect("memory takes any write");

@@ -1,8 +1,9 @@
 //! What the figures say, in words. Every sentence is worked out from the results.
 
 use super::labels::describe;
-use crate::metrics::MeanParts;
+use crate::metrics::Part;
 use crate::scenario::Resolved;
+use crate::sim::ReasoningPolicy;
 use crate::study::Point;
 use crate::time::Nanos;
 use crate::units::{percent, readable_ms};
@@ -46,7 +47,7 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
 }
 
 pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
-    policy(resolved, points).into_iter().chain(tail(points)).collect()
+    policy(resolved, points).into_iter().chain(smallest_fleet(points)).chain(tail(points)).collect()
 }
 
 /// Sets a point that hides its reasoning beside its twin that streams it.
@@ -78,7 +79,7 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
             describe(&hidden.params),
             readable_ms(hidden.summary.ttfat_all_ms.p50),
         ));
-    } else if of(true, false).next().is_some() {
+    } else if of(true, false).next().is_some() && of(true, true).next().is_none() {
         findings.push(
             "Without a client.first_byte_timeout, streaming the reasoning would change what users see, but neither the \
              answer's time nor the GPUs' load.".to_owned(),
@@ -93,23 +94,57 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
             in_brackets(point),
         ));
     }
+    let beats = |(resolved, point): &(&Resolved, &Point)| {
+        resolved.setup.reasoning == ReasoningPolicy::Heartbeat && point.summary.requests.timed_out == 0
+    };
+    if let Some((_, point)) = of(true, true).find(beats) {
+        findings.push(format!(
+            "With heartbeats no client gives up, though the median user still reads nothing for {}{}.",
+            readable_ms(point.summary.ttft_all_ms.p50),
+            in_brackets(point),
+        ));
+    }
     findings
 }
 
-/// What the longest finite p95 is made of.
+/// Among points that differ in their fleets alone.
+fn smallest_fleet(points: &[Point]) -> Option<String> {
+    let first = &points[0].summary;
+    let same_traffic = points.iter().all(|point| {
+        point.summary.requests.offered == first.requests.offered
+            && point.params.keys().all(|key| !key.starts_with("workload."))
+    });
+    if !same_traffic || first.slo_met.is_none() || points.iter().all(|point| point.summary.gpus == first.gpus) {
+        return None;
+    }
+    Some(match points.iter().filter(|point| point.summary.is_safely_met()).min_by_key(|point| point.summary.gpus) {
+        Some(point) => format!(
+            "Of these fleets, the smallest that meets the objectives has {} GPUs{}.",
+            point.summary.gpus,
+            in_brackets(point)
+        ),
+        None => "None of these fleets meets the objectives.".to_owned(),
+    })
+}
+
+/// What makes the p95 longer than the median, where it is most so.
 fn tail(points: &[Point]) -> Option<String> {
-    let p95 = |point: &&Point| point.summary.ttft_all_ms.p95;
-    let worst = points.iter().filter(|point| p95(point).is_finite()).max_by(|a, b| p95(a).total_cmp(&p95(b)))?;
-    let largest = |parts: &MeanParts| {
-        parts.largest().map(|(part, share)| format!("{} ({}: {})", part.name(), percent(share), part.meaning()))
-    };
+    let ratio = |point: &&Point| point.summary.tail_ratio.p95_p50;
+    let worst = points.iter().filter(|point| ratio(point).is_finite()).max_by(|a, b| ratio(a).total_cmp(&ratio(b)))?;
+    let (median, tail) = (&worst.summary.ttft_median_parts_ms, &worst.summary.ttft_tail_parts_ms);
+    let adds = |part: Part| tail.ms(part) - median.ms(part);
+    let cause = Part::ALL.into_iter().filter(|&part| adds(part) > 0.0).max_by(|&a, &b| adds(a).total_cmp(&adds(b)))?;
+    let usual = Part::ALL.into_iter().max_by(|&a, &b| median.ms(a).total_cmp(&median.ms(b)))?;
     Some(format!(
-        "The {}p95 is {}{}. Its largest part is {}; the median's is {}.",
-        if points.len() > 1 { "longest " } else { "" },
-        readable_ms(p95(&worst)),
+        "The p95 is {}{:.1} times the median{}. The median's largest part is {}. The tail's extra wait is above all {} ({}): {} against the median's {}.",
+        if points.len() > 1 { "up to " } else { "" },
+        ratio(&worst),
         in_brackets(worst),
-        largest(&worst.summary.ttft_tail_parts_ms)?,
-        largest(&worst.summary.ttft_median_parts_ms)?,
+        usual.name(),
+        cause.name(),
+        cause.meaning(),
+        readable_ms(tail.ms(cause)),
+        readable_ms(median.ms(cause)),
     ))
 }
 

@@ -87,14 +87,18 @@ impl<'a> Grid<'a> {
         Self { key, values, lines: lines.into_iter().map(|(_, line)| line).collect() }
     }
 
-    /// At most `most` points that span the sweep: the same few values on each of some lines.
-    pub fn sample(&self, most: usize) -> Vec<&'a Point> {
+    /// At most `most` points that span the sweep, each with the number of its line: the same few
+    /// values on every line, or, if the lines are too many, a value that rises from line to line.
+    pub fn sample(&self, most: usize) -> Vec<(usize, &'a Point)> {
         let lines = spread(&self.lines, most);
-        let each = most / lines.len();
-        let of_line = |line: &Line<'a>| {
-            if each == 1 { line.points[line.points.len() - 1..].to_vec() } else { spread(&line.points, each) }
+        let of_line = |(number, line): (usize, &Line<'a>)| {
+            let points = match most / lines.len() {
+                1 => vec![line.points[number * line.points.len() / lines.len()]],
+                each => spread(&line.points, each),
+            };
+            points.into_iter().map(move |(_, point)| (number, point))
         };
-        lines.iter().flat_map(of_line).map(|(_, point)| point).collect()
+        lines.iter().enumerate().flat_map(of_line).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the user gets: the terminal's table, data files, plots and the page.
 
+mod basis;
 mod csv;
 mod findings;
 mod folder;
@@ -12,6 +13,7 @@ mod terminal;
 
 pub use csv::RequestsCsv;
 pub use folder::Folder;
+pub use plot::scatter;
 use rayon::prelude::*;
 pub use show::{list, show};
 use tables::Table;
@@ -53,15 +55,5 @@ impl<'a> Report<'a> {
 
     fn points(&self) -> &'a [Point] {
         self.results.points()
-    }
-
-    /// What was simulated, and how far to trust it.
-    fn basis(&self) -> String {
-        match self.resolved.iter().all(|point| matches!(point.setup.cost, crate::cost::StepCost::Timing(_))) {
-            true => "Simulated with vLLM 0.33's scheduler and the step times in [timing].".to_owned(),
-            false => "Simulated with vLLM 0.33's scheduler. Step times are uncalibrated estimates from datasheets: allow for \
-                      an error of 30%, and far more near capacity."
-                .to_owned(),
-        }
     }
 }

@@ -14,7 +14,10 @@ const TERMS: [(&str, &str); 8] = [
     ("tpot", "a request's mean time for each token after its first"),
     ("itl", "the gap between two tokens"),
     ("e2e", "time to the last token"),
-    ("util.", "the offered load over what the fleet could serve of the same traffic"),
+    (
+        "util.",
+        "the offered load over what the fleet could serve of the same traffic; ! marks a point with a warning about it",
+    ),
     ("never", "a request that does not get there counts as infinitely late, so failing cannot improve a percentile"),
 ];
 
@@ -35,9 +38,9 @@ impl Report<'_> {
                 }
                 body {
                     h1 { (question) }
-                    p.note { (context) }
+                    p.note { (context) " " (self.setting()) }
                     @for finding in findings(self.resolved, points) { p { (finding) } }
-                    p.note { (self.basis()) }
+                    p.note { (self.trust()) }
                     (table(&tables::headline(points)))
                     (terms(TERMS))
                     @for caution in cautions(points) {

@@ -78,7 +78,7 @@ fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
             readable_bytes(gpu.memory.0),
             readable_bytes(deployment.weight_bytes()),
             readable_bytes(deployment.reserved_bytes(rules.token_budget)),
-            readable_bytes(per_token * rules.kv_blocks as f64 * f64::from(rules.block_size)),
+            readable_bytes(deployment.block_bytes_per_token() * rules.kv_blocks as f64 * f64::from(rules.block_size)),
         ),
         format!(
             "KV of a token: {} bytes, {} on each GPU",

@@ -63,6 +63,9 @@ pub fn headline(points: &[Point]) -> Table {
             if s.tail_ratio.p95_p50.is_finite() { format!("{:.1}", s.tail_ratio.p95_p50) } else { "-".to_owned() }
         }),
     ];
+    if any(&|s| s.ttfb_ms.mean < s.ttft_ms.mean) {
+        columns.push(column("ttfb\np95", |s| time(s.ttfb_all_ms.p95)));
+    }
     if any(&|s| s.tokens.reasoning > 0) {
         columns.push(column("ttfat\np50", |s| time(s.ttfat_all_ms.p50)));
     }
@@ -76,9 +79,15 @@ pub fn headline(points: &[Point]) -> Table {
     if any(&|s| s.requests.lost() > 0) {
         columns.push(column("no\nanswer", |s| or_dash(s.requests.lost() as f64 / s.requests.offered as f64, percent)));
     }
-    columns.push(column("\nutil.", |s| or_dash(s.utilization, percent)));
+    if any(&|s| s.gpus != points[0].summary.gpus) {
+        columns.push(column("\nGPUs", |s| grouped(s.gpus)));
+    }
+    let mark = |s: &Summary| if s.warns_of(&["overloaded", "overloaded_peak", "near_capacity"]) { "!" } else { "" };
+    columns.push(column("\nutil.", move |s| format!("{}{}", mark(s), or_dash(s.utilization, percent))));
     if any(&|s| s.slo_met.is_some()) {
-        columns.push(column("\nslo", |s| s.slo_met.map_or("-", met).to_owned()));
+        columns.push(column("\nslo", |s| {
+            s.slo_met.map_or("-", |is_met| if is_met && !s.is_safely_met() { "met?" } else { met(is_met) }).to_owned()
+        }));
     }
     by_point(points, &columns)
 }

@@ -28,9 +28,14 @@ impl Report<'_> {
         };
         let (question, context) = self.scenario.question();
         let blocks = [
-            [question, context].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
+            [question, context, &self.setting()].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
             tables::headline(self.points()).to_text(),
-            findings(self.resolved, self.points()).iter().chain([&self.basis()]).map(|text| paragraph(text)).collect(),
+            findings(self.resolved, self.points())
+                .iter()
+                .chain([&self.trust()])
+                .filter(|text| !text.is_empty())
+                .map(|text| paragraph(text))
+                .collect(),
             cautions(self.points()).iter().map(warning).collect(),
             files,
         ];

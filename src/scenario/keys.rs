@@ -7,11 +7,14 @@ use toml::{Table, Value};
 use crate::error::Problem;
 
 /// Keys whose values are paths.
-pub const PATHS: [&str; 1] = ["workload.trace"];
+pub const PATHS: [&str; 2] = ["workload.trace", "model.config"];
 
 /// Groups of keys of which a point can have only one.
-pub const ALTERNATIVES: [&[&str]; 2] =
-    [&["workload.rate", "workload.concurrency", "workload.trace"], &["workload.requests", "workload.duration"]];
+pub const ALTERNATIVES: [&[&str]; 3] = [
+    &["model.preset", "model.config"],
+    &["workload.rate", "workload.concurrency", "workload.trace"],
+    &["workload.requests", "workload.duration"],
+];
 
 /// The keys that describe something which `--set` of this key replaces.
 pub fn displaced_by(key: &str) -> &'static [&'static str] {
@@ -31,6 +34,8 @@ pub fn displaced_by(key: &str) -> &'static [&'static str] {
             "workload.answer_tokens",
             "workload.prefix",
         ],
+        "model.preset" => &["model.config"],
+        "model.config" => &["model.preset"],
         "workload.requests" => &["workload.duration", "workload.drain"],
         "workload.duration" => &["workload.requests"],
         _ => &[],

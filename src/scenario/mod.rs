@@ -17,9 +17,10 @@ use source::{Origin, Source};
 use sweep::{Assignment, Sweep};
 use toml::{Table, Value};
 
+use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
 use crate::metrics::Warning;
-use crate::study::{self, Options, Results};
+use crate::presets::CALIBRATION;
 use crate::workload::trace::decode;
 
 /// A deployment, its traffic and what to sweep. `docs/scenario.md` lists the keys.
@@ -46,7 +47,11 @@ impl Scenario {
             return Self::new(name, &format!("{name} (built in)"), text, Path::new(""));
         }
         if !path.exists() || path.is_dir() {
-            let remedy = suggest(&shown, BUILT_IN.iter().map(|(name, _)| *name));
+            let file = format!("{shown}.toml");
+            let remedy = suggest(
+                &shown,
+                BUILT_IN.iter().map(|(name, _)| *name).chain(Path::new(&file).is_file().then_some(file.as_str())),
+            );
             return Err(Error::input(format!("{shown} is neither a file nor a built-in scenario"), remedy));
         }
         let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
@@ -89,11 +94,6 @@ impl Scenario {
         Ok(self)
     }
 
-    /// Simulates every point. Nothing is written.
-    pub fn run(&self, options: Options) -> Result<Results, Error> {
-        study::run(self, &self.points()?, options, &())
-    }
-
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
@@ -104,14 +104,23 @@ impl Scenario {
         description.split_once('\n').map_or((description, ""), |(question, rest)| (question.trim(), rest.trim()))
     }
 
+    /// What `set` was given.
+    pub(crate) fn changes(&self) -> impl Iterator<Item = &str> {
+        self.changes.iter().map(|change| change.origin.text())
+    }
+
     /// Checks and resolves every point, before any runs.
     pub(crate) fn points(&self) -> Result<Vec<Resolved>, Error> {
+        self.points_with(&CALIBRATION)
+    }
+
+    pub(crate) fn points_with(&self, calibration: &Calibration) -> Result<Vec<Resolved>, Error> {
         let variants =
             self.sweep.variants().map_err(|problem| self.source.report(&problem, &Origin::Key(problem.key.clone())))?;
         let mut files = resolve::Files::new(&self.folder);
-        let points = variants.into_iter().map(|variant| {
-            resolve::resolve(&self.base, &variant, &mut files).map_err(|fault| match fault {
-                resolve::Fault::Key(problem) => self.locate_in(&problem, &variant),
+        let points = variants.iter().enumerate().map(|(at, variant)| {
+            resolve::resolve(&self.base, variant, calibration, &mut files).map_err(|fault| match fault {
+                resolve::Fault::Key(problem) => self.locate_in(&problem, variant, at > 0),
                 resolve::Fault::File(error) => error,
             })
         });
@@ -122,9 +131,8 @@ impl Scenario {
         let unused = points[0].unused.iter().filter(|(key, _)| everywhere(key));
         let unused =
             unused.map(|(key, why)| Warning::new("unused_key", format!("{key} has no effect: {why}. Remove it.")));
-        let set_aside = (!self.set_aside.is_empty()).then(|| {
-            Warning::new("set_aside", format!("--set took the place of these keys: {}.", self.set_aside.join(", ")))
-        });
+        let set_aside = (!self.set_aside.is_empty())
+            .then(|| Warning::new("set_aside", format!("--set took the place of {}.", self.set_aside.join(", "))));
         let warnings: Vec<Warning> = unused.chain(set_aside).collect();
         points.iter_mut().for_each(|point| point.warnings.extend(warnings.iter().cloned()));
         Ok(points)
@@ -146,15 +154,16 @@ impl Scenario {
 
     /// Gives a problem of one point its file and line.
     pub(crate) fn locate(&self, problem: &Problem, point: &Resolved) -> Error {
-        self.locate_in(problem, &point.variant)
+        self.locate_in(problem, &point.variant, true)
     }
 
-    fn locate_in(&self, problem: &Problem, variant: &sweep::Variant) -> Error {
+    /// The point is named if its own keys are at fault, or if `others_pass`.
+    fn locate_in(&self, problem: &Problem, variant: &sweep::Variant, others_pass: bool) -> Error {
         let related =
             |change: &&Assignment| keys::within(&problem.key, &change.key) || keys::within(&change.key, &problem.key);
         let origin = self.changes.iter().chain(&variant.assignments).rfind(related).map(|change| change.origin.clone());
         let mut problem = problem.clone();
-        if !variant.params.is_empty() && origin.is_some() {
+        if !variant.params.is_empty() && (others_pass || matches!(origin, Some(Origin::Key(_)))) {
             let params: Vec<String> =
                 variant.params.iter().map(|(key, value)| format!("{key} = {}", plain(value))).collect();
             problem.message += &format!(" (where {})", params.join(", "));
@@ -167,11 +176,21 @@ impl Scenario {
         if keys::within(key, "sweep") || keys::within(key, "cases") {
             return self.sweep.read(key, value.clone(), Some(origin));
         }
+        if value.is_array() {
+            return Err(Problem::new(
+                key,
+                "it takes one value",
+                format!("to sweep it, write --set 'sweep.{key}={value}'"),
+            ));
+        }
         let is_changed = |rival: &str| self.changes.iter().any(|change| keys::within(&change.key, rival));
         for rival in keys::displaced_by(key).iter().filter(|rival| !is_changed(rival)) {
             if keys::remove(&mut self.base, rival) | self.sweep.forget(rival) {
                 self.set_aside.push((*rival).to_owned());
             }
+        }
+        if self.sweep.is_in_cases(key) {
+            self.set_aside.push(format!("each case's own {key}, whatever its name says"));
         }
         self.sweep.forget(key);
         if !self.sweep.change_within(key, value)? {

@@ -1,15 +1,15 @@
 //! One point's keys as they are written. `docs/scenario.md` says what each means.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
-use super::values::{Durations, Fraction, Interval, Limits, Positive, Tokens, Whole};
+use super::values::{Durations, Fraction, Interval, Limits, Positive, Timeout, Tokens, Whole};
 use crate::cost::{Format, KvFormat};
 use crate::error::{Problem, suggest};
 use crate::metrics::Clock;
+use crate::presets::Version;
 use crate::sim::{ReasoningPolicy, Routing};
 use crate::time::Nanos;
 use crate::units::{Bytes, Speed};
@@ -33,13 +33,14 @@ pub struct Spec {
     pub reasoning: Reasoning,
     pub client: Client,
     pub workload: Workload,
-    pub slo: BTreeMap<Clock, Limits>,
+    pub slo: Slo,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
-    pub preset: String,
+    pub preset: Option<String>,
+    pub config: Option<PathBuf>,
     pub weights: Option<Format>,
     pub kv: Option<KvFormat>,
 }
@@ -69,7 +70,8 @@ pub struct Timing {
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Engine {
-    pub kind: Option<EngineKind>,
+    pub kind: Option<String>,
+    pub version: Option<Version>,
     pub tp: Option<Degree>,
     pub dp: Option<Degree>,
     pub ep: Option<Degree>,
@@ -86,12 +88,9 @@ pub struct Engine {
     pub reserve_full_prompt: Option<bool>,
     pub watermark: Option<Fraction>,
     pub async_scheduling: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum EngineKind {
-    Vllm,
+    pub stream_interval: Option<Whole<1, 1_000_000>>,
+    pub scheduler_recv_interval: Option<Whole<1, 1_000_000>>,
+    pub dp_balance_steps: Option<Whole<0, 1_000_000>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -124,7 +123,8 @@ pub struct Reasoning {
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
-    pub first_byte_timeout: Option<Interval>,
+    pub first_byte_timeout: Option<Timeout>,
+    pub max_tokens: Option<Count>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -161,11 +161,41 @@ pub struct Prefix {
     pub warm: Option<bool>,
 }
 
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Slo {
+    ttfb: Option<Limits>,
+    ttft: Option<Limits>,
+    ttfat: Option<Limits>,
+    tpot: Option<Limits>,
+    e2e: Option<Limits>,
+}
+
+impl Slo {
+    pub fn by_clock(&self) -> impl Iterator<Item = (Clock, &Limits)> {
+        let limits = [&self.ttfb, &self.ttft, &self.ttfat, &self.tpot, &self.e2e];
+        Clock::ALL.into_iter().zip(limits).filter_map(|(clock, limits)| Some((clock, limits.as_ref()?)))
+    }
+}
+
 impl Spec {
     pub fn read(table: &Table) -> Result<Self, Problem> {
         serde_path_to_error::deserialize(table.clone())
             .map_err(|error| reworded(error.path().to_string(), error.inner().message()))
     }
+}
+
+/// The one table that knows a key of this name.
+fn table_with(name: &str) -> Option<&'static str> {
+    let knows = |table: &&str| {
+        let probe =
+            Table::from_iter([((*table).to_owned(), Table::from_iter([(name.to_owned(), true.into())]).into())]);
+        !probe.try_into::<Spec>().is_err_and(|error| error.message().starts_with("unknown field"))
+    };
+    let tables =
+        ["model", "hardware", "timing", "engine", "fleet", "network", "reasoning", "client", "workload", "slo"];
+    let mut knowing = tables.into_iter().filter(knows);
+    knowing.next().filter(|_| knowing.next().is_none())
 }
 
 /// Serde's message in a user's words, with a remedy.
@@ -180,7 +210,8 @@ fn reworded(key: String, message: &str) -> Problem {
             "spread the model with engine.tp, or with engine.dp and engine.ep",
         )
     } else if message.starts_with("unknown field") {
-        Problem::new(key, "unknown key", nearest())
+        let remedy = table_with(name).map_or_else(nearest, |table| format!("did you mean `{table}.{name}`?"));
+        Problem::new(key, "unknown key", remedy)
     } else if message.starts_with("unknown variant") {
         Problem::new(key, format!("`{name}` is not known"), nearest())
     } else if message.starts_with("missing field") {

@@ -17,6 +17,13 @@ pub enum Origin {
     Flag(String),
 }
 
+impl Origin {
+    pub fn text(&self) -> &str {
+        let (Self::Key(text) | Self::Flag(text)) = self;
+        text
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Source {
     file: String,

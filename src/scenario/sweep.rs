@@ -114,6 +114,10 @@ impl Sweep {
         Ok(())
     }
 
+    pub fn is_in_cases(&self, key: &str) -> bool {
+        self.cases.iter().flat_map(|case| &case.1).any(|varied| keys::within(&varied.key, key))
+    }
+
     /// Stops varying a key and all inside it. Returns whether any was varied.
     pub fn forget(&mut self, key: &str) -> bool {
         let lists = self.cases.iter_mut().map(|case| &mut case.1).chain([&mut self.axes]);

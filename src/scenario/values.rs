@@ -3,7 +3,6 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::{Table, Value};
 
-use crate::error::suggest;
 use crate::time::Nanos;
 use crate::units::{Complaint, complaint, duration, number, via_value};
 use crate::workload::{Distribution, Knot, MAX_TOKENS};
@@ -23,6 +22,10 @@ pub struct Fraction(pub f64);
 /// A duration above 0.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Interval(pub Nanos);
+
+/// Such a duration, or `"none"`.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeout(pub Nanos);
 
 /// A distribution of at least `MIN` tokens.
 #[derive(Clone, Debug)]
@@ -72,7 +75,7 @@ fn by_percentile<'a>(
         Some(percent) => Ok((percent, value)),
         None => Err(complaint(
             format!("unknown key `{key}`"),
-            suggest(key, ["median", "p50", "p95", "p99"].iter().chain(others).copied()),
+            format!("use keys such as {}", [&["median", "p95"], others].concat().join(", ")),
         )),
     });
     let mut named: Vec<(f64, &Value)> = named.collect::<Result<_, _>>()?;
@@ -148,6 +151,7 @@ deserialize!(Whole<MIN, MAX>, const MIN, const MAX; |value| whole(value, MIN, MA
 deserialize!(Positive; |value| real(value, |number| (1e-9..=1e12).contains(&number), "use a number from 1e-9 to 1e12").map(Self));
 deserialize!(Fraction; |value| real(value, |number| (0.0..=1.0).contains(&number), "use a share from 0 to 1, such as 0.9").map(Self));
 deserialize!(Interval; |value| interval(value).map(Self));
+deserialize!(Timeout; |value| if value.as_str() == Some("none") { Ok(Nanos::NEVER) } else { interval(value) }.map(Self));
 deserialize!(Limits; limits);
 deserialize!(Tokens<MIN>, const MIN; |value| {
     let most = MAX_TOKENS.into();

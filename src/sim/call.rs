@@ -44,7 +44,7 @@ impl Call {
     /// The record of a request that the server is done with or the run has left unfinished, and
     /// when its client stops waiting.
     pub fn ended(&self, sequence: &Sequence, setup: &Setup, dice: Dice) -> (Record, Nanos) {
-        if sequence.prompt > setup.rules.longest_prompt() {
+        if sequence.prompt >= setup.rules.context {
             let round_trip = self.outbound + self.inbound;
             return (self.record(sequence, Outcome::Rejected), self.sent + round_trip.min(setup.first_byte_timeout));
         }
@@ -65,6 +65,9 @@ impl Call {
         }
         record.parts[Part::Network] = self.outbound + self.inbound;
         record.parts[Part::FrontEnd] += clocks.delivery;
+        if answered && setup.hides_reasoning() {
+            record.parts[Part::Buffering] = sequence.answer_sent - sequence.first_answer;
+        }
         (record, self.sent + clocks.last_token)
     }
 
@@ -96,7 +99,7 @@ impl Call {
             Nanos::NEVER => Nanos::NEVER,
             _ => sampled - self.sent + delivery + self.inbound,
         };
-        let first_answer = seen(sequence.first_answer);
+        let first_answer = seen(sequence.answer_sent);
         let first_readable = if setup.hides_reasoning() { first_answer } else { seen(sequence.first_token) };
         let last_token = if sequence.is_finished() { seen(sequence.last_token) } else { Nanos::NEVER };
         let heartbeat = match setup.reasoning {

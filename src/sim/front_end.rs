@@ -18,12 +18,13 @@ pub struct FrontEnd {
 }
 
 impl FrontEnd {
-    pub fn new(constants: &Constants) -> Self {
+    /// An engine that sends several tokens at a time does that much less work for each.
+    pub fn new(constants: &Constants, stream_interval: u32) -> Self {
         Self {
             intake: constants.intake_us,
             intake_per_token: constants.intake_per_token_us,
             delivery: constants.delivery_us,
-            delivery_per_sequence: constants.delivery_per_sequence_us,
+            delivery_per_sequence: constants.delivery_per_sequence_us / f64::from(stream_interval),
             delivery_noise: constants.delivery_noise_us,
         }
     }

@@ -19,7 +19,7 @@ use slotmap::SecondaryMap;
 use crate::error::Problem;
 use crate::metrics::{Gaps, Outcome, Part, Record};
 use crate::random::{Dice, Purpose};
-use crate::replica::{Context, Key, Replica, Sequence};
+use crate::replica::{Key, Replica, Sequence, Shared};
 use crate::time::Nanos;
 use crate::workload::{Arrivals, MAX_REQUESTS};
 
@@ -27,10 +27,19 @@ use crate::workload::{Arrivals, MAX_REQUESTS};
 const MAX_INSTANT_REJECTIONS: u32 = 1_000_000;
 
 /// What a run finds out beside its requests' records.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Findings {
     /// The largest batch on a rank whose KV memory was full.
     pub kv_full_batch: Option<u32>,
+    /// Of those that reached a replica.
+    pub longest_prompt: u32,
+}
+
+impl Findings {
+    pub fn merge(&mut self, other: Self) {
+        self.kv_full_batch = self.kv_full_batch.max(other.kv_full_batch);
+        self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
+    }
 }
 
 /// Simulates one repeat. Each request's record goes to `sink` when it ends.
@@ -56,15 +65,16 @@ pub fn simulate(
         agenda: Agenda::default(),
         arrivals: setup.workload.open_arrivals(dice),
         sent: 0,
+        longest_prompt: 0,
         rejections: (Nanos::ZERO, 0),
         calls: SecondaryMap::new(),
         router: Router::new(setup.routing, setup.replicas, dice),
         servers: (0..setup.replicas).map(|_| server()).collect(),
-        context: Context::new(&setup.rules, &setup.cost, gaps, stepwise, setup.hides_reasoning()),
+        shared: Shared::new(&setup.rules, &setup.cost, gaps, stepwise, setup.hides_reasoning()),
         sink,
     };
     world.run()?;
-    Ok(Findings { kv_full_batch: world.context.kv_full_batch })
+    Ok(Findings { kv_full_batch: world.shared.kv_full_batch, longest_prompt: world.longest_prompt })
 }
 
 /// A replica, and what the agenda holds for it.
@@ -84,12 +94,13 @@ struct World<'a, Times, Sink> {
     agenda: Agenda,
     arrivals: Times,
     sent: u64,
+    longest_prompt: u32,
     /// The latest instant with rejections, and how many it had.
     rejections: (Nanos, u32),
     calls: SecondaryMap<Key, Call>,
     router: Router,
     servers: Vec<Server>,
-    context: Context<'a>,
+    shared: Shared<'a>,
     sink: Sink,
 }
 
@@ -115,7 +126,7 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
             }
         }
         if !self.calls.is_empty() {
-            self.servers.iter_mut().for_each(|server| server.replica.halt(self.stop, &mut self.context));
+            self.servers.iter_mut().for_each(|server| server.replica.halt(self.stop, &mut self.shared));
             self.calls.keys().collect::<Vec<_>>().into_iter().for_each(|key| self.close(key));
         }
         Ok(())
@@ -135,17 +146,17 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
     }
 
     fn plan_send(&mut self, client: u32, time: Nanos) {
-        if self.sent < self.setup.workload.requests && time < self.setup.workload.duration {
+        if Some(self.sent) != self.setup.workload.requests && time < self.setup.workload.duration {
             self.agenda.add(time, Event::Send { client });
         }
     }
 
     fn send(&mut self, client: u32, now: Nanos) -> Result<(), Problem> {
         let (setup, id) = (self.setup, self.sent);
-        if id == setup.workload.requests {
+        if Some(id) == setup.workload.requests {
             return Ok(());
         }
-        if self.rejections.1 >= MAX_INSTANT_REJECTIONS && setup.workload.requests > MAX_REQUESTS {
+        if self.rejections.1 >= MAX_INSTANT_REJECTIONS && setup.workload.requests.is_none() {
             let message = "every prompt is too long to be served, so the clients send without end and no time passes";
             return Err(Problem::new(
                 "workload.prompt_tokens",
@@ -158,8 +169,13 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
         }
         self.sent += 1;
         let request = setup.workload.contents.request(self.dice, id);
-        let key =
-            self.context.sequences.insert(Sequence::new(id, request, setup.rules.context, setup.hides_reasoning()));
+        let key = self.shared.sequences.insert(Sequence::new(
+            id,
+            request,
+            setup.max_tokens,
+            setup.hides_reasoning(),
+            &setup.rules,
+        ));
         let round_trip = Nanos(setup.round_trip.draw(self.dice, Purpose::RoundTrip, id));
         let outbound = round_trip.share(1, 2);
         let inbound = round_trip - outbound;
@@ -174,11 +190,12 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
     }
 
     fn arrive(&mut self, key: Key, now: Nanos) {
-        let sequence = &mut self.context.sequences[key];
-        if sequence.prompt > self.setup.rules.longest_prompt() {
+        let sequence = &mut self.shared.sequences[key];
+        if sequence.prompt >= self.setup.rules.context {
             self.rejections = (now, if self.rejections.0 == now { self.rejections.1 + 1 } else { 1 });
             return self.close(key);
         }
+        self.longest_prompt = self.longest_prompt.max(sequence.prompt);
         let replica = self.router.route(sequence.id);
         self.calls[key].replica = replica;
         let server = &mut self.servers[replica as usize];
@@ -192,13 +209,13 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
         let Some(call) = self.calls.get_mut(key) else { return };
         call.enqueued = true;
         let replica = call.replica;
-        self.servers[replica as usize].replica.accept(key, now, &mut self.context);
+        self.servers[replica as usize].replica.accept(key, now, &mut self.shared);
         self.attend(replica, now);
     }
 
     fn time_out(&mut self, id: u32, key: Key, now: Nanos) {
         let Some(call) = self.calls.get_mut(key) else { return };
-        if call.times_out(&self.context.sequences[key], self.setup, self.dice) {
+        if call.times_out(&self.shared.sequences[key], self.setup, self.dice) {
             call.gave_up = true;
             self.agenda.add(now + call.outbound, Event::Cancel { id, key });
             let client = call.client;
@@ -209,7 +226,7 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
     fn cancel(&mut self, key: Key, now: Nanos) {
         let Some(&Call { replica, enqueued, .. }) = self.calls.get(key) else { return };
         if enqueued {
-            self.servers[replica as usize].replica.cancel(key, now, &mut self.context);
+            self.servers[replica as usize].replica.cancel(key, now, &mut self.shared);
             self.attend(replica, now);
         } else {
             self.router.release(replica);
@@ -221,7 +238,7 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
         let server = &mut self.servers[replica as usize];
         if server.alarm == now {
             server.alarm = Nanos::NEVER;
-            server.replica.wake(now, &mut self.context);
+            server.replica.wake(now, &mut self.shared);
             self.collect(replica);
             self.attend(replica, now);
         }
@@ -230,7 +247,7 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
     fn begin_step(&mut self, replica: u32, now: Nanos) {
         let server = &mut self.servers[replica as usize];
         server.beginning = false;
-        server.replica.begin(now, &mut self.context);
+        server.replica.begin(now, &mut self.shared);
         self.collect(replica);
         self.set_alarm(replica);
     }
@@ -258,15 +275,15 @@ impl<Times: Iterator<Item = Nanos>, Sink: FnMut(Record)> World<'_, Times, Sink> 
 
     /// Closes the requests that a replica has just finished or dropped.
     fn collect(&mut self, replica: u32) {
-        for at in 0..self.context.ended.len() {
+        for at in 0..self.shared.ended.len() {
             self.router.release(replica);
-            self.close(self.context.ended[at]);
+            self.close(self.shared.ended[at]);
         }
-        self.context.ended.clear();
+        self.shared.ended.clear();
     }
 
     fn close(&mut self, key: Key) {
-        let (Some(call), Some(sequence)) = (self.calls.remove(key), self.context.sequences.remove(key)) else { return };
+        let (Some(call), Some(sequence)) = (self.calls.remove(key), self.shared.sequences.remove(key)) else { return };
         let (mut record, done) = call.ended(&sequence, self.setup, self.dice);
         if done > self.stop {
             record = call.record(&sequence, Outcome::Unfinished);

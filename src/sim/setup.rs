@@ -16,6 +16,7 @@ pub struct Setup {
     pub round_trip: Distribution,
     /// `Nanos::NEVER` for a client that never gives up.
     pub first_byte_timeout: Nanos,
+    pub max_tokens: Option<u32>,
     pub reasoning: ReasoningPolicy,
     pub heartbeat: Nanos,
     pub replicas: u32,

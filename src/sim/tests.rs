@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use super::*;
 use crate::scenario::Scenario;
 
-const SCENARIOS: u64 = 1500;
+const SCENARIOS: u64 = 4000;
 
 struct Generator {
     random: Xoshiro256PlusPlus,
@@ -54,12 +54,23 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'h100'\nengine.tp = 2",
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2\nengine.tp = 2\nengine.ep = 4",
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2",
+        "model.preset = 'gpt-oss-120b'\nhardware.gpu = 'h200'",
     ]);
+    g.one_of(&[
+        "",
+        "",
+        "engine.kind = 'sglang'",
+        "engine.kind = 'sglang'\nengine.scheduler_recv_interval = 4",
+        "engine.kind = 'trtllm'",
+        "engine.kind = 'trtllm'\nengine.dp_balance_steps = 5",
+    ]);
+    g.one_of(&["", "", "engine.stream_interval = 6"]);
+    g.one_of(&["", "", "client.max_tokens = 35"]);
     g.one_of(&[
         "engine.block_size = 1\nengine.kv_blocks = 150",
         "engine.block_size = 4\nengine.kv_blocks = 60",
-        "engine.kv_blocks = 8",
-        "engine.kv_blocks = 40",
+        "engine.block_size = 16\nengine.kv_blocks = 8",
+        "engine.block_size = 16\nengine.kv_blocks = 40",
         "",
     ]);
     g.one_of(&["", "engine.max_num_seqs = 1", "engine.max_num_seqs = 5"]);
@@ -120,12 +131,13 @@ fn run(setup: &Setup, stepwise: bool) -> (Vec<Record>, String) {
 fn both_engines_agree_and_every_request_is_accounted_for() {
     let folder = tempfile::tempdir().unwrap();
     let (mut outcomes, mut parts) = (BTreeSet::new(), BTreeSet::new());
-    for seed in 0..SCENARIOS {
+    // TTFT_SCENARIOS asks for a longer search.
+    for seed in 0..std::env::var("TTFT_SCENARIOS").map_or(SCENARIOS, |count| count.parse().unwrap()) {
         let text = random_scenario(seed, folder.path());
         let setup = Scenario::from_toml("random", &text).unwrap().points().unwrap().remove(0).setup;
         if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
-            && setup.rules.longest_prompt() < 100
-            && setup.workload.requests > 60
+            && setup.rules.context <= 100
+            && setup.workload.requests.is_none()
         {
             continue; // Clients that are turned away at once would send without end.
         }
@@ -138,13 +150,15 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         let mut ids: Vec<u64> = fast.0.iter().map(|record| record.id).collect();
         ids.sort_unstable();
         assert!(ids.iter().copied().eq(0..ids.len() as u64), "{text}");
-        assert!(
-            setup.workload.requests != 60
-                || setup.workload.open_arrivals(Dice::new(seed, 0)).take(60).count().max(ids.len()) == ids.len(),
-            "{text}"
-        );
+        let expected = if let Arrivals::Trace(replay) = &setup.workload.arrivals {
+            Some(replay.rows().len() as u64)
+        } else {
+            setup.workload.requests
+        };
+        assert!(expected.is_none_or(|expected| expected == ids.len() as u64), "{text}");
         for record in &fast.0 {
             outcomes.insert(record.outcome.name());
+            assert!(record.preemptions == 0 || !text.contains("trtllm"), "{record:?}\n{text}");
             assert!(
                 record.ttfb <= record.ttft && record.ttft <= record.ttfat && record.ttfat <= record.e2e,
                 "{record:?}\n{text}"

@@ -12,15 +12,25 @@ const LARGEST_BATCH: f64 = 50_000.0;
 
 /// Equal for points whose replicas have the same capacity.
 pub fn identity(setup: &Setup) -> String {
-    format!("{:?}", (setup.seed, &setup.workload.contents, &setup.rules, &setup.cost, setup.front_end))
+    format!("{:?}", (setup.seed, share(setup), setup.max_tokens, &setup.rules, &setup.cost, setup.front_end))
+}
+
+/// The requests that one replica gets. A router scatters a trace's, and with them their cache hits.
+fn share(setup: &Setup) -> Contents {
+    let mut contents = setup.workload.contents.clone();
+    if let Contents::Trace { trace, stride, .. } = &mut contents
+        && trace.rows.iter().any(|row| !row.request.prefix.is_empty())
+    {
+        *stride = setup.replicas.into();
+    }
+    contents
 }
 
 /// The offered load over the fleet's capacity; NaN where there is no rate to speak of.
 pub fn utilization(setup: &Setup, summary: &Summary, seconds_per_request: f64) -> f64 {
-    let Workload { arrivals, requests, duration, .. } = &setup.workload;
-    let rate = match arrivals {
+    let rate = match &setup.workload.arrivals {
         Arrivals::Poisson { rate } | Arrivals::Constant { rate } => *rate,
-        Arrivals::Trace { trace, speedup } => trace.rate(*speedup, *requests, *duration),
+        Arrivals::Trace(replay) => replay.rate(),
         Arrivals::Closed { .. } => {
             let ended = summary.requests.offered - summary.requests.unfinished;
             summary.throughput.requests_per_s * ended as f64 / summary.requests.completed as f64
@@ -40,11 +50,12 @@ pub fn seconds_per_request(setup: &Setup) -> f64 {
     // Requests of equal length finish in waves, so a span is whole batches. Six spans are
     // measured: enough for a whole trace, and fewer requests where each takes very many steps.
     let enough = match &setup.workload.contents {
-        Contents::Trace { trace, .. } => (trace.rows.len() as u64 / 6).clamp(500, 20_000),
+        Contents::Trace { rows, .. } => (rows / 6).clamp(500, 20_000),
         Contents::Drawn { .. } => 500,
     };
-    let span = enough.min(1 + (1e7 / mean.output) as u64).next_multiple_of(batch);
-    let clients = 2 * batch + 8 * u64::from(setup.rules.ranks);
+    let steps = mean.output + mean.own_prompt / f64::from(setup.rules.token_budget.min(setup.rules.chunk_cap));
+    let span = enough.min(1 + (5e5 / steps) as u64).next_multiple_of(batch);
+    let clients = batch + batch / 2 + 8 * u64::from(setup.rules.ranks);
 
     // Each request after the clients' first is sent as another one completes.
     let mut sums = [0.0; 5];
@@ -62,7 +73,8 @@ fn saturated(setup: &Setup, clients: u64, requests: u64) -> Setup {
     let mut setup = setup.clone();
     setup.workload = Workload {
         arrivals: Arrivals::Closed { clients: clients as u32, think_time: Distribution::Fixed(0) },
-        requests,
+        contents: share(&setup),
+        requests: Some(requests),
         duration: Nanos::NEVER,
         drain: true,
         ..setup.workload

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod results;
+mod warnings;
 
 use std::collections::BTreeMap;
 
@@ -9,9 +10,11 @@ use rayon::prelude::*;
 pub use results::{Point, Results};
 
 use crate::error::Error;
-use crate::metrics::{Collector, Gaps, Record, Summary, diagnose};
+use crate::metrics::{Collector, Gaps, Record, Summary};
 use crate::scenario::{Resolved, Scenario};
 use crate::sim::{Findings, simulate};
+use crate::trust::Trust;
+use crate::workload::Arrivals;
 
 /// How to run a scenario. No option changes a result.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,10 +41,17 @@ pub trait Observer: Sync {
 
 impl Observer for () {}
 
+impl Scenario {
+    /// Simulates every point. Nothing is written.
+    pub fn run(&self, options: Options) -> Result<Results, Error> {
+        run(self, &self.points()?, options, &())
+    }
+}
+
 pub fn threads(options: Options) -> Result<rayon::ThreadPool, Error> {
     const MOST: usize = 1024;
     let pool = rayon::ThreadPoolBuilder::new().num_threads(options.jobs.unwrap_or(0).min(MOST)).build();
-    pool.map_err(|cause| Error::Io(format!("error: cannot start threads: {cause}")))
+    pool.map_err(|cause| Error::system(format!("cannot start threads: {cause}")))
 }
 
 pub fn run(
@@ -61,44 +71,60 @@ pub fn run(
         },
         || {
             let points = points.par_iter().with_max_len(1).enumerate();
-            points.map(|(index, point)| run_point(scenario, index, point, options, observer)).collect()
+            points.map(|(index, point)| run_point(scenario, index, point, options.stepwise, observer)).collect()
         },
     );
 
     let points = points.iter().zip(&identities).zip(runs).map(|((point, identity), run)| {
-        let (mut summary, findings) = run?;
-        summary.utilization = capacity::utilization(&point.setup, &summary, capacities[identity]);
-        summary.warnings = diagnose(&summary, &point.setup, findings);
-        summary.warnings.extend(point.warnings.iter().cloned());
-        Ok(Point::new(point.params().clone(), summary))
+        let (summary, findings) = run?;
+        Ok(judge(point, summary, findings, capacities[identity]))
     });
     Ok(Results::new(scenario.name(), points.collect::<Result<_, Error>>()?))
 }
 
-fn run_point(
+/// Adds what takes the replicas' capacity, in seconds for each request, and says how far to trust it all.
+fn judge(point: &Resolved, mut summary: Summary, findings: Findings, capacity: f64) -> Point {
+    let setup = &point.setup;
+    summary.utilization = capacity::utilization(setup, &summary, capacity);
+    let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
+    if is_open
+        && setup.workload.drain
+        && summary.utilization < warnings::OVERLOADED
+        && summary.throughput_by_sending.window_s > 0.0
+    {
+        summary.throughput = summary.throughput_by_sending;
+    }
+    let trust = Trust::judge(&point.subject, setup, findings);
+    summary.warnings = warnings::diagnose(&summary, setup, findings);
+    summary.warnings.extend(trust.warning().into_iter().chain(point.warnings.iter().cloned()));
+    Point { params: point.params().clone(), summary, trust }
+}
+
+/// A point's figures, but for its utilization and its warnings.
+pub fn run_point(
     scenario: &Scenario,
     index: usize,
     point: &Resolved,
-    options: Options,
+    stepwise: bool,
     observer: &dyn Observer,
 ) -> Result<(Summary, Findings), Error> {
     let setup = &point.setup;
-    let mut collector = Collector::new(setup);
+    let mut collector = Collector::new(&setup.workload);
     let mut gaps = Gaps::new(setup.workload.warmup);
-    let mut findings = Findings { kv_full_batch: None };
+    let mut findings = Findings::default();
     let keep = observer.wants_records();
     for repeat in 0..setup.repeats {
         let mut records = Vec::new();
-        let found = simulate(setup, repeat, options.stepwise, &mut gaps, |record| {
+        let found = simulate(setup, repeat, stepwise, &mut gaps, |record| {
             if collector.add(&record) && keep {
                 records.push(record);
             }
         });
         let found = found.map_err(|problem| scenario.locate(&problem, point))?;
-        findings.kv_full_batch = findings.kv_full_batch.max(found.kv_full_batch);
+        findings.merge(found);
         collector.end_repeat();
         records.sort_unstable_by_key(|record| record.id);
         observer.repeat_done(index, repeat, &records)?;
     }
-    Ok((collector.summarize(gaps.stats(), &point.objectives), findings))
+    Ok((collector.summarize(gaps.stats(), &point.objectives, setup.gpus()), findings))
 }

@@ -3,6 +3,9 @@
 use serde::Serialize;
 
 use crate::metrics::Summary;
+use crate::scenario::plain;
+use crate::trust::Trust;
+use crate::units::number;
 
 /// The version of `summary.json`. Adding a key does not change it.
 const FORMAT: u32 = 1;
@@ -19,6 +22,7 @@ pub struct Results {
 pub struct Point {
     pub(crate) params: toml::Table,
     pub(crate) summary: Summary,
+    pub(crate) trust: Trust,
 }
 
 #[derive(Serialize)]
@@ -29,10 +33,11 @@ struct ResultsJson<'a> {
 }
 
 #[derive(Serialize)]
-struct PointJson<'a> {
+pub(crate) struct PointJson<'a> {
     params: &'a toml::Table,
     #[serde(flatten)]
     summary: &'a Summary,
+    trust: &'a Trust,
 }
 
 impl Results {
@@ -54,15 +59,20 @@ impl Results {
 }
 
 impl Point {
-    pub(crate) fn new(params: toml::Table, summary: Summary) -> Self {
-        Self { params, summary }
+    /// Its `case` and its swept keys, each with its value as text.
+    pub fn params(&self) -> impl Iterator<Item = (&str, String)> {
+        self.params.iter().map(|(key, value)| (key.as_str(), plain(value)))
     }
 
-    /// A figure by its dotted path in `summary.json`, such as `"ttft_all_ms.p95"`. It is `None`
-    /// where that file has `null` or no number.
+    /// A figure by its dotted path in `summary.json`, such as `"ttft_all_ms.p95"`. A moment that is
+    /// never reached is infinite, a figure that does not exist here is NaN, and a path that names
+    /// no number gives `None`.
     pub fn figure(&self, path: &str) -> Option<f64> {
-        let json = serde_json::to_value(&self.summary).ok()?;
-        json.pointer(&format!("/{}", path.replace('.', "/")))?.as_f64()
+        let json = toml::Value::try_from(self.json()).ok()?;
+        let found = path.split('.').try_fold(&json, |value, step| {
+            step.parse::<usize>().map_or_else(|_| value.get(step), |at| value.get(at))
+        })?;
+        found.as_float().or(number(found))
     }
 
     /// Whether every objective in `[slo]` was met; `None` if there are none.
@@ -75,7 +85,7 @@ impl Point {
         self.summary.warnings.iter().map(|warning| (warning.code, warning.message.as_str()))
     }
 
-    fn json(&self) -> PointJson<'_> {
-        PointJson { params: &self.params, summary: &self.summary }
+    pub(crate) fn json(&self) -> PointJson<'_> {
+        PointJson { params: &self.params, summary: &self.summary, trust: &self.trust }
     }
 }

@@ -1,6 +1,7 @@
 //! The traffic: when requests are sent, and what each asks for.
 
 mod distribution;
+mod replay;
 pub mod trace;
 
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 pub use distribution::{Distribution, Knot};
 use rand::RngExt;
 use rand_distr::Exp1;
+pub use replay::Replay;
 use trace::Trace;
 
 use crate::kv::{Piece, Text};
@@ -34,7 +36,7 @@ pub struct Workload {
     pub arrivals: Arrivals,
     pub contents: Contents,
     /// No more are sent than this many, nor at or after this time.
-    pub requests: u64,
+    pub requests: Option<u64>,
     pub duration: Nanos,
     /// Whether requests in flight at `duration` are left to finish.
     pub drain: bool,
@@ -49,10 +51,7 @@ pub enum Arrivals {
     Constant {
         rate: f64,
     },
-    Trace {
-        trace: Arc<Trace>,
-        speedup: f64,
-    },
+    Trace(Replay),
     /// Each client waits for its response, thinks, and sends again.
     Closed {
         clients: u32,
@@ -68,9 +67,11 @@ pub enum Contents {
         answer: Distribution,
         prefix: Option<Prefix>,
     },
-    /// `reasoning` is drawn for a trace that has none.
+    /// One in every `stride` of the first `rows`. `reasoning` is drawn for a trace that has none.
     Trace {
         trace: Arc<Trace>,
+        rows: u64,
+        stride: u64,
         reasoning: Option<Distribution>,
     },
 }
@@ -93,7 +94,7 @@ impl Workload {
                 Some(Nanos::from_secs(gaps / rate))
             }
             Arrivals::Constant { rate } => Some(Nanos::from_secs(id as f64 / rate)),
-            Arrivals::Trace { trace, speedup } => trace.rows.get(id as usize).map(|row| row.arrival_at(*speedup)),
+            Arrivals::Trace(replay) => replay.rows().get(id as usize).map(|row| replay.arrival(row)),
             Arrivals::Closed { .. } => None,
         })
     }
@@ -118,12 +119,13 @@ impl Contents {
                     prefix: shared.into_iter().collect(),
                 }
             }
-            Self::Trace { trace, reasoning } => {
+            Self::Trace { trace, rows, stride, reasoning } => {
                 // Only the measurement of capacity asks for more than the trace has. Each lap has
                 // texts of its own, so that it finds no hits that the trace doesn't have.
-                let (lap, row) = (id / trace.rows.len() as u64, id as usize % trace.rows.len());
+                let place = id * stride + dice.stream(Purpose::Route, id).random_range(0..*stride);
+                let (lap, row) = (place / rows, (place % rows) as usize);
                 let mut request = trace.rows[row].request.clone();
-                request.prefix.iter_mut().for_each(|piece| piece.text.0 += lap << 40);
+                request.prefix.iter_mut().for_each(|piece| piece.text.0 += (lap % (1 << 22)) << 40);
                 if let Some(reasoning) = reasoning {
                     request.reasoning = tokens(reasoning, Purpose::Reasoning);
                 }

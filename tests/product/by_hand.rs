@@ -147,3 +147,59 @@ fn experts_pay_for_all_to_all_only_under_data_and_expert_parallelism() {
     assert_near(node[0], 58.0 * 0.468, 0.15);
     assert_near(nodes[0], 58.0 * 1.613, 0.15);
 }
+
+/// The answer begins with token 23. vLLM sends tokens 1, 11, 21 and 31, and TensorRT-LLM 1, 10, 20 and 30.
+#[test]
+fn a_stream_interval_delays_the_answers_first_token_but_not_the_very_first() {
+    let case = Case::replaying(&[TEN_MS, "engine.stream_interval = 10"], &format!("{THINKING}0,10,22,79\n"));
+    let streamed = case.point(&[]);
+    assert_eq!(
+        ["ttft_ms.p50", "ttfat_ms.p50", "itl_ms.p50", "itl_ms.max", "itl_ms.mean"].map(|path| figure(&streamed, path)),
+        [10.0, 310.0, 0.0, 100.0, 10.0]
+    );
+    let hidden = case.point(&["reasoning.policy=hide", "engine.kind=trtllm"]);
+    assert_eq!(["ttft_ms.p50", "ttft_parts_ms.buffering"].map(|path| figure(&hidden, path)), [300.0, 70.0]);
+}
+
+/// Both ranks decode from 10 ms on. A lone prompt is held until step 20; a pair is let in at once.
+#[test]
+fn balanced_ranks_hold_a_prompt_until_all_have_one() {
+    let keys = "engine = { kind = 'trtllm', dp = 2, dp_balance_steps = 20 }";
+    let run = Case::replaying(&[TEN_MS, keys], &format!("{PLAIN}0,10,99\n0,10,99\n0.05,10,1\n0.25,10,1\n0.27,10,1\n"))
+        .run(&[]);
+    assert_eq!(run.column("ttft_ms"), [10.0, 10.0, 160.0, 30.0, 10.0]);
+}
+
+/// 100 GB, less 16.06 GB of weights and 1.7 GB of work space, at 131,072 bytes a token.
+#[test]
+fn each_engine_means_something_else_by_its_memory_fraction() {
+    let case = Case::new(&[LLAMA, ONE_REQUEST, "hardware.memory = '100GB'\nengine.gpu_memory_utilization = 0.5"]);
+    let tokens = |kind| {
+        figure(
+            &serde_json::from_str(&case.print(&["show", "case.toml", "--json", "--set", kind])).unwrap(),
+            "memory.kv_tokens",
+        )
+    };
+    assert_near(tokens("engine.kind=vllm"), (50.0 - 17.76) * 1e9 / 131_072.0, 0.001);
+    assert_near(tokens("engine.kind=trtllm"), 0.5 * (100.0 - 17.76) * 1e9 / 131_072.0, 0.001);
+}
+
+#[test]
+fn a_release_has_the_defaults_of_the_last_known_one() {
+    let case = Case::new(&[LLAMA, ONE_REQUEST]);
+    let is_async = |version| case.print(&["show", "case.toml", "--set", version]).contains("async_scheduling = true");
+    assert_eq!(
+        ["engine.version=0.9.2", "engine.version=0.13.0", "engine.version=v0.14.0rc1", "engine.version=9.0.0"]
+            .map(is_async),
+        [false, false, true, true]
+    );
+}
+
+/// Half of gpt-oss's layers keep 128 tokens, which is 8 blocks more for each request: 1,000 tokens
+/// take 71 blocks, so that three requests fit in 280 and not four.
+#[test]
+fn a_sliding_window_holds_a_fixed_share_of_the_pool() {
+    let keys = "model.preset = 'gpt-oss-120b'\nhardware.gpu = 'h200'\nengine.kv_blocks = 280";
+    let point = Case::new(&[keys, ONE_REQUEST]).point(&["workload.concurrency=8", "workload.requests=8"]);
+    assert!(warning(&point, "kv_full").unwrap().contains("at most 3 requests"));
+}

@@ -13,6 +13,8 @@ pub const ONE_REQUEST: &str = "workload = { concurrency = 1, requests = 1, promp
 /// One server that takes 100 ms for a request.
 pub const MD1: &str = "timing.step = '100ms'\nengine.max_num_seqs = 1\n\
                        workload = { rate = 8, requests = 20000, prompt_tokens = 1, answer_tokens = 1 }\n";
+pub const CONFIG: &str = r#"{ "model_type": "novel", "num_hidden_layers": 12, "hidden_size": 1024, "num_attention_heads": 8,
+    "intermediate_size": 4096, "vocab_size": 1000, "max_position_embeddings": 8192, "num_experts": 8, "num_experts_per_tok": 2 }"#;
 pub const PLAIN: &str = "arrival_s,prompt_tokens,output_tokens\n";
 
 pub struct Case {

@@ -17,7 +17,14 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (BUSY, &[], "seed=2"),
     (BUSY, &[], "repeats=2"),
     (BUSY, &[], "model.preset=mixtral-8x7b"),
+    (BUSY, &[], "model.config=config.json"),
     (BUSY, &[], "model.weights=fp8"),
+    (BUSY, &[], "engine.kind=sglang"),
+    (BUSY, &[], "engine.version=0.11.0"),
+    (BUSY, &["reasoning.policy=hide"], "engine.stream_interval=7"),
+    (BUSY, &["engine.kind=sglang"], "engine.scheduler_recv_interval=10"),
+    (BUSY, &["engine.kind=trtllm"], "engine.dp_balance_steps=10"),
+    (BUSY, &[], "client.max_tokens=100"),
     (BUSY, &[], "model.kv=fp8"),
     (BUSY, &[], "hardware.gpu=h200"),
     (BUSY, &["engine.gpu_memory_utilization=0.5"], "hardware.memory=68GB"),
@@ -38,7 +45,7 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (BUSY, &[], "engine.block_size=64"),
     (BUSY, &[], "engine.kv_blocks=200"),
     (BUSY, &[], "engine.prefix_caching=false"),
-    (BUSY, &[], "engine.chunked_prefill=false"),
+    (BUSY, &["workload.rate=4000", "engine.max_num_batched_tokens=2048"], "engine.chunked_prefill=false"),
     (BUSY, &[], "engine.long_prefill_token_threshold=100"),
     (BUSY, &["engine.kv_blocks=200"], "engine.reserve_full_prompt=false"),
     (BUSY, &["engine.kv_blocks=200"], "engine.watermark=0.3"),
@@ -71,13 +78,13 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (TIMED, &[], "timing.per_decode_token=1ms"),
 ];
 
-/// `description` and `[slo]` change no figure, and other tests read them. `engine.kind` has one value.
-const ELSEWHERE: [&str; 3] = ["description", "slo", "engine.kind"];
+/// `description` and `[slo]` change no figure, and other tests read them.
+const ELSEWHERE: [&str; 2] = ["description", "slo"];
 
 #[test]
 fn changing_any_key_moves_a_result() {
     for &(scenario, before, change) in CHANGES {
-        let case = Case::new(&[scenario]).with("trace.csv", TRACE);
+        let case = Case::new(&[scenario]).with("trace.csv", TRACE).with("config.json", CONFIG);
         let figures = |changes: &[&str]| {
             ["ttfb_all_ms", "e2e_all_ms", "requests", "tokens"].map({
                 let point = case.point(changes);

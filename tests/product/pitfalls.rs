@@ -77,8 +77,7 @@ fn lost_requests_count_against_the_tail_and_the_objective() {
 
 #[test]
 fn rates_leave_the_drain_out() {
-    let traffic =
-        "workload = { rate = 20, arrivals = 'constant', duration = '60s', prompt_tokens = 10, answer_tokens = 860 }";
+    let traffic = "workload = { rate = 20, arrivals = 'constant', duration = '60s', prompt_tokens = 10, answer_tokens = { median = 860, p95 = 8000 } }";
     let point = Case::new(&[TEN_MS, traffic]).point(&[]);
     assert_near(figure(&point, "throughput.requests_per_s"), 20.0, 0.002);
     assert_near(figure(&point, "throughput.window_s"), 60.0, 0.002);
@@ -114,9 +113,88 @@ fn a_key_that_cannot_apply_is_warned_of() {
         "workload.speedup=2",
         "engine.watermark=0.1",
         "engine.policy=priority",
+        "engine.scheduler_recv_interval=5",
     ] {
         assert!(warning(&case.point(&[key]), "unused_key").unwrap().contains(key.split('=').next().unwrap()));
     }
     let mixed = case.points(&["reasoning.heartbeat=2s", "sweep.reasoning.policy=['stream','heartbeat']"]);
     assert!(mixed.iter().all(|point| warning(point, "unused_key").is_none()));
+}
+
+/// One server takes 10 ms a token: the first 100 rows are 2.5 times too much for it, and the rest are light.
+#[test]
+fn a_traces_load_is_that_of_the_rows_that_are_sent() {
+    let rows = (0..600).map(|row| format!("{},1,{}\n", f64::from(row) / 5.0, if row < 100 { 50 } else { 1 }));
+    let case = Case::replaying(&[TEN_MS, "engine.max_num_seqs = 1"], &(PLAIN.to_owned() + &rows.collect::<String>()));
+    assert_near(figure(&case.point(&["workload.requests=100"]), "utilization"), 2.5, 1e-6);
+}
+
+/// Eight requests in a row share a prefix. Spread over eight replicas, few of them find it.
+#[test]
+fn capacity_counts_only_the_hits_that_routing_leaves() {
+    let rows = (0..4000).map(|row| format!("{},1000,1,{},992\n", f64::from(row) / 12.0, row / 8));
+    let trace =
+        "arrival_s,prompt_tokens,output_tokens,prefix_id,prefix_tokens\n".to_owned() + &rows.collect::<String>();
+    let point = Case::replaying(
+        &[TEN_MS, "timing.per_prefill_token = '1ms'\nengine.max_num_seqs = 1\nfleet.replicas = 8"],
+        &trace,
+    )
+    .point(&[]);
+    assert!(warning(&point, "overloaded").is_some(), "{}", point["utilization"]);
+}
+
+#[test]
+fn a_peak_that_the_mean_load_hides_is_warned_of() {
+    let rows = (0..1200).map(|row| format!("{},1,1\n", f64::from(row) / 20.0)).chain(["600,1,1\n".to_owned()]);
+    let point = Case::replaying(
+        &["timing.step = '100ms'\nengine.max_num_seqs = 1"],
+        &(PLAIN.to_owned() + &rows.collect::<String>()),
+    )
+    .point(&[]);
+    assert_near(figure(&point, "utilization"), 0.2, 1e-6);
+    assert!(warning(&point, "overloaded_peak").unwrap().contains("200%"));
+}
+
+#[test]
+fn every_run_names_its_engine_and_says_how_far_to_trust_it() {
+    let case = Case::new(&[R1, ONE_REQUEST, "engine.tp = 8"]);
+    let printed = |changes: &[&str]| {
+        let sets = changes.iter().flat_map(|change| ["--set", change]);
+        case.print(&["run", "case.toml", "--no-plots"].into_iter().chain(sets).collect::<Vec<_>>())
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let unmeasured = printed(&[]);
+    assert!(
+        ["vLLM 0.33.0", "uncalibrated", "% in TTFT"].iter().all(|words| unmeasured.contains(words)),
+        "{unmeasured}"
+    );
+    let (closed, open) = (printed(&["engine.kind=sglang"]), printed(&["engine.kind=sglang", "workload.rate=0.1"]));
+    assert!(
+        closed.contains("SGLang 0.5.12")
+            && closed.contains("% in TTFT")
+            && !closed.contains("uncalibrated")
+            && !closed.contains("open-loop"),
+        "{closed}"
+    );
+    assert!(open.contains("Not validated: open-loop tails"), "{open}");
+    assert_eq!(
+        case.point(&["engine.kind=sglang", "hardware.memory_bandwidth=9TB/s"])["trust"]["basis"],
+        "uncalibrated"
+    );
+}
+
+#[test]
+fn input_that_may_not_mean_what_it_seems_to_is_warned_of() {
+    let unknown =
+        Case::new(&["model.config = 'config.json'\nhardware.gpu = 'h100'", ONE_REQUEST]).with("config.json", CONFIG);
+    assert!(warning(&unknown.point(&[]), "unknown_architecture").unwrap().contains("`novel`"));
+    assert!(warning(&unknown.point(&["engine.max_model_len=9000"]), "beyond_context").is_some());
+    assert!(
+        warning(&unknown.point(&["engine.kind=trtllm", "engine.max_num_batched_tokens=999"]), "over_budget").is_some()
+    );
+    let misspelt =
+        Case::replaying(&[TEN_MS], "arrival_s,prompt_tokens,reasoning_token,answer_tokens,user\n0,1,5,1,al\n");
+    assert!(warning(&misspelt.point(&[]), "unused_column").unwrap().contains("reasoning_token"));
 }

@@ -26,7 +26,7 @@ impl Unit {
             Self::Plain if value >= 1000.0 && value.fract() == 0.0 => grouped(value as u64),
             Self::Plain => ((value * 1e9).round() / 1e9).to_string(),
             Self::Milliseconds if value == 0.0 => "0".to_owned(),
-            // Ticks are round numbers of seconds, which are not round in minutes.
+            // Ticks are round numbers of seconds, which are not round in hours.
             Self::Milliseconds if value >= 999_500.0 && value.is_finite() => {
                 format!("{} s", grouped((value / 1e3).round() as u64))
             }

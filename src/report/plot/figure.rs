@@ -16,8 +16,8 @@ const HEADING: Font = Font { size: 13.0, colour: INK, bold: true };
 const TEXT: Font = Font { size: 12.5, colour: INK, bold: false };
 const SMALL: Font = Font { size: 11.5, colour: FAINT_INK, bold: false };
 
-/// Okabe and Ito's colours for colour-blind readers, and then four of Paul Tol's.
-pub const COLOURS: [Colour; 11] = [
+/// Okabe and Ito's colours for colour-blind readers, and then some of Paul Tol's.
+pub const COLOURS: [Colour; 12] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
@@ -29,6 +29,7 @@ pub const COLOURS: [Colour; 11] = [
     RGBColor(51, 34, 136),
     RGBColor(221, 204, 119),
     RGBColor(136, 34, 85),
+    RGBColor(153, 153, 51),
 ];
 
 pub struct Figure {
@@ -61,12 +62,23 @@ pub struct Panel {
     pub heading: String,
     /// Each series' points. An infinite one is drawn at "never", above the axis.
     pub series: Vec<Vec<Spot>>,
-    /// Whether lines join the points: between two words there is nothing.
-    pub is_joined: bool,
+    pub marks: Marks,
+    /// The ends of a dashed line to read the points against.
+    pub guide: Option<[Spot; 2]>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Marks {
+    Lines,
+    /// Not joined: between two words there is nothing.
+    Points,
+    /// Small, as they are many.
+    Cloud,
 }
 
 pub struct Histogram {
     pub label: String,
+    pub colour: Colour,
     pub shares: Vec<f64>,
 }
 
@@ -148,25 +160,30 @@ impl Figure {
                 .iter()
                 .for_each(|&(level, _)| canvas.line(vec![(frame.left, level), (frame.right, level)], RULE, 1.0));
             labels = draw_x_axis(canvas, x, frame);
+            if let Some(ends) = panel.guide {
+                draw_dashes(canvas, ends.map(|(across, up)| (frame.x(x.place(across)), frame.y(y.place(up)))));
+            }
+            let size = if panel.marks == Marks::Cloud { 0.55 } else { 1.0 };
             for (index, series) in panel.series.iter().enumerate() {
                 let spot = |&(across, up): &Spot| {
                     (frame.x(x.place(across)), if up.is_finite() { frame.y(y.place(up)) } else { never })
                 };
                 let colour = self.legend[index].1;
-                for stretch in
-                    series.split(|spot| !spot.1.is_finite()).filter(|stretch| panel.is_joined && stretch.len() > 1)
+                for stretch in series
+                    .split(|spot| !spot.1.is_finite())
+                    .filter(|stretch| panel.marks == Marks::Lines && stretch.len() > 1)
                 {
                     canvas.line(stretch.iter().map(spot).collect(), colour, 2.0);
                 }
                 // A curve of many points gets a few markers, at other places than its neighbours'.
-                let every = if panel.is_joined && series.len() > 24 { series.len().div_ceil(8) } else { 1 };
+                let every = if panel.marks == Marks::Lines && series.len() > 24 { series.len().div_ceil(8) } else { 1 };
                 let marked = series
                     .iter()
                     .enumerate()
                     .filter(|(at, point)| at % every == index * every / panel.series.len() || point.1.is_infinite());
                 marked
                     .filter(|(_, point)| !point.1.is_nan())
-                    .for_each(|(_, point)| draw_marker(canvas, spot(point), index, colour));
+                    .for_each(|(_, point)| draw_marker(canvas, spot(point), index, colour, size));
             }
         }
         canvas.text(&x.title, (left.midpoint(WIDTH - MARGIN), top + PANEL_HEIGHT + labels + 14.0), Align::Centre, TEXT);
@@ -221,7 +238,7 @@ impl Figure {
                 canvas.rectangle((left + 12.0, middle - 7.0), (left + 26.0, middle + 7.0), *colour);
             } else {
                 canvas.line(vec![(left, middle), (left + 26.0, middle)], *colour, 2.0);
-                draw_marker(canvas, (left + 13.0, middle), index, *colour);
+                draw_marker(canvas, (left + 13.0, middle), index, *colour, 1.0);
             }
             canvas.text(label, (left + 32.0, middle), Align::Left, TEXT);
             left += width;
@@ -250,7 +267,7 @@ fn draw_histograms(canvas: &mut Canvas, x: &Axis, rows: &[Histogram]) {
             canvas.rectangle(
                 (edge(bin) + 0.7, frame.y(y.place(share))),
                 (edge(bin + 1) - 0.7, frame.bottom),
-                COLOURS[at],
+                row.colour,
             );
         }
         canvas.line(
@@ -287,10 +304,18 @@ fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) -> f64 {
     if is_turned { widest + 12.0 } else { 22.0 }
 }
 
+fn draw_dashes(canvas: &mut Canvas, [from, to]: [Spot; 2]) {
+    const DASHES: u32 = 30;
+    let along = |dashes: f64| {
+        (from.0 + (to.0 - from.0) * dashes / f64::from(DASHES), from.1 + (to.1 - from.1) * dashes / f64::from(DASHES))
+    };
+    (0..DASHES).map(f64::from).for_each(|dash| canvas.line(vec![along(dash), along(dash + 0.6)], FAINT_INK, 1.0));
+}
+
 /// Series differ in shape as well as colour, and an early one is larger, so that it shows under
 /// a later one at the same spot.
-fn draw_marker(canvas: &mut Canvas, (x, y): Spot, series: usize, colour: Colour) {
-    let radius = [5.6, 4.4, 4.4, 4.4][series % 4];
+fn draw_marker(canvas: &mut Canvas, (x, y): Spot, series: usize, colour: Colour, size: f64) {
+    let radius = size * [5.6, 4.4, 4.4, 4.4][series % 4];
     let (corners, first) = match series % 4 {
         0 => return canvas.disc((x, y), radius, colour),
         1 => (4, 45.0),

@@ -7,11 +7,11 @@ mod figure;
 use axis::{Axis, Unit};
 use canvas::{Colour, Spot};
 pub use figure::Figure;
-use figure::{Bar, Body, COLOURS, Histogram, Panel};
+use figure::{Bar, Body, COLOURS, Histogram, Marks, Panel};
 
 use super::labels::{Grid, describe, position, short_key, spread, tail};
 use super::tables::{bucket_name, patience, still_waiting};
-use crate::metrics::{Bucket, MeanParts, Part, Summary};
+use crate::metrics::{Bucket, Clock, MeanParts, Part, Summary};
 use crate::scenario::plain;
 use crate::study::Point;
 use crate::units::{percent, readable_ms};
@@ -52,7 +52,10 @@ pub fn figures(points: &[Point]) -> Vec<Figure> {
     let ratios: &Figures =
         &[("p95 / p50", |s| ratio(s, s.tail_ratio.p95_p50)), ("p99 / p50", |s| ratio(s, s.tail_ratio.p99_p50))];
     figures.extend([
-        over_sweep(&grid, "ttft_percentiles", "Time to first token", ("TTFT", Unit::Milliseconds), percentiles),
+        with_objectives(
+            over_sweep(&grid, "ttft_percentiles", "Time to first token", ("TTFT", Unit::Milliseconds), percentiles),
+            points,
+        ),
         over_sweep(
             &grid,
             "tail_ratios",
@@ -61,8 +64,8 @@ pub fn figures(points: &[Point]) -> Vec<Figure> {
             ratios,
         ),
     ]);
-    let sample = Sample { points: grid.sample(MOST_SERIES), of: points.len() };
-    figures.push(parts(&Sample { points: grid.sample(MOST_BAR_GROUPS), of: points.len() }));
+    let sample = Sample::new(&grid, MOST_SERIES, points.len());
+    figures.push(parts(&Sample::new(&grid, MOST_BAR_GROUPS, points.len())));
     figures.extend([cdf(&sample), histogram(&sample), by_prompt(&sample)]);
     figures
 }
@@ -75,16 +78,25 @@ fn ratio(summary: &Summary, ratio: f64) -> f64 {
 /// The points that a plot has room for.
 struct Sample<'a> {
     points: Vec<&'a Point>,
+    colours: Vec<Colour>,
     of: usize,
 }
 
-impl Sample<'_> {
+impl<'a> Sample<'a> {
+    /// A point has the colour that its line has in the other plots, unless there is only one line.
+    fn new(grid: &Grid<'a>, most: usize, of: usize) -> Self {
+        let (lines, points): (Vec<usize>, _) = grid.sample(most).into_iter().unzip();
+        let colours =
+            lines.iter().enumerate().map(|(at, &line)| COLOURS[if grid.lines.len() == 1 { at } else { line }]);
+        Self { points, colours: colours.collect(), of }
+    }
+
     fn note(&self, text: &str) -> String {
         format!("{text} {}", shown(self.points.len(), self.of, "points"))
     }
 
     fn legend(&self) -> Vec<(String, Colour)> {
-        self.points.iter().map(|point| label(point)).zip(COLOURS).collect()
+        self.points.iter().map(|point| label(point)).zip(self.colours.iter().copied()).collect()
     }
 
     fn ttft_axis(&self) -> Axis {
@@ -98,7 +110,7 @@ fn label(point: &Point) -> String {
 }
 
 fn shown(some: usize, all: usize, things: &str) -> String {
-    if some < all { format!("Shown are {some} of the {all} {things}; summary.csv has all.") } else { String::new() }
+    if some < all { format!("Shown are {some} of the {all} {things}.") } else { String::new() }
 }
 
 /// A panel for each of the `figures`, against the swept key.
@@ -131,7 +143,12 @@ fn over_sweep(
             spots.sort_by(|a, b| a.0.total_cmp(&b.0));
             spots
         });
-        Panel { heading: heading.to_owned(), series: series.collect(), is_joined: positions.is_some() }
+        Panel {
+            heading: heading.to_owned(),
+            series: series.collect(),
+            marks: if positions.is_some() { Marks::Lines } else { Marks::Points },
+            guide: None,
+        }
     };
     let panels: Vec<Panel> = figures.iter().map(panel).collect();
     Figure {
@@ -143,6 +160,46 @@ fn over_sweep(
         ),
         legend: lines.iter().map(|line| tail(&line.label, 56)).zip(COLOURS).collect(),
         body: Body::Panels { x, y: y_axis(quantity, unit, &panels), panels },
+    }
+}
+
+/// Draws each objective on `ttft` that all points share in the panel of its percentile.
+fn with_objectives(mut figure: Figure, points: &[Point]) -> Figure {
+    let Body::Panels { x, y, panels } = &mut figure.body else { return figure };
+    for panel in panels {
+        let limit = |point: &Point| {
+            let mut verdicts = point.summary.slo.iter().filter(|verdict| verdict.clock == Clock::Ttft);
+            verdicts.find(|verdict| format!("p{}", verdict.percentile) == panel.heading).map(|verdict| verdict.limit_ms)
+        };
+        let shared = limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)));
+        if let Some(limit) = shared.filter(|limit| (y.value(0.0)..=y.value(1.0)).contains(limit)) {
+            panel.guide = Some([(x.value(0.0), limit), (x.value(1.0), limit)]);
+            figure.note += " The dashed line is the objective.";
+        }
+    }
+    figure
+}
+
+/// Predicted against measured milliseconds: in each panel, a cloud of points for each of the `groups`.
+pub fn scatter(title: &str, groups: &[&str], panels: Vec<(&str, Vec<Vec<Spot>>)>) -> Figure {
+    let values = || panels.iter().flat_map(|panel| panel.1.iter().flatten()).flat_map(|spot| [spot.0, spot.1]);
+    let (x, y) = (
+        Axis::fitting("measured", Unit::Milliseconds, values()),
+        Axis::fitting("predicted", Unit::Milliseconds, values()),
+    );
+    let guide = Some([0.0, 1.0].map(|place| (x.value(place), y.value(place))));
+    let panels = panels.into_iter().map(|(heading, series)| Panel {
+        heading: heading.to_owned(),
+        series,
+        marks: Marks::Cloud,
+        guide,
+    });
+    Figure {
+        name: "accuracy",
+        title: title.to_owned(),
+        note: "A point is one published benchmark run. On the dashed line, the two agree.".to_owned(),
+        legend: groups.iter().map(|&group| group.to_owned()).zip(COLOURS).collect(),
+        body: Body::Panels { x, y, panels: panels.collect() },
     }
 }
 
@@ -166,7 +223,12 @@ fn cdf(sample: &Sample) -> Figure {
             _ => spread(&served.map(|(at, ms)| (ms, share(at + 1))).collect::<Vec<_>>(), 250),
         }
     };
-    let panel = Panel { heading: String::new(), series: sample.points.iter().map(curve).collect(), is_joined: true };
+    let panel = Panel {
+        heading: String::new(),
+        series: sample.points.iter().map(curve).collect(),
+        marks: Marks::Lines,
+        guide: None,
+    };
     Figure {
         name: "ttft_cdf",
         title: "Share of requests that have their first token by a given time".to_owned(),
@@ -182,7 +244,7 @@ fn cdf(sample: &Sample) -> Figure {
 
 fn histogram(sample: &Sample) -> Figure {
     let x = sample.ttft_axis();
-    let row = |point: &&Point| {
+    let row = |(point, &colour): (&&Point, &Colour)| {
         let times = &point.summary.ttft_curve;
         let mut shares = vec![0.0; HISTOGRAM_BINS];
         for &ms in times.iter().filter(|ms| ms.is_finite()) {
@@ -191,14 +253,14 @@ fn histogram(sample: &Sample) -> Figure {
         }
         let never = times.iter().filter(|ms| ms.is_infinite()).count() as f64 / times.len() as f64;
         let never = if never > 0.0 { format!(" ({} never see a token)", percent(never)) } else { String::new() };
-        Histogram { label: label(point) + &never, shares }
+        Histogram { label: label(point) + &never, colour, shares }
     };
     Figure {
         name: "ttft_histogram",
         title: "Distribution of the time to first token".to_owned(),
         note: sample.note("Each row has its own vertical scale."),
         legend: Vec::new(),
-        body: Body::Histograms { rows: sample.points.iter().map(row).collect(), x },
+        body: Body::Histograms { rows: sample.points.iter().zip(&sample.colours).map(row).collect(), x },
     }
 }
 
@@ -208,7 +270,7 @@ fn parts(sample: &Sample) -> Figure {
         sample.points.iter().flat_map(|point| both(point)).any(|parts| parts.ms(part) > 0.0)
     };
     // A part keeps its colour from run to run.
-    let colours = [7, 9, 1, 3, 0, 2, 4, 5, 8, 6, 10].map(|at| COLOURS[at]);
+    let colours = [7, 9, 1, 3, 0, 2, 4, 5, 8, 6, 10, 11].map(|at| COLOURS[at]);
     let present: Vec<(Part, Colour)> = Part::ALL.into_iter().zip(colours).filter(is_present).collect();
     let bar = |group, label, parts: MeanParts| Bar {
         group,
@@ -237,7 +299,7 @@ fn by_prompt(sample: &Sample) -> Figure {
             (buckets.partition_point(|other| other.min_tokens < bucket.min_tokens) as f64, figure(bucket))
         };
         let series = sample.points.iter().map(|point| point.summary.ttft_by_prompt.iter().map(spot).collect());
-        Panel { heading: heading.to_owned(), series: series.collect(), is_joined: true }
+        Panel { heading: heading.to_owned(), series: series.collect(), marks: Marks::Lines, guide: None }
     };
     let panels = vec![panel("p50", |bucket| bucket.ttft_all_ms.p50), panel("p95", |bucket| bucket.ttft_all_ms.p95)];
     Figure {

@@ -1,15 +1,15 @@
 //! `[model]`, `[hardware]` and the parallel layout.
 
-use std::collections::BTreeMap;
-
-use super::Notes;
-use crate::cost::{Attention, Deployment, Format, Gpu, KvFormat, Layout, Model};
-use crate::error::{Problem, suggest};
+use super::{Fault, Files, Notes, preset};
+use crate::cost::{Deployment, Format, Gpu, KvFormat, Layout, Model};
+use crate::error::Problem;
+use crate::metrics::Warning;
 use crate::presets::{GPUS, MODELS};
 use crate::scenario::schema::{self, Spec};
 use crate::scenario::values::{Positive, Whole};
 
-pub fn resolve(spec: &Spec, dp: u32, notes: &mut Notes) -> Result<Deployment, Problem> {
+/// The GPU preset's name, and the deployment.
+pub fn resolve(spec: &Spec, dp: u32, files: &Files, notes: &mut Notes) -> Result<(&'static str, Deployment), Fault> {
     let missing = |key, line| {
         Problem::new(
             key,
@@ -19,24 +19,43 @@ pub fn resolve(spec: &Spec, dp: u32, notes: &mut Notes) -> Result<Deployment, Pr
     };
     let given = spec.model.as_ref().ok_or_else(|| missing("model", "[model] with preset = \"llama-3.1-8b\""))?;
     let hardware = spec.hardware.as_ref().ok_or_else(|| missing("hardware", "[hardware] with gpu = \"h100\""))?;
-    let mut model = preset("model.preset", &given.preset, &MODELS)?;
+    let (gpu_name, gpu_preset) = preset("hardware.gpu", &hardware.gpu, &GPUS)?;
+    let mut model = model(given, files, notes)?;
     model.weights = notes.or("model.weights", given.weights, model.weights);
     let kv = notes.or("model.kv", given.kv, KvFormat::Bf16);
     let tp = notes.or("engine.tp", spec.engine.tp, Whole(1)).u32();
     let ep = notes.or("engine.ep", spec.engine.ep, Whole(1)).u32();
     let layout = Layout { tp, dp, ep };
     check(layout, &model)?;
-    Ok(Deployment { gpu: gpu(hardware, model.weights, layout, notes)?, model, kv, layout })
+    Ok((
+        gpu_name,
+        Deployment { gpu: gpu(hardware, gpu_preset.clone(), model.weights, layout, notes), model, kv, layout },
+    ))
 }
 
-fn preset<T: Clone>(key: &str, name: &str, presets: &BTreeMap<String, T>) -> Result<T, Problem> {
-    let unknown =
-        || Problem::new(key, format!("`{name}` is not known"), suggest(name, presets.keys().map(String::as_str)));
-    presets.get(&name.to_lowercase()).cloned().ok_or_else(unknown)
+fn model(given: &schema::Model, files: &Files, notes: &mut Notes) -> Result<Model, Fault> {
+    let Some(path) = &given.config else {
+        let missing = || {
+            Problem::new(
+                "model",
+                "it names no model",
+                "add preset (see `ttft list`), or config with the path of a config.json",
+            )
+        };
+        return Ok(preset("model.preset", given.preset.as_ref().ok_or_else(missing)?, &MODELS)?.1.clone());
+    };
+    let config = files.config(path)?;
+    if let Some(kind) = config.unknown_type {
+        let message = format!(
+            "The architecture `{kind}` is not known, and was read as a plain transformer with gated MLPs. Any other kind \
+             of layer is missing from the figures: compare the sizes that `ttft show` prints with the model's card."
+        );
+        notes.warnings.push(Warning::new("unknown_architecture", message));
+    }
+    Ok(config.model)
 }
 
-fn gpu(given: &schema::Hardware, weights: Format, layout: Layout, notes: &mut Notes) -> Result<Gpu, Problem> {
-    let preset = preset("hardware.gpu", &given.gpu, &GPUS)?;
+fn gpu(given: &schema::Hardware, preset: Gpu, weights: Format, layout: Layout, notes: &mut Notes) -> Gpu {
     let (alone, other_format) = ("a replica has one GPU", "the weights have another format");
     let is_shared = layout.gpus() > 1;
     let domain = Whole(preset.scale_up_domain.into());
@@ -47,7 +66,7 @@ fn gpu(given: &schema::Hardware, weights: Format, layout: Layout, notes: &mut No
     let mut tflops = |applies, key, given: Option<Positive>, preset: Option<f64>| {
         notes.or_if(applies, key, other_format, given.map(|tflops| Some(tflops.0)), preset)
     };
-    Ok(Gpu {
+    Gpu {
         fp8_tflops: tflops(weights == Format::Fp8, "hardware.fp8_tflops", given.fp8_tflops, preset.fp8_tflops),
         fp4_tflops: tflops(is_fp4, "hardware.fp4_tflops", given.fp4_tflops, preset.fp4_tflops),
         bf16_tflops: notes.or("hardware.bf16_tflops", given.bf16_tflops, Positive(preset.bf16_tflops)).0,
@@ -69,13 +88,13 @@ fn gpu(given: &schema::Hardware, weights: Format, layout: Layout, notes: &mut No
         ),
         scale_up_domain,
         ..preset
-    })
+    }
 }
 
 /// The widths that the attention heads can be split into.
 pub fn possible_tp(model: &Model) -> impl Iterator<Item = u32> {
     let heads = model.attention.heads();
-    let kv_heads = if let Attention::Grouped { kv_heads, .. } = model.attention { kv_heads } else { 1 };
+    let kv_heads = model.attention.kv_heads();
     (1..=heads)
         .filter(move |&tp| heads.is_multiple_of(tp) && (kv_heads.is_multiple_of(tp) || tp.is_multiple_of(kv_heads)))
 }

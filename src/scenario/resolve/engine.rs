@@ -1,20 +1,24 @@
-//! `[engine]` and `[timing]`: the scheduler's rules, the size of the KV pool, and the cost of a step.
+//! `[engine]` and `[timing]`: the scheduler's rules, and the cost of a step.
 
-use super::{Notes, deployment};
-use crate::cost::{Deployment, Layout, Roofline, StepCost, Timing};
+use super::memory::{self, Budget};
+use super::{Fault, Files, Notes, deployment, preset};
+use crate::cost::{Calibration, Deployment, Driving, Roofline, StepCost, Timing};
 use crate::error::Problem;
-use crate::presets::CALIBRATION;
-use crate::replica::{Rules, UNLIMITED, UNLIMITED_BLOCKS};
-use crate::scenario::schema::{self, EngineKind, Policy, Spec};
+use crate::metrics::Warning;
+use crate::presets::{self, ENGINES, Release};
+use crate::replica::{Rules, UNLIMITED, UNLIMITED_BLOCKS, Window};
+use crate::scenario::schema::{self, Policy, Spec};
 use crate::scenario::values::{Fraction, Whole};
 use crate::sim::FrontEnd;
 use crate::time::Nanos;
-use crate::units::readable_bytes;
+use crate::trust::Subject;
+use crate::units::grouped;
 
 pub struct Engine {
     pub rules: Rules,
     pub cost: StepCost,
     pub front_end: FrontEnd,
+    pub subject: Subject,
 }
 
 /// The settings whose defaults depend on the model and the GPU.
@@ -23,53 +27,98 @@ struct Limits {
     token_budget: u32,
     max_model_len: u32,
     kv_blocks: u64,
+    window: Window,
 }
 
-pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Engine, Problem> {
+pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes: &mut Notes) -> Result<Engine, Fault> {
     let given = &spec.engine;
-    notes.or("engine.kind", given.kind, EngineKind::Vllm);
+    let (kind, engine) =
+        preset("engine.kind", &notes.or("engine.kind", given.kind.clone(), "vllm".to_owned()), &ENGINES)?;
+    let version = notes.or("engine.version", given.version, engine.newest());
+    let release = engine.release(version);
     let ranks = notes.or("engine.dp", given.dp, Whole(1)).u32();
-    let block_size = notes.or("engine.block_size", given.block_size, Whole(16)).u32();
-    let chunked_prefill = notes.or("engine.chunked_prefill", given.chunked_prefill, true);
-    let async_scheduling = notes.or("engine.async_scheduling", given.async_scheduling, spec.timing.is_none());
+    let block_size = notes.or("engine.block_size", given.block_size, Whole(engine.block_size.into())).u32();
+    let chunked_prefill = notes.or("engine.chunked_prefill", given.chunked_prefill, engine.chunked_prefill);
+    let async_scheduling =
+        notes.or("engine.async_scheduling", given.async_scheduling, release.async_scheduling && spec.timing.is_none());
+    let stream_interval = notes.or("engine.stream_interval", given.stream_interval, Whole(1)).u32();
 
+    let mut subject = Subject::new(kind, version, &release.lineage);
     let (limits, cost, front_end) = if let Some(timing) = &spec.timing {
         (stated_limits(given), StepCost::Timing(stated_timing(timing, notes)?), FrontEnd::default())
     } else {
-        let deployment = deployment::resolve(spec, ranks, notes)?;
-        let limits = gpu_limits(given, &deployment, block_size, chunked_prefill, notes)?;
-        let constants = CALIBRATION.constants(&deployment.tags());
-        let roofline = Roofline::new(deployment, constants, async_scheduling);
-        (limits, StepCost::Roofline(roofline.into()), FrontEnd::new(&constants))
+        let (gpu, deployment) = deployment::resolve(spec, ranks, files, notes)?;
+        let limits = gpu_limits(given, engine, &release, &deployment, block_size, chunked_prefill, notes)?;
+        subject.deploy(gpu, &deployment);
+        let constants = calibration.constants(&subject.tags);
+        let driving = Driving { is_overlapped: async_scheduling, graph_tokens: release.graph_tokens, stream_interval };
+        (
+            limits,
+            StepCost::Roofline(Roofline::new(deployment, constants, driving).into()),
+            FrontEnd::new(&constants, stream_interval),
+        )
     };
 
-    let (is_limited, unlimited) =
-        (limits.kv_blocks != UNLIMITED_BLOCKS, "KV memory is unlimited without engine.kv_blocks");
-    let watermark = notes.or_if(is_limited, "engine.watermark", unlimited, given.watermark, Fraction(0.0)).0;
-    let threshold = notes.or("engine.long_prefill_token_threshold", given.long_prefill_token_threshold, Whole(0)).u32();
+    let mut own = Own { engine, notes };
+    let is_limited = limits.kv_blocks != UNLIMITED_BLOCKS;
+    let unlimited = (!is_limited).then_some("KV memory is unlimited without engine.kv_blocks");
+    let watermark = own.or("engine.watermark", unlimited, given.watermark, Fraction(0.0)).0;
+    let threshold =
+        own.or("engine.long_prefill_token_threshold", None, given.long_prefill_token_threshold, Whole(0)).u32();
+    let one_rank = (ranks == 1).then_some("engine.dp is 1");
     let rules = Rules {
+        habits: engine.habits,
         ranks,
         max_num_seqs: limits.max_num_seqs,
         token_budget: limits.token_budget,
-        context: limits.kv_blocks.saturating_mul(block_size.into()).min(limits.max_model_len.into()) as u32,
+        context: memory::longest_sequence(limits.kv_blocks, block_size, limits.window, limits.max_model_len),
         kv_blocks: limits.kv_blocks,
         block_size,
-        prefix_caching: notes.or("engine.prefix_caching", given.prefix_caching, true),
+        window: limits.window,
         chunked_prefill,
         chunk_cap: if threshold == 0 { UNLIMITED } else { threshold },
-        by_priority: notes.or("engine.policy", given.policy, Policy::Fcfs) == Policy::Priority,
-        reserve_full_prompt: notes.or_if(
-            is_limited,
+        reserve_full_prompt: own.or(
             "engine.reserve_full_prompt",
             unlimited,
             given.reserve_full_prompt,
-            true,
+            release.reserve_full_prompt,
         ),
         // vLLM counts its null block here.
-        watermark_blocks: if is_limited { (watermark * (limits.kv_blocks + 1) as f64) as u64 } else { 0 },
+        watermark_blocks: (watermark * (limits.kv_blocks + 1) as f64) as u64,
         async_scheduling,
+        stream_interval,
+        recv_interval: own.or("engine.scheduler_recv_interval", None, given.scheduler_recv_interval, Whole(1)).u32(),
+        balance_steps: own.or("engine.dp_balance_steps", one_rank, given.dp_balance_steps, Whole(0)).u32().max(1),
+        prefix_caching: notes.or("engine.prefix_caching", given.prefix_caching, true),
+        by_priority: notes.or("engine.policy", given.policy, Policy::Fcfs) == Policy::Priority,
     };
-    Ok(Engine { rules, cost, front_end })
+    Ok(Engine { rules, cost, front_end, subject })
+}
+
+/// Resolves the keys that not every engine has.
+struct Own<'a> {
+    engine: &'a presets::Engine,
+    notes: &'a mut Notes,
+}
+
+impl Own<'_> {
+    fn or<T: serde::Serialize>(
+        &mut self,
+        key: &'static str,
+        why_not: Option<&'static str>,
+        given: Option<T>,
+        default: T,
+    ) -> T {
+        let has_key = self.engine.keys.iter().any(|own| key.strip_prefix("engine.") == Some(own));
+        let why_not = if has_key { why_not } else { Some("this engine.kind has no such setting") };
+        self.notes.or_if(
+            why_not.is_none(),
+            key,
+            why_not.unwrap_or_default(),
+            given.filter(|_| why_not.is_none()),
+            default,
+        )
+    }
 }
 
 fn stated_timing(timing: &schema::Timing, notes: &mut Notes) -> Result<Timing, Problem> {
@@ -90,64 +139,59 @@ fn stated_limits(given: &schema::Engine) -> Limits {
         token_budget: given.max_num_batched_tokens.map_or(UNLIMITED, Whole::u32),
         max_model_len: given.max_model_len.map_or(UNLIMITED, Whole::u32),
         kv_blocks: given.kv_blocks.map_or(UNLIMITED_BLOCKS, |blocks| blocks.0),
+        window: Window::default(),
     }
 }
 
 fn gpu_limits(
     given: &schema::Engine,
+    engine: &presets::Engine,
+    release: &Release,
     deployment: &Deployment,
     block_size: u32,
-    chunked: bool,
+    is_chunked: bool,
     notes: &mut Notes,
 ) -> Result<Limits, Problem> {
-    // vLLM 0.33's server defaults, from vllm/engine/arg_utils.py.
-    let is_a100 = deployment.gpu.tags.iter().any(|tag| tag == "ampere");
-    let (budget, sequences) = match deployment.gpu.memory.0 / f64::from(1 << 30) {
-        160.0.. => (16_384, 1024),
-        70.0.. if !is_a100 => (8192, 1024),
-        _ => (2048, 256),
-    };
+    let defaults = release.limits(&deployment.gpu);
+    let share =
+        |limit: u32| u64::from(limit.div_ceil(if engine.divides_limits_by_dp { deployment.layout.dp } else { 1 }));
     let max_model_len =
         notes.or("engine.max_model_len", given.max_model_len, Whole(deployment.model.context.into())).u32();
-    let budget = Whole(if chunked { budget } else { budget.max(max_model_len.into()) });
+    if max_model_len > deployment.model.context {
+        let message = format!(
+            "engine.max_model_len is above the model's own {} tokens. An engine serves that only if the model's \
+             positions are scaled: check that yours are, or lower it.",
+            grouped(deployment.model.context)
+        );
+        notes.warnings.push(Warning::new("beyond_context", message));
+    }
+    // An engine that is told not to chunk makes room for any prompt.
+    let least_budget = if engine.chunked_prefill && !is_chunked { max_model_len.into() } else { 0 };
+    let budget = Whole(share(defaults.token_budget).max(least_budget));
     let token_budget = notes.or("engine.max_num_batched_tokens", given.max_num_batched_tokens, budget).u32();
     let (key, why_not) = ("engine.gpu_memory_utilization", "engine.kv_blocks gives the pool's size");
-    let fraction = notes.or_if(given.kv_blocks.is_none(), key, why_not, given.gpu_memory_utilization, Fraction(0.92)).0;
+    let fraction = notes
+        .or_if(
+            given.kv_blocks.is_none(),
+            key,
+            why_not,
+            given.gpu_memory_utilization,
+            Fraction(defaults.memory_fraction),
+        )
+        .0;
 
-    let usable = deployment.gpu.memory.0 * if given.kv_blocks.is_some() { 1.0 } else { fraction };
-    let blocks_left = |deployment: &Deployment| {
-        let left = usable - deployment.weight_bytes() - deployment.reserved_bytes(token_budget);
-        (left / deployment.kv_bytes_per_token(deployment.layout.tp) / f64::from(block_size)) as u64
+    let budget = Budget {
+        fraction: if given.kv_blocks.is_some() { 1.0 } else { fraction },
+        fraction_of: engine.fraction_of,
+        token_budget,
+        block_size,
     };
-    if blocks_left(deployment) == 0 {
-        return Err(does_not_fit(deployment, usable, token_budget, |wider| blocks_left(wider) > 0));
-    }
+    let blocks = budget.blocks(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
     Ok(Limits {
-        max_num_seqs: notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(sequences)).u32(),
+        max_num_seqs: notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(share(defaults.max_num_seqs))).u32(),
         token_budget,
         max_model_len,
-        kv_blocks: given.kv_blocks.map_or(blocks_left(deployment), |blocks| blocks.0),
+        kv_blocks: given.kv_blocks.map_or(blocks, |blocks| blocks.0),
+        window: memory::window(deployment, block_size),
     })
-}
-
-fn does_not_fit(
-    deployment: &Deployment,
-    usable: f64,
-    token_budget: u32,
-    fits: impl Fn(&Deployment) -> bool,
-) -> Problem {
-    let message = format!(
-        "the model does not fit in GPU memory: each GPU needs {} for weights and {} to work in, and may use {}",
-        readable_bytes(deployment.weight_bytes()),
-        readable_bytes(deployment.reserved_bytes(token_budget)),
-        readable_bytes(usable),
-    );
-    let with_tp = |tp| Deployment { layout: Layout { tp, ..deployment.layout }, ..deployment.clone() };
-    let wider = deployment::possible_tp(&deployment.model).find(|&tp| tp > deployment.layout.tp && fits(&with_tp(tp)));
-    let wider = wider.map_or(String::new(), |tp| format!("set engine.tp = {tp}, or "));
-    Problem::new(
-        "model.preset",
-        message,
-        format!("{wider}use a larger GPU, smaller model.weights or a higher engine.gpu_memory_utilization"),
-    )
 }

@@ -2,6 +2,7 @@
 
 mod deployment;
 mod engine;
+mod memory;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -14,12 +15,14 @@ use toml::{Table, Value};
 use super::keys;
 use super::schema::Spec;
 use super::sweep::Variant;
-use super::values::{Durations, Interval, Whole};
-use crate::error::{Error, Problem};
+use super::values::{Durations, Interval, Timeout, Whole};
+use crate::cost::{Calibration, Config, read_config};
+use crate::error::{Error, Problem, suggest};
 use crate::metrics::{Objective, Warning};
 use crate::sim::{ReasoningPolicy, Routing, Setup};
 use crate::time::Nanos;
-use crate::workload::trace::Trace;
+use crate::trust::Subject;
+use crate::workload::trace::{Trace, decode};
 use crate::workload::{Contents, Distribution};
 
 const MAX_RANKS: u64 = 100_000;
@@ -28,6 +31,7 @@ const MAX_RANKS: u64 = 100_000;
 #[derive(Clone, Debug)]
 pub struct Resolved {
     pub setup: Setup,
+    pub subject: Subject,
     pub objectives: Vec<Objective>,
     pub warnings: Vec<Warning>,
     pub(super) variant: Variant,
@@ -89,6 +93,14 @@ impl<'a> Files<'a> {
         Ok(Arc::clone(&self.traces[path]))
     }
 
+    fn config(&self, path: &Path) -> Result<Config, Fault> {
+        let (name, bytes) = self.read("model.config", path)?;
+        Ok(read_config(&name, &decode(&bytes)).map_err(|complaint| {
+            let (fault, remedy) = complaint.split_once('\n').unwrap_or_default();
+            Problem::new("model.config", format!("in {name}, {fault}"), remedy)
+        })?)
+    }
+
     /// The file's name for messages, and its content.
     fn read(&self, key: &str, path: &Path) -> Result<(String, Vec<u8>), Fault> {
         let path = self.folder.join(path);
@@ -147,12 +159,17 @@ impl Notes {
     }
 }
 
-pub fn resolve(base: &Table, variant: &Variant, files: &mut Files) -> Result<Resolved, Fault> {
+pub fn resolve(
+    base: &Table,
+    variant: &Variant,
+    calibration: &Calibration,
+    files: &mut Files,
+) -> Result<Resolved, Fault> {
     let mut notes = vary(base, variant)?;
     let spec = Spec::read(&notes.given)?;
     let seed = notes.or("seed", spec.seed, Whole(1)).0;
     let repeats = notes.or("repeats", spec.repeats, Whole(1)).u32();
-    let engine::Engine { rules, cost, front_end } = engine::resolve(&spec, &mut notes)?;
+    let engine::Engine { rules, cost, front_end, subject } = engine::resolve(&spec, calibration, files, &mut notes)?;
     let replicas = notes.or("fleet.replicas", spec.fleet.replicas, Whole(1)).u32();
     let ranks = u64::from(replicas) * u64::from(rules.ranks);
     if ranks > MAX_RANKS {
@@ -169,7 +186,7 @@ pub fn resolve(base: &Table, variant: &Variant, files: &mut Files) -> Result<Res
 
     let (reasons, has_priorities) = match &workload.contents {
         Contents::Drawn { reasoning, .. } => (!reasoning.is_zero(), false),
-        Contents::Trace { trace, reasoning } => (trace.has_reasoning || reasoning.is_some(), trace.has_priorities),
+        Contents::Trace { trace, reasoning, .. } => (trace.has_reasoning || reasoning.is_some(), trace.has_priorities),
     };
     let reasoning = notes.or("reasoning.policy", spec.reasoning.policy, ReasoningPolicy::Stream);
     let beats = reasoning == ReasoningPolicy::Heartbeat;
@@ -193,7 +210,8 @@ pub fn resolve(base: &Table, variant: &Variant, files: &mut Files) -> Result<Res
         repeats,
         workload,
         round_trip: notes.or_zero("network.rtt", spec.network.rtt.map(|Durations(rtt)| rtt)),
-        first_byte_timeout: spec.client.first_byte_timeout.map_or(Nanos::NEVER, |timeout| timeout.0),
+        first_byte_timeout: spec.client.first_byte_timeout.map_or(Nanos::NEVER, |Timeout(timeout)| timeout),
+        max_tokens: spec.client.max_tokens.map(Whole::u32),
         reasoning,
         heartbeat,
         replicas,
@@ -202,12 +220,13 @@ pub fn resolve(base: &Table, variant: &Variant, files: &mut Files) -> Result<Res
         rules,
         cost,
     };
-    let objectives = spec.slo.iter().flat_map(|(&clock, limits)| {
+    let objectives = spec.slo.by_clock().flat_map(|(clock, limits)| {
         limits.0.iter().map(move |&(percentile, limit)| Objective { clock, percentile, limit })
     });
     let Notes { given, defaults, unused, warnings } = notes;
     Ok(Resolved {
         setup,
+        subject,
         objectives: objectives.collect(),
         warnings,
         variant: variant.clone(),
@@ -217,13 +236,23 @@ pub fn resolve(base: &Table, variant: &Variant, files: &mut Files) -> Result<Res
     })
 }
 
+/// A preset, and its name as we spell it.
+fn preset<'a, T>(key: &str, name: &str, presets: &'a BTreeMap<String, T>) -> Result<(&'a str, &'a T), Problem> {
+    let unknown =
+        || Problem::new(key, format!("`{name}` is not known"), suggest(name, presets.keys().map(String::as_str)));
+    presets.get_key_value(&name.to_lowercase()).map(|(name, preset)| (name.as_str(), preset)).ok_or_else(unknown)
+}
+
 /// The point's keys: the scenario's, with those of its case and its sweep in their place.
 fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
     let mut notes = Notes { given: base.clone(), ..Notes::default() };
-    let is_varied = |key: &&str| variant.assignments.iter().any(|assignment| assignment.key == *key);
+    // A case may choose another alternative than the scenario's. A sweep, which holds for all points, may not.
+    let is_varied = |key: &&str| {
+        !variant.params.contains_key(*key) && variant.assignments.iter().any(|assignment| assignment.key == *key)
+    };
     for group in keys::ALTERNATIVES.iter().filter(|group| group.iter().any(is_varied)) {
         let replaced = group.iter().filter(|key| !is_varied(key) && keys::remove(&mut notes.given, key));
-        notes.unused.extend(replaced.map(|&key| (key, "the cases or the sweep put another key in its place")));
+        notes.unused.extend(replaced.map(|&key| (key, "every case puts another key in its place")));
     }
     // A whole table first, and then any key inside it.
     let mut assignments: Vec<_> = variant.assignments.iter().collect();
@@ -240,7 +269,8 @@ fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
     }
     for group in keys::ALTERNATIVES {
         if let [first, second, ..] = group.iter().filter(|key| notes.has(key)).collect::<Vec<_>>()[..] {
-            return Err(Problem::new(*second, format!("it cannot stand beside {first}"), "remove one of the two"));
+            let [key, other] = if variant.params.contains_key(*first) { [first, second] } else { [second, first] };
+            return Err(Problem::new(*key, format!("it cannot stand beside {other}"), "remove one of the two"));
         }
     }
     Ok(notes)

@@ -8,8 +8,7 @@ use crate::metrics::Warning;
 use crate::scenario::schema::{self, Spacing};
 use crate::scenario::values::{Positive, Whole};
 use crate::time::Nanos;
-use crate::workload::trace::Trace;
-use crate::workload::{Arrivals, Contents, MAX_REQUESTS, Prefix, Workload};
+use crate::workload::{Arrivals, Contents, MAX_REQUESTS, Prefix, Replay, Workload};
 
 /// The most prefixes that are cached at the start, over all ranks.
 const MAX_WARM: u64 = 10_000_000;
@@ -21,17 +20,19 @@ pub fn resolve(
     files: &mut Files,
     notes: &mut Notes,
 ) -> Result<Workload, Fault> {
+    let (requests, duration) =
+        (spec.requests.map(|requests| requests.0), spec.duration.map_or(Nanos::NEVER, |duration| duration.0));
     let trace = spec.trace.as_ref().map(|path| files.trace(path)).transpose()?;
-    let arrivals = arrivals(spec, trace.clone(), notes)?;
-    let contents = match trace {
-        Some(trace) => from_trace(spec, trace, notes),
-        None => drawn(spec, ranks, notes)?,
+    let speedup =
+        notes.or_if(trace.is_some(), "workload.speedup", "there is no workload.trace", spec.speedup, Positive(1.0)).0;
+    let replay = trace.map(|trace| Replay::new(trace, speedup, requests.unwrap_or(u64::MAX), duration));
+    let arrivals = arrivals(spec, replay, notes)?;
+    let contents = match &arrivals {
+        Arrivals::Trace(replay) => from_trace(spec, replay, notes)?,
+        _ => drawn(spec, ranks, notes)?,
     };
-    let duration = spec.duration.map_or(Nanos::NEVER, |duration| duration.0);
     let expected = match (&arrivals, spec.requests, spec.duration) {
-        (Arrivals::Trace { trace, .. }, requests, _) => {
-            (trace.rows.len() as u64).min(requests.map_or(u64::MAX, |most| most.0)) as f64
-        }
+        (Arrivals::Trace(replay), ..) => replay.rows().len() as f64,
         (_, Some(requests), _) => requests.0 as f64,
         (Arrivals::Poisson { rate } | Arrivals::Constant { rate }, _, Some(_)) => rate * duration.secs(),
         (Arrivals::Closed { .. }, _, Some(_)) => 0.0,
@@ -60,7 +61,7 @@ pub fn resolve(
     Ok(Workload {
         arrivals,
         contents,
-        requests: spec.requests.map_or(u64::MAX, |requests| requests.0),
+        requests,
         duration,
         drain: notes.or_if(
             spec.duration.is_some(),
@@ -73,7 +74,7 @@ pub fn resolve(
     })
 }
 
-fn arrivals(spec: &schema::Workload, trace: Option<Arc<Trace>>, notes: &mut Notes) -> Result<Arrivals, Problem> {
+fn arrivals(spec: &schema::Workload, replay: Option<Replay>, notes: &mut Notes) -> Result<Arrivals, Problem> {
     let spacing = notes.or_if(
         spec.rate.is_some(),
         "workload.arrivals",
@@ -81,17 +82,15 @@ fn arrivals(spec: &schema::Workload, trace: Option<Arc<Trace>>, notes: &mut Note
         spec.arrivals,
         Spacing::Poisson,
     );
-    let speedup =
-        notes.or_if(trace.is_some(), "workload.speedup", "there is no workload.trace", spec.speedup, Positive(1.0)).0;
     notes.unused_unless(spec.concurrency.is_some(), "workload.think_time", "there is no workload.concurrency");
-    match (spec.rate, spec.concurrency, trace) {
+    match (spec.rate, spec.concurrency, replay) {
         (Some(Positive(rate)), ..) if spacing == Spacing::Poisson => Ok(Arrivals::Poisson { rate }),
         (Some(Positive(rate)), ..) => Ok(Arrivals::Constant { rate }),
         (_, Some(clients), _) => {
             let think_time = notes.or_zero("workload.think_time", spec.think_time.clone().map(|time| time.0));
             Ok(Arrivals::Closed { clients: clients.u32(), think_time })
         }
-        (.., Some(trace)) => Ok(Arrivals::Trace { trace, speedup }),
+        (.., Some(replay)) => Ok(Arrivals::Trace(replay)),
         _ => Err(Problem::new(
             "workload",
             "it does not say when requests come",
@@ -128,7 +127,21 @@ fn drawn(spec: &schema::Workload, ranks: u64, notes: &mut Notes) -> Result<Conte
     })
 }
 
-fn from_trace(spec: &schema::Workload, trace: Arc<Trace>, notes: &mut Notes) -> Contents {
+fn from_trace(spec: &schema::Workload, replay: &Replay, notes: &mut Notes) -> Result<Contents, Problem> {
+    let trace = Arc::clone(replay.trace());
+    if replay.rows().is_empty() {
+        return Err(Problem::new(
+            "workload.duration",
+            "it ends before the trace's first request",
+            "lengthen it, or remove it",
+        ));
+    }
+    for name in &trace.misspelt {
+        let message = format!(
+            "The trace's column {name:?} was not read. If it is a misspelling, correct it: docs/scenario.md has the names."
+        );
+        notes.warnings.push(Warning::new("unused_column", message));
+    }
     for key in ["workload.prompt_tokens", "workload.answer_tokens", "workload.prefix"] {
         notes.unused_unless(false, key, "the trace gives that");
     }
@@ -143,5 +156,5 @@ fn from_trace(spec: &schema::Workload, trace: Arc<Trace>, notes: &mut Notes) -> 
     }
     let reasoning =
         spec.reasoning_tokens.clone().map(|tokens| tokens.0).filter(|tokens| !trace.has_reasoning && !tokens.is_zero());
-    Contents::Trace { trace, reasoning }
+    Ok(Contents::Trace { trace, rows: replay.rows().len() as u64, stride: 1, reasoning })
 }

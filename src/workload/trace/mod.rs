@@ -24,6 +24,8 @@ pub struct Trace {
     pub has_priorities: bool,
     /// Rows without prompt or output tokens.
     pub skipped: usize,
+    /// Columns that were not read, although their names are much like those of ones that are.
+    pub misspelt: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,18 +48,15 @@ impl Fault {
     }
 }
 
-impl Row {
-    pub fn arrival_at(&self, speedup: f64) -> Nanos {
-        // A float cannot hold every nanosecond of a long time.
-        if speedup == 1.0 { self.arrival } else { Nanos::from_f64(self.arrival.0 as f64 / speedup) }
-    }
-}
-
 impl Trace {
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Error> {
         let text = decode(bytes);
-        let read = if text.trim_start().starts_with('{') { mooncake::read(&text) } else { table::read(&text) };
-        let mut rows = read.map_err(|fault| fault.in_file(name, &text))?;
+        let read = if text.trim_start().starts_with('{') {
+            mooncake::read(&text).map(|rows| (rows, Vec::new()))
+        } else {
+            table::read(&text)
+        };
+        let (mut rows, misspelt) = read.map_err(|fault| fault.in_file(name, &text))?;
         let read = rows.len();
         rows.retain(|Row { request, .. }| request.prompt > 0 && request.reasoning + request.answer > 0);
         if rows.is_empty() {
@@ -70,14 +69,8 @@ impl Trace {
             has_priorities: rows.iter().any(|row| row.request.priority != rows[0].request.priority),
             skipped: read - rows.len(),
             rows,
+            misspelt,
         })
-    }
-
-    /// The mean requests a second of the rows that are replayed; NaN if they all come at once.
-    pub fn rate(&self, speedup: f64, most: u64, before: Nanos) -> f64 {
-        let count = self.rows.partition_point(|row| row.arrival_at(speedup) < before).min(most as usize);
-        let span = self.rows[count.saturating_sub(1)].arrival_at(speedup) - self.rows[0].arrival_at(speedup);
-        if span == Nanos::ZERO { f64::NAN } else { (count - 1) as f64 / span.secs() }
     }
 }
 

@@ -50,7 +50,8 @@ struct Header {
     line: usize,
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<Row>, Fault> {
+/// The rows, and the names of columns that look misspelt.
+pub(super) fn read(text: &str) -> Result<(Vec<Row>, Vec<String>), Fault> {
     let header = Header::find(text)?;
     let body = || {
         records(text, header.separator)
@@ -72,7 +73,14 @@ pub(super) fn read(text: &str) -> Result<Vec<Row>, Fault> {
         Ok(arrival) if arrival < Nanos::HORIZON => Ok(Row { arrival, request }),
         _ => Err(Fault::new(line, "the time is more than 100 years after the start", "check its unit, or its year")),
     });
-    rows.collect()
+    let is_near =
+        |name: &str| NAMES.iter().any(|known| (1..=2).contains(&strsim::damerau_levenshtein(known.0, &plain(name))));
+    let unread = header.names.iter().zip(&header.fields).filter(|(name, field)| field.is_none() && is_near(name));
+    Ok((rows.collect::<Result<_, _>>()?, unread.map(|(name, _)| name.to_owned()).collect()))
+}
+
+fn plain(name: &str) -> String {
+    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
 }
 
 /// Each record, with the line that it begins on.
@@ -93,7 +101,6 @@ impl Header {
     fn find(text: &str) -> Result<Self, Fault> {
         let candidates = b",;\t|".iter().flat_map(|&separator| {
             records(text, separator).take(HEADER_WITHIN).map(move |(line, names)| {
-                let plain = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
                 let field = |name| NAMES.iter().find(|known| known.0 == plain(name)).map(|known| known.1);
                 Self { separator, fields: names.iter().map(field).collect(), names, line }
             })

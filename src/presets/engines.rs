@@ -1,0 +1,133 @@
+//! Serving engines and their releases, as `engines.toml` has them.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::cost::Gpu;
+use crate::replica::Habits;
+use crate::units::{complaint, via_value};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Engine {
+    pub name: String,
+    pub habits: Habits,
+    pub fraction_of: Fraction,
+    pub block_size: u32,
+    pub chunked_prefill: bool,
+    /// Whether its default limits are those of a replica, to be shared by the ranks.
+    #[serde(default)]
+    pub divides_limits_by_dp: bool,
+    pub keys: Vec<String>,
+    releases: Vec<Changes>,
+}
+
+/// What an engine's memory fraction is the share of.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fraction {
+    /// The GPU's memory, for weights, work space and KV.
+    Everything,
+    /// The GPU's memory, for weights and KV. The work space comes out of the rest.
+    WeightsAndKv,
+    /// What the weights and the work space leave, for KV.
+    Rest,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Changes {
+    version: Version,
+    async_scheduling: Option<bool>,
+    reserve_full_prompt: Option<bool>,
+    graph_tokens: Option<u64>,
+    limits: Option<Vec<Limits>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    #[serde(default)]
+    from_gib: f64,
+    /// The tag of GPUs that it is not for.
+    unless: Option<String>,
+    pub token_budget: u32,
+    pub max_num_seqs: u32,
+    pub memory_fraction: f64,
+}
+
+/// The defaults of one release.
+pub struct Release<'a> {
+    /// It and the known releases before it.
+    pub lineage: Vec<Version>,
+    pub async_scheduling: bool,
+    pub reserve_full_prompt: bool,
+    pub graph_tokens: u64,
+    limits: &'a [Limits],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version([u32; 3]);
+
+impl Engine {
+    pub fn newest(&self) -> Version {
+        self.releases[self.releases.len() - 1].version
+    }
+
+    /// The last known release that is not after `version`, or else the first.
+    pub fn release(&self, version: Version) -> Release<'_> {
+        let known = &self.releases[..self.releases.partition_point(|release| release.version <= version).max(1)];
+        let latest_first = || known.iter().rev();
+        Release {
+            lineage: known.iter().map(|release| release.version).collect(),
+            async_scheduling: latest_first().find_map(|release| release.async_scheduling).unwrap_or_default(),
+            reserve_full_prompt: latest_first().find_map(|release| release.reserve_full_prompt).unwrap_or_default(),
+            graph_tokens: latest_first().find_map(|release| release.graph_tokens).unwrap_or_default(),
+            limits: latest_first().find_map(|release| release.limits.as_deref()).unwrap_or_default(),
+        }
+    }
+}
+
+impl Release<'_> {
+    pub fn limits(&self, gpu: &Gpu) -> &Limits {
+        let fits = |limits: &&Limits| {
+            gpu.memory.0 >= limits.from_gib * f64::from(1 << 30)
+                && limits.unless.as_ref().is_none_or(|tag| !gpu.tags.contains(tag))
+        };
+        self.limits.iter().find(fits).expect("a release's last limits fit any GPU")
+    }
+}
+
+impl Version {
+    /// Reads "0.5.9", "v1.2" or "1.2.0rc6".
+    fn parse(text: &str) -> Option<Self> {
+        let numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+        let numbers: Vec<u32> =
+            numbers.split_terminator('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+        Some(Self([*numbers.first()?, *numbers.get(1)?, numbers.get(2).copied().unwrap_or(0)]))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let [major, minor, patch] = self.0;
+        write!(formatter, "{major}.{minor}.{patch}")
+    }
+}
+
+impl Serialize for Version {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Version {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // As a number, 0.10 would be 0.1.
+        let refuse = |value: &toml::Value| {
+            complaint(format!("{value} is not a version"), "write all three numbers, in quotes: \"0.10.0\"")
+        };
+        via_value(deserializer, |value| value.as_str().and_then(Self::parse).ok_or_else(|| refuse(value)))
+    }
+}

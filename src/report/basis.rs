@@ -1,0 +1,70 @@
+//! What was simulated, and how far to trust it, in words.
+
+use super::Report;
+use crate::cost::StepCost;
+use crate::scenario::Resolved;
+use crate::trust::Basis;
+use crate::workload::{Arrivals, Contents};
+
+/// More than this many are left to `summary.json`.
+const MOST_NOTES: usize = 6;
+
+impl Report<'_> {
+    /// What all points have in common of the fleet and the traffic, and what `--set` changed.
+    pub(super) fn setting(&self) -> String {
+        let shared = |describe: fn(&Resolved) -> Option<String>| {
+            describe(&self.resolved[0])
+                .filter(|first| self.resolved.iter().all(|point| describe(point).as_ref() == Some(first)))
+        };
+        let changes = self.scenario.changes().collect::<Vec<_>>().join(", ");
+        let changes = (!changes.is_empty()).then(|| format!("Changed by --set: {changes}."));
+        let replicas = shared(|point| Some(format!("Replicas: {}.", point.setup.replicas)));
+        [shared(replica), replicas, shared(traffic), changes].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    /// What the points' trust has to say, each thing once. An uncalibrated point's verdict is a warning.
+    pub(super) fn trust(&self) -> String {
+        let trusts = || self.points().iter().map(|point| &point.trust);
+        let mut notes =
+            distinct(trusts().flat_map(|trust| &trust.notes[usize::from(trust.basis == Basis::Uncalibrated)..]));
+        if notes.len() > MOST_NOTES {
+            notes.splice(MOST_NOTES.., ["Other points have theirs in summary.json."]);
+        }
+        let gaps = distinct(trusts().flat_map(|trust| &trust.not_validated)).join("; ");
+        let gaps = (!gaps.is_empty()).then(|| format!("Not validated: {gaps}."));
+        notes.into_iter().chain(gaps.as_deref()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn distinct<'a>(texts: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
+    let mut seen = std::collections::HashSet::new();
+    texts.map(String::as_str).filter(|text| seen.insert(*text)).collect()
+}
+
+fn replica(point: &Resolved) -> Option<String> {
+    let StepCost::Roofline(roofline) = &point.setup.cost else { return None };
+    let deployed = point.subject.deployed.as_ref()?;
+    let degrees = [("tp", deployed.layout.tp), ("dp", deployed.layout.dp), ("ep", deployed.layout.ep)];
+    let degrees: String =
+        degrees.iter().filter(|(_, degree)| *degree > 1).map(|(name, degree)| format!(", {name} {degree}")).collect();
+    Some(format!(
+        "A replica is {} on {} × {}{degrees}.",
+        roofline.deployment.model.source,
+        deployed.layout.gpus(),
+        deployed.gpu
+    ))
+}
+
+fn traffic(point: &Resolved) -> Option<String> {
+    match (&point.setup.workload.contents, &point.setup.workload.arrivals) {
+        (Contents::Trace { trace, reasoning: Some(_), .. }, _) => Some(format!(
+            "The traffic is {}, with reasoning tokens added by workload.reasoning_tokens; set that to 0 for the trace as it is.",
+            trace.name
+        )),
+        (Contents::Trace { trace, .. }, _) => Some(format!("The traffic is {}.", trace.name)),
+        (_, Arrivals::Poisson { .. } | Arrivals::Constant { .. }) => {
+            Some("A rate is requests a second, for the whole fleet.".to_owned())
+        }
+        _ => None,
+    }
+}

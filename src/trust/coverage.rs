@@ -1,0 +1,63 @@
+//! What has been measured, and how far off we were: `presets/coverage.toml`.
+
+use serde::{Deserialize, Serialize};
+
+use super::subject::{Kind, Subject};
+use crate::cost::Format;
+use crate::presets::Version;
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Coverage {
+    /// On GPUs, and on models, that the fit had not seen.
+    pub unseen_pct: Errors,
+    pub fields: Vec<Field>,
+}
+
+/// The measurements of one GPU, engine and kind of model.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Field {
+    pub gpu: String,
+    pub engine: String,
+    pub kind: Kind,
+    pub measurements: usize,
+    /// The oldest and the newest.
+    pub versions: [Version; 2],
+    pub weights: Vec<Format>,
+    pub has_open_loop: bool,
+    pub has_dp: bool,
+    pub most_gpus: u32,
+    pub longest_prompt: u32,
+    /// With each series left out of the fit that predicts it.
+    pub error_pct: Errors,
+}
+
+/// The median and the 90th percentile of absolute errors; NaN for what was not measured.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Errors {
+    pub ttft_p50: f64,
+    pub ttft_p90: f64,
+    pub tpot_p50: f64,
+    pub tpot_p90: f64,
+}
+
+impl Field {
+    pub fn holds(&self, subject: &Subject) -> bool {
+        subject.engine == self.engine
+            && subject.deployed.as_ref().is_some_and(|deployed| deployed.gpu == self.gpu && deployed.kind == self.kind)
+    }
+}
+
+impl Errors {
+    pub const UNKNOWN: Self = Self { ttft_p50: f64::NAN, ttft_p90: f64::NAN, tpot_p50: f64::NAN, tpot_p90: f64::NAN };
+
+    pub fn in_words(self, missed: &str) -> String {
+        let Self { ttft_p50, ttft_p90, tpot_p50, tpot_p90 } = self;
+        if ttft_p50.is_nan() {
+            format!("{missed} by a median {tpot_p50:.0}% in token time (one in ten: {tpot_p90:.0}%); none gives a TTFT")
+        } else {
+            format!(
+                "{missed} by a median {ttft_p50:.0}% in TTFT and {tpot_p50:.0}% in token time (one in ten: {ttft_p90:.0}% and {tpot_p90:.0}%)"
+            )
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What is being simulated, in the terms by which constants are chosen and measurements are filed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cost::{Attention, Deployment, Format, Gpu, Layout};
+use crate::presets::{GPUS, Version};
+
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub engine: String,
+    pub version: Version,
+    /// Nothing under `[timing]`.
+    pub deployed: Option<Deployed>,
+    /// Whether the scenario changes the GPU's speeds.
+    pub is_custom_gpu: bool,
+    /// What selects its factors in `constants.toml`.
+    pub tags: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Deployed {
+    pub gpu: String,
+    pub kind: Kind,
+    pub weights: Format,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Dense,
+    Moe,
+    Latent,
+}
+
+impl Kind {
+    pub fn plural(self) -> &'static str {
+        ["dense models", "MoE models", "latent-attention models"][self as usize]
+    }
+}
+
+impl Subject {
+    /// `lineage` holds the known releases up to this one.
+    pub fn new(engine: &str, version: Version, lineage: &[Version]) -> Self {
+        let since = lineage.iter().skip(1).map(|release| format!("{engine}>={release}"));
+        let tags = [engine.to_owned()].into_iter().chain(since).collect();
+        Self { engine: engine.to_owned(), version, deployed: None, is_custom_gpu: false, tags }
+    }
+
+    pub fn deploy(&mut self, gpu: &str, deployment: &Deployment) {
+        let Deployment { model, layout, .. } = deployment;
+        let kind = match (model.attention, model.experts) {
+            (Attention::Latent { .. }, _) => Kind::Latent,
+            (_, Some(_)) => Kind::Moe,
+            (_, None) => Kind::Dense,
+        };
+        self.deployed =
+            Some(Deployed { gpu: gpu.to_owned(), kind, weights: model.weights.as_timed(), layout: *layout });
+        let speeds = |gpu: &Gpu| (gpu.memory_bandwidth.0, gpu.bf16_tflops, gpu.fp8_tflops, gpu.fp4_tflops);
+        self.is_custom_gpu = speeds(&deployment.gpu) != speeds(&GPUS[gpu]);
+        self.tags.extend(deployment.tags());
+    }
+}

@@ -1,0 +1,77 @@
+//! Published measurements, and what we predict for them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::cost::Calibration;
+use crate::error::Error;
+use crate::scenario::{Resolved, Scenario};
+use crate::study;
+
+/// Milliseconds by name, such as `ttft_p50`.
+pub type Figures = BTreeMap<String, f64>;
+
+pub const GROUPS: [&str; 4] = ["dense-open-loop", "dense-closed-loop", "moe", "deepseek-r1"];
+
+/// What is scored, each by the first of its figures that was published.
+pub const METRICS: [(&str, &[&str]); 4] = [
+    ("ttft", &["ttft_p50", "ttft_mean"]),
+    ("ttft_p99", &["ttft_p99"]),
+    ("tpot", &["tpot_mean", "tpot_p50"]),
+    ("e2e_mean", &["e2e_mean"]),
+];
+
+/// One line of `points.jsonl`.
+#[derive(Debug, Deserialize)]
+pub struct Measurement {
+    pub id: String,
+    pub series: String,
+    pub group: String,
+    pub scenario: toml::Table,
+    pub measured_ms: Figures,
+    #[serde(default)]
+    pub peers_ms: BTreeMap<String, Figures>,
+}
+
+pub fn read(path: &Path) -> Result<Vec<Measurement>, Error> {
+    super::read(path)?
+        .lines()
+        .map(|line| serde_json::from_str(line).map_err(|cause| Error::io("read", path, cause)))
+        .collect()
+}
+
+impl Measurement {
+    /// A word of its scenario, such as `model.preset`.
+    pub fn word(&self, table: &str, key: &str) -> &str {
+        self.scenario[table][key].as_str().unwrap_or_default()
+    }
+
+    pub fn resolve(&self, calibration: &Calibration) -> Result<(Scenario, Resolved), Error> {
+        let scenario = Scenario::from_toml(&self.id, &self.scenario.to_string())?;
+        let point = scenario.points_with(calibration)?.remove(0);
+        Ok((scenario, point))
+    }
+
+    /// Our figures for all that was measured.
+    pub fn predict(&self, calibration: &Calibration) -> Result<Figures, Error> {
+        let (scenario, point) = self.resolve(calibration)?;
+        let (summary, _) = study::run_point(&scenario, 0, &point, false, &())?;
+        let clocks = [("ttft", summary.ttft_ms), ("tpot", summary.tpot_ms), ("e2e", summary.e2e_ms)];
+        let figures = clocks.into_iter().flat_map(|(clock, stats)| {
+            [("mean", stats.mean), ("p50", stats.p50), ("p99", stats.p99)]
+                .map(|(figure, ms)| (format!("{clock}_{figure}"), ms))
+        });
+        Ok(figures.filter(|(name, _)| self.measured_ms.contains_key(name)).collect())
+    }
+
+    /// Predicted over measured, for each of `METRICS` that was published.
+    pub fn ratios(&self, predicted: &Figures) -> [Option<f64>; 4] {
+        METRICS.map(|(_, names)| names.iter().find_map(|name| self.ratio(predicted, name)))
+    }
+
+    pub fn ratio(&self, predicted: &Figures, name: &str) -> Option<f64> {
+        Some(predicted.get(name)? / self.measured_ms.get(name)?)
+    }
+}

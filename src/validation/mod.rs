@@ -1,0 +1,149 @@
+//! Holds the simulator against published measurements, and fits its constants to them.
+
+mod fit;
+mod measurement;
+mod page;
+mod score;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use fit::Slopes;
+use measurement::{Figures, Measurement};
+use rayon::prelude::*;
+
+use crate::cost::Calibration;
+use crate::error::Error;
+use crate::trust::{Coverage, Field};
+
+const POINTS: &str = "validation/points.jsonl";
+const CONSTANTS: &str = "src/presets/constants.toml";
+const COVERAGE: &str = "src/presets/coverage.toml";
+const FIT_ROUNDS: usize = 3;
+const STEPS: usize = 6;
+const SERIES_FOLDS: usize = 8;
+
+/// Every point as predicted by constants that were fitted with it, and without.
+pub struct Predictions {
+    fitted: Vec<Figures>,
+    without_series: Vec<Figures>,
+    without_model: Vec<Figures>,
+    without_gpu: Vec<Figures>,
+}
+
+/// Rewrites the accuracy page's figures and `coverage.toml`, and with `refit` first the constants.
+/// It is here for `examples/validate.rs`, and is no part of the library's interface.
+pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
+    let points = measurement::read(&root.join(POINTS))?;
+    let text = read(&root.join(CONSTANTS))?;
+    let mut calibration: Calibration =
+        toml::from_str(&text).map_err(|cause| Error::io("read", &root.join(CONSTANTS), cause))?;
+    if refit {
+        let all: Vec<usize> = (0..points.len()).collect();
+        for _ in 0..FIT_ROUNDS {
+            calibration = Slopes::measure(&points, &calibration)?.descend(&points, &all, &calibration, STEPS)?;
+        }
+        write(&root.join(CONSTANTS), with_values(&text, &calibration))?;
+        return validate(root, false);
+    }
+
+    let slopes = Slopes::measure(&points, &calibration)?;
+    let series: BTreeSet<&str> = points.iter().map(|point| point.series.as_str()).collect();
+    let fold = |point: &Measurement| (series.range(..point.series.as_str()).count() % SERIES_FOLDS).to_string();
+    let leaving_out = |part: &dyn Fn(&Measurement) -> String| left_out(&points, &slopes, &calibration, part);
+    let predictions = Predictions {
+        fitted: predict(&points, &calibration)?,
+        without_series: leaving_out(&fold)?,
+        without_model: leaving_out(&|point| point.word("model", "preset").to_owned())?,
+        without_gpu: leaving_out(&|point| point.word("hardware", "gpu").to_owned())?,
+    };
+    let coverage = coverage(&points, &predictions, &calibration)?;
+    let header = "# What has been measured. `cargo run --release --example validate` writes this file.\n\n";
+    write(&root.join(COVERAGE), header.to_owned() + &toml::to_string(&coverage).expect("coverage is plain data"))?;
+    page::rewrite(root, &points, &predictions, &coverage)
+}
+
+fn predict(points: &[Measurement], calibration: &Calibration) -> Result<Vec<Figures>, Error> {
+    points.par_iter().map(|point| point.predict(calibration)).collect()
+}
+
+/// Predicts each `part` of the points from a fit to all the others.
+fn left_out(
+    points: &[Measurement],
+    slopes: &Slopes,
+    start: &Calibration,
+    part: &dyn Fn(&Measurement) -> String,
+) -> Result<Vec<Figures>, Error> {
+    let parts: Vec<String> = points.iter().map(part).collect();
+    let mut predicted = vec![Figures::new(); points.len()];
+    for absent in parts.iter().collect::<BTreeSet<_>>() {
+        let (out, chosen): (Vec<usize>, Vec<usize>) = (0..points.len()).partition(|&at| parts[at] == *absent);
+        let calibration = slopes.descend(points, &chosen, start, STEPS)?;
+        for (at, figures) in out.par_iter().map(|&at| (at, points[at].predict(&calibration))).collect::<Vec<_>>() {
+            predicted[at] = figures?;
+        }
+    }
+    Ok(predicted)
+}
+
+fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Calibration) -> Result<Coverage, Error> {
+    let mut by_field = BTreeMap::<_, Vec<_>>::new();
+    for (at, point) in points.iter().enumerate() {
+        let subject = point.resolve(calibration)?.1.subject;
+        let deployed = subject.deployed.expect("a measurement has a GPU");
+        by_field.entry((deployed.kind, deployed.gpu.clone(), subject.engine)).or_default().push((
+            at,
+            subject.version,
+            deployed,
+        ));
+    }
+    let field = |((kind, gpu, engine), members): (_, Vec<(usize, crate::presets::Version, crate::trust::Deployed)>)| {
+        let versions: BTreeSet<_> = members.iter().map(|member| member.1).collect();
+        let workloads = || members.iter().map(|member| &points[member.0].scenario["workload"]);
+        let longest = |lengths: &toml::Value| lengths.get("max").unwrap_or(lengths).as_integer();
+        Field {
+            gpu,
+            engine,
+            kind,
+            measurements: members.len(),
+            versions: [versions.first(), versions.last()].map(|version| *version.expect("a field has a member")),
+            weights: members.iter().map(|member| member.2.weights).collect::<BTreeSet<_>>().into_iter().collect(),
+            has_open_loop: workloads().any(|workload| workload.get("rate").is_some()),
+            has_dp: members.iter().any(|member| member.2.layout.dp > 1),
+            most_gpus: members.iter().map(|member| member.2.layout.gpus()).max().unwrap_or(1),
+            longest_prompt: workloads().filter_map(|workload| longest(&workload["prompt_tokens"])).max().unwrap_or(0)
+                as u32,
+            error_pct: score::errors(
+                members.iter().map(|member| (&points[member.0], &predictions.without_series[member.0])),
+            ),
+        }
+    };
+    let unseen = points.iter().zip(&predictions.without_model).chain(points.iter().zip(&predictions.without_gpu));
+    Ok(Coverage { unseen_pct: score::errors(unseen), fields: by_field.into_iter().map(field).collect() })
+}
+
+/// The text of `constants.toml` with new values, and its comments and order as they were.
+fn with_values(text: &str, calibration: &Calibration) -> String {
+    let rewritten = |line: &str| {
+        let (name, factors) = calibration.0.get_key_value(line.split_once(" = {")?.0)?;
+        let mut factors: Vec<(&String, &f64)> = factors.iter().collect();
+        factors.sort_by_key(|(factor, _)| *factor != "base");
+        let key = |factor: &str| if factor.contains(['+', '>']) { format!("{factor:?}") } else { factor.to_owned() };
+        let factors: Vec<String> = factors
+            .iter()
+            .map(|(factor, value)| format!("{} = {}", key(factor), crate::units::short(**value)))
+            .collect();
+        Some(format!("{name} = {{ {} }}", factors.join(", ")))
+    };
+    text.lines().map(|line| rewritten(line).unwrap_or_else(|| line.to_owned()) + "\n").collect()
+}
+
+fn read(path: &Path) -> Result<String, Error> {
+    std::fs::read_to_string(path).map_err(|cause| Error::io("read", path, cause))
+}
+
+fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Error> {
+    std::fs::write(path, content).map_err(|cause| Error::io("write", path, cause))
+}

@@ -1,0 +1,137 @@
+//! The tables and the picture of `docs/accuracy.md`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::measurement::{Figures, GROUPS, METRICS, Measurement};
+use super::score::{beside, percent, quantile, spread};
+use super::{Predictions, read, write};
+use crate::error::Error;
+use crate::presets::ENGINES;
+use crate::report::scatter;
+use crate::trust::Coverage;
+
+const PAGE: &str = "docs/accuracy.md";
+const PICTURE: &str = "docs/accuracy.png";
+const WORST: usize = 8;
+
+/// Each table replaces what stands between the comment that names it and the next `<!-- end -->`.
+/// Returns the first.
+pub fn rewrite(
+    root: &Path,
+    points: &[Measurement],
+    predictions: &Predictions,
+    coverage: &Coverage,
+) -> Result<String, Error> {
+    let tables = [
+        ("errors", errors(points, predictions)),
+        ("peers", peers(points, predictions)),
+        ("worst", worst(points, &predictions.fitted)),
+        ("coverage", fields(coverage)),
+    ];
+    let mut page = read(&root.join(PAGE))?;
+    for (name, table) in &tables {
+        let marker = format!("<!-- {name} -->\n");
+        let parts =
+            page.split_once(&marker).and_then(|(before, rest)| Some((before, &rest[rest.find("<!-- end -->")?..])));
+        let (before, after) =
+            parts.ok_or_else(|| Error::io("update", &root.join(PAGE), format!("it has no place for `{name}`")))?;
+        page = format!("{before}{marker}{table}{after}");
+    }
+    write(&root.join(PAGE), page)?;
+    write(
+        &root.join(PICTURE),
+        picture(points, &predictions.fitted).map_err(|cause| Error::io("draw", &root.join(PICTURE), cause))?,
+    )?;
+    Ok(tables[0].1.clone())
+}
+
+fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows: String =
+        rows.into_iter().map(|cells| format!("| {} |\n", cells.join(" | ").replace("NaN", "–"))).collect();
+    format!("| {header} |\n|{}\n{rows}", "---|".repeat(header.split('|').count()))
+}
+
+fn errors(points: &[Measurement], predictions: &Predictions) -> String {
+    let Predictions { fitted, without_series, without_model, without_gpu } = predictions;
+    let ways =
+        [("nothing", fitted), ("its series", without_series), ("its model", without_model), ("its GPU", without_gpu)];
+    let rows = GROUPS.iter().flat_map(|group| {
+        ways.iter().enumerate().map(move |(at, (way, predicted))| {
+            let pairs = points.iter().zip(*predicted).filter(|(point, _)| point.group == *group);
+            let name = if at == 0 { format!("`{group}`, {} points", pairs.clone().count()) } else { String::new() };
+            [name, (*way).to_owned()]
+                .into_iter()
+                .chain(spread(pairs).map(|[median, p90]| format!("{median:.1} ({p90:.0})")))
+                .collect()
+        })
+    });
+    table("Group | Left out of the fit | TTFT | TTFT p99 | Token time | End to end", rows)
+}
+
+fn peers(points: &[Measurement], predictions: &Predictions) -> String {
+    let peers: BTreeSet<&String> = points.iter().flat_map(|point| point.peers_ms.keys()).collect();
+    let rows = peers.into_iter().flat_map(|peer| {
+        ["ttft_mean", "tpot_mean", "e2e_mean"].into_iter().filter_map(move |figure| {
+            let (count, [ours, theirs]) = beside(peer, figure, points, &predictions.fitted);
+            let [unseen, _] = beside(peer, figure, points, &predictions.without_model).1;
+            let errors = [theirs, ours, unseen].map(|error| format!("{error:.1}"));
+            (count > 0)
+                .then(|| [peer.clone(), format!("`{figure}`"), count.to_string()].into_iter().chain(errors).collect())
+        })
+    });
+    table("Peer | Figure | Points | Theirs | Ours | Ours, with the model left out", rows)
+}
+
+fn worst(points: &[Measurement], predicted: &[Figures]) -> String {
+    let mut series = BTreeMap::<&str, Vec<_>>::new();
+    points
+        .iter()
+        .zip(predicted)
+        .for_each(|(point, ours)| series.entry(&point.series).or_default().push(point.ratios(ours)));
+    let bias = |ratios: &[[Option<f64>; 4]]| {
+        [0, 2].map(|metric| quantile(ratios.iter().filter_map(|ratios| ratios[metric].map(percent)), 0.5))
+    };
+    let mut biases: Vec<(&str, [f64; 2])> = series.iter().map(|(name, ratios)| (*name, bias(ratios))).collect();
+    // An error in TTFT is about three times as large as one in token time.
+    let badness = |[ttft, tpot]: [f64; 2]| ttft.abs().max(0.0) / 3.0 + tpot.abs();
+    biases.sort_by(|a, b| badness(b.1).total_cmp(&badness(a.1)));
+    let row = |&(name, [ttft, tpot]): &(&str, [f64; 2])| {
+        vec![format!("`{name}`"), format!("{ttft:+.0}"), format!("{tpot:+.0}")]
+    };
+    table("Series | TTFT | Token time", biases.iter().take(WORST).map(row))
+}
+
+fn fields(coverage: &Coverage) -> String {
+    let rows = coverage.fields.iter().map(|field| {
+        let [oldest, newest] = field.versions;
+        vec![
+            field.kind.plural().to_owned(),
+            format!("`{}`", field.gpu),
+            format!(
+                "{} {oldest}{}",
+                ENGINES[&field.engine].name,
+                if oldest == newest { String::new() } else { format!(" to {newest}") }
+            ),
+            field.measurements.to_string(),
+            if field.has_open_loop { "yes" } else { "no" }.to_owned(),
+            format!("{:.1}", field.error_pct.ttft_p50),
+            format!("{:.1}", field.error_pct.tpot_p50),
+        ]
+    });
+    table("Kind | GPU | Engine | Points | Open loops | TTFT | Token time", rows)
+}
+
+fn picture(points: &[Measurement], predicted: &[Figures]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let panel = |heading: &'static str, metric: usize| {
+        let of_group = |group: &str| {
+            let pairs = points.iter().zip(predicted).filter(|(point, _)| point.group == group);
+            let spot = |(point, ours): (&Measurement, &Figures)| {
+                METRICS[metric].1.iter().find_map(|&name| Some((*point.measured_ms.get(name)?, ours[name])))
+            };
+            pairs.filter_map(spot).collect()
+        };
+        (heading, GROUPS.map(of_group).to_vec())
+    };
+    scatter("Predicted against measured", &GROUPS, vec![panel("TTFT", 0), panel("Token time", 2)]).to_png()
+}

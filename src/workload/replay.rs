@@ -1,0 +1,56 @@
+//! The part of a trace that a point sends, at its speed.
+
+use std::sync::Arc;
+
+use super::trace::{Row, Trace};
+use crate::time::Nanos;
+
+const MINUTE: Nanos = Nanos(60_000_000_000);
+
+#[derive(Clone, Debug)]
+pub struct Replay {
+    trace: Arc<Trace>,
+    /// How many rows are sent, from the first.
+    sent: usize,
+    speedup: f64,
+}
+
+impl Replay {
+    /// At most `requests` rows, that come before `duration`.
+    pub fn new(trace: Arc<Trace>, speedup: f64, requests: u64, duration: Nanos) -> Self {
+        let whole = Self { sent: trace.rows.len(), trace, speedup };
+        Self { sent: whole.rows().partition_point(|row| whole.arrival(row) < duration).min(requests as usize), ..whole }
+    }
+
+    pub fn trace(&self) -> &Arc<Trace> {
+        &self.trace
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.trace.rows[..self.sent]
+    }
+
+    pub fn arrival(&self, row: &Row) -> Nanos {
+        // A float cannot hold every nanosecond of a long time.
+        if self.speedup == 1.0 { row.arrival } else { Nanos::from_f64(row.arrival.0 as f64 / self.speedup) }
+    }
+
+    /// The mean requests a second; NaN if they all come at once.
+    pub fn rate(&self) -> f64 {
+        let span = self.arrival(&self.rows()[self.sent - 1]) - self.arrival(&self.rows()[0]);
+        if span == Nanos::ZERO { f64::NAN } else { (self.sent - 1) as f64 / span.secs() }
+    }
+
+    /// The rate of the busiest minute over the mean rate.
+    pub fn peak_over_mean(&self) -> f64 {
+        let rows = self.rows();
+        let mut oldest = 0;
+        let in_minute = rows.iter().enumerate().map(|(at, row)| {
+            while self.arrival(&rows[oldest]) + MINUTE <= self.arrival(row) {
+                oldest += 1;
+            }
+            at - oldest
+        });
+        in_minute.max().unwrap_or(0) as f64 / MINUTE.secs() / self.rate()
+    }
+}
