@@ -30,6 +30,7 @@ const UNMODELLED: [(&str, &str); 4] = [
     ("ssm_", "state-space layers"),
     ("index_topk", "sparse attention"),
 ];
+const INSTEAD: &str = "choose another model, or state step times in [timing]";
 const LARGEST: u64 = 1 << 24;
 
 pub struct Config {
@@ -44,7 +45,8 @@ struct Keys<'a> {
     kind: &'a str,
 }
 
-pub fn read_config(source: &str, json: &str) -> Result<Config, Complaint> {
+/// `weights` takes the place of the checkpoint's format.
+pub fn read_config(source: &str, json: &str, weights: Option<Format>) -> Result<Config, Complaint> {
     let top: Value = serde_json::from_str(json)
         .map_err(|error| complaint(error, "give the model's config.json, as it is on Hugging Face"))?;
     let text = top.get("text_config").unwrap_or(&top);
@@ -54,10 +56,13 @@ pub fn read_config(source: &str, json: &str) -> Result<Config, Complaint> {
         .flat_map(|name| UNMODELLED.iter().filter(|(part, _)| name.contains(part)).map(move |(_, what)| (name, what)))
         .next()
     {
-        return Err(complaint(
-            format!("{} has {what} ({name}), which is not modelled", keys.kind),
-            "choose another model, or state step times in [timing]",
-        ));
+        return Err(complaint(format!("{} has {what} ({name}), which is not modelled", keys.kind), INSTEAD));
+    }
+
+    let is_known =
+        |kind: &&Value| ["full_attention", "sliding_attention", "chunked_attention"].iter().any(|known| *kind == known);
+    if let Some(kind) = text["layer_types"].as_array().into_iter().flatten().find(|kind| !is_known(kind)) {
+        return Err(complaint(format!("{} has layers of type {kind}, which are not modelled", keys.kind), INSTEAD));
     }
 
     // Gemma 3 leaves out what equals the defaults of its class in Transformers.
@@ -73,7 +78,7 @@ pub fn read_config(source: &str, json: &str) -> Result<Config, Complaint> {
         vocabulary: keys.needed("vocab_size", is_gemma.then_some(262_144))?,
         context: keys.needed("max_position_embeddings", is_gemma.then_some(131_072))?,
         tied: [text, &top].iter().find_map(|keys| keys["tie_word_embeddings"].as_bool()).unwrap_or(is_gemma),
-        weights: format(&top, text)?,
+        weights: weights.map_or_else(|| format(&top, text), Ok)?,
         attention: keys.attention(hidden)?,
         window: keys.window(layers)?,
         experts,
@@ -103,7 +108,7 @@ fn format(top: &Value, text: &Value) -> Result<Format, Complaint> {
         (_, Some(4), false) => Ok(Format::Int4),
         _ => Err(complaint(
             format!("its quantization ({method}) is not known"),
-            "remove quantization_config, and give the nearest format as model.weights",
+            "give the nearest format as model.weights",
         )),
     }
 }

@@ -63,6 +63,7 @@ impl Deployment {
     pub fn tags(&self) -> Vec<String> {
         let traits = [
             ("fp8", self.model.weights == Format::Fp8),
+            ("4bit", self.model.weights.is_4_bit()),
             ("nvfp4", self.model.weights == Format::Nvfp4),
             ("kv8", self.kv == KvFormat::Fp8),
             ("dense", self.model.experts.is_none()),

@@ -48,6 +48,16 @@ pub enum StepCost {
     Roofline(Box<Roofline>),
 }
 
+impl StepCost {
+    /// Whether a lone prompt of so many tokens keeps the GPUs waiting for the CPU.
+    pub fn is_launch_bound(&self, tokens: u32) -> bool {
+        let (mut load, mut quote) = (Load::default(), Quote::default());
+        load.add_chunk(0, tokens);
+        Pricer::new(self).quote(&[load], &mut quote);
+        quote.head_start(quote.duration(quote.slowest(&[load], 0))) == Nanos::ZERO
+    }
+}
+
 /// Prices the steps of one run.
 pub struct Pricer<'a> {
     cost: &'a StepCost,

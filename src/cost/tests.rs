@@ -99,7 +99,7 @@ fn all_to_all_agrees_with_the_measurements() {
 }
 
 fn config(keys: &str) -> Result<Model, String> {
-    read_config("config.json", &format!("{{ {keys} }}")).map(|config| config.model)
+    read_config("config.json", &format!("{{ {keys} }}"), None).map(|config| config.model)
 }
 
 const SMALL: &str = r#""num_hidden_layers": 12, "hidden_size": 1024, "num_attention_heads": 8, "intermediate_size": 4096,
@@ -144,6 +144,7 @@ fn a_config_that_cannot_be_modelled_is_refused_by_name() {
     for (keys, words) in [
         (r#""linear_num_key_heads": 16"#, "linear attention"),
         (r#""head_dim": -1"#, "head_dim"),
+        (r#""layer_types": ["full_attention", "conv"]"#, "conv"),
         (r#""num_experts": 8"#, "num_experts_per_tok"),
     ] {
         assert!(config(&format!("{SMALL}, {keys}")).unwrap_err().contains(words), "{keys}");

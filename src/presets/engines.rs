@@ -13,20 +13,22 @@ use crate::units::{complaint, via_value};
 pub struct Engine {
     pub name: String,
     pub habits: Habits,
-    pub fraction_of: Fraction,
+    pub fraction_of: ShareOf,
     pub block_size: u32,
     pub chunked_prefill: bool,
     /// Whether its default limits are those of a replica, to be shared by the ranks.
     #[serde(default)]
     pub divides_limits_by_dp: bool,
     pub keys: Vec<String>,
+    /// The tag of GPUs that it does not run on.
+    pub not_on: Option<String>,
     releases: Vec<Changes>,
 }
 
 /// What an engine's memory fraction is the share of.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fraction {
+pub enum ShareOf {
     /// The GPU's memory, for weights, work space and KV.
     Everything,
     /// The GPU's memory, for weights and KV. The work space comes out of the rest.
@@ -42,6 +44,7 @@ struct Changes {
     async_scheduling: Option<bool>,
     reserve_full_prompt: Option<bool>,
     graph_tokens: Option<u64>,
+    dp_reserve_gib: Option<f64>,
     limits: Option<Vec<Limits>>,
 }
 
@@ -54,7 +57,7 @@ pub struct Limits {
     unless: Option<String>,
     pub token_budget: u32,
     pub max_num_seqs: u32,
-    pub memory_fraction: f64,
+    memory_fraction: f64,
 }
 
 /// The defaults of one release.
@@ -64,6 +67,8 @@ pub struct Release<'a> {
     pub async_scheduling: bool,
     pub reserve_full_prompt: bool,
     pub graph_tokens: u64,
+    /// What its default memory fraction leaves aside for each data-parallel rank.
+    dp_reserve_gib: f64,
     limits: &'a [Limits],
 }
 
@@ -84,12 +89,20 @@ impl Engine {
             async_scheduling: latest_first().find_map(|release| release.async_scheduling).unwrap_or_default(),
             reserve_full_prompt: latest_first().find_map(|release| release.reserve_full_prompt).unwrap_or_default(),
             graph_tokens: latest_first().find_map(|release| release.graph_tokens).unwrap_or_default(),
+            dp_reserve_gib: latest_first().find_map(|release| release.dp_reserve_gib).unwrap_or_default(),
             limits: latest_first().find_map(|release| release.limits.as_deref()).unwrap_or_default(),
         }
     }
 }
 
 impl Release<'_> {
+    /// The reserve is for CUDA graphs. Beyond 8 ranks it would soon take a whole GPU, so a wider
+    /// layout is assumed to capture smaller ones.
+    pub fn memory_fraction(&self, gpu: &Gpu, dp: u32) -> f64 {
+        let reserve = if dp > 1 { f64::from(dp.min(8)) * self.dp_reserve_gib * f64::from(1 << 30) } else { 0.0 };
+        ((self.limits(gpu).memory_fraction - reserve / gpu.memory.0).max(0.0) * 1e3).round() / 1e3
+    }
+
     pub fn limits(&self, gpu: &Gpu) -> &Limits {
         let fits = |limits: &&Limits| {
             gpu.memory.0 >= limits.from_gib * f64::from(1 << 30)

@@ -6,7 +6,7 @@ mod engines;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-pub use engines::{Engine, Fraction, Release, Version};
+pub use engines::{Engine, Release, ShareOf, Version};
 use serde::de::DeserializeOwned;
 
 use crate::cost::{Calibration, Gpu, Model};

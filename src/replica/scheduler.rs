@@ -52,6 +52,8 @@ impl Rank {
             self.serve_prompts(&mut budget, rules, sequences);
             self.stop = self.admit_all(may_admit, &mut budget, rules, sequences);
             self.is_stalled = budget.left < rules.token_budget;
+            // Such an engine's budget is for prompts alone.
+            budget = Budget { left: UNLIMITED, cap: rules.token_budget };
         }
         if self.is_stalled {
             return;
@@ -194,7 +196,7 @@ impl Rank {
             return Err(Stop::NO_PLACE);
         }
         let tokens = budget.offer(wanted);
-        let window = rules.window.blocks(sequence.longest());
+        let window = sequence.window_blocks(rules);
         let watermark = if slots_taken > 0 { rules.watermark_blocks } else { 0 };
         let needed = self.blocks_wanted(sequence, hit.tokens, tokens, rules) + hit.free_blocks + window + watermark;
         let is_short = needed > self.pool.free();

@@ -113,6 +113,12 @@ impl Sequence {
         self.prompt + self.max_tokens
     }
 
+    /// The blocks that its sliding-window layers will have grown to by its end. It holds them from
+    /// its admission on, which stands in for that growth.
+    pub fn window_blocks(&self, rules: &Rules) -> u64 {
+        rules.window.blocks(self.prompt + self.outputs)
+    }
+
     pub fn uncomputed(&self) -> u32 {
         self.length() - self.computed
     }

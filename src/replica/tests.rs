@@ -214,3 +214,9 @@ fn tensorrt_llm_admits_only_what_it_will_never_evict() {
     assert_eq!(first_tokens("kind = 'trtllm', kv_blocks = 3"), [0, 40]);
     assert_eq!(first_tokens("kind = 'vllm', kv_blocks = 3, block_size = 32"), [0, 0]);
 }
+
+#[test]
+fn sglangs_token_budget_does_not_limit_its_decodes() {
+    let arrivals = [(0, request(2, 9, 0)), (0, request(2, 9, 0)), (0, request(2, 9, 0))];
+    assert_eq!(batches("kind = 'sglang', max_num_batched_tokens = 2", &arrivals, 4)[3], [(0, 1), (1, 1), (2, 1)]);
+}

@@ -7,7 +7,7 @@ use crate::trust::Basis;
 use crate::workload::{Arrivals, Contents};
 
 /// More than this many are left to `summary.json`.
-const MOST_NOTES: usize = 6;
+const MOST_VERDICTS: usize = 5;
 
 impl Report<'_> {
     /// What all points have in common of the fleet and the traffic, and what `--set` changed.
@@ -22,23 +22,27 @@ impl Report<'_> {
         [shared(replica), replicas, shared(traffic), changes].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
-    /// What the points' trust has to say, each thing once. An uncalibrated point's verdict is a warning.
-    pub(super) fn trust(&self) -> String {
+    /// A paragraph for each different verdict, and one for the notes. An uncalibrated point's verdict is a warning.
+    pub(super) fn trust(&self) -> Vec<String> {
         let trusts = || self.points().iter().map(|point| &point.trust);
-        let mut notes =
-            distinct(trusts().flat_map(|trust| &trust.notes[usize::from(trust.basis == Basis::Uncalibrated)..]));
-        if notes.len() > MOST_NOTES {
-            notes.splice(MOST_NOTES.., ["Other points have theirs in summary.json."]);
-        }
-        let gaps = distinct(trusts().flat_map(|trust| &trust.not_validated)).join("; ");
-        let gaps = (!gaps.is_empty()).then(|| format!("Not validated: {gaps}."));
-        notes.into_iter().chain(gaps.as_deref()).collect::<Vec<_>>().join(" ")
+        let verdicts =
+            distinct(trusts().filter(|trust| trust.basis != Basis::Uncalibrated).map(|trust| trust.verdict.as_str()));
+        let with_gaps = |verdict: &&str| {
+            let gaps = trusts().filter(|trust| trust.verdict == *verdict).flat_map(|trust| &trust.not_validated);
+            match distinct(gaps.map(String::as_str)).join("; ") {
+                gaps if gaps.is_empty() => (*verdict).to_owned(),
+                gaps => format!("{verdict} Not validated: {gaps}."),
+            }
+        };
+        let more = (verdicts.len() > MOST_VERDICTS).then_some("Other points have their verdicts in summary.json.");
+        let notes = distinct(more.into_iter().chain(trusts().flat_map(|trust| trust.notes.iter().copied()))).join(" ");
+        verdicts.iter().take(MOST_VERDICTS).map(with_gaps).chain((!notes.is_empty()).then_some(notes)).collect()
     }
 }
 
-fn distinct<'a>(texts: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
+fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut seen = std::collections::HashSet::new();
-    texts.map(String::as_str).filter(|text| seen.insert(*text)).collect()
+    texts.filter(|text| seen.insert(*text)).collect()
 }
 
 fn replica(point: &Resolved) -> Option<String> {

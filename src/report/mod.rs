@@ -13,7 +13,7 @@ mod terminal;
 
 pub use csv::RequestsCsv;
 pub use folder::Folder;
-pub use plot::scatter;
+pub use plot::Scatter;
 use rayon::prelude::*;
 pub use show::{list, show};
 use tables::Table;

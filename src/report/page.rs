@@ -40,7 +40,7 @@ impl Report<'_> {
                     h1 { (question) }
                     p.note { (context) " " (self.setting()) }
                     @for finding in findings(self.resolved, points) { p { (finding) } }
-                    p.note { (self.trust()) }
+                    @for paragraph in self.trust() { p.note { (paragraph) } }
                     (table(&tables::headline(points)))
                     (terms(TERMS))
                     @for caution in cautions(points) {

@@ -127,7 +127,14 @@ pub fn list(as_json: bool) -> String {
     });
     let gpus = GPUS.iter().map(|(name, gpu)| {
         let (memory, speed) = (short(gpu.memory.0 / f64::from(1 << 30)), short(gpu.memory_bandwidth.0 / 1e12));
-        vec![name.clone(), format!("{memory} GiB at {speed} TB/s; {} TFLOP/s in 16 bits", short(gpu.bf16_tflops))]
+        vec![
+            name.clone(),
+            format!(
+                "{}: {memory} GiB at {speed} TB/s, {} TFLOP/s in 16 bits",
+                gpu.source.split(';').next().unwrap_or_default(),
+                short(gpu.bf16_tflops)
+            ),
+        ]
     });
     let sections: [(&str, &str, Vec<Vec<String>>); 3] = [
         ("scenarios", "ttft run NAME", scenarios.collect()),

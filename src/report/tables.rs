@@ -84,6 +84,9 @@ pub fn headline(points: &[Point]) -> Table {
     }
     let mark = |s: &Summary| if s.warns_of(&["overloaded", "overloaded_peak", "near_capacity"]) { "!" } else { "" };
     columns.push(column("\nutil.", move |s| format!("{}{}", mark(s), or_dash(s.utilization, percent))));
+    if any(&|s| s.warns_of(&["uncalibrated"])) && any(&|s| !s.warns_of(&["uncalibrated"])) {
+        columns.push(column("cali-\nbrated", |s| if s.warns_of(&["uncalibrated"]) { "no" } else { "yes" }.to_owned()));
+    }
     if any(&|s| s.slo_met.is_some()) {
         columns.push(column("\nslo", |s| {
             s.slo_met.map_or("-", |is_met| if is_met && !s.is_safely_met() { "met?" } else { met(is_met) }).to_owned()

@@ -30,12 +30,8 @@ impl Report<'_> {
         let blocks = [
             [question, context, &self.setting()].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
             tables::headline(self.points()).to_text(),
-            findings(self.resolved, self.points())
-                .iter()
-                .chain([&self.trust()])
-                .filter(|text| !text.is_empty())
-                .map(|text| paragraph(text))
-                .collect(),
+            findings(self.resolved, self.points()).iter().map(|text| paragraph(text)).collect(),
+            self.trust().iter().map(|text| paragraph(text)).collect(),
             cautions(self.points()).iter().map(warning).collect(),
             files,
         ];

@@ -26,6 +26,7 @@ impl Assignment {
         let (key, text) = (key.trim().replace(['"', '\''], ""), text.trim());
         let mut value = match text.parse::<Value>() {
             Ok(Value::Datetime(_)) => text.into(),
+            Ok(Value::Float(_)) if key.ends_with(".version") => text.into(),
             Ok(value) => value,
             Err(error) if text.starts_with(['[', '{', '"', '\'']) => return Err(refuse(error.message())),
             Err(_) => text.into(),

@@ -94,7 +94,7 @@ fn judge(point: &Resolved, mut summary: Summary, findings: Findings, capacity: f
     {
         summary.throughput = summary.throughput_by_sending;
     }
-    let trust = Trust::judge(&point.subject, setup, findings);
+    let trust = Trust::judge(&point.subject, setup, &summary, findings);
     summary.warnings = warnings::diagnose(&summary, setup, findings);
     summary.warnings.extend(trust.warning().into_iter().chain(point.warnings.iter().cloned()));
     Point { params: point.params().clone(), summary, trust }

@@ -10,6 +10,8 @@ use crate::presets::Version;
 pub struct Coverage {
     /// On GPUs, and on models, that the fit had not seen.
     pub unseen_pct: Errors,
+    /// The presets that have been measured.
+    pub models: Vec<String>,
     pub fields: Vec<Field>,
 }
 
@@ -26,9 +28,12 @@ pub struct Field {
     pub has_open_loop: bool,
     pub has_dp: bool,
     pub most_gpus: u32,
+    /// Of nine in ten of its measurements.
     pub longest_prompt: u32,
     /// With each series left out of the fit that predicts it.
     pub error_pct: Errors,
+    /// With the whole model left out.
+    pub other_model_pct: Errors,
 }
 
 /// The median and the 90th percentile of absolute errors; NaN for what was not measured.

@@ -7,7 +7,7 @@ pub use coverage::{Coverage, Errors, Field};
 use serde::Serialize;
 pub use subject::{Deployed, Subject};
 
-use crate::metrics::Warning;
+use crate::metrics::{Summary, Warning};
 use crate::presets::{COVERAGE, ENGINES, Version};
 use crate::replica::{Reserve, UNLIMITED_BLOCKS};
 use crate::sim::{Findings, Setup};
@@ -32,66 +32,75 @@ pub struct Trust {
     measurements: usize,
     /// What to expect, in percent.
     error_pct: Errors,
-    /// The same in sentences, and what had to be assumed.
-    pub notes: Vec<String>,
+    /// The same in words.
+    pub verdict: String,
     /// The ways in which a calibrated point goes beyond its measurements.
     pub not_validated: Vec<String>,
+    /// What else its figures rest on.
+    pub notes: Vec<&'static str>,
 }
 
 impl Trust {
-    pub fn judge(subject: &Subject, setup: &Setup, findings: Findings) -> Self {
+    pub fn judge(subject: &Subject, setup: &Setup, summary: &Summary, findings: Findings) -> Self {
         let engine = format!("{} {}", ENGINES[&subject.engine].name, subject.version);
-        let field = COVERAGE.fields.iter().find(|field| field.holds(subject)).filter(|_| !subject.is_custom_gpu);
-        let (basis, error_pct, verdict) = match (&subject.deployed, field) {
-            (None, _) => (
-                Basis::Stated,
-                Errors::UNKNOWN,
-                format!("The scheduler is that of {engine}; step times are those of [timing]."),
-            ),
-            (Some(deployed), Some(field)) => {
-                let verdict = format!(
-                    "{engine} with {} on {} is calibrated on {} measurements. {}.",
-                    deployed.kind.plural(),
-                    deployed.gpu,
-                    field.measurements,
-                    field.error_pct.in_words("Left out of the fit, they were missed")
-                );
-                (Basis::Calibrated, field.error_pct, verdict)
-            }
-            (Some(deployed), None) => {
-                let changed = if subject.is_custom_gpu { " with changed figures" } else { "" };
-                let verdict = format!(
-                    "{engine} with {} on {}{changed} is uncalibrated: no measurement has that GPU, engine and kind of model. {}; expect no better.",
-                    deployed.kind.plural(),
-                    deployed.gpu,
-                    COVERAGE.unseen_pct.in_words("GPUs and models that were left out of the fit were missed")
-                );
-                (Basis::Uncalibrated, COVERAGE.unseen_pct, verdict)
-            }
-        };
-        let is_assumed = setup.rules.habits.reserve != Reserve::None
-            && setup.max_tokens.is_none()
-            && setup.rules.kv_blocks != UNLIMITED_BLOCKS;
-        let assumption = "Assumed: each request's max_tokens, by which memory is reserved, is its true length (see client.max_tokens).";
-        Self {
+        let mut trust = Self {
             engine: subject.engine.clone(),
             version: subject.version,
-            basis,
-            measurements: field.map_or(0, |field| field.measurements),
-            error_pct,
-            notes: [verdict].into_iter().chain(is_assumed.then(|| assumption.to_owned())).collect(),
-            not_validated: subject
-                .deployed
-                .as_ref()
-                .zip(field)
-                .map_or(Vec::new(), |(deployed, field)| gaps(subject.version, deployed, field, setup, findings)),
+            basis: Basis::Stated,
+            measurements: 0,
+            error_pct: Errors::UNKNOWN,
+            verdict: format!("The scheduler is that of {engine}; step times are those of [timing]."),
+            not_validated: Vec::new(),
+            notes: notes(setup, summary),
+        };
+        let Some(deployed) = &subject.deployed else { return trust };
+        let what = format!("{engine} with {} on {}", deployed.kind.plural(), deployed.gpu);
+        if let Some(field) = COVERAGE.fields.iter().find(|field| field.holds(subject) && !subject.is_custom_gpu) {
+            let (error_pct, missed) = match COVERAGE.models.iter().any(|model| deployed.model == Some(model)) {
+                true => (field.error_pct, "Left out of the fit, they were missed"),
+                false => {
+                    (field.other_model_pct, "None has this model; with their own left out of the fit, they were missed")
+                }
+            };
+            (trust.basis, trust.measurements, trust.error_pct) = (Basis::Calibrated, field.measurements, error_pct);
+            trust.verdict =
+                format!("{what} is calibrated on {} measurements. {}.", field.measurements, error_pct.in_words(missed));
+            trust.not_validated = gaps(subject.version, deployed, field, setup, findings);
+        } else {
+            (trust.basis, trust.error_pct) = (Basis::Uncalibrated, COVERAGE.unseen_pct);
+            trust.verdict = format!(
+                "{what}{} is uncalibrated: no measurement has that GPU, engine and kind of model. {}; expect no better.",
+                if subject.is_custom_gpu { " with changed figures" } else { "" },
+                trust.error_pct.in_words("GPUs and models that were left out of the fit were missed")
+            );
         }
+        trust
     }
 
     pub fn warning(&self) -> Option<Warning> {
         let remedy = "Check it against a benchmark before you buy on it; docs/accuracy.md lists what is measured.";
-        (self.basis == Basis::Uncalibrated).then(|| Warning::new("uncalibrated", format!("{} {remedy}", self.notes[0])))
+        (self.basis == Basis::Uncalibrated).then(|| Warning::new("uncalibrated", format!("{} {remedy}", self.verdict)))
     }
+}
+
+fn notes(setup: &Setup, summary: &Summary) -> Vec<&'static str> {
+    let rules = &setup.rules;
+    let reserves_exactly =
+        rules.habits.reserve != Reserve::None && setup.max_tokens.is_none() && rules.kv_blocks != UNLIMITED_BLOCKS;
+    let mean_prompt = (summary.tokens.prompt - summary.tokens.cached).checked_div(summary.requests.completed);
+    let is_launch_bound =
+        mean_prompt.is_some_and(|tokens| setup.cost.is_launch_bound((tokens as u32).min(rules.token_budget)));
+    let notes = [
+        (
+            reserves_exactly,
+            "Assumed: each request's max_tokens, by which memory is reserved, is its true length (see client.max_tokens).",
+        ),
+        (
+            is_launch_bound,
+            "Prompts this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
+        ),
+    ];
+    notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect()
 }
 
 fn gaps(version: Version, deployed: &Deployed, field: &Field, setup: &Setup, findings: Findings) -> Vec<String> {
@@ -104,7 +113,10 @@ fn gaps(version: Version, deployed: &Deployed, field: &Field, setup: &Setup, fin
         (!(oldest..=newest).contains(&version), format!("this release (measured: {measured})")),
         (!field.weights.contains(&deployed.weights), "this format of weights".to_owned()),
         (deployed.layout.dp > 1 && !field.has_dp, "data-parallel attention".to_owned()),
-        (deployed.layout.gpus() > field.most_gpus, format!("replicas of more than {} GPUs", field.most_gpus)),
+        (
+            deployed.layout.gpus() > field.most_gpus,
+            format!("a replica this wide (measured: up to {})", field.most_gpus),
+        ),
         (
             findings.longest_prompt > 2 * field.longest_prompt,
             format!("prompts far above {} tokens", grouped(field.longest_prompt)),

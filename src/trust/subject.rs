@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cost::{Attention, Deployment, Format, Gpu, Layout};
-use crate::presets::{GPUS, Version};
+use crate::cost::{Attention, Deployment, Format, Gpu, Layout, Model};
+use crate::presets::{GPUS, MODELS, Version};
 
 #[derive(Clone, Debug)]
 pub struct Subject {
@@ -20,6 +20,8 @@ pub struct Subject {
 #[derive(Clone, Debug)]
 pub struct Deployed {
     pub gpu: String,
+    /// The preset that has its shape, if one has.
+    pub model: Option<&'static str>,
     pub kind: Kind,
     pub weights: Format,
     pub layout: Layout,
@@ -54,9 +56,20 @@ impl Subject {
             (_, Some(_)) => Kind::Moe,
             (_, None) => Kind::Dense,
         };
-        self.deployed =
-            Some(Deployed { gpu: gpu.to_owned(), kind, weights: model.weights.as_timed(), layout: *layout });
-        let speeds = |gpu: &Gpu| (gpu.memory_bandwidth.0, gpu.bf16_tflops, gpu.fp8_tflops, gpu.fp4_tflops);
+        let shape =
+            |model: &Model| (model.layers, model.hidden, model.mlp_width, model.attention, model.window, model.experts);
+        let preset = MODELS.iter().find(|(_, preset)| shape(preset) == shape(model)).map(|(name, _)| name.as_str());
+        self.deployed = Some(Deployed {
+            gpu: gpu.to_owned(),
+            model: preset,
+            kind,
+            weights: model.weights.as_timed(),
+            layout: *layout,
+        });
+        let speeds = |gpu: &Gpu| {
+            let links = (gpu.scale_up_bandwidth.0, gpu.scale_up_domain, gpu.nic_bandwidth.0);
+            (gpu.memory_bandwidth.0, gpu.bf16_tflops, gpu.fp8_tflops, gpu.fp4_tflops, links)
+        };
         self.is_custom_gpu = speeds(&deployment.gpu) != speeds(&GPUS[gpu]);
         self.tags.extend(deployment.tags());
     }

@@ -6,13 +6,16 @@ use super::measurement::{GROUPS, Measurement};
 use crate::cost::Calibration;
 use crate::error::Error;
 
-/// Constants that the fit leaves alone: the all-to-all has measurements of its own, and no measured
-/// prompt is long enough to tell the speed of attention.
+/// Constants that the fit leaves alone: the all-to-all has measurements of its own, and too few
+/// measured prompts are long enough to tell the speed of attention.
 const SET: [&str; 6] =
     ["attention_flops", "direct_us", "direct_bandwidth", "bulk_us", "bulk_bandwidth", "nic_bandwidth"];
-/// Shares of a datasheet's peak, which nothing can exceed.
+/// Shares of a datasheet's peak, which nothing can exceed. The all-reduce's is not one: it is
+/// stated for a ring, and a switch that sums moves fewer bytes than that.
 const EFFICIENCIES: [&str; 7] =
     ["narrow_bandwidth", "narrow_gemm", "expert_bandwidth", "bandwidth", "gemm", "kv_bandwidth", "expert_gemm"];
+/// How the names of constants begin that no dense model has: its slopes in them need no measuring.
+const FOR_EXPERTS: [&str; 4] = ["expert_", "straggler_", "routing", "dp_layer"];
 /// For each metric, the error at which a point counts half, near the scatter of repeated benchmarks.
 const SCALES: [f64; 4] = [0.08, 0.14, 0.035, 0.045];
 /// How hard a factor is pulled to 1, and a base to where it started, for each squared logarithm.
@@ -46,9 +49,9 @@ impl Slopes {
             let (tags, here) = (point.resolve(calibration)?.1.subject.tags, residuals(point, calibration)?);
             let is_dense = tags.iter().any(|tag| tag == "dense");
             let mut row = Vec::new();
-            for (name, _) in fitted().filter(|(name, _)| {
-                !(is_dense && ["expert", "straggler", "routing", "dp_"].iter().any(|start| name.starts_with(start)))
-            }) {
+            for (name, _) in
+                fitted().filter(|(name, _)| !(is_dense && FOR_EXPERTS.iter().any(|start| name.starts_with(start))))
+            {
                 let there = residuals(point, &scaled(calibration, [(name.as_str(), "base", NUDGE)]))?;
                 let slopes = std::array::from_fn(|metric| {
                     there[metric].zip(here[metric]).map_or(0.0, |(there, here)| (there - here) / NUDGE)

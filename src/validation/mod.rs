@@ -16,7 +16,8 @@ use rayon::prelude::*;
 
 use crate::cost::Calibration;
 use crate::error::Error;
-use crate::trust::{Coverage, Field};
+use crate::presets::Version;
+use crate::trust::{Coverage, Deployed, Field};
 
 const POINTS: &str = "validation/points.jsonl";
 const CONSTANTS: &str = "src/presets/constants.toml";
@@ -99,10 +100,15 @@ fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Cal
             deployed,
         ));
     }
-    let field = |((kind, gpu, engine), members): (_, Vec<(usize, crate::presets::Version, crate::trust::Deployed)>)| {
+    let field = |((kind, gpu, engine), members): (_, Vec<(usize, Version, Deployed)>)| {
         let versions: BTreeSet<_> = members.iter().map(|member| member.1).collect();
         let workloads = || members.iter().map(|member| &points[member.0].scenario["workload"]);
         let longest = |lengths: &toml::Value| lengths.get("max").unwrap_or(lengths).as_integer();
+        let mut prompts: Vec<i64> = workloads().filter_map(|workload| longest(&workload["prompt_tokens"])).collect();
+        prompts.sort_unstable();
+        let errors = |predicted: &[Figures]| {
+            score::errors(members.iter().map(|member| (&points[member.0], &predicted[member.0])))
+        };
         Field {
             gpu,
             engine,
@@ -113,15 +119,18 @@ fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Cal
             has_open_loop: workloads().any(|workload| workload.get("rate").is_some()),
             has_dp: members.iter().any(|member| member.2.layout.dp > 1),
             most_gpus: members.iter().map(|member| member.2.layout.gpus()).max().unwrap_or(1),
-            longest_prompt: workloads().filter_map(|workload| longest(&workload["prompt_tokens"])).max().unwrap_or(0)
-                as u32,
-            error_pct: score::errors(
-                members.iter().map(|member| (&points[member.0], &predictions.without_series[member.0])),
-            ),
+            longest_prompt: prompts[(prompts.len() - 1) * 9 / 10] as u32,
+            error_pct: errors(&predictions.without_series),
+            other_model_pct: errors(&predictions.without_model),
         }
     };
     let unseen = points.iter().zip(&predictions.without_model).chain(points.iter().zip(&predictions.without_gpu));
-    Ok(Coverage { unseen_pct: score::errors(unseen), fields: by_field.into_iter().map(field).collect() })
+    let models: BTreeSet<String> = points.iter().map(|point| point.word("model", "preset").to_owned()).collect();
+    Ok(Coverage {
+        unseen_pct: score::errors(unseen),
+        models: models.into_iter().collect(),
+        fields: by_field.into_iter().map(field).collect(),
+    })
 }
 
 /// The text of `constants.toml` with new values, and its comments and order as they were.

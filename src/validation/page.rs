@@ -8,11 +8,10 @@ use super::score::{beside, percent, quantile, spread};
 use super::{Predictions, read, write};
 use crate::error::Error;
 use crate::presets::ENGINES;
-use crate::report::scatter;
+use crate::report::Scatter;
 use crate::trust::Coverage;
 
 const PAGE: &str = "docs/accuracy.md";
-const PICTURE: &str = "docs/accuracy.png";
 const WORST: usize = 8;
 
 /// Each table replaces what stands between the comment that names it and the next `<!-- end -->`.
@@ -39,10 +38,10 @@ pub fn rewrite(
         page = format!("{before}{marker}{table}{after}");
     }
     write(&root.join(PAGE), page)?;
-    write(
-        &root.join(PICTURE),
-        picture(points, &predictions.fitted).map_err(|cause| Error::io("draw", &root.join(PICTURE), cause))?,
-    )?;
+    let scatter = scatter(points, &predictions.fitted);
+    for (name, figure) in [("docs/accuracy.png", scatter.against()), ("docs/accuracy-ratios.png", scatter.ratios())] {
+        write(&root.join(name), figure.to_png().map_err(|cause| Error::io("draw", &root.join(name), cause))?)?;
+    }
     Ok(tables[0].1.clone())
 }
 
@@ -71,16 +70,28 @@ fn errors(points: &[Measurement], predictions: &Predictions) -> String {
 
 fn peers(points: &[Measurement], predictions: &Predictions) -> String {
     let peers: BTreeSet<&String> = points.iter().flat_map(|point| point.peers_ms.keys()).collect();
-    let rows = peers.into_iter().flat_map(|peer| {
-        ["ttft_mean", "tpot_mean", "e2e_mean"].into_iter().filter_map(move |figure| {
-            let (count, [ours, theirs]) = beside(peer, figure, points, &predictions.fitted);
-            let [unseen, _] = beside(peer, figure, points, &predictions.without_model).1;
+    let sides = [("R1", true), ("others", false)];
+    let rows = peers.into_iter().flat_map(|peer| sides.map(|side| (peer, side))).flat_map(|(peer, (models, is_r1))| {
+        ["ttft_mean", "ttft_p99", "tpot_mean", "e2e_mean"].into_iter().filter_map(move |figure| {
+            let score = |predicted: &[Figures]| {
+                beside(
+                    peer,
+                    figure,
+                    points.iter().zip(predicted).filter(|(point, _)| (point.group == GROUPS[3]) == is_r1),
+                )
+            };
+            let ((count, [ours, theirs]), (_, [unseen, _])) =
+                (score(&predictions.fitted), score(&predictions.without_model));
             let errors = [theirs, ours, unseen].map(|error| format!("{error:.1}"));
-            (count > 0)
-                .then(|| [peer.clone(), format!("`{figure}`"), count.to_string()].into_iter().chain(errors).collect())
+            (count > 0).then(|| {
+                [peer.clone(), models.to_owned(), format!("`{figure}`"), count.to_string()]
+                    .into_iter()
+                    .chain(errors)
+                    .collect()
+            })
         })
     });
-    table("Peer | Figure | Points | Theirs | Ours | Ours, with the model left out", rows)
+    table("Peer | Models | Figure | Points | Theirs | Ours | Ours, with the model left out", rows)
 }
 
 fn worst(points: &[Measurement], predicted: &[Figures]) -> String {
@@ -122,7 +133,7 @@ fn fields(coverage: &Coverage) -> String {
     table("Kind | GPU | Engine | Points | Open loops | TTFT | Token time", rows)
 }
 
-fn picture(points: &[Measurement], predicted: &[Figures]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+fn scatter(points: &[Measurement], predicted: &[Figures]) -> Scatter<'static> {
     let panel = |heading: &'static str, metric: usize| {
         let of_group = |group: &str| {
             let pairs = points.iter().zip(predicted).filter(|(point, _)| point.group == group);
@@ -133,5 +144,5 @@ fn picture(points: &[Measurement], predicted: &[Figures]) -> Result<Vec<u8>, Box
         };
         (heading, GROUPS.map(of_group).to_vec())
     };
-    scatter("Predicted against measured", &GROUPS, vec![panel("TTFT", 0), panel("Token time", 2)]).to_png()
+    Scatter { groups: &GROUPS, panels: vec![panel("TTFT", 0), panel("Token time", 2)] }
 }

@@ -31,8 +31,12 @@ pub fn errors<'a>(pairs: impl IntoIterator<Item = (&'a Measurement, &'a Figures)
 }
 
 /// Our median absolute error and a peer's, in one figure, on the points where the peer gives it.
-pub fn beside(peer: &str, figure: &str, points: &[Measurement], predicted: &[Figures]) -> (usize, [f64; 2]) {
-    let both = points.iter().zip(predicted).filter_map(|(point, ours)| {
+pub fn beside<'a>(
+    peer: &str,
+    figure: &str,
+    pairs: impl Iterator<Item = (&'a Measurement, &'a Figures)>,
+) -> (usize, [f64; 2]) {
+    let both = pairs.filter_map(|(point, ours)| {
         Some([point.ratio(ours, figure)?, point.ratio(point.peers_ms.get(peer)?, figure)?])
     });
     let both: Vec<[f64; 2]> = both.collect();

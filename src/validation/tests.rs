@@ -17,10 +17,14 @@ fn accuracy_has_not_slipped_and_is_ahead_of_the_peers() {
             .map(|[median, _]| median);
         assert!(medians.iter().zip(targets).all(|(&median, target)| median <= target), "{group}: {medians:?}");
     }
-    for (peer, figure) in
-        [("BLIS", "ttft_mean"), ("BLIS", "e2e_mean"), ("AIConfigurator", "ttft_mean"), ("AIConfigurator", "tpot_mean")]
-    {
-        let (count, [ours, theirs]) = score::beside(peer, figure, &points, &predicted);
+    for (peer, figure) in [
+        ("BLIS", "ttft_mean"),
+        ("BLIS", "ttft_p99"),
+        ("BLIS", "e2e_mean"),
+        ("AIConfigurator", "ttft_mean"),
+        ("AIConfigurator", "tpot_mean"),
+    ] {
+        let (count, [ours, theirs]) = score::beside(peer, figure, points.iter().zip(&predicted));
         assert!(count > 0 && ours < theirs, "{peer}, {figure}: {ours} against {theirs}");
     }
     assert_eq!(

@@ -203,3 +203,17 @@ fn a_sliding_window_holds_a_fixed_share_of_the_pool() {
     let point = Case::new(&[keys, ONE_REQUEST]).point(&["workload.concurrency=8", "workload.requests=8"]);
     assert!(warning(&point, "kv_full").unwrap().contains("at most 3 requests"));
 }
+
+#[test]
+fn narrower_weights_never_decode_more_slowly() {
+    for model in ["model.preset=llama-3.1-8b", "model.preset=qwen3-30b-a3b"] {
+        let changes =
+            [model, "sweep.hardware.gpu=['h100','b200','mi355x']", "sweep.model.weights=['bf16','fp8','nvfp4']"];
+        let times: Vec<f64> = Case::new(&[LLAMA, ONE_REQUEST])
+            .points(&changes)
+            .iter()
+            .map(|point| figure(point, "tpot_ms.p50"))
+            .collect();
+        assert!(times.chunks(3).all(|times| times[0] > times[1] && times[1] > times[2]), "{model}: {times:?}");
+    }
+}

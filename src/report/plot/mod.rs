@@ -3,11 +3,13 @@
 mod axis;
 mod canvas;
 mod figure;
+mod scatter;
 
 use axis::{Axis, Unit};
 use canvas::{Colour, Spot};
 pub use figure::Figure;
 use figure::{Bar, Body, COLOURS, Histogram, Marks, Panel};
+pub use scatter::Scatter;
 
 use super::labels::{Grid, describe, position, short_key, spread, tail};
 use super::tables::{bucket_name, patience, still_waiting};
@@ -178,29 +180,6 @@ fn with_objectives(mut figure: Figure, points: &[Point]) -> Figure {
         }
     }
     figure
-}
-
-/// Predicted against measured milliseconds: in each panel, a cloud of points for each of the `groups`.
-pub fn scatter(title: &str, groups: &[&str], panels: Vec<(&str, Vec<Vec<Spot>>)>) -> Figure {
-    let values = || panels.iter().flat_map(|panel| panel.1.iter().flatten()).flat_map(|spot| [spot.0, spot.1]);
-    let (x, y) = (
-        Axis::fitting("measured", Unit::Milliseconds, values()),
-        Axis::fitting("predicted", Unit::Milliseconds, values()),
-    );
-    let guide = Some([0.0, 1.0].map(|place| (x.value(place), y.value(place))));
-    let panels = panels.into_iter().map(|(heading, series)| Panel {
-        heading: heading.to_owned(),
-        series,
-        marks: Marks::Cloud,
-        guide,
-    });
-    Figure {
-        name: "accuracy",
-        title: title.to_owned(),
-        note: "A point is one published benchmark run. On the dashed line, the two agree.".to_owned(),
-        legend: groups.iter().map(|&group| group.to_owned()).zip(COLOURS).collect(),
-        body: Body::Panels { x, y, panels: panels.collect() },
-    }
 }
 
 fn y_axis(title: &str, unit: Unit, panels: &[Panel]) -> Axis {

@@ -44,7 +44,7 @@ fn model(given: &schema::Model, files: &Files, notes: &mut Notes) -> Result<Mode
         };
         return Ok(preset("model.preset", given.preset.as_ref().ok_or_else(missing)?, &MODELS)?.1.clone());
     };
-    let config = files.config(path)?;
+    let config = files.config(path, given.weights)?;
     if let Some(kind) = config.unknown_type {
         let message = format!(
             "The architecture `{kind}` is not known, and was read as a plain transformer with gated MLPs. Any other kind \

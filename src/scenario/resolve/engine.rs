@@ -1,6 +1,6 @@
 //! `[engine]` and `[timing]`: the scheduler's rules, and the cost of a step.
 
-use super::memory::{self, Budget};
+use super::memory::{self, Allotment};
 use super::{Fault, Files, Notes, deployment, preset};
 use crate::cost::{Calibration, Deployment, Driving, Roofline, StepCost, Timing};
 use crate::error::Problem;
@@ -48,6 +48,14 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
         (stated_limits(given), StepCost::Timing(stated_timing(timing, notes)?), FrontEnd::default())
     } else {
         let (gpu, deployment) = deployment::resolve(spec, ranks, files, notes)?;
+        if engine.not_on.as_ref().is_some_and(|tag| deployment.gpu.tags.contains(tag)) {
+            return Err(Problem::new(
+                "engine.kind",
+                format!("{} does not run on {gpu}", engine.name),
+                "choose another engine, or another hardware.gpu",
+            )
+            .into());
+        }
         let limits = gpu_limits(given, engine, &release, &deployment, block_size, chunked_prefill, notes)?;
         subject.deploy(gpu, &deployment);
         let constants = calibration.constants(&subject.tags);
@@ -87,7 +95,14 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
         watermark_blocks: (watermark * (limits.kv_blocks + 1) as f64) as u64,
         async_scheduling,
         stream_interval,
-        recv_interval: own.or("engine.scheduler_recv_interval", None, given.scheduler_recv_interval, Whole(1)).u32(),
+        recv_interval: own
+            .or(
+                "engine.scheduler_recv_interval",
+                (ranks > 1).then_some("SGLang does not allow it with engine.dp"),
+                given.scheduler_recv_interval,
+                Whole(1),
+            )
+            .u32(),
         balance_steps: own.or("engine.dp_balance_steps", one_rank, given.dp_balance_steps, Whole(0)).u32().max(1),
         prefix_caching: notes.or("engine.prefix_caching", given.prefix_caching, true),
         by_priority: notes.or("engine.policy", given.policy, Policy::Fcfs) == Policy::Priority,
@@ -176,17 +191,18 @@ fn gpu_limits(
             key,
             why_not,
             given.gpu_memory_utilization,
-            Fraction(defaults.memory_fraction),
+            Fraction(release.memory_fraction(&deployment.gpu, deployment.layout.dp)),
         )
         .0;
 
-    let budget = Budget {
+    let allotment = Allotment {
         fraction: if given.kv_blocks.is_some() { 1.0 } else { fraction },
         fraction_of: engine.fraction_of,
         token_budget,
         block_size,
     };
-    let blocks = budget.blocks(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
+    let blocks =
+        allotment.blocks(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
     Ok(Limits {
         max_num_seqs: notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(share(defaults.max_num_seqs))).u32(),
         token_budget,

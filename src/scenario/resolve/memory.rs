@@ -3,19 +3,19 @@
 use super::deployment::possible_tp;
 use crate::cost::{Deployment, Layout, RUNTIME_BYTES};
 use crate::error::Problem;
-use crate::presets::Fraction;
+use crate::presets::ShareOf;
 use crate::replica::Window;
 use crate::units::readable_bytes;
 
 /// How an engine shares out a GPU's memory.
-pub struct Budget {
+pub struct Allotment {
     pub fraction: f64,
-    pub fraction_of: Fraction,
+    pub fraction_of: ShareOf,
     pub token_budget: u32,
     pub block_size: u32,
 }
 
-impl Budget {
+impl Allotment {
     /// `model_key` is where to point if the model does not fit.
     pub fn blocks(&self, deployment: &Deployment, model_key: &str) -> Result<u64, Problem> {
         Some(self.blocks_left(deployment))
@@ -27,9 +27,9 @@ impl Budget {
         let memory = deployment.gpu.memory.0;
         let (weights, work) = (deployment.weight_bytes(), deployment.reserved_bytes(self.token_budget));
         let bytes = match self.fraction_of {
-            Fraction::Everything => self.fraction * memory - weights - work,
-            Fraction::WeightsAndKv => self.fraction * memory - weights - RUNTIME_BYTES,
-            Fraction::Rest => self.fraction * (memory - weights - work),
+            ShareOf::Everything => self.fraction * memory - weights - work,
+            ShareOf::WeightsAndKv => self.fraction * memory - weights - RUNTIME_BYTES,
+            ShareOf::Rest => self.fraction * (memory - weights - work),
         };
         (bytes / deployment.block_bytes_per_token() / f64::from(self.block_size)) as u64
     }

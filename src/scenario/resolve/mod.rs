@@ -16,7 +16,7 @@ use super::keys;
 use super::schema::Spec;
 use super::sweep::Variant;
 use super::values::{Durations, Interval, Timeout, Whole};
-use crate::cost::{Calibration, Config, read_config};
+use crate::cost::{Calibration, Config, Format, read_config};
 use crate::error::{Error, Problem, suggest};
 use crate::metrics::{Objective, Warning};
 use crate::sim::{ReasoningPolicy, Routing, Setup};
@@ -93,9 +93,9 @@ impl<'a> Files<'a> {
         Ok(Arc::clone(&self.traces[path]))
     }
 
-    fn config(&self, path: &Path) -> Result<Config, Fault> {
+    fn config(&self, path: &Path, weights: Option<Format>) -> Result<Config, Fault> {
         let (name, bytes) = self.read("model.config", path)?;
-        Ok(read_config(&name, &decode(&bytes)).map_err(|complaint| {
+        Ok(read_config(&name, &decode(&bytes), weights).map_err(|complaint| {
             let (fault, remedy) = complaint.split_once('\n').unwrap_or_default();
             Problem::new("model.config", format!("in {name}, {fault}"), remedy)
         })?)
