@@ -93,7 +93,12 @@ impl Quote {
     }
 
     /// The slowest rank's own time, after the same batch has decoded for `ahead` more steps.
+    #[inline]
     pub fn slowest(&self, loads: &[Load], ahead: u64) -> Nanos {
+        // One rank is the usual case, and this is the walk's innermost line.
+        if let ([rank], [load]) = (self.ranks.as_slice(), loads) {
+            return self.own(rank, load, ahead);
+        }
         self.ranks.iter().zip(loads).fold(Nanos::ZERO, |slowest, (rank, load)| slowest.max(self.own(rank, load, ahead)))
     }
 

@@ -1,5 +1,7 @@
 //! The gaps between tokens: far too many to keep, so they go into a histogram.
 
+use std::ops::Range;
+
 use hdrhistogram::Histogram;
 
 use super::Stats;
@@ -10,6 +12,9 @@ pub struct Gaps {
     /// Gaps that end before this are not counted.
     from: Nanos,
     histogram: Histogram<u64>,
+    /// One step's gap is much like the last one's, so tokens gather here while they share a bucket.
+    bucket: Range<u64>,
+    gathered: u64,
     total: u128,
     longest: Nanos,
 }
@@ -17,25 +22,34 @@ pub struct Gaps {
 impl Gaps {
     pub fn new(from: Nanos) -> Self {
         let histogram = Histogram::new_with_max(Nanos::YEAR.0, 3).expect("the bounds are valid");
-        Self { from, histogram, total: 0, longest: Nanos::ZERO }
+        Self { from, histogram, bucket: 0..0, gathered: 0, total: 0, longest: Nanos::ZERO }
     }
 
     /// Notes that `tokens` sequences each waited `gap` for a token that came `now`.
     #[inline]
     pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u64) {
         if now >= self.from && tokens > 0 {
-            self.histogram.saturating_record_n(gap.0, tokens);
+            if !self.bucket.contains(&gap.0) {
+                self.turn_to(gap);
+            }
+            self.gathered += tokens;
             self.total += u128::from(gap.0) * u128::from(tokens);
             self.longest = self.longest.max(gap);
         }
     }
 
     /// The mean and the maximum are exact, and the percentiles within 0.1%.
-    pub fn stats(&self) -> Stats {
+    pub fn stats(mut self) -> Stats {
+        self.turn_to(Nanos::ZERO);
         let mean = self.total as f64 / self.histogram.len() as f64 / 1e6;
         Stats::new(mean, |percent| match self.histogram.is_empty() {
             true => f64::NAN,
             false => Nanos(self.histogram.value_at_percentile(percent)).min(self.longest).ms(),
         })
+    }
+
+    fn turn_to(&mut self, gap: Nanos) {
+        self.histogram.saturating_record_n(self.bucket.start, std::mem::take(&mut self.gathered));
+        self.bucket = self.histogram.lowest_equivalent(gap.0)..self.histogram.next_non_equivalent(gap.0);
     }
 }
