@@ -1,5 +1,6 @@
 //! Communication between a replica's GPUs, in seconds for one layer.
 
+use super::constants::soft;
 use super::model::Experts;
 use super::{Constants, Deployment, Format};
 
@@ -54,7 +55,7 @@ impl AllToAll {
         let bytes = f64::from(model.hidden) * (dispatch + 2.0);
         let within = within * (1.0 - local.recip()) * bytes / (gpu.link(layout.gpus()) * efficiency);
         let between = between * (1.0 - nodes.recip()) * bytes / (gpu.nic_bandwidth.0 * constants.nic_bandwidth);
-        Self { latency: 1e-6 * latency, per_token: constants.soft(within, between) }
+        Self { latency: 1e-6 * latency, per_token: soft(within, between, constants.link_softness) }
     }
 
     pub fn time(self, tokens_per_gpu: f64) -> f64 {

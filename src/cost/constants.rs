@@ -92,6 +92,8 @@ pub struct Constants {
     pub bulk_us: f64,
     pub bulk_bandwidth: f64,
     pub nic_bandwidth: f64,
+    /// The exponent of `soft` for the links within a node and between nodes.
+    pub link_softness: f64,
 
     /// Parsing and tokenizing a request, one at a time.
     pub intake_us: f64,
@@ -109,9 +111,9 @@ impl Constants {
         let doublings = (gpu.peak(format) / gpu.peak(Format::Bf16)).log2();
         gpu.peak(format) * efficiency * self.narrow_gemm.powf(doublings)
     }
+}
 
-    /// The time of two things that overlap, but not perfectly: between their maximum and their sum.
-    pub fn soft(&self, a: f64, b: f64) -> f64 {
-        (a.powf(self.softness) + b.powf(self.softness)).powf(self.softness.recip())
-    }
+/// The time of two things that overlap, but not perfectly: between their maximum and their sum.
+pub fn soft(a: f64, b: f64, softness: f64) -> f64 {
+    (a.powf(softness) + b.powf(softness)).powf(softness.recip())
 }

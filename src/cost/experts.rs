@@ -1,5 +1,6 @@
 //! The routed experts' part of a step, which all the GPUs of a replica share.
 
+use super::constants::soft;
 use super::model::Experts;
 use super::{Constants, Deployment};
 
@@ -41,7 +42,7 @@ pub fn time(deployment: &Deployment, experts: Experts, constants: &Constants, to
     let more_reads = 1.0 + constants.straggler_reads * (2.0 * ep.ln() * variance).sqrt();
     let more_tokens = 1.0 + constants.straggler_tokens * ep.log2();
     ExpertTime {
-        even: constants.soft(read, multiply) + sort,
-        busiest: constants.soft(read * more_reads, multiply * more_tokens) + sort,
+        even: soft(read, multiply, constants.softness) + sort,
+        busiest: soft(read * more_reads, multiply * more_tokens, constants.softness) + sort,
     }
 }

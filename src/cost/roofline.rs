@@ -1,6 +1,7 @@
 //! A step's time from the model's shape and the GPU's figures. Times are in seconds until quoted.
 
 use super::collectives::{AllToAll, Kernel, all_reduce};
+use super::constants::soft;
 use super::experts::{self, ExpertTime};
 use super::{Attention, Constants, Deployment, Format, KvFormat, Load, Quote};
 use crate::time::Nanos;
@@ -145,9 +146,10 @@ impl Roofline {
         let params = model.dense_params(layout.tp);
         let bytes = params * format.bytes() + model.head_params() / tp * Format::Bf16.bytes();
         let halvings = (Format::Bf16.bytes() / format.bytes()).log2();
-        let weights = constants.soft(
+        let weights = soft(
             bytes / (gpu.memory_bandwidth.0 * constants.bandwidth * constants.narrow_bandwidth.powf(halvings)),
             tokens * 2.0 * params / constants.flops(gpu, format, constants.gemm),
+            constants.softness,
         );
 
         let routed_width = model.experts.map_or(0.0, |experts| f64::from(experts.active) * model.expert_params())

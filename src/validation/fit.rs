@@ -8,8 +8,8 @@ use crate::error::Error;
 
 /// Constants that the fit leaves alone: the all-to-all has measurements of its own, and too few
 /// measured prompts are long enough to tell the speed of attention.
-const SET: [&str; 6] =
-    ["attention_flops", "direct_us", "direct_bandwidth", "bulk_us", "bulk_bandwidth", "nic_bandwidth"];
+const SET: [&str; 7] =
+    ["attention_flops", "link_softness", "direct_us", "direct_bandwidth", "bulk_us", "bulk_bandwidth", "nic_bandwidth"];
 /// Shares of a datasheet's peak, which nothing can exceed. The all-reduce's is not one: it is
 /// stated for a ring, and a switch that sums moves fewer bytes than that.
 const EFFICIENCIES: [&str; 7] =
