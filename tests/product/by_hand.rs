@@ -204,8 +204,9 @@ fn a_sliding_window_holds_a_fixed_share_of_the_pool() {
     assert!(warning(&point, "kv_full").unwrap().contains("at most 3 requests"));
 }
 
+/// A 4-bit mixture keeps its attention in 16 bits, so it need not beat FP8.
 #[test]
-fn narrower_weights_never_decode_more_slowly() {
+fn quantized_weights_decode_faster_than_16_bit_ones() {
     for model in ["model.preset=llama-3.1-8b", "model.preset=qwen3-30b-a3b"] {
         let changes =
             [model, "sweep.hardware.gpu=['h100','b200','mi355x']", "sweep.model.weights=['bf16','fp8','nvfp4']"];
@@ -214,6 +215,6 @@ fn narrower_weights_never_decode_more_slowly() {
             .iter()
             .map(|point| figure(point, "tpot_ms.p50"))
             .collect();
-        assert!(times.chunks(3).all(|times| times[0] > times[1] && times[1] > times[2]), "{model}: {times:?}");
+        assert!(times.chunks(3).all(|times| times[0] > times[1].max(times[2])), "{model}: {times:?}");
     }
 }

@@ -22,7 +22,7 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (BUSY, &[], "engine.kind=sglang"),
     (BUSY, &[], "engine.version=0.11.0"),
     (BUSY, &["reasoning.policy=hide"], "engine.stream_interval=7"),
-    (BUSY, &["engine.kind=sglang"], "engine.scheduler_recv_interval=10"),
+    (BUSY, &["engine.kind=sglang", "engine.dp=1", "engine.ep=1"], "engine.scheduler_recv_interval=10"),
     (BUSY, &["engine.kind=trtllm"], "engine.dp_balance_steps=10"),
     (BUSY, &[], "client.max_tokens=100"),
     (BUSY, &[], "model.kv=fp8"),
