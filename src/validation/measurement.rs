@@ -35,11 +35,13 @@ pub struct Measurement {
     pub peers_ms: BTreeMap<String, Figures>,
 }
 
+/// The points of `GROUPS`. The others have a prefill pool, which is not modelled.
 pub fn read(path: &Path) -> Result<Vec<Measurement>, Error> {
-    super::read(path)?
-        .lines()
-        .map(|line| serde_json::from_str(line).map_err(|cause| Error::io("read", path, cause)))
-        .collect()
+    let text = super::read(path)?;
+    let points = text.lines().map(|line| serde_json::from_str(line).map_err(|cause| Error::io("read", path, cause)));
+    let mut points: Vec<Measurement> = points.collect::<Result<_, _>>()?;
+    points.retain(|point| GROUPS.contains(&point.group.as_str()));
+    Ok(points)
 }
 
 impl Measurement {
