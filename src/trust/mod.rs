@@ -55,7 +55,10 @@ impl Trust {
         };
         let Some(deployed) = &subject.deployed else { return trust };
         let what = format!("{engine} with {} on {}", deployed.kind.plural(), deployed.gpu);
-        if let Some(field) = COVERAGE.fields.iter().find(|field| field.holds(subject) && !subject.is_custom_gpu) {
+        let is_multi_node = subject.tags.iter().any(|tag| tag == "multi_node");
+        if let Some(field) =
+            COVERAGE.fields.iter().find(|field| field.holds(subject) && !subject.is_custom_gpu && !is_multi_node)
+        {
             let (error_pct, missed) = match COVERAGE.models.iter().any(|model| deployed.model == Some(model)) {
                 true => (field.error_pct, "Left out of the fit, they were missed"),
                 false => {
@@ -69,8 +72,9 @@ impl Trust {
         } else {
             (trust.basis, trust.error_pct) = (Basis::Uncalibrated, COVERAGE.unseen_pct);
             trust.verdict = format!(
-                "{what}{} is uncalibrated: no measurement has that GPU, engine and kind of model. {}; expect no better.",
+                "{what}{} is uncalibrated: no measurement has {}. {}; expect no better.",
                 if subject.is_custom_gpu { " with changed figures" } else { "" },
+                if is_multi_node { "a replica of several nodes" } else { "that GPU, engine and kind of model" },
                 trust.error_pct.in_words("GPUs and models that were left out of the fit were missed")
             );
         }
