@@ -16,6 +16,14 @@ pub enum Purpose {
     RoundTrip = 7,
     Route = 8,
     Delivery = 9,
+    Class = 10,
+    Turns = 11,
+    Pause = 12,
+    Orchestration = 13,
+    Gateway = 14,
+    Backoff = 15,
+    Jitter = 16,
+    ColdStart = 17,
 }
 
 /// The randomness of one run.

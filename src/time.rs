@@ -34,7 +34,8 @@ impl Nanos {
 
     /// The share `part / whole` of this duration, rounded down.
     pub fn share(self, part: u64, whole: u64) -> Self {
-        Self((u128::from(self.0) * u128::from(part) / u128::from(whole)) as u64)
+        let wide = || (u128::from(self.0) * u128::from(part) / u128::from(whole)) as u64;
+        Self(self.0.checked_mul(part).map_or_else(wide, |product| product / whole))
     }
 }
 

@@ -156,6 +156,7 @@ pub fn short(value: f64) -> String {
 /// Milliseconds in the unit that reads best; "never" for an infinite time.
 pub fn readable_ms(ms: f64) -> String {
     match ms {
+        ..0.0 => format!("-{}", readable_ms(-ms)),
         ..999.5 => format!("{} ms", short(ms)),
         ..36e6 => format!("{} s", short(ms / 1e3)),
         f64::INFINITY => "never".to_owned(),
@@ -165,6 +166,18 @@ pub fn readable_ms(ms: f64) -> String {
 
 pub fn readable_bytes(bytes: f64) -> String {
     format!("{} GB", short(bytes / 1e9))
+}
+
+/// Three significant digits of a few cents, cents up to a thousand dollars, and then whole dollars.
+pub fn dollars(amount: f64) -> String {
+    let sign = if amount < 0.0 { "-" } else { "" };
+    match amount.abs() {
+        0.0 => "$0".to_owned(),
+        amount @ ..0.1 => format!("{sign}${}", short(amount)),
+        amount @ ..999.995 => format!("{sign}${amount:.2}"),
+        f64::INFINITY => "-".to_owned(),
+        amount => format!("{sign}${}", grouped(amount.round() as u64)),
+    }
 }
 
 /// A share as a percentage that reads 0% or 100% only if it is.

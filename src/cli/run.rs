@@ -11,6 +11,7 @@ use super::{Chosen, print};
 use crate::error::Error;
 use crate::metrics::Record;
 use crate::report::{self, Folder, Report, RequestsCsv};
+use crate::scenario::Resolved;
 use crate::study::{self, Observer, Options};
 
 #[derive(Args)]
@@ -38,6 +39,7 @@ pub struct Run {
 }
 
 struct Progress<'a> {
+    points: &'a [Resolved],
     bar: ProgressBar,
     requests: Option<RequestsCsv<'a>>,
 }
@@ -49,7 +51,9 @@ impl Observer for Progress<'_> {
 
     fn repeat_done(&self, point: usize, repeat: u32, records: &[Record]) -> Result<(), Error> {
         self.bar.inc(1);
-        self.requests.as_ref().map_or(Ok(()), |requests| requests.add(point, repeat, records))
+        self.requests
+            .as_ref()
+            .map_or(Ok(()), |requests| requests.add(point, &self.points[point].setup, repeat, records))
     }
 }
 
@@ -70,6 +74,7 @@ impl Run {
         let style = ProgressStyle::with_template("{bar:40} {pos} of {len} runs").expect("the template is valid");
         let runs = points.iter().map(|point| u64::from(point.setup.repeats)).sum();
         let progress = Progress {
+            points: &points,
             bar: ProgressBar::new(runs).with_style(style).with_finish(ProgressFinish::AndClear),
             requests: (!self.no_requests).then(|| RequestsCsv::new(&folder)),
         };

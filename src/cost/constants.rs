@@ -37,6 +37,10 @@ pub struct Constants {
     /// What each halving of a weight's bits leaves of the first, and each doubling of the peak of the second.
     pub narrow_bandwidth: f64,
     pub narrow_gemm: f64,
+    /// What unpacking weights to 16 bits leaves of the second.
+    pub dequantization: f64,
+    /// Efficiency of reading weights from CPU memory.
+    pub host_bandwidth: f64,
     /// The exponent of `soft`: how well reading and computing overlap.
     pub softness: f64,
     pub attention_flops: f64,
@@ -106,10 +110,14 @@ pub struct Constants {
 }
 
 impl Constants {
-    /// FLOP/s at an `efficiency` that is stated for 16 bits.
+    /// FLOP/s at an `efficiency` that is stated for 16 bits. Weights that the GPU cannot multiply
+    /// as they are get unpacked to 16 bits, anew for each tile of tokens.
     pub fn flops(&self, gpu: &Gpu, format: Format, efficiency: f64) -> f64 {
-        let doublings = (gpu.peak(format) / gpu.peak(Format::Bf16)).log2();
-        gpu.peak(format) * efficiency * self.narrow_gemm.powf(doublings)
+        let wide = 1e12 * gpu.bf16_tflops;
+        efficiency
+            * gpu
+                .peak(format)
+                .map_or(wide * self.dequantization, |peak| peak * self.narrow_gemm.powf((peak / wide).log2()))
     }
 }
 

@@ -28,17 +28,30 @@ pub struct Deployment {
     pub kv: KvFormat,
     pub gpu: Gpu,
     pub layout: Layout,
+    /// Bytes of each GPU's weights that lie in CPU memory.
+    pub offloaded: f64,
 }
 
 impl Deployment {
-    /// Bytes of weights on the fullest GPU.
+    /// Bytes of weights in the memory of the fullest GPU.
     pub fn weight_bytes(&self) -> f64 {
+        self.model.embedding_and_head_params() / f64::from(self.layout.tp) * self.model.embedding_format().bytes()
+            + self.layer_bytes(1.0)
+            - self.offloaded
+    }
+
+    /// Bytes of that GPU's layers, with this share of their routed experts.
+    pub fn layer_bytes(&self, experts_share: f64) -> f64 {
         let Self { model, layout, .. } = self;
         let experts = model.experts.map_or(0, |experts| experts.count.div_ceil(layout.ep));
         let experts_each = f64::from(experts) / f64::from(layout.gpus() / layout.ep);
-        model.embedding_and_head_params() / f64::from(layout.tp) * Format::Bf16.bytes()
-            + model.dense_params(layout.tp) * model.dense_format().bytes()
-            + experts_each * model.expert_params() * model.weights.bytes()
+        model.dense_params(layout.tp) * model.dense_format().bytes()
+            + experts_share * experts_each * model.expert_params() * model.weights.bytes()
+    }
+
+    /// Bytes of the model's files.
+    pub fn checkpoint_bytes(&self) -> f64 {
+        Self { layout: Layout { tp: 1, dp: 1, ep: 1 }, offloaded: 0.0, ..self.clone() }.weight_bytes()
     }
 
     /// Bytes on each GPU that hold neither weights nor KV. The experts' part is an assumption: a

@@ -20,19 +20,22 @@ pub struct Gpu {
     /// The GPUs that those links join.
     pub scale_up_domain: u32,
     pub nic_bandwidth: Speed,
+    /// From CPU memory.
+    pub host_bandwidth: Speed,
     #[serde(default)]
     pub mesh: bool,
 }
 
 impl Gpu {
-    /// Peak FLOP/s. Weights that the GPU cannot multiply as they are get unpacked to 16 bits.
-    pub fn peak(&self, format: Format) -> f64 {
-        let native = match format {
-            Format::Bf16 | Format::Fp16 | Format::Int4 => None,
+    /// Peak FLOP/s, if it can multiply weights of this format as they are.
+    pub fn peak(&self, format: Format) -> Option<f64> {
+        let tflops = match format {
+            Format::Bf16 | Format::Fp16 => Some(self.bf16_tflops),
             Format::Fp8 => self.fp8_tflops,
             Format::Nvfp4 | Format::Mxfp4 => self.fp4_tflops,
+            Format::Int4 | Format::Q4KM => None,
         };
-        1e12 * native.unwrap_or(self.bf16_tflops)
+        tflops.map(|tflops| 1e12 * tflops)
     }
 
     /// Bytes a second from one GPU to the others of a group of `gpus`, within its node.

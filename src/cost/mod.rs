@@ -49,6 +49,27 @@ pub enum StepCost {
 }
 
 impl StepCost {
+    /// Nothing under `[timing]`.
+    pub fn deployment(&self) -> Option<&Deployment> {
+        if let Self::Roofline(roofline) = self { Some(&roofline.deployment) } else { None }
+    }
+
+    /// What sampling one token adds to a step.
+    pub fn sampling(&self) -> Nanos {
+        if let Self::Roofline(roofline) = self { Nanos::from_secs(roofline.per_sequence) } else { Nanos::ZERO }
+    }
+
+    /// The time for these tokens of a lone prompt, in chunks of at most `budget`.
+    pub fn prefill(&self, tokens: std::ops::Range<u32>, budget: u32) -> Nanos {
+        let (mut pricer, mut quote) = (Pricer::new(self), Quote::default());
+        tokens.clone().step_by(budget as usize).fold(Nanos::ZERO, |total, computed| {
+            let mut load = Load::default();
+            load.add_chunk(computed, budget.min(tokens.end - computed));
+            pricer.quote(&[load], &mut quote);
+            total + quote.duration(quote.slowest(&[load], 0))
+        })
+    }
+
     /// Whether a lone prompt of so many tokens keeps the GPUs waiting for the CPU.
     pub fn is_launch_bound(&self, tokens: u32) -> bool {
         let (mut load, mut quote) = (Load::default(), Quote::default());

@@ -9,6 +9,8 @@ pub enum Format {
     Fp16,
     Fp8,
     Int4,
+    #[serde(rename = "q4_k_m")]
+    Q4KM,
     Nvfp4,
     Mxfp4,
 }
@@ -21,6 +23,8 @@ impl Format {
             Self::Fp8 => 1.0,
             // A 16-bit scale and a 4-bit zero for every 128 weights, as AWQ and GPTQ keep them.
             Self::Int4 => 0.5 + 2.5 / 128.0,
+            // GGUF's mix of 4- and 6-bit blocks, over a whole file of Llama-3.1-8B (llama.cpp, tools/quantize).
+            Self::Q4KM => 4.8944 / 8.0,
             // An 8-bit scale for every 16 weights, or every 32.
             Self::Nvfp4 => 0.5 + 1.0 / 16.0,
             Self::Mxfp4 => 0.5 + 1.0 / 32.0,
@@ -222,6 +226,11 @@ impl Model {
 
     /// The format of the weights outside the routed experts: a 4-bit mixture keeps those in 16 bits.
     pub fn dense_format(&self) -> Format {
-        if self.weights.is_4_bit() && self.experts.is_some() { Format::Bf16 } else { self.weights }
+        if self.weights.is_4_bit() && self.experts.is_some() { self.embedding_format() } else { self.weights }
+    }
+
+    /// Only GGUF quantizes every tensor.
+    pub fn embedding_format(&self) -> Format {
+        if self.weights == Format::Q4KM { Format::Q4KM } else { Format::Bf16 }
     }
 }

@@ -52,10 +52,11 @@ pub struct Quote {
     /// The sliding window's tokens, and the share of the layers that have it.
     pub(super) window: u64,
     pub(super) windowed: f64,
-    /// What all ranks go through together, the next three included.
+    /// What all ranks go through together, the next four included.
     pub(super) shared: Nanos,
     pub(super) all_to_all: Nanos,
     pub(super) all_reduce: Nanos,
+    pub(super) offload: Nanos,
     /// What the busiest expert rank takes beyond the mean.
     pub(super) straggler: Nanos,
     /// The CPU's own time for the step, if the GPUs would be done sooner.
@@ -79,6 +80,7 @@ pub struct Overheads {
     pub all_to_all: Nanos,
     pub all_reduce: Nanos,
     pub rank_wait: Nanos,
+    pub offload: Nanos,
 }
 
 impl Quote {
@@ -127,6 +129,7 @@ impl Quote {
             all_to_all: self.all_to_all * steps,
             all_reduce: (time.all_reduce + self.all_reduce) * steps,
             rank_wait: slowest - own + self.straggler * steps,
+            offload: self.offload * steps,
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Roofline {
     per_pair: f64,
     /// The sequences at which a rank reads their KV at half its speed.
     kv_ramp: f64,
-    per_sequence: f64,
+    pub(super) per_sequence: f64,
     /// The kernels to choose from, if tokens travel to their experts.
     all_to_all: Option<[AllToAll; 2]>,
 }
@@ -35,14 +35,17 @@ pub struct Roofline {
 #[derive(Clone, Copy, Debug)]
 struct RankTerms {
     compute: f64,
-    all_reduce: f64,
+    all_reduce: Nanos,
 }
 
 /// The terms that depend on the count of tokens on all ranks alone.
 #[derive(Clone, Copy, Debug, Default)]
 struct ReplicaTerms {
-    experts: ExpertTime,
-    all_reduce: f64,
+    /// If every GPU had the same load, and what the busiest takes beyond that.
+    experts: f64,
+    straggler: Nanos,
+    all_reduce: Nanos,
+    offload: Nanos,
 }
 
 /// Those terms by count of tokens: they hold all the powers and logarithms, and counts recur.
@@ -68,7 +71,9 @@ impl Roofline {
     pub fn new(deployment: Deployment, constants: Constants, driving: Driving) -> Self {
         let Deployment { model, gpu, layout, .. } = &deployment;
         // Grouped attention multiplies an 8-bit KV as it is; a latent one is unpacked first.
-        let is_narrow = deployment.kv == KvFormat::Fp8 && matches!(model.attention, Attention::Grouped { .. });
+        let is_narrow = deployment.kv == KvFormat::Fp8
+            && gpu.fp8_tflops.is_some()
+            && matches!(model.attention, Attention::Grouped { .. });
         let attention_peak =
             constants.flops(gpu, if is_narrow { Format::Fp8 } else { Format::Bf16 }, constants.attention_flops);
         let per_pair = |width: f64| 2.0 * f64::from(model.layers) * width / f64::from(layout.tp) / attention_peak;
@@ -101,7 +106,7 @@ impl Roofline {
                 + self.kv_read * (1.0 - windowed) * load.prompt_context as f64;
             let compute = terms.compute + attention + self.per_sequence * f64::from(load.sequences());
             let kv_read = 1e9 * self.kv_read * (1.0 + self.kv_ramp / f64::from(load.decodes.max(1)));
-            quote.push_rank(Nanos::from_secs(compute), Nanos::from_secs(terms.all_reduce), kv_read);
+            quote.push_rank(Nanos::from_secs(compute), terms.all_reduce, kv_read);
             tokens += load.tokens();
             most_tokens = most_tokens.max(load.tokens());
             most_sequences = most_sequences.max(load.sequences());
@@ -109,8 +114,7 @@ impl Roofline {
         }
 
         let terms = remembered(&mut memo.replica, tokens, || self.replica_terms(tokens as f64));
-        quote.all_reduce = Nanos::from_secs(terms.all_reduce);
-        quote.straggler = Nanos::from_secs(terms.experts.busiest - terms.experts.even);
+        (quote.all_reduce, quote.offload, quote.straggler) = (terms.all_reduce, terms.offload, terms.straggler);
         if let Some([direct, bulk]) = self.all_to_all {
             // Every rank waits for the tokens of the one that sends most.
             let sent = most_tokens as f64 / f64::from(self.deployment.layout.tp);
@@ -132,10 +136,11 @@ impl Roofline {
         let layer_us = constants.layer_us + if prompts { constants.prompt_layer_us } else { 0.0 };
         let meetings = if loads.len() > 1 { f64::from(model.expert_layers()) } else { 0.0 };
         let fixed_us = layers * layer_us + meetings * constants.dp_layer_us + constants.step_us + serial_us;
-        quote.shared = Nanos::from_secs(terms.experts.even + 1e-6 * fixed_us)
+        quote.shared = Nanos::from_secs(terms.experts + 1e-6 * fixed_us)
             + quote.straggler
             + quote.all_to_all
-            + quote.all_reduce;
+            + quote.all_reduce
+            + quote.offload;
         quote.floor = Nanos::from_secs(1e-6 * floor_us);
         quote.least_floor = Nanos::from_secs(1e-6 * if self.driving.is_overlapped { cpu_us } else { floor_us });
     }
@@ -144,7 +149,7 @@ impl Roofline {
         let (constants, Deployment { model, gpu, layout, .. }) = (&self.constants, &self.deployment);
         let (tp, layers, format) = (f64::from(layout.tp), f64::from(model.layers), model.dense_format());
         let params = model.dense_params(layout.tp);
-        let bytes = params * format.bytes() + model.head_params() / tp * Format::Bf16.bytes();
+        let bytes = params * format.bytes() + model.head_params() / tp * model.embedding_format().bytes();
         let halvings = (Format::Bf16.bytes() / format.bytes()).log2();
         let weights = soft(
             bytes / (gpu.memory_bandwidth.0 * constants.bandwidth * constants.narrow_bandwidth.powf(halvings)),
@@ -163,19 +168,34 @@ impl Roofline {
         let sums = 2 * model.layers - if layout.dp > 1 { model.expert_layers() } else { 0 };
         RankTerms {
             compute: weights + activations,
-            all_reduce: f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens),
+            all_reduce: Nanos::from_secs(f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens)),
         }
     }
 
     fn replica_terms(&self, tokens: f64) -> ReplicaTerms {
         let Deployment { model, layout, .. } = &self.deployment;
-        let Some(experts) = model.experts.filter(|_| tokens > 0.0) else { return ReplicaTerms::default() };
+        let Some(experts) = model.experts.filter(|_| tokens > 0.0) else {
+            return ReplicaTerms { offload: self.offload(0.0), ..ReplicaTerms::default() };
+        };
         // Without expert parallelism every GPU holds a slice of every expert and needs every token:
         // gathering and scattering them moves as much as an all-reduce.
         let gathering = if layout.dp > 1 && layout.ep == 1 { layout.gpus() } else { 1 };
+        let ExpertTime { even, busiest } = experts::time(&self.deployment, experts, &self.constants, tokens);
+        let all_reduce = f64::from(experts.layers) * all_reduce(&self.deployment, &self.constants, gathering, tokens);
         ReplicaTerms {
-            experts: experts::time(&self.deployment, experts, &self.constants, tokens),
-            all_reduce: f64::from(experts.layers) * all_reduce(&self.deployment, &self.constants, gathering, tokens),
+            experts: even,
+            straggler: Nanos::from_secs(busiest - even),
+            all_reduce: Nanos::from_secs(all_reduce),
+            offload: self
+                .offload(experts::touched(experts, self.constants.expert_evenness, tokens) / f64::from(experts.count)),
         }
+    }
+
+    /// Whole layers are offloaded, and kernels read what they need of them in place, as under vLLM.
+    /// So an expert that a step does not touch costs nothing.
+    fn offload(&self, experts_touched: f64) -> Nanos {
+        let deployment = &self.deployment;
+        let bytes = deployment.offloaded * deployment.layer_bytes(experts_touched) / deployment.layer_bytes(1.0);
+        Nanos::from_secs(bytes / (deployment.gpu.host_bandwidth.0 * self.constants.host_bandwidth))
     }
 }

@@ -6,6 +6,7 @@ use crate::presets::{CALIBRATION, GPUS, MODELS};
 
 fn deployment(model: &str, gpu: &str, [tp, dp, ep]: [u32; 3]) -> Deployment {
     Deployment {
+        offloaded: 0.0,
         model: MODELS[model].clone(),
         kv: KvFormat::Bf16,
         gpu: GPUS[gpu].clone(),

@@ -6,6 +6,7 @@ use std::ops::Range;
 use slotmap::{SlotMap, new_key_type};
 
 use super::Text;
+use crate::time::Nanos;
 
 new_key_type! { struct RunKey; }
 
@@ -18,6 +19,8 @@ struct Run {
     /// When it was keyed. Equal keys can coexist, and a lookup finds the oldest.
     age: u64,
     holders: u32,
+    /// When its last holder let go. The eviction queue is in that order.
+    freed: Nanos,
     /// The run last split off its start. Whoever held both before the split finds it here.
     below: RunKey,
     /// Its neighbours in the eviction queue, while nobody holds it.
@@ -33,6 +36,26 @@ pub struct Span {
     run: RunKey,
     start: u32,
     pub end: u32,
+}
+
+impl Span {
+    pub fn blocks(&self) -> u64 {
+        (self.end - self.start).into()
+    }
+}
+
+/// A stretch of the eviction queue: retired blocks, and then keyed ones.
+pub struct Evicted {
+    retired: u64,
+    text: Text,
+    keyed: Range<u32>,
+    freed: Nanos,
+}
+
+impl Evicted {
+    pub fn blocks(&self) -> u64 {
+        self.retired + self.keyed.len() as u64
+    }
 }
 
 #[derive(Debug)]
@@ -81,7 +104,7 @@ impl Cache {
 
     /// How many blocks of a span just found are in the eviction queue.
     pub fn free_blocks(&self, span: &Span) -> u64 {
-        if self.runs[span.run].holders == 0 { (span.end - span.start).into() } else { 0 }
+        if self.runs[span.run].holders == 0 { span.blocks() } else { 0 }
     }
 
     /// Takes hold of a span just found.
@@ -99,12 +122,13 @@ impl Cache {
     }
 
     /// Lets go of a span, and returns how many blocks that freed.
-    pub fn release(&mut self, span: &Span) -> u64 {
+    pub fn release(&mut self, span: &Span, now: Nanos) -> u64 {
         let (mut key, mut freed) = (span.run, 0);
         loop {
             self.runs[key].holders -= 1;
             let run = self.runs[key];
             if run.holders == 0 {
+                self.runs[key].freed = now;
                 self.runs[key].retired = std::mem::take(&mut self.runs[self.back].retired);
                 self.enqueue_behind(self.runs[self.back].ahead, key);
                 freed += u64::from(run.end - run.start);
@@ -122,7 +146,7 @@ impl Cache {
     }
 
     /// Evicts from the front of the queue. A run loses its last blocks first.
-    pub fn evict(&mut self, mut blocks: u64) {
+    pub fn evict(&mut self, mut blocks: u64, spill: &mut dyn FnMut(Evicted)) {
         while blocks > 0 {
             let key = self.runs[self.back].behind;
             let run = &mut self.runs[key];
@@ -131,14 +155,45 @@ impl Cache {
             run.retired -= retired;
             run.end -= keyed as u32;
             blocks -= retired + keyed;
+            spill(Evicted { retired, text: run.text, keyed: run.end..run.end + keyed as u32, freed: run.freed });
             if key == self.back {
                 assert_eq!(blocks, 0, "took more blocks than were free");
             } else if run.start == run.end {
-                self.index.remove(&(run.text, run.start, run.age));
                 self.dequeue(key);
-                self.runs.remove(key);
+                self.forget(key);
             }
         }
+    }
+
+    /// Queues what another cache has evicted.
+    pub fn store(&mut self, evicted: Evicted) {
+        self.retire(evicted.retired);
+        if !evicted.keyed.is_empty() {
+            let span = self.insert(evicted.text, evicted.keyed);
+            self.release(&span, evicted.freed);
+        }
+    }
+
+    /// Takes out a span just found, in a cache whose blocks nobody holds.
+    pub fn remove(&mut self, mut span: Span) {
+        self.hold(&mut span);
+        self.forget(span.run);
+    }
+
+    /// Retires the runs that nobody has held since `time`. They keep their place in line, so it
+    /// makes no difference how often this is asked.
+    pub fn expire(&mut self, time: Nanos) {
+        while let Some(key) =
+            Some(self.runs[self.back].behind).filter(|&key| key != self.back && self.runs[key].freed <= time)
+        {
+            self.runs[key].retired += u64::from(self.runs[key].end - self.runs[key].start);
+            self.dequeue(key);
+            self.forget(key);
+        }
+    }
+
+    fn forget(&mut self, key: RunKey) {
+        self.runs.remove(key).map(|run| self.index.remove(&(run.text, run.start, run.age)));
     }
 
     /// Cuts off the blocks before `at` as a run of their own, and returns it.
@@ -178,6 +233,6 @@ impl Cache {
 impl Run {
     fn new(key: RunKey, text: Text, blocks: Range<u32>, age: u64) -> Self {
         let Range { start, end } = blocks;
-        Self { text, start, end, age, holders: 1, below: key, ahead: key, behind: key, retired: 0 }
+        Self { text, start, end, age, holders: 1, freed: Nanos::ZERO, below: key, ahead: key, behind: key, retired: 0 }
     }
 }

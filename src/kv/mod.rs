@@ -6,8 +6,13 @@
 mod cache;
 #[cfg(test)]
 mod tests;
+mod tier;
 
 use cache::{Cache, Span};
+use tier::Tier;
+pub use tier::{Retention, TierSize};
+
+use crate::time::Nanos;
 
 /// A stream of tokens that requests may have in common. Equal texts agree from the first token
 /// of the prompt on, so a text and a position are all that a block's key needs.
@@ -18,6 +23,11 @@ impl Text {
     /// The tokens that are one request's alone.
     pub fn own(request: u64) -> Self {
         Self(1 << 63 | request)
+    }
+
+    /// The history that the turns of one conversation have in common.
+    pub fn history(task: u64) -> Self {
+        Self(1 << 62 | task)
     }
 }
 
@@ -54,9 +64,15 @@ impl BlockTable {
 #[derive(Debug, Default)]
 pub struct Hit {
     pub tokens: u32,
-    /// How many of them nobody holds: claiming those uses up free blocks.
+    /// How many of them nobody holds, or a tier has: claiming those uses up free blocks.
     pub free_blocks: u64,
+    /// The time to fetch those in the tiers.
+    pub transfer: Nanos,
     spans: Vec<Span>,
+    /// Those that follow, each with its tier.
+    fetched: Vec<(usize, Span)>,
+    /// Blocks that have yet to be allocated, for those and any beyond them.
+    arriving: u64,
 }
 
 #[derive(Debug)]
@@ -67,11 +83,30 @@ pub struct Pool {
     /// Free blocks without a key. They are handed out first, since that evicts nothing.
     blank: u64,
     cache: Cache,
+    tiers: Vec<Tier>,
+    ttl: Nanos,
+    now: Nanos,
 }
 
 impl Pool {
-    pub fn new(blocks: u64, block_size: u32, caching: bool) -> Self {
-        Self { block_size, caching, free: blocks, blank: blocks, cache: Cache::new() }
+    pub fn new(blocks: u64, block_size: u32, caching: bool, retention: &Retention) -> Self {
+        let tiers = retention.tiers.iter().copied().map(Tier::new).collect();
+        let (cache, ttl) = (Cache::new(), retention.ttl);
+        Self { block_size, caching, free: blocks, blank: blocks, cache, tiers, ttl, now: Nanos::ZERO }
+    }
+
+    /// Sets its clock, and forgets what has lain unused for the TTL.
+    pub fn advance(&mut self, now: Nanos) {
+        self.now = now;
+        if now >= self.ttl {
+            self.cache.expire(now - self.ttl);
+            self.tiers.iter_mut().for_each(|tier| tier.cache.expire(now - self.ttl));
+        }
+    }
+
+    /// Whether a hit can shrink by more than the blocks that are taken meanwhile.
+    pub fn is_volatile(&self) -> bool {
+        self.ttl != Nanos::NEVER || !self.tiers.is_empty()
     }
 
     pub fn free(&self) -> u64 {
@@ -92,31 +127,56 @@ impl Pool {
         let blank = blocks.min(self.blank);
         self.free -= blocks;
         self.blank -= blank;
-        self.cache.evict(blocks - blank);
+        self.cache.evict(blocks - blank, &mut |evicted| tier::spill(&mut self.tiers, evicted));
     }
 
     /// The longest cached start of a sequence. Its last token is always computed, for the logits.
     pub fn lookup(&self, pieces: impl Iterator<Item = Piece>, length: u32) -> Hit {
-        let mut spans = Vec::new();
+        let mut hit = Hit::default();
         let mut blocks = 0;
         for piece in pieces {
             let end = piece.end.min(length - 1) / self.block_size;
-            blocks = self.cache.find(piece.text, blocks..end, &mut spans);
+            if hit.fetched.is_empty() {
+                blocks = self.cache.find(piece.text, blocks..end, &mut hit.spans);
+            }
+            // A text loses its end first, so that lies furthest down.
+            for (level, tier) in self.tiers.iter().enumerate() {
+                let mut found = Vec::new();
+                blocks = tier.cache.find(piece.text, blocks..end, &mut found);
+                hit.fetched.extend(found.into_iter().map(|span| (level, span)));
+            }
             if blocks < end {
                 break;
             }
         }
-        let free_blocks = spans.iter().map(|span| self.cache.free_blocks(span)).sum();
-        Hit { tokens: blocks * self.block_size, free_blocks, spans }
+        hit.tokens = blocks * self.block_size;
+        hit.arriving = hit.fetched.iter().map(|(_, span)| span.blocks()).sum();
+        hit.free_blocks = hit.spans.iter().map(|span| self.cache.free_blocks(span)).sum::<u64>() + hit.arriving;
+        hit.transfer = self.tiers.iter().enumerate().fold(Nanos::ZERO, |time, (level, tier)| {
+            time + tier
+                .fetch_time(hit.fetched.iter().filter(|found| found.0 == level).map(|found| found.1.blocks()).sum())
+        });
+        hit
+    }
+
+    /// Lengthens a hit to the full blocks of so many `tokens`, whose KV comes from elsewhere.
+    pub fn extend(&self, hit: &mut Hit, tokens: u32) {
+        if tokens > hit.tokens {
+            let blocks = (tokens - hit.tokens) / self.block_size;
+            hit.tokens += blocks * self.block_size;
+            hit.arriving += u64::from(blocks);
+            hit.free_blocks += u64::from(blocks);
+        }
     }
 
     /// Starts a block table from a hit. The pool must not have changed since the lookup.
     pub fn claim(&mut self, mut hit: Hit, window: u64) -> BlockTable {
-        self.free -= hit.free_blocks;
+        self.free -= hit.free_blocks - hit.arriving;
         for span in &mut hit.spans {
             self.cache.hold(span);
         }
-        self.take(window);
+        hit.fetched.into_iter().for_each(|(level, span)| self.tiers[level].remove(span));
+        self.take(hit.arriving + window);
         BlockTable { tokens: hit.tokens, spans: hit.spans, window }
     }
 
@@ -135,7 +195,7 @@ impl Pool {
         }
     }
 
-    /// Frees a table's blocks, the last first. With `own`, its sequence may hit them again.
+    /// Frees a table's blocks, the last first. Those beyond its prefix can be hit again as `own`.
     pub fn release(&mut self, mut table: BlockTable, own: Option<Text>) {
         if let Some(text) = own.filter(|_| self.caching) {
             self.index(&mut table, Piece { text, end: u32::MAX });
@@ -147,7 +207,7 @@ impl Pool {
         self.cache.retire(keyed - indexed);
         self.free += held - indexed;
         for span in table.spans.iter().rev() {
-            self.free += self.cache.release(span);
+            self.free += self.cache.release(span, self.now);
         }
     }
 

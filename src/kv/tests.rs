@@ -76,7 +76,7 @@ fn runs_behave_as_single_blocks_do() {
     let mut hits = 0;
     for seed in 0..300 {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let mut pool = Pool::new(BLOCKS as u64, BLOCK, true);
+        let mut pool = Pool::new(BLOCKS as u64, BLOCK, true, &Retention::default());
         let mut plain = PlainPool { blocks: [Block::default(); BLOCKS], free: (0..BLOCKS).collect(), clock: 0 };
         let (mut holders, mut preempted): (Vec<Holder>, Vec<Vec<Piece>>) = (Vec::new(), Vec::new());
         for turn in 0..400 {

@@ -1,68 +1,70 @@
 //! Gathers a point's records over its repeats, keeping only what the summary needs.
 
+use indexmap::IndexMap;
+
+use super::objective::{self, Objective};
 use super::parts::PartsByTtft;
-use super::percentiles::Sorted;
-use super::summary::{Bucket, Counts, Summary, TailRatio, Tokens};
+use super::samples::{Sample, Samples};
+use super::summary::{ClassSummary, Counts, Summary, TailRatio, Tasks, Tokens};
 use super::throughput::Meter;
-use super::{Clock, MeanParts, Objective, Outcome, Record, Stats, Verdict};
+use super::{Busy, CacheSaving, Clock, Cost, MeanParts, Outcome, Record, Stats, Verdict};
 use crate::time::Nanos;
 use crate::workload::Workload;
 
 /// Points of the curve that the CDF and the histogram are drawn from.
 const CURVE_POINTS: usize = 2000;
-/// The upper ends of the prompt-size buckets.
-const BUCKETS: [u32; 7] = [128, 512, 2048, 8192, 32_768, 131_072, u32::MAX];
-
-/// A request's clocks, in the order of `Clock`.
-#[derive(Debug)]
-struct Sample {
-    clocks: [Nanos; 5],
-    prompt: u32,
-    completed: bool,
-    has_tpot: bool,
-}
 
 pub struct Collector<'a> {
     workload: &'a Workload,
-    samples: Vec<Sample>,
+    samples: Samples,
+    totals: Totals,
+    /// Each named class's own.
+    classes: Vec<Totals>,
+    parts_by_ttft: PartsByTtft,
+    meter: Meter,
+    /// Of whole conversations, if there are any.
+    task_times: Option<Vec<Nanos>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Totals {
     counts: Counts,
     tokens: Tokens,
     parts: MeanParts,
-    parts_by_ttft: PartsByTtft,
-    meter: Meter,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(workload: &'a Workload) -> Self {
         Self {
             workload,
-            samples: Vec::new(),
-            counts: Counts::default(),
-            tokens: Tokens::default(),
-            parts: MeanParts::default(),
+            samples: Samples::default(),
+            totals: Totals::default(),
+            classes: vec![Totals::default(); workload.class_names.len()],
             parts_by_ttft: PartsByTtft::default(),
             meter: Meter::default(),
+            task_times: workload.contents.has_conversations().then(Vec::new),
         }
     }
 
     /// Returns whether the request counts, which those of the warm-up do not.
     pub fn add(&mut self, record: &Record) -> bool {
-        self.meter.add(record, self.workload.warmup);
-        if record.arrival < self.workload.warmup {
+        let warmup = self.workload.warmup;
+        self.meter.add(record, warmup);
+        if record.arrival < warmup {
             return false;
         }
-        self.count(record);
+        self.totals.add(record);
+        if let Some(class) = self.classes.get_mut(usize::from(record.class)) {
+            class.add(record);
+        }
         if record.ttft != Nanos::NEVER {
             self.parts_by_ttft.add(record.ttft, &record.parts);
         }
         if record.outcome != Outcome::Unfinished {
-            let tpot = record.tpot();
-            self.samples.push(Sample {
-                clocks: [record.ttfb, record.ttft, record.ttfat, tpot.unwrap_or_default(), record.e2e],
-                prompt: record.prompt,
-                completed: record.outcome == Outcome::Completed,
-                has_tpot: tpot.is_some(),
-            });
+            self.samples.add(record);
+        }
+        if let Some(times) = &mut self.task_times {
+            times.extend(record.task_end.filter(|task| task.start >= warmup).map(|task| task.time));
         }
         true
     }
@@ -71,28 +73,35 @@ impl<'a> Collector<'a> {
         self.meter.end_repeat(self.workload);
     }
 
-    /// The summary, but for its utilization and its warnings.
-    pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], gpus: u64) -> Summary {
-        let mut slo: Vec<Verdict> = Vec::new();
-        let mut ttft_curve = Vec::new();
+    /// The figures that the requests alone give. `study` fills in those of the providers.
+    pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], wants_timeline: bool) -> Summary {
+        let (samples, Totals { counts, tokens, parts }) = (&self.samples, self.totals);
+        let (ttft_curve, ttft_all) = {
+            let times = samples.sorted(Clock::Ttft, |_| true);
+            (times.thinned(CURVE_POINTS), times.stats())
+        };
         let [ttfb, ttft, ttfat, tpot, e2e] = Clock::ALL.map(|clock| {
-            let all = self.sorted(clock, |_| true);
-            slo.extend(
-                objectives.iter().filter(|objective| objective.clock == clock).map(|objective| objective.judge(&all)),
-            );
-            if clock == Clock::Ttft {
-                ttft_curve = all.thinned(CURVE_POINTS);
-            }
-            let all = all.stats();
-            (if self.counts.lost() == 0 { all } else { self.sorted(clock, |sample| sample.completed).stats() }, all)
+            // Without reasoning, three of the clocks are one.
+            let all = if samples.agree(clock, Clock::Ttft) { ttft_all } else { samples.stats(clock, |_| true) };
+            (if counts.lost() == 0 { all } else { samples.stats(clock, |sample| sample.completed) }, all)
         });
         let parts_around = |percentile: f64, from: f64, to: f64| {
-            let requests = if percentile.is_finite() { self.samples.len() as f64 } else { 0.0 };
+            let requests = if percentile.is_finite() { samples.0.len() as f64 } else { 0.0 };
             self.parts_by_ttft.between(from * requests, to * requests)
         };
+        let slo: Vec<Verdict> =
+            objectives.iter().map(|objective| objective.judge(samples, &self.workload.class_names)).collect();
+        let tasks = match &self.task_times {
+            Some(times) => Tasks {
+                ended: times.len() as u64,
+                completed: times.iter().filter(|&&time| time != Nanos::NEVER).count() as u64,
+                e2e_all_ms: Stats::of(times.clone()),
+            },
+            None => Tasks { ended: counts.offered - counts.unfinished, completed: counts.completed, e2e_all_ms: e2e.1 },
+        };
         Summary {
-            requests: self.counts,
-            tokens: self.tokens,
+            requests: counts,
+            tokens,
             ttft_ms: ttft.0,
             ttfb_ms: ttfb.0,
             ttfat_ms: ttfat.0,
@@ -104,57 +113,84 @@ impl<'a> Collector<'a> {
             ttfat_all_ms: ttfat.1,
             e2e_all_ms: e2e.1,
             tail_ratio: TailRatio { p95_p50: ttft.1.p95 / ttft.1.p50, p99_p50: ttft.1.p99 / ttft.1.p50 },
-            ttft_parts_ms: self.parts,
+            ttft_parts_ms: parts,
             ttft_median_parts_ms: parts_around(ttft.1.p50, 0.45, 0.55),
             ttft_tail_parts_ms: parts_around(ttft.1.p95, 0.925, 0.975),
-            ttft_by_prompt: self.buckets(),
+            ttft_by_prompt: samples.by_prompt(),
+            ttft_by_turn: if self.task_times.is_some() { samples.by_turn() } else { Vec::new() },
+            timeline: if wants_timeline { samples.timeline(self.workload.warmup) } else { Vec::new() },
+            tasks,
             throughput: self.meter.by_completion(),
             throughput_by_sending: self.meter.by_sending(),
+            user_tokens_per_s: 1e3 / tpot.0.p50,
             utilization: f64::NAN,
-            gpus,
-            slo_met: (!slo.is_empty()).then(|| slo.iter().all(|verdict| verdict.met)),
+            bound: None,
+            step_shares: Busy::default().shares(),
+            gpus: 0,
+            cost: Cost::default(),
+            cache_saving: CacheSaving::default(),
+            providers: IndexMap::new(),
+            slo_met: objective::all_met(&slo),
+            goodput: objective::goodput(objectives, samples, None),
+            classes: self.class_summaries(objectives, &slo),
             slo,
             warnings: Vec::new(),
             ttft_curve,
         }
     }
 
-    fn count(&mut self, record: &Record) {
-        let (counts, tokens) = (&mut self.counts, &mut self.tokens);
+    fn class_summaries(&self, objectives: &[Objective], slo: &[Verdict]) -> IndexMap<String, ClassSummary> {
+        let summary = |(class, (name, totals)): (u8, (&String, &Totals))| {
+            let stats = |clock| {
+                let counts = |sample: &Sample| sample.class == class && (sample.completed || clock != Clock::Tpot);
+                self.samples.stats(clock, counts)
+            };
+            let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] = Clock::ALL.map(stats);
+            let summary = ClassSummary {
+                requests: totals.counts,
+                tokens: totals.tokens,
+                ttfb_all_ms,
+                ttft_all_ms,
+                ttfat_all_ms,
+                tpot_ms,
+                e2e_all_ms,
+                ttft_parts_ms: totals.parts,
+                slo_met: objective::all_met(slo.iter().filter(|verdict| verdict.class.as_ref() == Some(name))),
+                goodput: objective::goodput(objectives, &self.samples, Some(class)),
+            };
+            (name.clone(), summary)
+        };
+        (0..).zip(self.workload.class_names.iter().zip(&self.classes)).map(summary).collect()
+    }
+}
+
+impl Totals {
+    fn add(&mut self, record: &Record) {
+        let Self { counts, tokens, parts } = self;
         counts.offered += 1;
-        counts.attempts += 1;
+        counts.attempts += u64::from(record.attempts);
+        counts.reasoning_cut += u64::from(record.reasoning_cut);
+        counts.fell_back += u64::from(record.fell_back);
         counts.preemptions += u64::from(record.preemptions);
         *match record.outcome {
             Outcome::Completed => &mut counts.completed,
             Outcome::Rejected => &mut counts.rejected,
             Outcome::TimedOut => &mut counts.timed_out,
+            Outcome::Failed => &mut counts.failed,
             Outcome::Unanswered => &mut counts.unanswered,
             Outcome::Unfinished => &mut counts.unfinished,
         } += 1;
+        tokens.wasted += u64::from(record.wasted);
+        tokens.wasted_prompt += u64::from(record.wasted_prompt);
         if record.outcome == Outcome::Completed {
             counts.cut_short += u64::from(record.cut_short);
+            counts.cache_hits += u64::from(record.cached > 0);
             tokens.prompt += u64::from(record.prompt);
+            tokens.prompt_of_hits += if record.cached > 0 { record.prompt.into() } else { 0 };
             tokens.cached += u64::from(record.cached);
             tokens.reasoning += u64::from(record.reasoning);
             tokens.answer += u64::from(record.answer);
-            self.parts.add(&record.parts);
-        } else if record.outcome != Outcome::Unfinished {
-            tokens.wasted += u64::from(record.outputs());
+            parts.add(&record.parts);
         }
-    }
-
-    fn sorted(&self, clock: Clock, chosen: impl Fn(&Sample) -> bool) -> Sorted {
-        let samples = self.samples.iter().filter(|sample| chosen(sample) && (sample.has_tpot || clock != Clock::Tpot));
-        samples.map(|sample| sample.clocks[clock as usize]).collect()
-    }
-
-    fn buckets(&self) -> Vec<Bucket> {
-        let lower_ends = std::iter::once(0).chain(BUCKETS);
-        let buckets = lower_ends.zip(BUCKETS).map(|(above, max_tokens)| {
-            let times = self.sorted(Clock::Ttft, |sample| above < sample.prompt && sample.prompt <= max_tokens);
-            let max_tokens = max_tokens.min(crate::workload::MAX_TOKENS);
-            Bucket { min_tokens: above + 1, max_tokens, requests: times.len(), ttft_all_ms: times.stats() }
-        });
-        buckets.filter(|bucket| bucket.requests > 0).collect()
     }
 }

@@ -25,6 +25,18 @@ impl Gaps {
         Self { from, histogram, bucket: 0..0, gathered: 0, total: 0, longest: Nanos::ZERO }
     }
 
+    /// Another like it, for one provider's gaps.
+    pub fn empty(&self) -> Self {
+        Self::new(self.from)
+    }
+
+    pub fn merge(&mut self, mut other: Self) {
+        other.turn_to(Nanos::ZERO);
+        self.histogram.add(other.histogram).expect("the bounds are the same");
+        self.total += other.total;
+        self.longest = self.longest.max(other.longest);
+    }
+
     /// Notes that `tokens` sequences each waited `gap` for a token that came `now`.
     #[inline]
     pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u64) {

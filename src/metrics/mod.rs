@@ -2,19 +2,24 @@
 
 mod collector;
 mod gaps;
+mod money;
 mod objective;
 mod parts;
 mod percentiles;
 mod record;
+mod samples;
 mod summary;
 mod throughput;
+mod usage;
 mod warning;
 
 pub use collector::Collector;
 pub use gaps::Gaps;
+pub use money::{CacheSaving, Cost, Metered, Price};
 pub use objective::{Clock, Objective, Verdict};
 pub use parts::{MeanParts, Part, Parts};
 pub use percentiles::Stats;
-pub use record::{Outcome, Record};
-pub use summary::{Bucket, Summary};
+pub use record::{Outcome, Record, TaskEnd};
+pub use summary::{Bucket, ProviderSummary, Summary, Turn, Window};
+pub use usage::{Busy, Refusal, Refusals, StepShares, Usage};
 pub use warning::Warning;

@@ -7,63 +7,53 @@ use serde::{Serialize, Serializer};
 
 use crate::time::Nanos;
 
-/// In the order in which a request meets them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Network,
-    FrontEnd,
-    Queue,
-    KvWait,
-    Prefill,
-    Reasoning,
-    Interference,
-    AllToAll,
-    AllReduce,
-    RankWait,
-    Preempted,
-    Buffering,
+macro_rules! parts {
+    ($($part:ident $name:literal $meaning:literal,)*) => {
+        /// In the order in which a request meets them.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Part { $($part),* }
+
+        impl Part {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$part),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            pub fn meaning(self) -> &'static str {
+                [$($meaning),*][self as usize]
+            }
+        }
+    };
 }
 
-impl Part {
-    pub const ALL: [Self; 12] = [
-        Self::Network,
-        Self::FrontEnd,
-        Self::Queue,
-        Self::KvWait,
-        Self::Prefill,
-        Self::Reasoning,
-        Self::Interference,
-        Self::AllToAll,
-        Self::AllReduce,
-        Self::RankWait,
-        Self::Preempted,
-        Self::Buffering,
-    ];
-
-    pub fn name(self) -> &'static str {
-        self.words().0
-    }
-
-    pub fn meaning(self) -> &'static str {
-        self.words().1
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Network => ("network", "the round trip"),
-            Self::FrontEnd => ("front_end", "tokenizing on the way in, streaming on the way out"),
-            Self::Queue => ("queue", "waiting for a place in the batch"),
-            Self::KvWait => ("kv_wait", "waiting for KV memory"),
-            Self::Prefill => ("prefill", "computing its own prompt"),
-            Self::Reasoning => ("reasoning", "decoding its hidden reasoning"),
-            Self::Interference => ("interference", "what other requests add to its steps"),
-            Self::AllToAll => ("all_to_all", "sending tokens to their experts and back"),
-            Self::AllReduce => ("all_reduce", "summing over tensor-parallel GPUs"),
-            Self::RankWait => ("rank_wait", "waiting for a slower rank"),
-            Self::Preempted => ("preempted", "waiting and recomputing after it lost its memory"),
-            Self::Buffering => ("buffering", "its first answer token waiting for a chunk of the stream to fill"),
-        }
-    }
+parts! {
+    Orchestration "orchestration" "the agent framework's own work",
+    Retry "retry" "the client's earlier tries, and its waits between them",
+    Gateway "gateway" "the gateway's routing and validation",
+    Fallback "fallback" "the providers that the gateway tried first",
+    Connection "connection" "opening the connection",
+    Upload "upload" "sending the prompt",
+    Network "network" "the round trip",
+    ColdStart "cold_start" "waiting for a replica to load",
+    PageIn "page_in" "reading memory-mapped weights at their first use",
+    FrontEnd "front_end" "the API server's queue, parsing and tokenizing",
+    Queue "queue" "waiting for a place in the batch",
+    KvWait "kv_wait" "waiting for KV memory",
+    KvTransfer "kv_transfer" "fetching its cached KV",
+    Prefill "prefill" "computing its own prompt",
+    Reasoning "reasoning" "decoding its hidden reasoning",
+    Sampling "sampling" "choosing its tokens from the logits",
+    Interference "interference" "what other requests add to its steps",
+    Offload "offload" "reading weights from CPU memory",
+    AllToAll "all_to_all" "sending tokens to their experts and back",
+    AllReduce "all_reduce" "summing over tensor-parallel GPUs",
+    RankWait "rank_wait" "waiting for a slower rank",
+    Degraded "degraded" "what an incident adds to its steps",
+    Preempted "preempted" "waiting and recomputing after it lost its memory",
+    Serialization "serialization" "detokenizing and writing the stream",
+    Buffering "buffering" "its first token waiting for a chunk, a buffer or the whole response",
+    Polling "polling" "waiting for the next poll",
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,7 +81,8 @@ pub struct MeanParts {
 
 impl MeanParts {
     pub fn add(&mut self, parts: &Parts) {
-        self.merge(&Self { requests: 1.0, nanos: parts.0.map(|time| time.0 as i64 as f64) }, 1.0);
+        self.requests += 1.0;
+        self.nanos.iter_mut().zip(&parts.0).for_each(|(sum, time)| *sum += time.0 as i64 as f64);
     }
 
     /// The mean in milliseconds; NaN without requests.

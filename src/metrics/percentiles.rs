@@ -4,6 +4,8 @@ use serde::Serialize;
 
 use crate::time::Nanos;
 
+const PERCENTILES: [f64; 5] = [50.0, 90.0, 95.0, 99.0, 100.0];
+
 /// Milliseconds. Infinity means never, and NaN that there is no such figure; JSON has `null` for both.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Stats {
@@ -17,9 +19,27 @@ pub struct Stats {
 
 impl Stats {
     pub fn new(mean: f64, percentile: impl Fn(f64) -> f64) -> Self {
-        let [p50, p90, p95, p99, max] = [50.0, 90.0, 95.0, 99.0, 100.0].map(percentile);
+        let [p50, p90, p95, p99, max] = PERCENTILES.map(percentile);
         Self { mean, p50, p90, p95, p99, max }
     }
+
+    /// Puts only the few times in their places that the percentiles read, which takes a fraction of a sort.
+    pub fn of(mut times: Vec<Nanos>) -> Self {
+        let mut placed = 0;
+        for position in PERCENTILES.map(|percent| position(percent, times.len())).into_iter().flatten() {
+            for place in (position.floor() as usize).max(placed)..=position.ceil() as usize {
+                times[placed..].select_nth_unstable(place - placed);
+                placed = place + 1;
+            }
+        }
+        Sorted(times).stats()
+    }
+}
+
+/// Where a percentile lies among so many times in order.
+fn position(percent: f64, count: usize) -> Option<f64> {
+    // Rounding keeps 99.9% of 1,000 from landing a hair past 999, next to a request that never came.
+    Some((percent * count.checked_sub(1)? as f64 * 1e4).round() / 1e6)
 }
 
 pub struct Sorted(Vec<Nanos>);
@@ -33,15 +53,9 @@ impl FromIterator<Nanos> for Sorted {
 }
 
 impl Sorted {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
     /// In milliseconds, interpolated between the nearest two as NumPy does by default.
     pub fn percentile(&self, percent: f64) -> f64 {
-        let Some(last) = self.0.len().checked_sub(1) else { return f64::NAN };
-        // Rounding keeps 99.9% of 1,000 from landing a hair past 999, next to a request that never came.
-        let position = (percent * last as f64 * 1e4).round() / 1e6;
+        let Some(position) = position(percent, self.0.len()) else { return f64::NAN };
         let (low, high) = (self.0[position.floor() as usize].ms(), self.0[position.ceil() as usize].ms());
         if low == high { low } else { low + (high - low) * position.fract() }
     }
@@ -74,6 +88,18 @@ mod tests {
         assert_eq!([0.0, 37.5, 50.0, 75.0].map(|percent| sorted.percentile(percent)), [1.0, 3.0, 4.0, 10.0]);
         assert_eq!([sorted.percentile(76.0), sorted.stats().mean, sorted.stats().max], [f64::INFINITY; 3]);
         assert_eq!(sorted.share_later_than(Nanos(4_000_000)), 0.4);
-        assert!(Sorted::from_iter([]).stats().p50.is_nan());
+        assert!(Stats::of(Vec::new()).p50.is_nan());
+    }
+
+    #[test]
+    fn selection_finds_the_percentiles_of_any_count() {
+        for count in 1..300_u64 {
+            // The whole milliseconds from 0, shuffled by a prime.
+            let stats = Stats::of((0..count).map(|at| Nanos(at * 7919 % count * 1_000_000)).collect());
+            let got = [stats.p50, stats.p90, stats.p95, stats.p99, stats.max];
+            for (got, percent) in got.into_iter().zip(PERCENTILES) {
+                assert!((got - percent / 100.0 * (count - 1) as f64).abs() < 1e-9, "p{percent} of {count}: {got}");
+            }
+        }
     }
 }

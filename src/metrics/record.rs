@@ -6,10 +6,12 @@ use crate::time::Nanos;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Completed,
-    /// Its prompt could never be served.
+    /// Its prompt was too long, or it was over a limit.
     Rejected,
-    /// Its client gave up.
+    /// Its client or the gateway gave up.
     TimedOut,
+    /// Its provider was down.
+    Failed,
     /// It ended while still reasoning.
     Unanswered,
     /// The run stopped first.
@@ -22,6 +24,7 @@ impl Outcome {
             Self::Completed => "completed",
             Self::Rejected => "rejected",
             Self::TimedOut => "timed_out",
+            Self::Failed => "failed",
             Self::Unanswered => "unanswered",
             Self::Unfinished => "unfinished",
         }
@@ -32,14 +35,26 @@ impl Outcome {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub id: u64,
+    pub task: u32,
+    /// From 0.
+    pub turn: u16,
+    pub class: u8,
     pub arrival: Nanos,
     pub outcome: Outcome,
+    /// The one that responded.
+    pub provider: Option<u8>,
+    pub attempts: u32,
+    pub fell_back: bool,
     pub prompt: u32,
     pub cached: u32,
-    /// Tokens really generated, for whatever outcome.
+    /// Tokens really generated: for its response, or else for all its attempts.
     pub reasoning: u32,
     pub answer: u32,
+    /// Prompt tokens computed, and tokens generated, that led to no answer.
+    pub wasted_prompt: u32,
+    pub wasted: u32,
     pub cut_short: bool,
+    pub reasoning_cut: bool,
     pub preemptions: u32,
     pub ttfb: Nanos,
     pub ttft: Nanos,
@@ -47,13 +62,29 @@ pub struct Record {
     pub e2e: Nanos,
     /// From its first generated token to its last.
     pub generating: Nanos,
+    /// If its task ends with it.
+    pub task_end: Option<TaskEnd>,
     /// They add up to `ttft`, if that stopped.
     pub parts: Parts,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TaskEnd {
+    pub start: Nanos,
+    /// To its last token.
+    pub time: Nanos,
+}
+
 impl Record {
     pub fn outputs(&self) -> u32 {
-        self.reasoning + self.answer
+        self.reasoning.saturating_add(self.answer)
+    }
+
+    /// As it stands if the run stops before its client has it.
+    pub fn unfinished(self) -> Self {
+        let never = Nanos::NEVER;
+        let clockless = Self { ttfb: never, ttft: never, ttfat: never, e2e: never, generating: never, ..self };
+        Self { outcome: Outcome::Unfinished, wasted_prompt: 0, wasted: 0, ..clockless }
     }
 
     /// Nothing for a completed request of one token.

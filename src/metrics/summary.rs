@@ -1,9 +1,11 @@
 //! The figures of one point, in the shape that `summary.json` has them.
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::objective::Goodput;
 use super::throughput::Throughput;
-use super::{MeanParts, Stats, Verdict, Warning};
+use super::{CacheSaving, Cost, MeanParts, Metered, Refusals, Stats, StepShares, Verdict, Warning};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -27,12 +29,27 @@ pub struct Summary {
     pub ttft_median_parts_ms: MeanParts,
     pub ttft_tail_parts_ms: MeanParts,
     pub ttft_by_prompt: Vec<Bucket>,
+    /// Empty without conversations.
+    pub ttft_by_turn: Vec<Turn>,
+    /// Empty unless something happens in the course of the run: an incident, or a fleet that starts cold.
+    pub timeline: Vec<Window>,
+    pub tasks: Tasks,
     pub throughput: Throughput,
     /// Takes its place once the fleet is known to keep up.
     #[serde(skip)]
     pub throughput_by_sending: Throughput,
+    /// Of the median request.
+    pub user_tokens_per_s: f64,
+    /// These four are the first provider's.
     pub utilization: f64,
+    pub bound: Option<&'static str>,
+    pub step_shares: StepShares,
     pub gpus: u64,
+    pub cost: Cost,
+    pub cache_saving: CacheSaving,
+    pub providers: IndexMap<String, ProviderSummary>,
+    pub classes: IndexMap<String, ClassSummary>,
+    pub goodput: Goodput,
     pub slo_met: Option<bool>,
     pub slo: Vec<Verdict>,
     pub warnings: Vec<Warning>,
@@ -42,6 +59,16 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Works out the goodputs, once the throughput is settled.
+    pub fn set_goodput_rates(&mut self) {
+        let of_classes = self.classes.values_mut().map(|class| &mut class.goodput);
+        for goodput in
+            of_classes.chain(self.slo.iter_mut().map(|verdict| &mut verdict.goodput)).chain([&mut self.goodput])
+        {
+            goodput.set_rate(self.throughput.requests_per_s, self.requests.completed);
+        }
+    }
+
     pub fn warns_of(&self, codes: &[&str]) -> bool {
         self.warnings.iter().any(|warning| codes.contains(&warning.code))
     }
@@ -66,8 +93,11 @@ pub struct Counts {
     pub attempts: u64,
     pub fell_back: u64,
     pub preemptions: u64,
-    /// Completed requests whose answer the context cut short.
+    /// Requests that would have reasoned beyond the budget.
+    pub reasoning_cut: u64,
+    /// Completed requests whose answer a limit cut short, and that hit the cache.
     pub cut_short: u64,
+    pub cache_hits: u64,
 }
 
 impl Counts {
@@ -77,15 +107,18 @@ impl Counts {
     }
 }
 
-/// Of completed requests, but for `wasted`.
+/// Of completed requests, but for the wasted ones.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Tokens {
     pub prompt: u64,
     pub cached: u64,
     pub reasoning: u64,
     pub answer: u64,
-    /// Generated for requests that timed out or never answered.
+    /// Generated, and computed of prompts, in attempts that led to no answer.
     pub wasted: u64,
+    pub wasted_prompt: u64,
+    #[serde(skip)]
+    pub prompt_of_hits: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -101,4 +134,62 @@ pub struct Bucket {
     pub max_tokens: u32,
     pub requests: usize,
     pub ttft_all_ms: Stats,
+}
+
+/// The requests that are their conversation's `turn`-th, from 1.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Turn {
+    pub turn: usize,
+    pub requests: usize,
+    pub mean_prompt_tokens: f64,
+    pub ttft_all_ms: Stats,
+}
+
+/// The requests that were first sent in a stretch of the run, in all repeats.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Window {
+    pub start_s: f64,
+    pub end_s: f64,
+    pub requests: usize,
+    pub attempts: u64,
+    pub completed: usize,
+    pub ttft_all_ms: Stats,
+}
+
+/// Whole conversations, and lone requests.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Tasks {
+    pub ended: u64,
+    pub completed: u64,
+    pub e2e_all_ms: Stats,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct ClassSummary {
+    pub requests: Counts,
+    pub tokens: Tokens,
+    pub ttfb_all_ms: Stats,
+    pub ttft_all_ms: Stats,
+    pub ttfat_all_ms: Stats,
+    pub tpot_ms: Stats,
+    pub e2e_all_ms: Stats,
+    pub ttft_parts_ms: MeanParts,
+    pub goodput: Goodput,
+    /// Of its own objectives.
+    pub slo_met: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct ProviderSummary {
+    pub attempts: u64,
+    pub refused: Refusals,
+    pub cold_starts: u64,
+    pub gpus: u64,
+    pub gpu_hours: f64,
+    pub gpu_usd: f64,
+    pub tokens: Metered,
+    pub tokens_usd: Metered<f64>,
+    pub wasted_tokens: Metered,
+    pub wasted_usd: f64,
+    pub cache_saving_usd: f64,
 }

@@ -4,7 +4,7 @@
 use std::ops::{AddAssign, Sub};
 
 use super::sequence::Sequence;
-use crate::metrics::Part;
+use crate::metrics::{Busy, Part};
 use crate::time::Nanos;
 
 /// Running totals since the start, or the difference of two.
@@ -17,19 +17,49 @@ pub struct Ledger {
     pub all_to_all: Nanos,
     pub all_reduce: Nanos,
     pub rank_wait: Nanos,
+    pub offload: Nanos,
+    pub degraded: Nanos,
     /// The rest of each step, as it would be with no prompts in it.
     pub decode: Nanos,
 }
 
+/// What one step held, on all ranks.
+#[derive(Clone, Copy, Debug)]
+pub struct Work {
+    pub tokens: u64,
+    pub sequences: u32,
+    /// The time that it first waited for KV from the cache tiers.
+    pub transfer: Nanos,
+}
+
 impl Ledger {
-    /// The time that is neither communication nor waiting for another rank.
+    /// The time that has no name of its own.
     pub fn computing(&self) -> Nanos {
-        self.elapsed - self.all_to_all - self.all_reduce - self.rank_wait
+        self.elapsed - self.all_to_all - self.all_reduce - self.rank_wait - self.offload - self.degraded
     }
 
     /// The same time for decodes that had no part in it: to them it is all interference.
     pub fn passed_over(self) -> Self {
         Self { elapsed: self.elapsed, kv_blocked: self.kv_blocked, ..Self::default() }
+    }
+
+    /// Lengthens a step by time in which nothing is computed.
+    pub fn stretch(&mut self, transfer: Nanos, degraded: Nanos) {
+        self.elapsed += transfer + degraded;
+        self.degraded += degraded;
+        if self.kv_blocked > Nanos::ZERO {
+            self.kv_blocked = self.elapsed;
+        }
+    }
+
+    /// Adds these steps, of whose computing prompts took `prefill`, to a fleet's totals.
+    pub fn add_to(&self, busy: &mut Busy, prefill: Nanos) {
+        busy.prefill += prefill;
+        busy.decode += self.computing() - prefill;
+        busy.interconnect += self.all_to_all + self.all_reduce;
+        busy.offload += self.offload;
+        busy.kv_blocked += self.kv_blocked;
+        busy.total += self.elapsed;
     }
 
     /// Charges this time to a sequence that waited for admission all through it.
@@ -47,15 +77,19 @@ impl Ledger {
         self.charge_work(sequence, Part::Reasoning, self.decode);
     }
 
-    /// Charges one step, of `tokens` on all ranks, to a running sequence.
-    pub fn charge_step(&self, sequence: &mut Sequence, tokens: u64) {
+    /// Charges one step to a running sequence.
+    pub fn charge_step(&self, sequence: &mut Sequence, work: Work) {
+        let transfer = std::mem::take(&mut sequence.transfer);
+        sequence.charge(Part::KvTransfer, transfer);
+        let rest = Self { elapsed: self.elapsed - transfer, ..*self };
         if sequence.scheduled == 0 {
-            self.passed_over().charge_decode(sequence);
+            rest.passed_over().charge_decode(sequence);
         } else if sequence.is_decoding() {
-            self.charge_decode(sequence);
+            rest.charge_decode(sequence);
         } else {
             let part = if sequence.computed < sequence.lost { Part::Preempted } else { Part::Prefill };
-            self.charge_work(sequence, part, self.computing().share(sequence.scheduled.into(), tokens));
+            let own = (self.computing() - work.transfer).share(sequence.scheduled.into(), work.tokens);
+            rest.charge_work(sequence, part, own);
         }
     }
 
@@ -63,6 +97,8 @@ impl Ledger {
         sequence.charge(Part::AllToAll, self.all_to_all);
         sequence.charge(Part::AllReduce, self.all_reduce);
         sequence.charge(Part::RankWait, self.rank_wait);
+        sequence.charge(Part::Offload, self.offload);
+        sequence.charge(Part::Degraded, self.degraded);
         sequence.charge(part, own);
         sequence.charge(Part::Interference, self.computing() - own);
     }
@@ -75,6 +111,8 @@ impl AddAssign for Ledger {
         self.all_to_all += other.all_to_all;
         self.all_reduce += other.all_reduce;
         self.rank_wait += other.rank_wait;
+        self.offload += other.offload;
+        self.degraded += other.degraded;
         self.decode += other.decode;
     }
 }
@@ -88,6 +126,8 @@ impl Sub for Ledger {
             all_to_all: self.all_to_all - earlier.all_to_all,
             all_reduce: self.all_reduce - earlier.all_reduce,
             rank_wait: self.rank_wait - earlier.rank_wait,
+            offload: self.offload - earlier.offload,
+            degraded: self.degraded - earlier.degraded,
             decode: self.decode - earlier.decode,
         }
     }

@@ -12,32 +12,35 @@ mod reserve;
 mod rules;
 mod scheduler;
 mod sequence;
+mod slowdown;
 mod stream;
 #[cfg(test)]
 mod tests;
 
 use gate::Gate;
-use ledger::Ledger;
+use ledger::{Ledger, Work};
 use rank::Rank;
 pub use rules::{Habits, Reserve, Rules, UNLIMITED, UNLIMITED_BLOCKS, Window};
 use sequence::Sequences;
-pub use sequence::{Key, Sequence};
+pub use sequence::{Key, Sequence, Terms};
+pub use slowdown::Slowdown;
 use stream::Stream;
 
 use crate::cost::{Load, Overheads, Pricer, Quote, StepCost};
 use crate::kv::Piece;
-use crate::metrics::Gaps;
+use crate::metrics::{Busy, Gaps};
 use crate::time::Nanos;
 
-/// What all replicas of a run share.
+/// What all replicas of a fleet share.
 pub struct Shared<'a> {
     pub rules: &'a Rules,
     pub pricer: Pricer<'a>,
     pub stepwise: bool,
-    /// Whether TTFT runs on through reasoning, so that decode steps must be split into parts.
-    pub hides_reasoning: bool,
+    pub terms: Terms,
+    pub slowdown: Option<Slowdown>,
     pub sequences: Sequences,
-    pub gaps: &'a mut Gaps,
+    pub gaps: Gaps,
+    pub busy: Busy,
     /// Sequences that a replica is done with, finished or cancelled.
     pub ended: Vec<Key>,
     /// The largest batch on a rank whose KV memory was full.
@@ -45,15 +48,19 @@ pub struct Shared<'a> {
 }
 
 impl<'a> Shared<'a> {
-    pub fn new(
-        rules: &'a Rules,
-        cost: &'a StepCost,
-        gaps: &'a mut Gaps,
-        stepwise: bool,
-        hides_reasoning: bool,
-    ) -> Self {
-        let (pricer, sequences) = (Pricer::new(cost), Sequences::with_key());
-        Self { rules, pricer, stepwise, hides_reasoning, sequences, gaps, ended: Vec::new(), kv_full_batch: None }
+    pub fn new(rules: &'a Rules, cost: &'a StepCost, terms: Terms, gaps: Gaps, stepwise: bool) -> Self {
+        Self {
+            rules,
+            pricer: Pricer::new(cost),
+            stepwise,
+            terms,
+            slowdown: None,
+            sequences: Sequences::with_key(),
+            gaps,
+            busy: Busy::default(),
+            ended: Vec::new(),
+            kv_full_batch: None,
+        }
     }
 }
 
@@ -63,6 +70,9 @@ struct Step {
     end: Nanos,
     /// How many more like it follow, unless a request comes or goes.
     repeats: u64,
+    /// What it takes beyond its quote. Such a step is not repeated.
+    transfer: Nanos,
+    degraded: Nanos,
 }
 
 #[derive(Debug)]
@@ -87,7 +97,8 @@ pub struct Replica {
 
 impl Replica {
     /// A replica whose ranks have `warm` in their caches.
-    pub fn new(rules: &Rules, warm: &[Piece]) -> Self {
+    pub fn new(shared: &Shared, warm: &[Piece]) -> Self {
+        let rules = shared.rules;
         let mut ranks: Vec<Rank> = (0..rules.ranks).map(|_| Rank::new(rules)).collect();
         for rank in &mut ranks {
             warm.iter().for_each(|&prefix| rank.pool.warm(prefix));
@@ -102,7 +113,7 @@ impl Replica {
             head_start: Nanos::ZERO,
             receiving: Gate::new(rules.recv_interval),
             balancing: Gate::new(rules.balance_steps),
-            stream: Stream::new(rules.stream_interval),
+            stream: Stream::new(rules.stream_interval.max(shared.terms.buffer)),
             cancelled: Vec::new(),
         }
     }
@@ -111,6 +122,22 @@ impl Replica {
     /// as their context grows, so this is never later than the end of the last of them.
     pub fn alarm(&self) -> Option<Nanos> {
         self.step.map(|step| step.end + (step.end - step.start) * step.repeats)
+    }
+
+    /// The requests in its batches.
+    pub fn running(&self) -> u32 {
+        self.ranks.iter().map(Rank::batch_size).sum()
+    }
+
+    /// When one of its sequences last got a token. Looking changes no result.
+    pub fn last_token(&mut self, key: Key, now: Nanos, shared: &mut Shared) -> Nanos {
+        self.catch_up(now, shared);
+        let sequence = &shared.sequences[key];
+        self.ranks[sequence.rank as usize].last_token(
+            key,
+            sequence,
+            self.step.map(|step| step.end).filter(|&end| end == now),
+        )
     }
 
     /// Hands a request to the rank that has the fewest.
@@ -130,9 +157,10 @@ impl Replica {
 
     /// Begins a step, if there is work.
     pub fn begin(&mut self, now: Nanos, shared: &mut Shared) {
+        self.ranks.iter_mut().for_each(|rank| rank.pool.advance(now));
         for key in self.cancelled.drain(..) {
             // It may have finished in the step that the cancellation waited for.
-            if let Some(sequence) = shared.sequences.get(key) {
+            if let Some(sequence) = shared.sequences.get(key).filter(|sequence| !sequence.is_finished()) {
                 self.ranks[sequence.rank as usize].cancel(key, &mut shared.sequences);
                 shared.ended.push(key);
             }
@@ -152,9 +180,15 @@ impl Replica {
         if self.ranks.iter().any(|rank| rank.requests() > 0) {
             shared.pricer.quote(&self.loads, &mut self.quote);
             self.quote.start_early(self.head_start);
-            let repeats = if shared.stepwise { None } else { self.ranks.iter().map(Rank::repeats).min() };
-            let end = now + self.quote.duration(self.quote.slowest(&self.loads, 0));
-            self.step = Some(Step { start: now, end, repeats: repeats.unwrap_or(0) });
+            // Fetches share one link, and the step waits for them all.
+            let transfer =
+                self.ranks.iter_mut().fold(Nanos::ZERO, |sum, rank| sum + std::mem::take(&mut rank.transfer));
+            let time = self.quote.duration(self.quote.slowest(&self.loads, 0)) + transfer;
+            let degraded = shared.slowdown.and_then(|slowdown| slowdown.delay(now, time));
+            let may_repeat = !shared.stepwise && degraded.is_none();
+            let repeats = if may_repeat { self.ranks.iter().map(Rank::repeats).min().unwrap_or(0) } else { 0 };
+            let degraded = degraded.unwrap_or_default();
+            self.step = Some(Step { start: now, end: now + time + degraded, repeats, transfer, degraded });
         }
     }
 
@@ -193,7 +227,7 @@ impl Replica {
     }
 
     /// Makes the scheduler decide again after the step that is in flight `now`.
-    fn interrupt(&mut self, now: Nanos, shared: &mut Shared) {
+    pub fn interrupt(&mut self, now: Nanos, shared: &mut Shared) {
         self.catch_up(now, shared);
         if let Some(step) = &mut self.step {
             step.repeats = 0;
@@ -207,8 +241,8 @@ impl Replica {
         let (from, mut steps, mut slowest_total) = (step.start, 0, Nanos::ZERO);
         let mut slowest = self.quote.slowest(&self.loads, 0);
         while step.end < now {
-            self.stream.add(step.end, step.end - step.start, decodes, shared.gaps);
-            self.stream.end_step(step.end, shared.gaps);
+            self.stream.add(step.end, step.end - step.start, decodes, &mut shared.gaps);
+            self.stream.end_step(step.end, &mut shared.gaps);
             slowest_total += slowest;
             steps += 1;
             slowest = self.quote.slowest(&self.loads, steps);
@@ -219,6 +253,7 @@ impl Replica {
         self.balancing.pass(steps, || is_balanced(&self.ranks));
         for (index, (rank, load)) in self.ranks.iter_mut().zip(&mut self.loads).enumerate() {
             let spent = spent(rank, step.start - from, self.quote.overheads(index, load, steps, slowest_total));
+            spent.add_to(&mut shared.busy, Nanos::ZERO);
             rank.repeat(steps, spent);
             load.context = rank.cohort.context();
         }
@@ -228,23 +263,27 @@ impl Replica {
         self.planned = step.start;
         self.head_start = self.quote.head_start(step.end - step.start);
         let tokens = self.loads.iter().map(Load::tokens).sum();
-        let neighbours = self.ranks.iter().map(Rank::batch_size).sum();
+        let work = Work { tokens, sequences: self.running(), transfer: step.transfer };
         let slowest = self.quote.slowest(&self.loads, 0);
         let decodes: u64 = self.loads.iter().map(|load| u64::from(load.decodes)).sum();
-        let without_prompts = (shared.hides_reasoning && 0 < decodes && decodes < tokens).then(|| {
+        let without_prompts = (shared.terms.hides_reasoning && 0 < decodes && decodes < tokens).then(|| {
             let loads: Vec<Load> = self.loads.iter().map(Load::without_prompts).collect();
             shared.pricer.quote(&loads, &mut self.decode_quote);
             self.decode_quote.slowest(&loads, 0)
         });
         for (index, (rank, load)) in self.ranks.iter_mut().zip(&self.loads).enumerate() {
-            let mut actual = spent(rank, step.end - step.start, self.quote.overheads(index, load, 1, slowest));
+            let quoted = step.end - step.start - step.transfer - step.degraded;
+            let mut actual = spent(rank, quoted, self.quote.overheads(index, load, 1, slowest));
+            let prefill = if decodes < tokens { actual.decode.share(tokens - decodes, tokens) } else { Nanos::ZERO };
+            actual.add_to(&mut shared.busy, prefill);
+            actual.stretch(step.transfer, step.degraded);
             if let Some(slowest) = without_prompts {
                 let overheads = self.decode_quote.overheads(index, load, 1, slowest);
                 actual.decode = actual.decode.min(spent(rank, self.decode_quote.duration(slowest), overheads).decode);
             }
-            rank.complete(actual, tokens, neighbours, &mut self.stream, shared);
+            rank.complete(actual, work, &mut self.stream, shared);
         }
-        self.stream.end_step(step.end, shared.gaps);
+        self.stream.end_step(step.end, &mut shared.gaps);
     }
 }
 
@@ -262,7 +301,8 @@ fn spent(rank: &Rank, elapsed: Nanos, overheads: Overheads) -> Ledger {
         all_to_all: overheads.all_to_all,
         all_reduce: overheads.all_reduce,
         rank_wait: overheads.rank_wait,
-        decode: Nanos::ZERO,
+        offload: overheads.offload,
+        ..Ledger::default()
     };
     Ledger { decode: spent.computing(), ..spent }
 }

@@ -5,14 +5,14 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::Shared;
 use super::cohort::Cohort;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Work};
 use super::reserve::Ratio;
 use super::rules::Rules;
 use super::scheduler::Stop;
 use super::sequence::{Key, Place, Sequence, Sequences};
 use super::stream::Stream;
 use crate::cost::Load;
-use crate::kv::{BlockTable, Pool};
+use crate::kv::{BlockTable, Pool, Text};
 use crate::time::Nanos;
 
 #[derive(Debug)]
@@ -26,7 +26,12 @@ pub struct Rank {
     /// The rest of the batch, in order of admission.
     pub running: Vec<Key>,
     /// Finished sequences whose slots and blocks the plan for the next step still counts as taken.
-    pub leaving: Vec<BlockTable>,
+    pub leaving: Vec<(BlockTable, Option<Text>)>,
+    /// How many more a static batch takes, and whether memory has closed it before that.
+    pub seats: u64,
+    pub is_full: bool,
+    /// The time to fetch the KV that the step in flight found in cache tiers.
+    pub transfer: Nanos,
     /// Why the step in flight admitted no more.
     pub stop: Stop,
     /// Stands at the start of the step in flight.
@@ -40,12 +45,15 @@ pub struct Rank {
 impl Rank {
     pub fn new(rules: &Rules) -> Self {
         Self {
-            pool: Pool::new(rules.kv_blocks, rules.block_size, rules.prefix_caching),
+            pool: Pool::new(rules.kv_blocks, rules.block_size, rules.prefix_caching, &rules.retention),
             inbox: VecDeque::new(),
             waiting: BTreeSet::new(),
             cohort: Cohort::new(rules.block_size),
             running: Vec::new(),
             leaving: Vec::new(),
+            seats: u64::MAX,
+            is_full: false,
+            transfer: Nanos::ZERO,
             stop: Stop::NO_PLACE,
             is_stalled: false,
             ratio: Ratio::fresh(rules, 0),
@@ -60,6 +68,14 @@ impl Rank {
 
     pub fn requests(&self) -> u32 {
         self.batch_size() + (self.waiting.len() + self.inbox.len()) as u32
+    }
+
+    /// When a sequence of this rank last got a token. `step_end` is that of a step in flight that ends now.
+    pub fn last_token(&self, key: Key, sequence: &Sequence, step_end: Option<Nanos>) -> Nanos {
+        match self.cohort.members().any(|member| member.0 == key) {
+            true => step_end.unwrap_or(self.cohort.last_token),
+            false => sequence.last_token,
+        }
     }
 
     /// Numbers arrivals and admissions.
@@ -103,8 +119,8 @@ impl Rank {
     }
 
     pub fn release_leaving(&mut self) {
-        for blocks in self.leaving.drain(..) {
-            self.pool.release(blocks, None);
+        for (blocks, sequel) in self.leaving.drain(..) {
+            self.pool.release(blocks, sequel);
         }
     }
 
@@ -143,15 +159,15 @@ impl Rank {
         self.cohort.advance(steps, self.ledger.elapsed);
     }
 
-    /// Ends the step in flight, which took `spent`, had `tokens` on all ranks, and ran beside
-    /// `neighbours` requests.
-    pub fn complete(&mut self, spent: Ledger, tokens: u64, neighbours: u32, stream: &mut Stream, shared: &mut Shared) {
+    /// Ends the step in flight, which took `spent`.
+    pub fn complete(&mut self, spent: Ledger, work: Work, stream: &mut Stream, shared: &mut Shared) {
         self.ledger += if self.is_stalled { spent.passed_over() } else { spent };
         let now = self.ledger.elapsed;
+        self.pool.advance(now);
         self.release_leaving();
 
         if !self.is_stalled {
-            stream.add(now, now - self.cohort.last_token, self.cohort.len(), shared.gaps);
+            stream.add(now, now - self.cohort.last_token, self.cohort.len(), &mut shared.gaps);
             self.cohort.advance(1, now);
         }
         while let Some(key) = self.cohort.pop_due(&mut shared.sequences, self.ledger) {
@@ -165,7 +181,7 @@ impl Rank {
         let mut running = std::mem::take(&mut self.running);
         running.retain(|&key| {
             let sequence = &mut shared.sequences[key];
-            spent.charge_step(sequence, tokens);
+            spent.charge_step(sequence, work);
             sequence.computed += std::mem::take(&mut sequence.scheduled);
             self.pool.share(&mut sequence.blocks, &sequence.prefix);
             if sequence.uncomputed() > 0 {
@@ -173,9 +189,9 @@ impl Rank {
                 return true;
             }
             if sequence.generated == 0 {
-                sequence.neighbours = neighbours;
+                sequence.neighbours = work.sequences;
             } else {
-                stream.add(now, now - sequence.last_token, 1, shared.gaps);
+                stream.add(now, now - sequence.last_token, 1, &mut shared.gaps);
             }
             sequence.emit(1, now);
             if self.retire_if_finished(key, shared) {
@@ -201,9 +217,9 @@ impl Rank {
         if sequence.is_finished() {
             let blocks = std::mem::take(&mut sequence.blocks);
             if shared.rules.async_scheduling {
-                self.leaving.push(blocks);
+                self.leaving.push((blocks, sequence.sequel));
             } else {
-                self.pool.release(blocks, None);
+                self.pool.release(blocks, sequence.sequel);
             }
             shared.ended.push(key);
         }

@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::kv::Retention;
+
 /// A count of tokens or sequences that is not limited.
 pub const UNLIMITED: u32 = u32::MAX;
 /// A KV pool that no run can fill.
@@ -19,6 +21,9 @@ pub struct Rules {
     pub block_size: u32,
     pub window: Window,
     pub prefix_caching: bool,
+    pub retention: Retention,
+    /// A batch is formed of those who wait when the last one has ended, and nobody joins it.
+    pub static_batching: bool,
     pub chunked_prefill: bool,
     /// The most tokens of one sequence in a step that it may have to share.
     pub chunk_cap: u32,

@@ -1,14 +1,15 @@
 //! Continuous batching: decision for decision as vLLM makes it, with the `Habits` of the others.
 //!
 //! Running sequences are served first, in order of admission, and then the queue's head is
-//! admitted. First come, first served is the priority policy with all priorities equal.
+//! admitted. First come, first served is the priority policy with all priorities equal. Static
+//! batching is the same with a count of seats, which only an empty batch renews.
 
 use std::cmp::Reverse;
 
 use super::rank::Rank;
 use super::reserve::Ratio;
 use super::rules::{Preemption, Reserve, Rules, UNLIMITED};
-use super::sequence::{Sequence, Sequences};
+use super::sequence::{Key, Sequence, Sequences};
 use crate::kv::Text;
 
 /// Why a step admitted no more.
@@ -46,6 +47,12 @@ impl Rank {
         let mut budget = Budget { left: rules.token_budget, cap: if alone { UNLIMITED } else { rules.chunk_cap } };
         if self.batch_size() == 0 {
             self.ratio = Ratio::fresh(rules, self.cohort.steps());
+        }
+        if rules.static_batching {
+            if self.batch_size() == 0 && (self.seats == 0 || self.is_full) {
+                (self.seats, self.is_full) = (u64::MAX, false);
+            }
+            self.seats = self.seats.min(self.waiting.len() as u64).min(rules.max_num_seqs.into());
         }
         self.is_stalled = rules.habits.prefill_first;
         if self.is_stalled {
@@ -167,28 +174,40 @@ impl Rank {
     }
 
     fn admit_all(&mut self, may_admit: bool, budget: &mut Budget, rules: &Rules, sequences: &mut Sequences) -> Stop {
-        loop {
-            if let Err(stop) = self.admit(may_admit, budget, rules, sequences) {
-                return stop;
+        while let Some(&(_, key)) = self.waiting.first() {
+            match self.admit(key, may_admit, budget, rules, sequences) {
+                Ok(()) => {}
+                // A static batch is as large as memory lets it be at its start.
+                Err(stop) if stop.is_memory && rules.static_batching => {
+                    self.is_full = true;
+                    return Stop { is_lasting: true, ..stop };
+                }
+                Err(stop) => return stop,
             }
         }
+        Stop::NO_PLACE
     }
 
     /// Admits the head of the queue. Nobody overtakes it, and it preempts nobody.
+    #[inline(never)]
     fn admit(
         &mut self,
+        key: Key,
         may_admit: bool,
         budget: &mut Budget,
         rules: &Rules,
         sequences: &mut Sequences,
     ) -> Result<(), Stop> {
-        let &(_, key) = self.waiting.first().ok_or(Stop::NO_PLACE)?;
         let slots_taken = self.batch_size() + self.leaving.len() as u32;
-        if budget.left == 0 || slots_taken >= rules.max_num_seqs {
+        if budget.left == 0 || self.seats == 0 || slots_taken >= rules.max_num_seqs {
             return Err(Stop::NO_PLACE);
         }
+        if self.is_full {
+            return Err(Stop { is_memory: true, is_lasting: true });
+        }
         let sequence = &sequences[key];
-        let hit = self.pool.lookup(sequence.pieces(), sequence.length());
+        let mut hit = self.pool.lookup(sequence.pieces(), sequence.length());
+        self.pool.extend(&mut hit, sequence.precomputed);
         let wanted = (sequence.length() - hit.tokens).min(budget.cap);
         // What no step could hold is chunked even without chunked prefill.
         let whole = !rules.chunked_prefill && sequence.length() <= rules.token_budget;
@@ -204,7 +223,8 @@ impl Rank {
             // An expected reserve shrinks by itself. Evicting a hit block can uncover a copy that is held, and so
             // costs nothing; or it can leave a whole prompt short of budget instead.
             let is_fixed = rules.habits.reserve == Reserve::All && hit.free_blocks == 0;
-            let is_lasting = (is_short || is_fixed) && !(whole && hit.tokens > 0);
+            let may_shrink = (whole || self.pool.is_volatile()) && hit.tokens > 0;
+            let is_lasting = (is_short || is_fixed) && !may_shrink;
             return Err(Stop { is_memory: true, is_lasting });
         }
         if !may_admit {
@@ -218,6 +238,9 @@ impl Rank {
             sequence.cached = hit.tokens;
         }
         sequence.computed = hit.tokens;
+        sequence.transfer = hit.transfer;
+        self.transfer += hit.transfer;
+        self.seats -= 1;
         sequence.blocks = self.pool.claim(hit, window);
         sequence.turn = self.next_turn();
         self.grant(sequence, tokens, budget, rules);

@@ -17,11 +17,55 @@ pub type Sequences = SlotMap<Key, Sequence>;
 /// A sequence's place in line: priority, then order of arrival. Lower is served first.
 pub type Place = (i32, u64);
 
+/// How every request's output is limited and sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// Without it, the client asks for exactly the request's length, as benchmarks do.
+    pub max_tokens: Option<u32>,
+    /// If so, TTFT runs on through the reasoning.
+    pub hides_reasoning: bool,
+    /// Readable tokens that gather before they are passed on; `UNLIMITED` for a response in one piece.
+    pub buffer: u32,
+}
+
+/// An output token that a clock waits for.
+#[derive(Clone, Copy, Debug)]
+pub struct Awaited {
+    /// Its number among the outputs, and that of the last one that it is sent with.
+    counts: [u32; 2],
+    pub sampled: Nanos,
+    pub sent: Nanos,
+}
+
+impl Awaited {
+    /// The token after the first `skipped`, of which `hidden` are never sent.
+    fn new(skipped: u32, hidden: u32, outputs: u32, terms: Terms, rules: &Rules) -> Self {
+        let (interval, offset) = (rules.stream_interval, rules.habits.stream_offset);
+        let buffered = (skipped + 1 - hidden).checked_next_multiple_of(terms.buffer).unwrap_or(u32::MAX);
+        let chunk = match hidden.saturating_add(buffered).min(outputs) {
+            count if count <= 1 || interval == 1 => count,
+            count => ((count - offset).next_multiple_of(interval) + offset).min(outputs),
+        };
+        Self { counts: [skipped + 1, chunk.max(skipped + 1)], sampled: Nanos::NEVER, sent: Nanos::NEVER }
+    }
+
+    fn note(&mut self, generated: u32, now: Nanos) {
+        for (count, time) in self.counts.into_iter().zip([&mut self.sampled, &mut self.sent]) {
+            if generated >= count {
+                *time = now.min(*time);
+            }
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Sequence {
     pub id: u64,
     pub prompt: u32,
     pub prefix: Box<[Piece]>,
+    pub precomputed: u32,
+    /// The text that its output adds to, if a later prompt may hold it.
+    pub sequel: Option<Text>,
     /// The most that it may generate, as its client has told the engine.
     pub max_tokens: u32,
     pub generated: u32,
@@ -29,6 +73,8 @@ pub struct Sequence {
     pub computed: u32,
     /// Tokens that it computes in the step in flight.
     pub scheduled: u32,
+    /// The time to fetch its hit from the cache tiers, in that step.
+    pub transfer: Nanos,
     pub blocks: BlockTable,
     pub place: Place,
     pub rank: u32,
@@ -43,9 +89,8 @@ pub struct Sequence {
     pub mark: Ledger,
     pub parts: Parts,
     pub first_token: Nanos,
-    pub first_answer: Nanos,
-    /// When the engine sent the chunk that holds the first answer token.
-    pub answer_sent: Nanos,
+    pub first_readable: Awaited,
+    pub first_answer: Awaited,
     pub last_token: Nanos,
     /// Requests on the replica at its first token: they share the way out.
     pub neighbours: u32,
@@ -54,29 +99,24 @@ pub struct Sequence {
     answer: u32,
     outputs: u32,
     hidden: u32,
-    /// The count of outputs at `answer_sent`.
-    answer_chunk: u32,
 }
 
 impl Sequence {
-    /// Without `max_tokens`, the client asks for exactly the request's length, as benchmarks do.
-    /// If reasoning is `hidden`, TTFT runs on through it.
-    pub fn new(id: u64, request: Request, max_tokens: Option<u32>, hidden: bool, rules: &Rules) -> Self {
+    pub fn new(id: u64, request: &Request, terms: Terms, rules: &Rules) -> Self {
         let length = request.reasoning + request.answer;
-        let max_tokens = max_tokens.unwrap_or(length).min(rules.context.saturating_sub(request.prompt));
-        let (interval, offset) = (rules.stream_interval, rules.habits.stream_offset);
-        let answer_chunk = match request.reasoning + 1 {
-            first if first == 1 || interval == 1 => first,
-            first => (first - offset).next_multiple_of(interval) + offset,
-        };
+        let max_tokens = terms.max_tokens.unwrap_or(length).min(rules.context.saturating_sub(request.prompt));
+        let (outputs, hidden) = (length.min(max_tokens), if terms.hides_reasoning { request.reasoning } else { 0 });
         Self {
             id,
             prompt: request.prompt,
-            prefix: request.prefix,
+            prefix: request.prefix.clone(),
+            precomputed: request.precomputed,
+            sequel: request.prefix.last().filter(|_| request.keeps_output).map(|piece| piece.text),
             max_tokens,
             generated: 0,
             computed: 0,
             scheduled: 0,
+            transfer: Nanos::ZERO,
             blocks: BlockTable::default(),
             place: (request.priority, 0),
             rank: 0,
@@ -87,16 +127,20 @@ impl Sequence {
             mark: Ledger::default(),
             parts: Parts::default(),
             first_token: Nanos::NEVER,
-            first_answer: Nanos::NEVER,
-            answer_sent: Nanos::NEVER,
+            first_readable: Awaited::new(hidden, hidden, outputs, terms, rules),
+            first_answer: Awaited::new(request.reasoning, hidden, outputs, terms, rules),
             last_token: Nanos::NEVER,
             neighbours: 0,
             reasoning: request.reasoning,
             answer: request.answer,
-            outputs: length.min(max_tokens),
-            answer_chunk: answer_chunk.min(length).min(max_tokens).max(request.reasoning + 1),
-            hidden: if hidden { request.reasoning } else { 0 },
+            outputs,
+            hidden,
         }
+    }
+
+    /// Keeps it from reading the prefix cache, and from writing to it.
+    pub fn bypass_cache(&mut self) {
+        (self.prefix, self.sequel) = (Box::default(), None);
     }
 
     pub fn length(&self) -> u32 {
@@ -141,6 +185,11 @@ impl Sequence {
         (self.generated.min(self.reasoning), self.generated.saturating_sub(self.reasoning))
     }
 
+    /// Its tokens that no reader sees.
+    pub fn hidden(&self) -> u32 {
+        self.hidden.min(self.generated)
+    }
+
     /// Whether its TTFT is still running.
     pub fn is_silent(&self) -> bool {
         self.generated <= self.hidden
@@ -152,10 +201,10 @@ impl Sequence {
         self.prefix.iter().copied().chain(own)
     }
 
-    /// Tokens until its answer begins, is first sent, or ends.
+    /// Tokens until one that is awaited is sampled or sent, or until it ends.
     pub fn tokens_to_milestone(&self) -> u32 {
-        let milestones = [self.reasoning + 1, self.answer_chunk].into_iter().filter(|&count| count > self.generated);
-        milestones.fold(self.outputs, u32::min) - self.generated
+        let milestones = self.first_readable.counts.into_iter().chain(self.first_answer.counts);
+        milestones.filter(|&count| count > self.generated).fold(self.outputs, u32::min) - self.generated
     }
 
     /// Notes `tokens` more outputs, the last of them sampled `now`. They pass no milestone.
@@ -163,12 +212,8 @@ impl Sequence {
         self.generated += tokens;
         self.last_token = now;
         self.first_token = self.first_token.min(now);
-        if self.generated > self.reasoning {
-            self.first_answer = self.first_answer.min(now);
-        }
-        if self.generated >= self.answer_chunk {
-            self.answer_sent = self.answer_sent.min(now);
-        }
+        self.first_readable.note(self.generated, now);
+        self.first_answer.note(self.generated, now);
     }
 
     /// Adds time to a part of its TTFT, if that is still running.

@@ -24,13 +24,13 @@ type Fate = [u64; 3];
 /// The first `steps` decisions for requests that arrive at the given steps.
 fn decide(rules: &Rules, arrivals: &[(u64, Request)], steps: u64) -> (Vec<Decision>, Vec<Fate>) {
     let cost = StepCost::Timing(Timing { step: STEP, per_prefill_token: Nanos::ZERO, per_decode_token: Nanos::ZERO });
-    let mut gaps = Gaps::new(Nanos::ZERO);
-    let mut shared = Shared::new(rules, &cost, &mut gaps, true, false);
-    let mut replica = Replica::new(rules, &[]);
+    let terms = Terms { max_tokens: None, hides_reasoning: false, buffer: 1 };
+    let mut shared = Shared::new(rules, &cost, terms, Gaps::new(Nanos::ZERO), true);
+    let mut replica = Replica::new(&shared, &[]);
     let decide = |step: u64| {
         let now = STEP * step;
         for (id, (_, request)) in (0..).zip(arrivals).filter(|(_, arrival)| arrival.0 == step) {
-            let key = shared.sequences.insert(Sequence::new(id, request.clone(), None, false, rules));
+            let key = shared.sequences.insert(Sequence::new(id, request, terms, rules));
             replica.accept(key, now, &mut shared);
         }
         let before: Vec<(Key, u32)> =
@@ -117,7 +117,7 @@ fn rules(engine: &str) -> Rules {
     let text = format!(
         "timing.step = '1s'\nengine = {{ {engine} }}\nworkload = {{ rate = 1, requests = 1, prompt_tokens = 1, answer_tokens = 1 }}"
     );
-    Scenario::from_toml("rules", &text).unwrap().points().unwrap().remove(0).setup.rules
+    Scenario::from_toml("rules", &text).unwrap().points().unwrap().remove(0).setup.providers.remove(0).rules
 }
 
 fn batches(engine: &str, arrivals: &[(u64, Request)], steps: u64) -> Vec<Vec<(u64, u32)>> {

@@ -1,7 +1,6 @@
 //! What was simulated, and how far to trust it, in words.
 
 use super::Report;
-use crate::cost::StepCost;
 use crate::scenario::Resolved;
 use crate::trust::Basis;
 use crate::workload::{Arrivals, Contents};
@@ -18,7 +17,7 @@ impl Report<'_> {
         };
         let changes = self.scenario.changes().collect::<Vec<_>>().join(", ");
         let changes = (!changes.is_empty()).then(|| format!("Changed by --set: {changes}."));
-        let replicas = shared(|point| Some(format!("Replicas: {}.", point.setup.replicas)));
+        let replicas = shared(|point| Some(format!("Replicas: {}.", point.setup.primary().replicas)));
         [shared(replica), replicas, shared(traffic), changes].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 
@@ -35,7 +34,8 @@ impl Report<'_> {
             }
         };
         let more = (verdicts.len() > MOST_VERDICTS).then_some("Other points have their verdicts in summary.json.");
-        let notes = distinct(more.into_iter().chain(trusts().flat_map(|trust| trust.notes.iter().copied()))).join(" ");
+        let notes = distinct(more.into_iter().chain(trusts().flat_map(|trust| trust.notes.iter().map(String::as_str))))
+            .join(" ");
         verdicts.iter().take(MOST_VERDICTS).map(with_gaps).chain((!notes.is_empty()).then_some(notes)).collect()
     }
 }
@@ -46,17 +46,11 @@ fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 }
 
 fn replica(point: &Resolved) -> Option<String> {
-    let StepCost::Roofline(roofline) = &point.setup.cost else { return None };
-    let deployed = point.subject.deployed.as_ref()?;
+    let (deployment, deployed) = (point.setup.primary().cost.deployment()?, point.subjects[0].deployed.as_ref()?);
     let degrees = [("tp", deployed.layout.tp), ("dp", deployed.layout.dp), ("ep", deployed.layout.ep)];
     let degrees: String =
         degrees.iter().filter(|(_, degree)| *degree > 1).map(|(name, degree)| format!(", {name} {degree}")).collect();
-    Some(format!(
-        "A replica is {} on {} × {}{degrees}.",
-        roofline.deployment.model.source,
-        deployed.layout.gpus(),
-        deployed.gpu
-    ))
+    Some(format!("A replica is {} on {} × {}{degrees}.", deployment.model.source, deployed.layout.gpus(), deployed.gpu))
 }
 
 fn traffic(point: &Resolved) -> Option<String> {
@@ -66,6 +60,9 @@ fn traffic(point: &Resolved) -> Option<String> {
             trace.name
         )),
         (Contents::Trace { trace, .. }, _) => Some(format!("The traffic is {}.", trace.name)),
+        (contents, Arrivals::Poisson { .. } | Arrivals::Constant { .. }) if contents.has_conversations() => {
+            Some("A rate is conversations begun a second, for the whole fleet; each turn is a request.".to_owned())
+        }
         (_, Arrivals::Poisson { .. } | Arrivals::Constant { .. }) => {
             Some("A rate is requests a second, for the whole fleet.".to_owned())
         }

@@ -3,35 +3,46 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use super::Folder;
 use crate::error::Error;
 use crate::metrics::{Part, Record};
 use crate::scenario::plain;
+use crate::sim::Setup;
 use crate::study::Point;
 use crate::time::Nanos;
 
 const REQUESTS: &str = "requests.csv";
 
 /// A row for each point: its params, and every figure of `summary.json` that is not in a list.
+/// Points can differ in their classes and providers, so a cell may be empty for that reason, too.
 pub fn summary(points: &[Point]) -> Vec<u8> {
+    let rows: Vec<Cells> = points.iter().enumerate().map(cells).collect();
+    let columns: IndexSet<&String> = rows.iter().flat_map(Cells::keys).collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for (index, point) in points.iter().enumerate() {
-        let mut cells = vec![("point".to_owned(), index.to_string())];
-        cells.extend(
-            point.params.iter().map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| plain(value), inert))),
-        );
-        let mut figures = serde_json::to_value(point.json()).expect("a point is plain data");
-        figures.as_object_mut().map(|fields| fields.shift_remove("params"));
-        flatten("", &figures, &mut cells);
-        cells.push(("warnings".to_owned(), point.warnings().map(|(code, _)| code).collect::<Vec<_>>().join(" ")));
-        if index == 0 {
-            writer.write_record(cells.iter().map(|cell| &cell.0)).expect("memory takes any write");
-        }
-        writer.write_record(cells.iter().map(|cell| &cell.1)).expect("all points have the same columns");
+    writer.write_record(&columns).expect("memory takes any write");
+    for row in &rows {
+        writer
+            .write_record(columns.iter().map(|&column| row.get(column).map_or("", String::as_str)))
+            .expect("memory takes any write");
     }
     writer.into_inner().expect("memory takes any write")
+}
+
+type Cells = IndexMap<String, String>;
+
+fn cells((index, point): (usize, &Point)) -> Cells {
+    let mut cells = vec![("point".to_owned(), index.to_string())];
+    cells.extend(
+        point.params.iter().map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| plain(value), inert))),
+    );
+    let mut figures = serde_json::to_value(point.json()).expect("a point is plain data");
+    figures.as_object_mut().map(|fields| fields.shift_remove("params"));
+    flatten("", &figures, &mut cells);
+    cells.push(("warnings".to_owned(), point.warnings().map(|(code, _)| code).collect::<Vec<_>>().join(" ")));
+    cells.into_iter().collect()
 }
 
 fn flatten(path: &str, value: &Value, cells: &mut Vec<(String, String)>) {
@@ -64,14 +75,14 @@ impl<'a> RequestsCsv<'a> {
         Self { folder }
     }
 
-    pub fn add(&self, point: usize, repeat: u32, records: &[Record]) -> Result<(), Error> {
+    pub fn add(&self, point: usize, setup: &Setup, repeat: u32, records: &[Record]) -> Result<(), Error> {
         let write = || {
             let mut out =
                 BufWriter::with_capacity(1 << 16, File::options().create(true).append(true).open(self.piece(point))?);
             if (point, repeat) == (0, 0) {
                 write_header(&mut out)?;
             }
-            records.iter().try_for_each(|record| write_row(&mut out, point, repeat, record))?;
+            records.iter().try_for_each(|record| write_row(&mut out, point, setup, repeat, record))?;
             out.flush()
         };
         write().map_err(|cause| self.folder.failed(REQUESTS, cause))
@@ -100,10 +111,10 @@ fn write_header(out: &mut impl Write) -> io::Result<()> {
     write!(out, "point,id,arrival_ms,outcome,prompt_tokens,cached_tokens,reasoning_tokens,answer_tokens,preemptions,")?;
     write!(out, "ttfb_ms,ttft_ms,ttfat_ms,e2e_ms")?;
     Part::ALL.iter().try_for_each(|part| write!(out, ",part_{}_ms", part.name()))?;
-    writeln!(out, ",repeat")
+    writeln!(out, ",repeat,task,turn,class,provider,attempts,wasted_tokens,task_ms")
 }
 
-fn write_row(out: &mut impl Write, point: usize, repeat: u32, record: &Record) -> io::Result<()> {
+fn write_row(out: &mut impl Write, point: usize, setup: &Setup, repeat: u32, record: &Record) -> io::Result<()> {
     let Record { id, prompt, cached, reasoning, answer, preemptions, .. } = record;
     write!(out, "{point},{id}")?;
     write_ms(out, record.arrival)?;
@@ -113,7 +124,19 @@ fn write_row(out: &mut impl Write, point: usize, repeat: u32, record: &Record) -
         .into_iter()
         .chain(parts)
         .try_for_each(|time| write_ms(out, time))?;
-    writeln!(out, ",{repeat}")
+    // Names hold no comma or quote, and begin with a letter.
+    let class = setup.workload.class_names.get(usize::from(record.class)).map_or("", String::as_str);
+    let provider = record.provider.map_or("", |provider| &setup.providers[usize::from(provider)].name);
+    write!(
+        out,
+        ",{repeat},{},{},{class},{provider},{},{}",
+        record.task,
+        record.turn + 1,
+        record.attempts,
+        record.wasted
+    )?;
+    write_ms(out, record.task_end.map_or(Nanos::NEVER, |task| task.time))?;
+    writeln!(out)
 }
 
 /// Exact, so that the parts add up to the digit. The cell of what never happened is empty.

@@ -1,12 +1,14 @@
 //! What the figures say, in words. Every sentence is worked out from the results.
 
+use indexmap::IndexSet;
+
 use super::labels::describe;
-use crate::metrics::Part;
+use crate::metrics::{Part, Summary};
 use crate::scenario::Resolved;
 use crate::sim::ReasoningPolicy;
 use crate::study::Point;
 use crate::time::Nanos;
-use crate::units::{percent, readable_ms};
+use crate::units::{percent, readable_ms, short};
 
 /// A warning that one or more points have.
 pub struct Caution {
@@ -47,14 +49,20 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
 }
 
 pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
-    policy(resolved, points).into_iter().chain(smallest_fleet(points)).chain(tail(points)).collect()
+    policy(resolved, points)
+        .into_iter()
+        .chain(smallest_fleet(points))
+        .chain(tail(points))
+        .chain(pace(points))
+        .chain(error_budget(points))
+        .collect()
 }
 
 /// Sets a point that hides its reasoning beside its twin that streams it.
 fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
     let of = |hides: bool, gives_up: bool| {
         let fits = move |(resolved, _): &(&Resolved, &Point)| {
-            resolved.setup.hides_reasoning() == hides && (resolved.setup.first_byte_timeout != Nanos::NEVER) == gives_up
+            resolved.setup.hides_reasoning() == hides && (resolved.setup.patience() != Nanos::NEVER) == gives_up
         };
         resolved
             .iter()
@@ -81,15 +89,16 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
         ));
     } else if of(true, false).next().is_some() && of(true, true).next().is_none() {
         findings.push(
-            "Without a client.first_byte_timeout, streaming the reasoning would change what users see, but neither the \
-             answer's time nor the GPUs' load.".to_owned(),
+            "Without a timeout, streaming the reasoning would change what users see, but neither the \
+             answer's time nor the GPUs' load."
+                .to_owned(),
         );
     }
     if let Some((resolved, point)) = of(true, true).find(|(_, point)| point.summary.requests.timed_out > 0) {
         let requests = &point.summary.requests;
         findings.push(format!(
-            "With the reasoning hidden from clients that give up after {} of silence, {} of them never get an answer{}.",
-            readable_ms(resolved.setup.first_byte_timeout.ms()),
+            "With the reasoning hidden, and requests given up after {} of silence, {} of them never get an answer{}.",
+            readable_ms(resolved.setup.patience().ms()),
             percent(requests.timed_out as f64 / requests.offered as f64),
             in_brackets(point),
         ));
@@ -99,7 +108,7 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
     };
     if let Some((_, point)) = of(true, true).find(beats) {
         findings.push(format!(
-            "With heartbeats no client gives up, though the median user still reads nothing for {}{}.",
+            "With heartbeats no request is given up, though the median user still reads nothing for {}{}.",
             readable_ms(point.summary.ttft_all_ms.p50),
             in_brackets(point),
         ));
@@ -145,6 +154,36 @@ fn tail(points: &[Point]) -> Option<String> {
         cause.meaning(),
         readable_ms(tail.ms(cause)),
         readable_ms(median.ms(cause)),
+    ))
+}
+
+/// Tokens a second, and what holds them back.
+fn pace(points: &[Point]) -> Option<String> {
+    let range = |figure: fn(&Summary) -> f64| {
+        let figures = || points.iter().map(|point| figure(&point.summary)).filter(|figure| figure.is_finite());
+        let [low, high] = [figures().reduce(f64::min)?, figures().reduce(f64::max)?].map(short);
+        Some(if low == high { low } else { format!("{low} to {high}") })
+    };
+    let bounds: IndexSet<&str> = points.iter().filter_map(|point| point.summary.bound).collect();
+    Some(format!(
+        "A user gets {} tokens/s, and the fleet makes {}. It is bound by {}{}.",
+        range(|s| s.user_tokens_per_s)?,
+        range(|s| s.throughput.output_tokens_per_s)?,
+        Vec::from_iter(bounds.iter().copied()).join(" or "),
+        if bounds.len() > 1 { ", from point to point" } else { "" },
+    ))
+}
+
+/// The objective that a lone point comes closest to missing, or misses most. A sweep has a table of them on its page.
+fn error_budget(points: &[Point]) -> Option<String> {
+    let [point] = points else { return None };
+    let verdicts = point.summary.slo.iter().filter(|verdict| verdict.error_budget_used.is_finite());
+    let worst = verdicts.max_by(|a, b| a.error_budget_used.total_cmp(&b.error_budget_used))?;
+    Some(format!(
+        "Of the requests under {}, {} are answered in time, which uses {} of the error budget.",
+        worst.objective(),
+        percent(worst.goodput.share),
+        percent(worst.error_budget_used),
     ))
 }
 

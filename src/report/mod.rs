@@ -2,6 +2,7 @@
 
 mod basis;
 mod csv;
+mod details;
 mod findings;
 mod folder;
 mod labels;
@@ -42,7 +43,7 @@ impl<'a> Report<'a> {
 
     /// The plots, and the page that holds them.
     pub fn write_page(&self, folder: &Folder) -> Result<(), Error> {
-        let figures = plot::figures(self.points());
+        let figures = plot::figures(self.resolved, self.points());
         let drawings = figures.par_iter().map(|figure| {
             let (svg_name, png_name) = (format!("{}.svg", figure.name), format!("{}.png", figure.name));
             let svg = figure.to_svg().map_err(|cause| folder.failed(&svg_name, cause))?;

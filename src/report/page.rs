@@ -4,8 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::findings::{cautions, findings};
 use super::plot::Figure;
-use super::{Report, Table, tables};
-use crate::metrics::Part;
+use super::{Report, Table, details, tables};
 
 const TERMS: [(&str, &str); 8] = [
     ("ttfb", "time to the first byte of the response, which may be a heartbeat"),
@@ -21,12 +20,20 @@ const TERMS: [(&str, &str); 8] = [
     ("never", "a request that does not get there counts as infinitely late, so failing cannot improve a percentile"),
 ];
 
+const OBJECTIVES: &str = "A request that is rejected, times out or is never answered is not in time. The error budget \
+    is the share that a percentile leaves out: 5% for a p95.";
+const PATH: &str = "Wasted is the share of the GPUs' work that went into attempts which led to no answer. A task is a \
+    whole conversation, with its pauses.";
+const MONEY: &str = "For the counted part of the run. A provider is paid by the token if it has a [price], or else by \
+    the GPU-hour. The time that the cache saves is that of an idle replica: shorter queues come on top.";
+const THROUGHPUT: &str = "The shares are of the time of all steps. A fleet is bound by the largest of them, or by memory \
+    if KV was full in a tenth of that time.";
+
 impl Report<'_> {
     /// `drawings` are the figures with their SVG.
     pub(super) fn page(&self, drawings: &[(&Figure, String)]) -> String {
         let points = self.points();
         let (question, context) = self.scenario.question();
-        let objectives = tables::objectives(points);
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -48,16 +55,18 @@ impl Report<'_> {
                     }
                     h2 { "Plots" }
                     @for (figure, svg) in drawings { figure role="img" aria-label=(figure.title) { (PreEscaped(svg)) } }
-                    @if !objectives.rows.is_empty() {
-                        h2 { "Objectives" }
-                        (table(&objectives))
-                    }
+                    (section("Objectives", OBJECTIVES, &tables::objectives(points)))
+                    (section("Classes", "In time are those that are answered within every limit that holds for them.", &details::classes(points)))
+                    (section("On the way", PATH, &details::path(points)))
+                    (section("Money", MONEY, &details::money(points)))
+                    (section("Providers", "Tokens are priced by kind. Wasted are those of attempts that led to no answer.", &details::providers(points)))
                     h2 { "Where the time to first token went" }
                     p.note { "Means over the completed requests. Each request's parts add up to its TTFT." }
                     (table(&tables::parts(points)))
-                    (terms(Part::ALL.map(|part| (part.name(), part.meaning()))))
-                    h2 { "The other clocks, and throughput" }
+                    (terms(tables::present_parts(points).map(|part| (part.name(), part.meaning()))))
+                    h2 { "The other clocks" }
                     (table(&tables::clocks(points)))
+                    (section("Throughput, and what bounds it", THROUGHPUT, &tables::throughput(points)))
                     h2 { "By prompt size" }
                     (table(&tables::buckets(points)))
                     h2 { "Scenario" }
@@ -71,6 +80,11 @@ impl Report<'_> {
         };
         page.into_string()
     }
+}
+
+/// Nothing for an empty table.
+fn section(heading: &str, note: &str, figures: &Table) -> Markup {
+    html! { @if !figures.rows.is_empty() { h2 { (heading) } p.note { (note) } (table(figures)) } }
 }
 
 fn table(table: &Table) -> Markup {

@@ -4,24 +4,23 @@ use serde_json::{Value, json};
 
 use super::labels::describe;
 use super::{Table, printable};
-use crate::cost::{Attention, Deployment, StepCost};
+use crate::cost::{Attention, Deployment};
 use crate::presets::{GPUS, MODELS};
 use crate::replica::{Rules, UNLIMITED, UNLIMITED_BLOCKS};
 use crate::scenario::{BUILT_IN, Resolved, Scenario};
-use crate::units::{grouped, readable_bytes, short};
+use crate::time::Nanos;
+use crate::units::{grouped, readable_bytes, readable_ms, short};
+use crate::workload::Distribution;
 
 /// The first point, in full.
 pub fn show(points: &[Resolved], as_json: bool) -> String {
-    let (point, rules) = (&points[0], &points[0].setup.rules);
-    let deployment = match &point.setup.cost {
-        StepCost::Roofline(roofline) => Some(&roofline.deployment),
-        StepCost::Timing(_) => None,
-    };
+    let (point, provider) = (&points[0], points[0].setup.primary());
+    let (rules, deployment) = (&provider.rules, provider.cost.deployment());
     if as_json {
         let document = json!({
             "points": points.len(),
             "params": point.params(),
-            "gpus": point.setup.gpus(),
+            "gpus": point.setup.primary().gpus(),
             "model": deployment.map(model_json),
             "memory": memory_json(deployment, rules),
             "scenario": point.settings(),
@@ -41,6 +40,22 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
     if rules.context != UNLIMITED {
         lines.push(format!("Context: {} tokens", grouped(rules.context)));
     }
+    if let (Distribution::Fixed(start), true) = (&provider.loading.cold_start, provider.loading.can_be_cold()) {
+        lines.push(format!("Cold start: {}", readable_ms(Nanos(*start).ms())));
+    }
+    if provider.loading.page_in > Nanos::ZERO {
+        lines.push(format!(
+            "Reading mapped weights: {}, in a replica's first request",
+            readable_ms(provider.loading.page_in.ms())
+        ));
+    }
+    for tier in &rules.retention.tiers {
+        lines.push(format!(
+            "Cache tier: {} tokens a rank",
+            grouped(tier.blocks.saturating_mul(rules.block_size.into()))
+        ));
+    }
+    lines.extend(point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}")));
     lines.extend(point.warnings.iter().map(|warning| format!("Warning: {}", warning.message)));
     let comments: String = lines.iter().flat_map(|line| line.lines()).map(|line| format!("# {line}\n")).collect();
     printable(format!("{comments}\n{}", point.settings_toml()).trim_start())
@@ -48,7 +63,7 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
 
 fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
     let Deployment { model, gpu, layout, .. } = deployment;
-    let rules = &point.setup.rules;
+    let rules = &point.setup.primary().rules;
     let attention = match model.attention {
         Attention::Grouped { heads, kv_heads, head_dim } => {
             format!("{heads} heads of {head_dim}, with {kv_heads} KV heads")
@@ -72,7 +87,7 @@ fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
     ];
     lines.extend(experts);
     lines.extend([
-        format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), point.setup.gpus(), gpu.source),
+        format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), point.setup.primary().gpus(), gpu.source),
         format!(
             "Memory of a GPU: {}, of which weights {}, work space {} and KV {}",
             readable_bytes(gpu.memory.0),
@@ -106,6 +121,7 @@ fn memory_json(deployment: Option<&Deployment>, rules: &Rules) -> Value {
     json!({
         "bytes_per_gpu": bytes(&|deployment| deployment.gpu.memory.0),
         "weight_bytes_per_gpu": bytes(&Deployment::weight_bytes),
+        "offloaded_bytes_per_gpu": bytes(&|deployment| deployment.offloaded),
         "reserved_bytes_per_gpu": bytes(&|deployment| deployment.reserved_bytes(rules.token_budget)),
         "kv_bytes_per_token_per_gpu": bytes(&|deployment| deployment.kv_bytes_per_token(deployment.layout.tp)),
         "kv_blocks": blocks,

@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement};
 
 use super::labels::{describe, short_key, tail};
-use crate::metrics::{Bucket, Clock, Part, Summary};
+use crate::metrics::{Bucket, Clock, Part, Summary, Verdict};
 use crate::scenario::plain;
 use crate::study::Point;
 use crate::units::{grouped, percent, readable_ms, short};
@@ -21,6 +21,9 @@ pub struct Table {
 impl Table {
     /// At most `WIDTH` columns wide: labels wrap, figures never do.
     pub fn to_text(&self) -> String {
+        if self.rows.is_empty() {
+            return String::new();
+        }
         let mut table = comfy_table::Table::new();
         table
             .load_style(comfy_table::presets::NOTHING)
@@ -37,9 +40,9 @@ impl Table {
     }
 }
 
-type Column = (String, Box<dyn Fn(&Summary) -> String>);
+pub type Column = (String, Box<dyn Fn(&Summary) -> String>);
 
-fn column(heading: impl Into<String>, cell: impl Fn(&Summary) -> String + 'static) -> Column {
+pub fn column(heading: impl Into<String>, cell: impl Fn(&Summary) -> String + 'static) -> Column {
     (heading.into(), Box::new(cell))
 }
 
@@ -48,7 +51,7 @@ pub fn or_dash(value: f64, show: impl Fn(f64) -> String) -> String {
     if value.is_nan() { "-".to_owned() } else { show(value) }
 }
 
-fn time(ms: f64) -> String {
+pub fn time(ms: f64) -> String {
     or_dash(ms, readable_ms)
 }
 
@@ -97,15 +100,17 @@ pub fn headline(points: &[Point]) -> Table {
 
 /// The limit of the first objective on `ttft`, in milliseconds, if every point has the same.
 pub fn patience(points: &[Point]) -> Option<f64> {
-    let limit = |point: &Point| {
-        point.summary.slo.iter().find(|verdict| verdict.clock == Clock::Ttft).map(|verdict| verdict.limit_ms)
-    };
+    let limit = |point: &Point| on_ttft(&point.summary).map(|verdict| verdict.limit_ms);
     limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)))
 }
 
 /// The share of the users who still see nothing at that limit.
 pub fn still_waiting(summary: &Summary) -> f64 {
-    summary.slo.iter().find(|verdict| verdict.clock == Clock::Ttft).map_or(f64::NAN, |verdict| verdict.late_share)
+    on_ttft(summary).map_or(f64::NAN, |verdict| verdict.late_share)
+}
+
+fn on_ttft(summary: &Summary) -> Option<&Verdict> {
+    summary.slo.iter().find(|verdict| verdict.clock == Clock::Ttft && verdict.class.is_none())
 }
 
 pub fn clocks(points: &[Point]) -> Table {
@@ -119,18 +124,34 @@ pub fn clocks(points: &[Point]) -> Table {
         column("itl\np99", |s| time(s.itl_ms.p99)),
         column("requests\noffered", |s| grouped(s.requests.offered)),
         column("requests\ncompleted", |s| grouped(s.requests.completed)),
-        column("completed\na second", |s| or_dash(s.throughput.requests_per_s, short)),
-        column("tokens\na second", |s| or_dash(s.throughput.output_tokens_per_s, short)),
-        column("\nGPUs", |s| grouped(s.gpus)),
     ];
     by_point(points, &columns)
 }
 
+pub fn throughput(points: &[Point]) -> Table {
+    let columns = [
+        column("completed\na second", |s| or_dash(s.throughput.requests_per_s, short)),
+        column("the fleet's\ntokens/s", |s| or_dash(s.throughput.output_tokens_per_s, short)),
+        column("a user's\ntokens/s", |s| or_dash(s.user_tokens_per_s, short)),
+        column("\nGPUs", |s| grouped(s.gpus)),
+        column("GPU-\nhours", |s| short(s.cost.gpu_hours)),
+        column("bound\nby", |s| s.bound.unwrap_or("-").to_owned()),
+        column("\nprefill", |s| or_dash(s.step_shares.prefill, percent)),
+        column("\ndecode", |s| or_dash(s.step_shares.decode, percent)),
+        column("inter-\nconnect", |s| or_dash(s.step_shares.interconnect, percent)),
+        column("\noffload", |s| or_dash(s.step_shares.offload, percent)),
+        column("KV\nfull", |s| or_dash(s.step_shares.kv_blocked, percent)),
+    ];
+    by_point(points, &columns)
+}
+
+pub fn present_parts(points: &[Point]) -> impl Iterator<Item = Part> {
+    Part::ALL.into_iter().filter(|&part| points.iter().any(|point| point.summary.ttft_parts_ms.ms(part) > 0.0))
+}
+
 /// The mean of each part that some point has.
 pub fn parts(points: &[Point]) -> Table {
-    let present =
-        Part::ALL.into_iter().filter(|&part| points.iter().any(|point| point.summary.ttft_parts_ms.ms(part) > 0.0));
-    let parts = present.map(|part| column(part.name(), move |s| time(s.ttft_parts_ms.ms(part))));
+    let parts = present_parts(points).map(|part| column(part.name(), move |s| time(s.ttft_parts_ms.ms(part))));
     by_point(points, &parts.chain([column("mean ttft", |s| time(s.ttft_ms.mean))]).collect::<Vec<_>>())
 }
 
@@ -140,13 +161,24 @@ pub fn objectives(points: &[Point]) -> Table {
             let figures = [
                 verdict.objective(),
                 time(verdict.value_ms),
-                or_dash(verdict.late_share, percent),
+                or_dash(verdict.goodput.share, percent),
+                or_dash(verdict.goodput.requests_per_s, short),
+                or_dash(
+                    verdict.error_budget_used,
+                    |used| if used.is_finite() { percent(used) } else { "all".to_owned() },
+                ),
                 met(verdict.met).to_owned(),
             ];
             (point, figures.to_vec())
         })
     });
-    labelled(points, ["objective", "simulated", "requests over the limit", "slo"].map(String::from).to_vec(), rows)
+    labelled(
+        points,
+        ["objective", "simulated", "answered in time", "goodput (requests/s)", "error budget used", "slo"]
+            .map(String::from)
+            .to_vec(),
+        rows,
+    )
 }
 
 pub fn buckets(points: &[Point]) -> Table {
@@ -169,17 +201,21 @@ pub fn bucket_name(bucket: &Bucket) -> String {
     }
 }
 
-fn met(met: bool) -> &'static str {
+pub fn met(met: bool) -> &'static str {
     if met { "met" } else { "missed" }
 }
 
-fn by_point(points: &[Point], columns: &[Column]) -> Table {
+pub fn by_point(points: &[Point], columns: &[Column]) -> Table {
     let rows = points.iter().map(|point| (point, columns.iter().map(|column| column.1(&point.summary)).collect()));
     labelled(points, columns.iter().map(|column| column.0.clone()).collect(), rows)
 }
 
 /// Puts each point's params before its figures: a column for each, or one for all if they are many.
-fn labelled<'a>(points: &[Point], header: Vec<String>, rows: impl Iterator<Item = (&'a Point, Vec<String>)>) -> Table {
+pub fn labelled<'a>(
+    points: &[Point],
+    header: Vec<String>,
+    rows: impl Iterator<Item = (&'a Point, Vec<String>)>,
+) -> Table {
     let keys: Vec<&String> = points[0].params.keys().collect();
     let merged = keys.len() > 3;
     let low = if header.iter().any(|heading| heading.contains('\n')) { "\n" } else { "" };

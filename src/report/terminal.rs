@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::Report;
 use super::findings::{Caution, cautions, findings};
 use super::tables::{self, WIDTH};
+use super::{Report, details};
 
 impl Report<'_> {
     pub fn terminal(&self, out: &Path, files: &[String]) -> String {
@@ -30,6 +30,9 @@ impl Report<'_> {
         let blocks = [
             [question, context, &self.setting()].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
             tables::headline(self.points()).to_text(),
+            details::classes(self.points()).to_text(),
+            details::path(self.points()).to_text(),
+            details::money(self.points()).to_text(),
             findings(self.resolved, self.points()).iter().map(|text| paragraph(text)).collect(),
             self.trust().iter().map(|text| paragraph(text)).collect(),
             cautions(self.points()).iter().map(warning).collect(),

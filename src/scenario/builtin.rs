@@ -14,5 +14,15 @@ pub const BUILT_IN: &[(&str, &str)] = built_in![
     "prefix-cache",
     "kv-pressure",
     "expert-contention",
+    "static-vs-continuous",
+    "cold-start",
+    "quantization",
+    "kv-offload",
+    "edge-vs-cloud",
+    "retry-vs-fallback",
+    "reasoning-budget",
+    "agent-loop",
+    "hosted-cache",
+    "interactive-vs-batch",
     "starter"
 ];

@@ -9,6 +9,20 @@ use crate::error::Problem;
 /// Keys whose values are paths.
 pub const PATHS: [&str; 2] = ["workload.trace", "model.config"];
 
+/// The one key whose value is a list.
+pub const LIST: &str = "gateway.fallback";
+
+/// The tables that a provider inherits from the top.
+pub const PROVIDER_TABLES: [&str; 9] =
+    ["model", "hardware", "timing", "engine", "fleet", "network", "cache", "limits", "price"];
+
+/// What `[timing]` takes the place of.
+pub const FOR_GPUS: [&str; 6] =
+    ["model", "hardware", "engine.tp", "engine.ep", "engine.gpu_memory_utilization", "engine.cpu_offload"];
+
+/// Tables of tables, whose names the user chooses.
+pub const NAMED: [&str; 3] = ["cases", "providers", "classes"];
+
 /// Groups of keys of which a point can have only one.
 pub const ALTERNATIVES: [&[&str]; 3] = [
     &["model.preset", "model.config"],
@@ -33,6 +47,8 @@ pub fn displaced_by(key: &str) -> &'static [&'static str] {
             "workload.prompt_tokens",
             "workload.answer_tokens",
             "workload.prefix",
+            "workload.conversation",
+            "classes",
         ],
         "model.preset" => &["model.config"],
         "model.config" => &["model.preset"],
@@ -119,7 +135,7 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
-/// TOML as people write scenarios: a header for each table and case, and the rest on one line.
+/// TOML as people write scenarios: a header for each table, named ones too, and the rest on one line.
 pub fn to_toml(table: &Table) -> String {
     let quoted = |key: &str| match key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) && !key.is_empty()
     {
@@ -131,11 +147,11 @@ pub fn to_toml(table: &Table) -> String {
         |header: String, table: &Table| format!("\n[{header}]\n{}", table.iter().map(line).collect::<String>());
     let mut text: String = table.iter().filter(|(_, value)| !value.is_table()).map(line).collect();
     for (name, inner) in table.iter().filter_map(|(name, value)| Some((name, value.as_table()?))) {
-        if name == "cases" {
+        if NAMED.contains(&name.as_str()) {
             text.extend(
                 inner
                     .iter()
-                    .filter_map(|(case, keys)| Some(section(format!("cases.{}", quoted(case)), keys.as_table()?))),
+                    .filter_map(|(case, keys)| Some(section(format!("{name}.{}", quoted(case)), keys.as_table()?))),
             );
         } else {
             text += &section(quoted(name), inner);

@@ -2,12 +2,14 @@
 
 mod builtin;
 mod keys;
+mod reading;
 mod resolve;
 mod schema;
 mod source;
 mod sweep;
 mod values;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use builtin::{BUILT_IN, FLAGSHIP};
@@ -127,8 +129,10 @@ impl Scenario {
         let mut points: Vec<Resolved> = points.collect::<Result<_, _>>()?;
 
         // A sweep may well hold a key that only some of its points use.
-        let everywhere = |key: &str| points.iter().all(|point| point.unused.iter().any(|unused| unused.0 == key));
-        let unused = points[0].unused.iter().filter(|(key, _)| everywhere(key));
+        let everywhere = |key: &str| points.iter().all(|point| !point.uses(key));
+        let mut seen = HashSet::new();
+        let unused =
+            points.iter().flat_map(|point| &point.unused).filter(|(key, _)| seen.insert(key) && everywhere(key));
         let unused =
             unused.map(|(key, why)| Warning::new("unused_key", format!("{key} has no effect: {why}. Remove it.")));
         let set_aside = (!self.set_aside.is_empty())
@@ -144,7 +148,11 @@ impl Scenario {
         let shared = |(key, value): &&(String, Value)| {
             points.iter().all(|point| point.defaults.contains(&(key.clone(), value.clone())))
         };
-        for (key, value) in points[0].defaults.iter().filter(shared) {
+        // A provider would inherit a default that was written out, in place of its own.
+        let has_providers = points.iter().any(|point| point.uses("providers"));
+        let is_inherited =
+            |key: &str| has_providers && keys::PROVIDER_TABLES.iter().any(|table| keys::within(key, table));
+        for (key, value) in points[0].defaults.iter().filter(shared).filter(|(key, _)| !is_inherited(key)) {
             keys::insert(&mut table, key, value.clone()).expect("a default's table is a table");
         }
         table.extend(self.sweep.tables());
@@ -176,7 +184,7 @@ impl Scenario {
         if keys::within(key, "sweep") || keys::within(key, "cases") {
             return self.sweep.read(key, value.clone(), Some(origin));
         }
-        if value.is_array() {
+        if value.is_array() && key != keys::LIST {
             return Err(Problem::new(
                 key,
                 "it takes one value",

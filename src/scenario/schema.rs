@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
+use indexmap::IndexMap;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use toml::Table;
 
-use super::values::{Durations, Fraction, Interval, Limits, Positive, Timeout, Tokens, Whole};
+use super::values::{
+    Amount, Durations, Factor, Fraction, Interval, Limits, Names, OrNone, Positive, Priority, Storage, Timeout, Tokens,
+    Turns, Whole,
+};
 use crate::cost::{Format, KvFormat};
-use crate::error::{Problem, suggest};
 use crate::metrics::Clock;
 use crate::presets::Version;
 use crate::sim::{ReasoningPolicy, Routing};
@@ -30,10 +33,35 @@ pub struct Spec {
     pub engine: Engine,
     pub fleet: Fleet,
     pub network: Network,
+    pub cache: Cache,
+    pub limits: Quotas,
+    pub price: Option<Price>,
+    pub background: Option<Background>,
+    pub incident: Option<Incident>,
+    pub providers: IndexMap<String, Provider>,
+    pub gateway: Gateway,
     pub reasoning: Reasoning,
     pub client: Client,
     pub workload: Workload,
+    pub classes: IndexMap<String, Class>,
     pub slo: Slo,
+}
+
+/// The tables that a provider may have. Their keys are read once they have inherited the top's.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Provider {
+    model: IgnoredAny,
+    hardware: IgnoredAny,
+    timing: IgnoredAny,
+    engine: IgnoredAny,
+    fleet: IgnoredAny,
+    network: IgnoredAny,
+    cache: IgnoredAny,
+    limits: IgnoredAny,
+    price: IgnoredAny,
+    background: IgnoredAny,
+    incident: IgnoredAny,
 }
 
 #[derive(Debug, Deserialize)]
@@ -57,6 +85,8 @@ pub struct Hardware {
     pub scale_up_bandwidth: Option<Speed>,
     pub scale_up_domain: Option<Degree>,
     pub nic_bandwidth: Option<Speed>,
+    pub host_bandwidth: Option<Speed>,
+    pub price_per_gpu_hour: Option<Amount>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -75,10 +105,12 @@ pub struct Engine {
     pub tp: Option<Degree>,
     pub dp: Option<Degree>,
     pub ep: Option<Degree>,
+    pub batching: Option<Batching>,
     pub max_num_seqs: Option<Count>,
     pub max_num_batched_tokens: Option<Count>,
     pub max_model_len: Option<Whole<2, 1_000_000_000>>,
     pub gpu_memory_utilization: Option<Fraction>,
+    pub cpu_offload: Option<OrNone<Bytes>>,
     pub block_size: Option<Whole<1, 4096>>,
     pub kv_blocks: Option<Whole<1, 1_000_000_000_000>>,
     pub prefix_caching: Option<bool>,
@@ -91,6 +123,16 @@ pub struct Engine {
     pub stream_interval: Option<Whole<1, 1_000_000>>,
     pub scheduler_recv_interval: Option<Whole<1, 1_000_000>>,
     pub dp_balance_steps: Option<Whole<0, 1_000_000>>,
+    pub tokenization: Option<Nanos>,
+    pub serialization: Option<Nanos>,
+    pub abort_on_disconnect: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Batching {
+    Continuous,
+    Static,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -105,12 +147,110 @@ pub enum Policy {
 pub struct Fleet {
     pub replicas: Option<Whole<1, 100_000>>,
     pub router: Option<Routing>,
+    pub cold: Option<bool>,
+    pub cold_start: Option<Durations>,
+    pub storage: Option<Storage>,
+    pub engine_start: Option<Nanos>,
+    pub mmap: Option<bool>,
+    pub prewarmed: Option<Whole<0, 100_000>>,
+    pub idle_timeout: Option<Timeout>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
     pub rtt: Option<Durations>,
+    pub handshakes: Option<Whole<0, 100>>,
+    pub upload: Option<OrNone<Speed>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cache {
+    pub ttl: Option<Timeout>,
+    pub min_tokens: Option<Whole<0, 100_000_000>>,
+    pub control: Option<CacheControl>,
+    pub cpu: Option<Tier>,
+    pub disk: Option<Tier>,
+}
+
+/// What a provider makes of a `cache_control` hint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheControl {
+    Automatic,
+    #[serde(alias = "honored")]
+    Honoured,
+    Ignored,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tier {
+    pub size: Bytes,
+    pub bandwidth: Speed,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Quotas {
+    pub requests_per_minute: Option<OrNone<Positive>>,
+    pub tokens_per_minute: Option<OrNone<Positive>>,
+    pub queue: Option<OrNone<Count>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Amount,
+    pub cache_write: Option<Amount>,
+    pub cache_read: Option<Amount>,
+    pub reasoning: Option<Amount>,
+    pub answer: Amount,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Background {
+    pub rate: Amount,
+    pub prompt_tokens: Option<Tokens<1>>,
+    pub reasoning_tokens: Option<Tokens<0>>,
+    pub answer_tokens: Option<Tokens<1>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Incident {
+    pub start: Option<Nanos>,
+    pub duration: Interval,
+    pub slowdown: Option<Factor>,
+    pub down: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gateway {
+    pub overhead: Option<Durations>,
+    pub buffer_tokens: Option<Whole<1, 1_000_000>>,
+    pub idle_timeout: Option<Timeout>,
+    pub cache_control: Option<Forwarding>,
+    pub fallback: Names,
+    pub fallback_after: Option<Timeout>,
+    pub breaker: Option<Breaker>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Forwarding {
+    Forward,
+    Drop,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Breaker {
+    pub failures: Count,
+    pub cooldown: Interval,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -118,13 +258,21 @@ pub struct Network {
 pub struct Reasoning {
     pub policy: Option<ReasoningPolicy>,
     pub heartbeat: Option<Interval>,
+    pub budget: Option<OrNone<Whole<0, 100_000_000>>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
     pub first_byte_timeout: Option<Timeout>,
-    pub max_tokens: Option<Count>,
+    pub retries: Option<Whole<0, 1000>>,
+    pub backoff: Option<Durations>,
+    pub backoff_factor: Option<Factor>,
+    pub jitter: Option<Fraction>,
+    pub max_tokens: Option<OrNone<Count>>,
+    pub orchestration: Option<Durations>,
+    pub stream: Option<bool>,
+    pub poll: Option<OrNone<Interval>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -144,6 +292,30 @@ pub struct Workload {
     pub reasoning_tokens: Option<Tokens<0>>,
     pub answer_tokens: Option<Tokens<1>>,
     pub prefix: Option<Prefix>,
+    pub conversation: Option<Conversation>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Class {
+    pub share: Option<Amount>,
+    pub priority: Option<Priority>,
+    pub prompt_tokens: Option<Tokens<1>>,
+    pub reasoning_tokens: Option<Tokens<0>>,
+    pub answer_tokens: Option<Tokens<1>>,
+    pub prefix: Option<Prefix>,
+    pub conversation: Option<Conversation>,
+    #[serde(default)]
+    pub slo: Slo,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Conversation {
+    pub turns: Turns,
+    pub added_tokens: Tokens<0>,
+    pub pause: Option<Durations>,
+    pub keep_reasoning: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -175,57 +347,5 @@ impl Slo {
     pub fn by_clock(&self) -> impl Iterator<Item = (Clock, &Limits)> {
         let limits = [&self.ttfb, &self.ttft, &self.ttfat, &self.tpot, &self.e2e];
         Clock::ALL.into_iter().zip(limits).filter_map(|(clock, limits)| Some((clock, limits.as_ref()?)))
-    }
-}
-
-impl Spec {
-    pub fn read(table: &Table) -> Result<Self, Problem> {
-        serde_path_to_error::deserialize(table.clone())
-            .map_err(|error| reworded(error.path().to_string(), error.inner().message()))
-    }
-}
-
-/// The one table that knows a key of this name.
-fn table_with(name: &str) -> Option<&'static str> {
-    let knows = |table: &&str| {
-        let probe =
-            Table::from_iter([((*table).to_owned(), Table::from_iter([(name.to_owned(), true.into())]).into())]);
-        !probe.try_into::<Spec>().is_err_and(|error| error.message().starts_with("unknown field"))
-    };
-    let tables =
-        ["model", "hardware", "timing", "engine", "fleet", "network", "reasoning", "client", "workload", "slo"];
-    let mut knowing = tables.into_iter().filter(knows);
-    knowing.next().filter(|_| knowing.next().is_none())
-}
-
-/// Serde's message in a user's words, with a remedy.
-fn reworded(key: String, message: &str) -> Problem {
-    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-    let (name, known) = quoted.split_first().map_or(("", &[][..]), |(name, known)| (name, known));
-    let nearest = || suggest(name, known.iter().copied());
-    if message.starts_with("unknown field") && ["pp", "pipeline_parallel", "pipeline_parallel_size"].contains(&name) {
-        Problem::new(
-            key,
-            "pipeline parallelism is not modelled",
-            "spread the model with engine.tp, or with engine.dp and engine.ep",
-        )
-    } else if message.starts_with("unknown field") {
-        let remedy = table_with(name).map_or_else(nearest, |table| format!("did you mean `{table}.{name}`?"));
-        Problem::new(key, "unknown key", remedy)
-    } else if message.starts_with("unknown variant") {
-        Problem::new(key, format!("`{name}` is not known"), nearest())
-    } else if message.starts_with("missing field") {
-        Problem::new(format!("{key}.{name}"), "it is missing", format!("add {name} to {key}"))
-    } else if let Some((fault, remedy)) = message.split_once('\n') {
-        Problem::new(key, fault, remedy)
-    } else {
-        let remedy = match message.rsplit("expected ").next().unwrap_or_default() {
-            "a boolean" => "write true or false, without quotes",
-            expected if expected.starts_with("struct") || expected == "a map" => {
-                "give it keys of its own, under a [header] or in { braces }"
-            }
-            _ => "write a word, in quotes",
-        };
-        Problem::new(key, "this is the wrong kind of value", remedy)
     }
 }

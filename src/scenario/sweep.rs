@@ -32,7 +32,9 @@ impl Assignment {
             Err(_) => text.into(),
         };
         // A path typed in a shell is relative to the working directory, if it is there.
-        if keys::PATHS.contains(&key.as_str()) && value.as_str().is_some_and(|path| Path::new(path).exists()) {
+        if keys::PATHS.iter().any(|path| key.ends_with(path))
+            && value.as_str().is_some_and(|path| Path::new(path).exists())
+        {
             keys::anchor(&mut value, Path::new(""));
         }
         Ok(Self { key, value, origin: Origin::Flag(flag.to_owned()) })
@@ -101,13 +103,7 @@ impl Sweep {
         if at == self.cases.len() {
             self.cases.push((name.to_owned(), Vec::new()));
         }
-        // Without quotes, `engine.tp = 8` is a table `engine`: it changes that one key, too.
-        let keys = keys.into_iter().flat_map(|(key, value)| match value {
-            Value::Table(inner) if !key.contains('.') => {
-                inner.into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value)).collect()
-            }
-            value => vec![(key, value)],
-        });
+        let keys = keys.into_iter().flat_map(|(key, value)| dotted(key, value));
         for (key, value) in keys {
             let origin = flag.cloned().unwrap_or(Origin::Key(format!("cases.{name}.{key}")));
             replace(&mut self.cases[at].1, Assignment { key, value, origin });
@@ -195,6 +191,23 @@ impl Sweep {
             self.cases.iter().map(|(name, assignments)| (name.clone(), table(assignments).into())).collect();
         let tables = [("cases", cases), ("sweep", table(&self.axes))];
         tables.into_iter().filter(|(_, table)| !table.is_empty()).map(|(key, table)| (key.to_owned(), table.into()))
+    }
+}
+
+/// Without quotes, `engine.tp = 8` is a table `engine`: it changes that one key, too. So does
+/// `providers.backup.engine.tp = 8`. A table below that, such as a distribution, is one value.
+fn dotted(key: String, value: Value) -> Vec<(String, Value)> {
+    let depth = match key.split('.').next() {
+        Some("providers") => 4,
+        Some("classes") => 3,
+        _ => 2,
+    };
+    match value {
+        Value::Table(inner) if key.split('.').count() < depth && !inner.is_empty() => {
+            inner.into_iter().flat_map(|(inner, value)| dotted(format!("{key}.{inner}"), value)).collect()
+        }
+        Value::Table(inner) if inner.is_empty() && !key.contains('.') => Vec::new(),
+        value => vec![(key, value)],
     }
 }
 

@@ -1,11 +1,12 @@
 //! The kinds of value that scenario keys take, each with its own words for what is wrong.
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::{Table, Value};
 
 use crate::time::Nanos;
-use crate::units::{Complaint, complaint, duration, number, via_value};
-use crate::workload::{Distribution, Knot, MAX_TOKENS};
+use crate::units::{Complaint, Speed, complaint, duration, number, via_value};
+use crate::workload::{Distribution, Knot, MAX_TOKENS, Ticket};
 
 /// A whole number within bounds. `1e6` is one, too.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -14,6 +15,29 @@ pub struct Whole<const MIN: u64, const MAX: u64>(pub u64);
 /// A number above 0.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Positive(pub f64);
+
+/// A number from 0 up.
+#[derive(Clone, Copy, Debug)]
+pub struct Amount(pub f64);
+
+/// A number from 1 up.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Factor(pub f64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Priority(pub i32);
+
+/// A list of words, or one word.
+#[derive(Clone, Debug, Default)]
+pub struct Names(pub Vec<String>);
+
+/// The speed at which weights are read, or a word for one.
+#[derive(Clone, Copy, Debug)]
+pub struct Storage(pub Speed);
+
+/// A distribution of the turns of a conversation.
+#[derive(Clone, Debug)]
+pub struct Turns(pub Distribution);
 
 /// A number from 0 to 1.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -26,6 +50,10 @@ pub struct Interval(pub Nanos);
 /// Such a duration, or `"none"`.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeout(pub Nanos);
+
+/// A value, or `"none"`, so that a sweep can switch a key off.
+#[derive(Clone, Copy, Debug)]
+pub struct OrNone<T>(pub Option<T>);
 
 /// A distribution of at least `MIN` tokens.
 #[derive(Clone, Debug)]
@@ -43,6 +71,42 @@ impl<const MIN: u64, const MAX: u64> Whole<MIN, MAX> {
         const { assert!(MAX <= u32::MAX as u64) };
         self.0 as u32
     }
+}
+
+impl Timeout {
+    pub fn or_never(given: Option<Self>) -> Nanos {
+        given.map_or(Nanos::NEVER, |timeout| timeout.0)
+    }
+}
+
+impl Storage {
+    /// These speeds are assumptions: a 10 Gbit/s link, one PCIe 4 drive, and a copy from pageable memory.
+    const NAMED: [(&str, Self); 3] =
+        [("network", Self(Speed(1e9))), ("nvme", Self::NVME), ("page-cache", Self(Speed(20e9)))];
+    pub const NVME: Self = Self(Speed(5e9));
+}
+
+impl Serialize for Storage {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match Self::NAMED.iter().find(|(_, named)| named.0.0 == self.0.0) {
+            Some((name, _)) => name.serialize(serializer),
+            None => self.0.serialize(serializer),
+        }
+    }
+}
+
+fn storage(value: &Value) -> Result<Storage, Complaint> {
+    let named = Storage::NAMED.iter().find(|(name, _)| value.as_str() == Some(name)).map(|(_, storage)| *storage);
+    let remedy = "use network, nvme, page-cache, or a speed such as \"2GB/s\"";
+    named
+        .or(Speed::deserialize(value.clone()).ok().map(Storage))
+        .ok_or_else(|| complaint(format!("{value} is no storage"), remedy))
+}
+
+fn names(value: &Value) -> Result<Names, Complaint> {
+    let list = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let names: Option<Vec<String>> = list.iter().map(|name| name.as_str().map(String::from)).collect();
+    names.map(Names).ok_or_else(|| complaint(format!("{value} is not a list of names"), "write it like [\"backup\"]"))
 }
 
 fn whole(value: &Value, min: u64, max: u64) -> Result<u64, Complaint> {
@@ -137,6 +201,18 @@ fn limits(value: &Value) -> Result<Limits, Complaint> {
     limits.collect::<Result<_, _>>().map(Limits)
 }
 
+impl<'de, T: DeserializeOwned> Deserialize<'de> for OrNone<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let read = |value: &Value| match value.as_str() {
+            Some("none") => Ok(Self(None)),
+            _ => {
+                T::deserialize(value.clone()).map(|value| Self(Some(value))).map_err(|error| error.message().to_owned())
+            }
+        };
+        via_value(deserializer, read)
+    }
+}
+
 macro_rules! deserialize {
     ($type:ty $(, const $bound:ident)*; $read:expr) => {
         impl<'de $(, const $bound: u64)*> Deserialize<'de> for $type {
@@ -149,6 +225,19 @@ macro_rules! deserialize {
 
 deserialize!(Whole<MIN, MAX>, const MIN, const MAX; |value| whole(value, MIN, MAX).map(Self));
 deserialize!(Positive; |value| real(value, |number| (1e-9..=1e12).contains(&number), "use a number from 1e-9 to 1e12").map(Self));
+deserialize!(Amount; |value| real(value, |number| (0.0..=1e12).contains(&number), "use a number from 0 to 1e12").map(Self));
+deserialize!(Factor; |value| real(value, |number| (1.0..=1e6).contains(&number), "use a number from 1 to 1e6").map(Self));
+deserialize!(Priority; |value| {
+    let is_whole = |number: f64| number.fract() == 0.0 && number.abs() <= 1e9;
+    real(value, is_whole, "use a whole number; lower goes first").map(|number| Self(number as i32))
+});
+deserialize!(Names; names);
+deserialize!(Storage; storage);
+deserialize!(Turns; |value| {
+    let most = Ticket::MAX_TURNS;
+    let typical = |value: &Value| real(value, |turns| turns > 0.0 && turns <= most as f64, "use a number of turns up to 1000");
+    distribution(value, |value| whole(value, 1, most), typical, most).map(Self)
+});
 deserialize!(Fraction; |value| real(value, |number| (0.0..=1.0).contains(&number), "use a share from 0 to 1, such as 0.9").map(Self));
 deserialize!(Interval; |value| interval(value).map(Self));
 deserialize!(Timeout; |value| if value.as_str() == Some("none") { Ok(Nanos::NEVER) } else { interval(value) }.map(Self));

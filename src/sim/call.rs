@@ -1,112 +1,147 @@
-//! A request as its client sees it: the clocks, and how it ended.
+//! A request as its client sees it, over all its attempts.
 
-use super::{ReasoningPolicy, Setup};
-use crate::metrics::{Outcome, Part, Record};
-use crate::random::Dice;
-use crate::replica::Sequence;
+use slotmap::new_key_type;
+
+use crate::metrics::{Outcome, Parts, Record};
+use crate::replica::{Key, Sequence};
 use crate::time::Nanos;
+use crate::workload::{Request, Ticket};
 
-#[derive(Clone, Copy, Debug)]
+new_key_type! { pub struct CallKey; }
+
+#[derive(Debug)]
+pub enum State {
+    /// A later turn of a conversation, in the pause before it.
+    Pausing,
+    /// A try, until the gateway sends it on.
+    Forwarding,
+    Awaiting {
+        provider: u8,
+        key: Key,
+    },
+    /// Its record waits for the attempts that it abandoned, to count their work.
+    Ended(Box<Record>),
+}
+
+#[derive(Debug)]
 pub struct Call {
+    /// In the order of sending.
+    pub id: u64,
+    pub ticket: Ticket,
     pub client: u32,
+    pub request: Request,
+    pub state: State,
+    pub task_start: Nanos,
     pub sent: Nanos,
-    /// Time on the network, each way.
-    pub outbound: Nanos,
-    pub inbound: Nanos,
-    pub replica: u32,
-    /// Whether the replica's engine has it.
-    pub enqueued: bool,
-    pub gave_up: bool,
+    pub orchestration: Nanos,
+    /// The client's latest try: its number from 0, when it reached and left the gateway, and its first byte.
+    pub retry: u32,
+    pub tried: Nanos,
+    pub forwarded: Nanos,
+    pub first_byte: Nanos,
+    /// The one `Due` that counts; those that it replaced stay on the agenda.
+    pub due: Nanos,
+    /// Whether the breaker has heard how the latest attempt went.
+    pub is_judged: bool,
+    pub fell_back: bool,
+    /// Sendings to a provider, and how many of them are not closed.
+    pub attempts: u32,
+    pub open: u32,
+    /// Of the attempts that gave no response.
+    pub lost: Work,
 }
 
-/// When things reach the client, from its sending. What never does is at `Nanos::NEVER`.
-struct Clocks {
-    first_byte: Nanos,
-    first_readable: Nanos,
-    first_answer: Nanos,
-    last_token: Nanos,
-    delivery: Nanos,
+/// What engines did for some attempts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub cached: u32,
+    pub prefilled: u32,
+    pub reasoning: u32,
+    pub answer: u32,
+    pub preemptions: u32,
 }
 
-impl Clocks {
-    /// How long the client hears nothing. A response that ends with nothing to read also ends that.
-    fn silence(&self) -> Nanos {
-        self.first_byte.min(self.last_token)
+impl Work {
+    pub fn of(sequence: &Sequence) -> Self {
+        let (reasoning, answer) = sequence.generated_by_kind();
+        let prefilled = sequence.computed.max(sequence.lost).min(sequence.prompt).saturating_sub(sequence.cached);
+        Self { cached: sequence.cached, prefilled, reasoning, answer, preemptions: sequence.preemptions }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.cached = self.cached.max(other.cached);
+        self.prefilled = self.prefilled.saturating_add(other.prefilled);
+        self.reasoning = self.reasoning.saturating_add(other.reasoning);
+        self.answer = self.answer.saturating_add(other.answer);
+        self.preemptions = self.preemptions.saturating_add(other.preemptions);
     }
 }
 
 impl Call {
-    /// Whether the client is still without a byte when its patience ends, as far as is known by then.
-    pub fn times_out(&self, sequence: &Sequence, setup: &Setup, dice: Dice) -> bool {
-        self.clocks(sequence, setup, dice).silence() > setup.first_byte_timeout
+    pub fn new(ticket: Ticket, client: u32, request: Request, task_start: Nanos, sent: Nanos) -> Self {
+        Self {
+            id: 0,
+            ticket,
+            client,
+            request,
+            state: State::Pausing,
+            task_start,
+            sent,
+            orchestration: Nanos::ZERO,
+            retry: 0,
+            tried: sent,
+            forwarded: sent,
+            first_byte: Nanos::NEVER,
+            due: Nanos::NEVER,
+            is_judged: false,
+            fell_back: false,
+            attempts: 0,
+            open: 0,
+            lost: Work::default(),
+        }
     }
 
-    /// The record of a request that the server is done with or the run has left unfinished, and
-    /// when its client stops waiting.
-    pub fn ended(&self, sequence: &Sequence, setup: &Setup, dice: Dice) -> (Record, Nanos) {
-        if sequence.prompt >= setup.rules.context {
-            let round_trip = self.outbound + self.inbound;
-            return (self.record(sequence, Outcome::Rejected), self.sent + round_trip.min(setup.first_byte_timeout));
-        }
-        let clocks = self.clocks(sequence, setup, dice);
-        if clocks.silence() > setup.first_byte_timeout {
-            return (self.record(sequence, Outcome::TimedOut), self.sent + setup.first_byte_timeout);
-        }
-        let answered = clocks.first_answer != Nanos::NEVER;
-        let mut record = Record {
-            ttfb: clocks.first_byte,
-            ttft: clocks.first_readable,
-            ttfat: clocks.first_answer,
-            ..self.record(sequence, if answered { Outcome::Completed } else { Outcome::Unanswered })
-        };
-        if answered {
-            record.e2e = clocks.last_token;
-            record.generating = sequence.last_token - sequence.first_token;
-        }
-        record.parts[Part::Network] = self.outbound + self.inbound;
-        record.parts[Part::FrontEnd] += clocks.delivery;
-        if answered && setup.hides_reasoning() {
-            record.parts[Part::Buffering] = sequence.answer_sent - sequence.first_answer;
-        }
-        (record, self.sent + clocks.last_token)
-    }
-
-    /// A record in which no clock has stopped.
-    pub fn record(&self, sequence: &Sequence, outcome: Outcome) -> Record {
-        let (reasoning, answer) = sequence.generated_by_kind();
+    /// A record in which no clock has stopped, with the `work` of the attempt that responded.
+    pub fn record(&self, outcome: Outcome, work: Work) -> Record {
         Record {
-            id: sequence.id,
+            id: self.id,
+            task: self.ticket.task,
+            turn: self.ticket.turn,
+            class: self.request.class,
             arrival: self.sent,
             outcome,
-            prompt: sequence.prompt,
-            cached: sequence.cached,
-            reasoning,
-            answer,
-            cut_short: sequence.is_cut_short(),
-            preemptions: sequence.preemptions,
+            provider: None,
+            attempts: self.attempts,
+            fell_back: self.fell_back,
+            prompt: self.request.prompt,
+            cached: work.cached,
+            reasoning: work.reasoning,
+            answer: work.answer,
+            wasted_prompt: if outcome == Outcome::Unanswered { work.prefilled } else { 0 },
+            wasted: if outcome == Outcome::Unanswered { work.reasoning } else { 0 },
+            cut_short: false,
+            reasoning_cut: self.request.reasoning_cut,
+            preemptions: work.preemptions,
             ttfb: Nanos::NEVER,
             ttft: Nanos::NEVER,
             ttfat: Nanos::NEVER,
             e2e: Nanos::NEVER,
             generating: Nanos::NEVER,
-            parts: sequence.parts,
+            task_end: None,
+            parts: Parts::default(),
         }
     }
 
-    fn clocks(&self, sequence: &Sequence, setup: &Setup, dice: Dice) -> Clocks {
-        let delivery = setup.front_end.delivery(dice, sequence.id, sequence.neighbours);
-        let seen = |sampled: Nanos| match sampled {
-            Nanos::NEVER => Nanos::NEVER,
-            _ => sampled - self.sent + delivery + self.inbound,
-        };
-        let first_answer = seen(sequence.answer_sent);
-        let first_readable = if setup.hides_reasoning() { first_answer } else { seen(sequence.first_token) };
-        let last_token = if sequence.is_finished() { seen(sequence.last_token) } else { Nanos::NEVER };
-        let heartbeat = match setup.reasoning {
-            ReasoningPolicy::Heartbeat => self.outbound + setup.heartbeat + self.inbound,
-            _ => Nanos::NEVER,
-        };
-        let first_byte = first_readable.min(if heartbeat <= last_token { heartbeat } else { Nanos::NEVER });
-        Clocks { first_byte, first_readable, first_answer, last_token, delivery }
+    /// Adds the lost attempts' work to its record, once they are all closed.
+    pub fn account(&self, record: &mut Record) {
+        let lost = self.lost;
+        record.preemptions = record.preemptions.saturating_add(lost.preemptions);
+        if record.outcome != Outcome::Unfinished {
+            record.wasted_prompt = record.wasted_prompt.saturating_add(lost.prefilled);
+            record.wasted = record.wasted.saturating_add(lost.reasoning).saturating_add(lost.answer);
+        }
+        if record.provider.is_none() {
+            (record.cached, record.reasoning, record.answer) = (lost.cached, lost.reasoning, lost.answer);
+        }
     }
 }

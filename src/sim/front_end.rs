@@ -29,6 +29,16 @@ impl FrontEnd {
         }
     }
 
+    /// With a stated time for each prompt token, or for each token's way out, in place of the fitted one.
+    pub fn stated(mut self, tokenization: Option<Nanos>, serialization: Option<Nanos>) -> Self {
+        let micros = |time: Nanos| time.0 as f64 / 1e3;
+        self.intake_per_token = tokenization.map_or(self.intake_per_token, micros);
+        if let Some(time) = serialization {
+            (self.delivery, self.delivery_per_sequence, self.delivery_noise) = (micros(time), 0.0, 0.0);
+        }
+        self
+    }
+
     /// How long a request occupies the one queue into the engine.
     pub fn intake(&self, prompt: u32) -> Nanos {
         Nanos::from_f64(1e3 * (self.intake + self.intake_per_token * f64::from(prompt)))

@@ -28,7 +28,7 @@ impl Router {
         Self { routing, dice, in_flight: vec![0; replicas as usize], routed: 0 }
     }
 
-    pub fn route(&mut self, id: u64) -> u32 {
+    pub fn choose(&mut self, id: u64) -> u32 {
         let (loads, replicas) = (&self.in_flight, self.in_flight.len());
         let stream = || self.dice.stream(Purpose::Route, id);
         let replica = match self.routing {
@@ -48,11 +48,20 @@ impl Router {
             }
         };
         self.routed += 1;
-        self.in_flight[replica] += 1;
         replica as u32
     }
 
-    pub fn release(&mut self, replica: u32) {
+    pub fn load(&self, replica: u32) -> u32 {
+        self.in_flight[replica as usize]
+    }
+
+    pub fn assign(&mut self, replica: u32) {
+        self.in_flight[replica as usize] += 1;
+    }
+
+    /// Returns the load that is left.
+    pub fn release(&mut self, replica: u32) -> u32 {
         self.in_flight[replica as usize] -= 1;
+        self.load(replica)
     }
 }

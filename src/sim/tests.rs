@@ -7,7 +7,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::metrics::Part;
 use crate::scenario::Scenario;
+use crate::workload::Arrivals;
 
 const SCENARIOS: u64 = 4000;
 
@@ -25,6 +27,71 @@ impl Generator {
 
     fn number(&mut self, key: &str, range: std::ops::Range<u32>) {
         writeln!(self.text, "{key} = {}", self.random.random_range(range)).unwrap();
+    }
+
+    /// Writes one of the lines, in one scenario of four.
+    fn seldom(&mut self, lines: &[&str]) {
+        if self.random.random_range(0..4) == 0 {
+            self.one_of(lines);
+        }
+    }
+
+    /// What lies before and behind the engine, and what goes wrong there.
+    fn request_path(&mut self) {
+        self.seldom(&["engine.batching = 'static'"]);
+        self.seldom(&["engine.abort_on_disconnect = false"]);
+        self.seldom(&["network.handshakes = 2\nnetwork.upload = '20kB/s'", "engine.tokenization = '1ms'"]);
+        self.seldom(&["cache.ttl = '40ms'", "cache.ttl = '300ms'\ncache.min_tokens = 40"]);
+        self.seldom(&["reasoning.budget = 10", "reasoning.budget = 0"]);
+        self.seldom(&[
+            "client.orchestration = '10ms'\ngateway.overhead = { min = 0, max = '20ms' }",
+            "gateway.overhead = '10ms'",
+        ]);
+        self.seldom(&["client.stream = false", "client.poll = '70ms'", "gateway.buffer_tokens = 9"]);
+        self.seldom(&[
+            "gateway.idle_timeout = '10ms'",
+            "gateway.idle_timeout = '20ms'",
+            "gateway.idle_timeout = '250ms'",
+        ]);
+        self.one_of(&[
+            "",
+            "client.retries = 2",
+            "client.retries = 3\nclient.backoff = '20ms'\nclient.backoff_factor = 2\nclient.jitter = 0.5",
+        ]);
+        self.seldom(&["limits.queue = 3", "limits.requests_per_minute = 40", "limits.tokens_per_minute = 3000"]);
+        self.seldom(&["background = { rate = 8, prompt_tokens = 7, reasoning_tokens = 0, answer_tokens = 5 }"]);
+        self.seldom(&[
+            "incident = { start = '300ms', duration = '400ms', slowdown = 3 }",
+            "incident = { start = '300ms', duration = '200ms', down = true }",
+        ]);
+        self.seldom(&[
+            "fleet.cold = true\nfleet.cold_start = '200ms'",
+            "fleet.idle_timeout = '20ms'\nfleet.cold_start = { min = 0, max = '90ms' }",
+            "fleet.cold = true\nfleet.idle_timeout = '50ms'\nfleet.cold_start = '100ms'\nfleet.prewarmed = 1",
+        ]);
+        self.seldom(&[
+            "gateway.fallback = ['b']\nproviders.b.engine.max_model_len = 200",
+            "gateway.fallback = ['b']\ngateway.fallback_after = '50ms'\nproviders.b.fleet.replicas = 4",
+            "gateway.fallback = ['b', 'c']\ngateway.fallback_after = '100ms'\ngateway.breaker = { failures = 2, cooldown = '200ms' }\n\
+             providers.b.incident = { duration = '600ms', down = true }\nproviders.c.network.rtt = '40ms'",
+        ]);
+        if self.text.contains("model.preset") {
+            self.one_of(&[
+                "",
+                "cache.cpu = { size = '10MB', bandwidth = '1GB/s' }",
+                "cache.cpu = { size = '5MB', bandwidth = '5GB/s' }\ncache.disk = { size = '1GB', bandwidth = '1GB/s' }",
+            ]);
+            self.seldom(&["engine.cpu_offload = '100MB'", "fleet.mmap = true\nfleet.storage = '1000GB/s'"]);
+        }
+        if !self.text.contains("workload.trace") {
+            self.seldom(&[
+                "classes.a.priority = 1\nclasses.b = { prompt_tokens = 20, prefix = { tokens = 16, warm = true } }",
+            ]);
+            self.seldom(&[
+                "workload.conversation = { turns = { min = 1, max = 3 }, added_tokens = 5 }",
+                "workload.conversation = { turns = 2, added_tokens = 0, pause = '30ms', keep_reasoning = true }",
+            ]);
+        }
     }
 
     fn trace(&mut self) -> String {
@@ -90,7 +157,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "",
         "reasoning.policy = 'hide'",
         "reasoning.policy = 'hide'",
-        "reasoning = { policy = 'heartbeat', heartbeat = '200ms' }",
+        "reasoning.policy = 'heartbeat'\nreasoning.heartbeat = '200ms'",
     ]);
     g.one_of(&["", "", "client.first_byte_timeout = '300ms'", "client.first_byte_timeout = '10ms'"]);
     let trace = folder.join("trace.csv");
@@ -117,13 +184,31 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "workload.prefix = { tokens = 32, groups = 3 }",
         "workload.prefix = { tokens = 50, groups = 2, warm = true }",
     ]);
+    // A third of the scenarios leave the engine to itself.
+    if !seed.is_multiple_of(3) {
+        g.request_path();
+    }
     g.text
 }
 
-fn run(setup: &Setup, stepwise: bool) -> (Vec<Record>, String) {
+fn run(setup: &Setup, stepwise: bool) -> (Vec<Record>, Vec<Usage>, String) {
     let (mut records, mut gaps) = (Vec::new(), Gaps::new(Nanos(100_000_000)));
-    let findings = simulate(setup, 0, stepwise, &mut gaps, |record| records.push(record)).unwrap();
-    (records, format!("{findings:?} {:?}", gaps.stats()))
+    let usages = simulate(setup, 0, stepwise, &mut gaps, &mut |record| records.push(record.clone())).unwrap();
+    let rest = format!("{usages:?} {:?}", gaps.stats());
+    (records, usages, rest)
+}
+
+/// The clients' books agree with the providers'.
+fn check_accounts(records: &[Record], usages: &[Usage], text: &str) {
+    let clients = |figure: fn(&Record) -> u32| records.iter().map(figure).map(u64::from).sum::<u64>();
+    let providers = |figure: fn(&Usage) -> u64| usages.iter().map(figure).sum::<u64>();
+    assert_eq!(clients(|record| record.attempts), providers(|usage| usage.attempts), "{text}");
+    if records.iter().all(|record| record.outcome != Outcome::Unfinished) {
+        let wasted = providers(|usage| usage.wasted.reasoning + usage.wasted.answer);
+        let answered = clients(|record| if record.outcome == Outcome::Completed { record.outputs() } else { 0 });
+        assert_eq!(clients(|record| record.wasted), wasted, "{text}");
+        assert_eq!(answered + wasted, providers(|usage| usage.tokens.reasoning + usage.tokens.answer), "{text}");
+    }
 }
 
 /// In test builds `Replica::begin` also checks that blocks are conserved, and `Nanos` that time never runs back.
@@ -135,9 +220,9 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
     for seed in 0..std::env::var("TTFT_SCENARIOS").map_or(SCENARIOS, |count| count.parse().unwrap()) {
         let text = random_scenario(seed, folder.path());
         let setup = Scenario::from_toml("random", &text).unwrap().points().unwrap().remove(0).setup;
-        if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
-            && setup.rules.context <= 100
-            && setup.workload.requests.is_none()
+        let may_refuse = ["limits.", "down = true", "conversation"].iter().any(|word| text.contains(word))
+            || setup.primary().rules.context <= 100;
+        if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) && may_refuse && setup.workload.requests.is_none()
         {
             continue; // Clients that are turned away at once would send without end.
         }
@@ -145,7 +230,8 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         for (fast, plain) in fast.0.iter().zip(&plain.0) {
             assert_eq!(fast, plain, "{text}");
         }
-        assert_eq!((fast.0.len(), &fast.1), (plain.0.len(), &plain.1), "{text}");
+        assert_eq!((fast.0.len(), &fast.2), (plain.0.len(), &plain.2), "{text}");
+        check_accounts(&fast.0, &fast.1, &text);
 
         let mut ids: Vec<u64> = fast.0.iter().map(|record| record.id).collect();
         ids.sort_unstable();
@@ -155,7 +241,12 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         } else {
             setup.workload.requests
         };
-        assert!(expected.is_none_or(|expected| expected == ids.len() as u64), "{text}");
+        let tasks = fast.0.iter().filter(|record| record.turn == 0).count();
+        assert!(expected.is_none_or(|expected| expected == tasks as u64), "{text}");
+        assert!(
+            !setup.workload.drain || tasks == fast.0.iter().filter(|record| record.task_end.is_some()).count(),
+            "{text}"
+        );
         for record in &fast.0 {
             outcomes.insert(record.outcome.name());
             assert!(record.preemptions == 0 || !text.contains("trtllm"), "{record:?}\n{text}");
@@ -177,7 +268,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
     }
     assert_eq!(
         (outcomes.len(), parts.len()),
-        (5, Part::ALL.len()),
+        (6, Part::ALL.len()),
         "the scenarios reach only {outcomes:?} and {parts:?}"
     );
 }

@@ -1,18 +1,20 @@
 //! Runs every point of a scenario, in parallel.
 
+mod bill;
 mod capacity;
 mod results;
 mod warnings;
 
 use std::collections::BTreeMap;
 
+use capacity::Load;
 use rayon::prelude::*;
 pub use results::{Point, Results};
 
 use crate::error::Error;
-use crate::metrics::{Collector, Gaps, Record, Summary};
+use crate::metrics::{Collector, Gaps, Record, Summary, Usage};
 use crate::scenario::{Resolved, Scenario};
-use crate::sim::{Findings, simulate};
+use crate::sim::simulate;
 use crate::trust::Trust;
 use crate::workload::Arrivals;
 
@@ -60,32 +62,28 @@ pub fn run(
     options: Options,
     observer: &dyn Observer,
 ) -> Result<Results, Error> {
-    let identities: Vec<String> = points.iter().map(|point| capacity::identity(&point.setup)).collect();
-    let distinct: BTreeMap<&String, &Resolved> = identities.iter().zip(points).collect();
-    let (capacities, runs): (BTreeMap<_, _>, Vec<_>) = threads(options)?.join(
-        || {
-            distinct
-                .par_iter()
-                .map(|(&identity, point)| (identity, capacity::seconds_per_request(&point.setup)))
-                .collect()
-        },
-        || {
-            let points = points.par_iter().with_max_len(1).enumerate();
-            points.map(|(index, point)| run_point(scenario, index, point, options.stepwise, observer)).collect()
-        },
-    );
+    threads(options)?.install(|| {
+        let runs = points.par_iter().with_max_len(1).enumerate();
+        let runs: Vec<_> =
+            runs.map(|(index, point)| run_point(scenario, index, point, options.stepwise, observer)).collect();
+        let runs: Vec<(Summary, Vec<Usage>)> = runs.into_iter().collect::<Result<_, _>>()?;
 
-    let points = points.iter().zip(&identities).zip(runs).map(|((point, identity), run)| {
-        let (summary, findings) = run?;
-        Ok(judge(point, summary, findings, capacities[identity]))
-    });
-    Ok(Results::new(scenario.name(), points.collect::<Result<_, Error>>()?))
+        let loads: Vec<Vec<Load>> =
+            points.iter().zip(&runs).map(|(point, run)| capacity::loads(&point.setup, &run.0)).collect();
+        let distinct: BTreeMap<String, &Load> = loads.iter().flatten().map(|load| (load.identity(), load)).collect();
+        let seconds: BTreeMap<String, f64> =
+            distinct.into_par_iter().map(|(identity, load)| (identity, load.seconds_per_task())).collect();
+        let judged = points.iter().zip(runs).zip(&loads).map(|((point, (mut summary, usages)), loads)| {
+            summary.utilization = loads.iter().map(|load| load.rate * seconds[&load.identity()]).sum();
+            judge(point, summary, &usages)
+        });
+        Ok(Results::new(scenario.name(), judged.collect()))
+    })
 }
 
-/// Adds what takes the replicas' capacity, in seconds for each request, and says how far to trust it all.
-fn judge(point: &Resolved, mut summary: Summary, findings: Findings, capacity: f64) -> Point {
+/// Adds what depends on the utilization and on the providers, and says how far to trust it all.
+fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage]) -> Point {
     let setup = &point.setup;
-    summary.utilization = capacity::utilization(setup, &summary, capacity);
     let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
     if is_open
         && setup.workload.drain
@@ -94,37 +92,46 @@ fn judge(point: &Resolved, mut summary: Summary, findings: Findings, capacity: f
     {
         summary.throughput = summary.throughput_by_sending;
     }
-    let trust = Trust::judge(&point.subject, setup, &summary, findings);
-    summary.warnings = warnings::diagnose(&summary, setup, findings);
-    summary.warnings.extend(trust.warning().into_iter().chain(point.warnings.iter().cloned()));
-    Point { params: point.params().clone(), summary, trust }
+    summary.set_goodput_rates();
+    (summary.gpus, summary.step_shares) = (setup.primary().gpus(), usages[0].busy.shares());
+    summary.bound = summary.step_shares.bound();
+    bill::settle(&mut summary, setup, usages);
+
+    let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);
+    let (own, mut warnings) = (trust(0), warnings::diagnose(&summary, setup, usages));
+    for provider in (0..usages.len()).filter(|&provider| provider == 0 || usages[provider].attempts > 0) {
+        warnings.extend(trust(provider).warning().filter(|warning| !warnings.contains(warning)));
+    }
+    summary.warnings = [warnings, point.warnings.clone()].concat();
+    Point { params: point.params().clone(), summary, trust: own }
 }
 
-/// A point's figures, but for its utilization and its warnings.
+/// The figures of a point's requests, and what each provider did.
 pub fn run_point(
     scenario: &Scenario,
     index: usize,
     point: &Resolved,
     stepwise: bool,
     observer: &dyn Observer,
-) -> Result<(Summary, Findings), Error> {
+) -> Result<(Summary, Vec<Usage>), Error> {
     let setup = &point.setup;
     let mut collector = Collector::new(&setup.workload);
     let mut gaps = Gaps::new(setup.workload.warmup);
-    let mut findings = Findings::default();
+    let mut usages = vec![Usage::default(); setup.providers.len()];
     let keep = observer.wants_records();
     for repeat in 0..setup.repeats {
         let mut records = Vec::new();
-        let found = simulate(setup, repeat, stepwise, &mut gaps, |record| {
-            if collector.add(&record) && keep {
-                records.push(record);
+        let used = simulate(setup, repeat, stepwise, &mut gaps, &mut |record| {
+            if collector.add(record) && keep {
+                records.push(record.clone());
             }
         });
-        let found = found.map_err(|problem| scenario.locate(&problem, point))?;
-        findings.merge(found);
+        let used = used.map_err(|problem| scenario.locate(&problem, point))?;
+        usages.iter_mut().zip(&used).for_each(|(usage, used)| usage.merge(used));
         collector.end_repeat();
         records.sort_unstable_by_key(|record| record.id);
         observer.repeat_done(index, repeat, &records)?;
     }
-    Ok((collector.summarize(gaps.stats(), &point.objectives, setup.gpus()), findings))
+    let changes = setup.providers.iter().any(|provider| provider.incident.is_some() || provider.loading.starts_cold);
+    Ok((collector.summarize(gaps.stats(), &point.objectives, changes), usages))
 }

@@ -1,8 +1,9 @@
 //! When not to trust a point's figures: the symptom, its cause, and what to try.
 
-use crate::cost::{KvFormat, StepCost};
-use crate::metrics::{Summary, Warning};
-use crate::sim::{Findings, Setup};
+use crate::cost::KvFormat;
+use crate::metrics::{Refusals, Summary, Usage, Warning};
+use crate::sim::{Provider, Setup};
+use crate::time::Nanos;
 use crate::units::{grouped, percent, readable_ms};
 use crate::workload::Arrivals;
 
@@ -13,7 +14,7 @@ pub const OVERLOADED: f64 = 0.9995;
 /// With fewer, a p99 rests on less than ten requests.
 const ENOUGH_FOR_P99: u64 = 1000;
 
-pub fn diagnose(summary: &Summary, setup: &Setup, findings: Findings) -> Vec<Warning> {
+pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
     let judged = summary.requests.offered - summary.requests.unfinished;
     let few = (judged < ENOUGH_FOR_P99).then(|| {
         let message = format!(
@@ -25,8 +26,16 @@ pub fn diagnose(summary: &Summary, setup: &Setup, findings: Findings) -> Vec<War
     });
     load(summary, setup)
         .into_iter()
-        .chain(limits(summary, setup, findings))
-        .chain(outcomes(summary, setup))
+        .chain(
+            setup
+                .providers
+                .iter()
+                .zip(usages)
+                .enumerate()
+                .flat_map(|(at, (provider, usage))| limits(summary, provider, usage, at > 0)),
+        )
+        .chain(retries(summary, setup))
+        .chain(outcomes(summary, setup, usages))
         .chain(few)
         .collect()
 }
@@ -40,11 +49,13 @@ fn load(summary: &Summary, setup: &Setup) -> Option<Warning> {
         _ => summary.utilization,
     };
     let (code, message) = if summary.utilization >= OVERLOADED {
-        let effect = match summary.requests.timed_out {
+        let shed =
+            summary.providers.values().map(|bill| bill.refused.rate_limit + bill.refused.queue_full).sum::<u64>();
+        let effect = match summary.requests.timed_out + summary.requests.fell_back + shed {
             0 => {
                 "The backlog grows without end, so the percentiles grow with the run's length, and a longer run would miss any objective"
             }
-            _ => "Only clients that give up keep the backlog from growing without end",
+            _ => "Only requests that are given up, refused or sent elsewhere keep the backlog from growing without end",
         };
         ("overloaded", format!("{load}. {effect}. Raise fleet.replicas, or lower the load."))
     } else if peak >= OVERLOADED {
@@ -66,17 +77,32 @@ fn load(summary: &Summary, setup: &Setup) -> Option<Warning> {
     Some(Warning::new(code, message))
 }
 
-fn limits(summary: &Summary, setup: &Setup, findings: Findings) -> impl Iterator<Item = Warning> {
-    let rules = &setup.rules;
-    let memory = findings.kv_full_batch.map(|batch| {
-        let remedy = match &setup.cost {
-            StepCost::Roofline(roofline) if roofline.deployment.kv != KvFormat::Fp8 => {
+/// Utilization counts each request once, however often it is sent.
+fn retries(summary: &Summary, setup: &Setup) -> Option<Warning> {
+    let own = summary.providers[0];
+    let taken = own.attempts - own.refused.rate_limit - own.refused.queue_full - own.refused.down;
+    let times = taken as f64 / summary.requests.offered as f64;
+    (setup.client.retries > 0 && summary.utilization < OVERLOADED && summary.utilization * times >= OVERLOADED).then(|| {
+        let message = format!(
+            "With retries the fleet got {times:.1} attempts for each request, which is more than it can serve. Such a load \
+             can keep itself up after its cause has gone. Try a gateway.fallback, a limits.queue, or fewer client.retries."
+        );
+        Warning::new("retry_storm", message)
+    })
+}
+
+fn limits(summary: &Summary, provider: &Provider, usage: &Usage, is_fallback: bool) -> impl Iterator<Item = Warning> {
+    let rules = &provider.rules;
+    let place = if is_fallback { format!(" at {}", provider.name) } else { String::new() };
+    let memory = usage.kv_full_batch.map(|batch| {
+        let remedy = match provider.cost.deployment() {
+            Some(deployment) if deployment.kv != KvFormat::Fp8 => {
                 "Try model.kv = \"fp8\", or more GPUs"
             }
             _ => "Try more replicas, or more memory for each",
         };
         let message = format!(
-            "KV memory ran out: when it did, at most {} requests fit in a rank's {} tokens. Others had to queue, and \
+            "KV memory ran out{place}: when it did, at most {} requests fit in a rank's {} tokens. Others had to queue, and \
              there were {} preemptions. {remedy}.",
             grouped(batch),
             grouped(rules.kv_blocks.saturating_mul(rules.block_size.into())),
@@ -84,11 +110,11 @@ fn limits(summary: &Summary, setup: &Setup, findings: Findings) -> impl Iterator
         );
         Warning::new("kv_full", message)
     });
-    let budget = (!rules.chunked_prefill && findings.longest_prompt > rules.token_budget).then(|| {
+    let budget = (!rules.chunked_prefill && usage.longest_prompt > rules.token_budget).then(|| {
         let message = format!(
-            "A prompt of {} tokens is longer than a whole step. It was chunked here, but an engine without chunked \
+            "A prompt of {} tokens is longer than a whole step{place}. It was chunked here, but an engine without chunked \
              prefill refuses it. Raise engine.max_num_batched_tokens, or set engine.chunked_prefill = true.",
-            grouped(findings.longest_prompt)
+            grouped(usage.longest_prompt)
         );
         Warning::new("over_budget", message)
     });
@@ -96,27 +122,48 @@ fn limits(summary: &Summary, setup: &Setup, findings: Findings) -> impl Iterator
 }
 
 /// One for each way in which requests did not end well.
-fn outcomes(summary: &Summary, setup: &Setup) -> Vec<Warning> {
+fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
     let counts = &summary.requests;
-    let context = format!("the context of {} tokens", grouped(setup.rules.context));
+    let context = format!("the context of {} tokens", grouped(setup.primary().rules.context));
     let more_context = "The context is the lesser of engine.max_model_len and the KV pool: raise that one.";
-    let (limit, more_output) = match setup.max_tokens {
-        Some(most) if most < setup.rules.context => {
+    let (limit, more_output) = match setup.client.max_tokens {
+        Some(most) if most < setup.primary().rules.context => {
             (format!("client.max_tokens = {most}, or filled the context"), "Raise that limit.")
         }
         _ => (format!("the end of {context}"), more_context),
     };
-    let patience = readable_ms(setup.first_byte_timeout.ms());
-    let less_silence = match setup.hides_reasoning() {
-        true => "Stream the reasoning, send heartbeats sooner than that, or raise client.first_byte_timeout.",
-        false => "Raise fleet.replicas or client.first_byte_timeout.",
+    let patience = readable_ms(setup.patience().ms());
+    let timeouts = [
+        ("client.first_byte_timeout", setup.client.first_byte_timeout),
+        ("gateway.idle_timeout", setup.gateway.idle_timeout),
+    ];
+    let timeouts: Vec<&str> = timeouts.iter().filter(|(_, time)| *time != Nanos::NEVER).map(|(key, _)| *key).collect();
+    let less_silence = match (setup.terms().buffer > 1, setup.hides_reasoning()) {
+        (true, _) => "Stream the response without a buffer",
+        (_, true) => "Stream the reasoning, send heartbeats sooner than that",
+        (_, false) => "Shorten the wait (see its parts)",
     };
+    let less_silence = format!("{less_silence}, or raise {}.", timeouts.join(" and "));
+    // The last provider's refusals are those that clients see.
+    let Refusals { too_long, rate_limit, queue_full, .. } = usages[usages.len() - 1].refused;
+    let last_context = grouped(setup.providers[usages.len() - 1].rules.context);
+    let reasons = [
+        (too_long, format!(" Their prompts leave no room in the context of {last_context} tokens. {more_context}")),
+        (
+            rate_limit,
+            " They were over a rate limit in [limits]: raise it, or let clients retry after a client.backoff."
+                .to_owned(),
+        ),
+        (queue_full, " They found limits.queue full: raise fleet.replicas, or add a gateway.fallback.".to_owned()),
+    ];
+    let reasons: String = reasons.into_iter().filter(|(count, _)| *count > 0).map(|(_, reason)| reason).collect();
     let never = "count as never answered";
     let kinds = [
-        ("rejected", counts.rejected, format!("were rejected, and {never}: their prompts leave no room in {context}. {more_context}")),
+        ("rejected", counts.rejected, format!("were rejected, and {never}.{reasons}")),
         ("unanswered", counts.unanswered, format!("ended while still reasoning, and {never}: they reached {limit}, or a trace gave them no answer. {more_output}")),
         ("cut_short", counts.cut_short, format!("had their answers cut short, as they reached {limit}. {more_output}")),
-        ("timed_out", counts.timed_out, format!("got no byte within {patience}. Their clients gave up, so they {never}, and left the GPUs to the others. {less_silence}")),
+        ("timed_out", counts.timed_out, format!("got no byte for {patience} and were given up, so they {never}. {less_silence}")),
+        ("failed", counts.failed, format!("found their provider down, and {never}. Add a gateway.fallback, or client.retries with a client.backoff.")),
         ("unfinished", counts.unfinished, "were in flight when the run stopped. They tend to be the slow ones, and are left out of every percentile and objective. Set workload.drain = true to count them.".to_owned()),
     ];
     let warning = |(code, count, fate): (_, u64, _)| {

@@ -7,10 +7,11 @@ pub use coverage::{Coverage, Errors, Field};
 use serde::Serialize;
 pub use subject::{Deployed, Subject};
 
-use crate::metrics::{Summary, Warning};
+use crate::metrics::{Summary, Usage, Warning};
 use crate::presets::{COVERAGE, ENGINES, Version};
 use crate::replica::{Reserve, UNLIMITED_BLOCKS};
-use crate::sim::{Findings, Setup};
+use crate::scenario::Resolved;
+use crate::sim::{Provider, Setup};
 use crate::units::grouped;
 use crate::workload::Arrivals;
 
@@ -37,11 +38,13 @@ pub struct Trust {
     /// The ways in which a calibrated point goes beyond its measurements.
     pub not_validated: Vec<String>,
     /// What else its figures rest on.
-    pub notes: Vec<&'static str>,
+    pub notes: Vec<String>,
 }
 
 impl Trust {
-    pub fn judge(subject: &Subject, setup: &Setup, summary: &Summary, findings: Findings) -> Self {
+    /// Of one of a point's providers.
+    pub fn judge(point: &Resolved, provider: usize, summary: &Summary, usage: &Usage) -> Self {
+        let (subject, setup, provider) = (&point.subjects[provider], &point.setup, &point.setup.providers[provider]);
         let engine = format!("{} {}", ENGINES[&subject.engine].name, subject.version);
         let mut trust = Self {
             engine: subject.engine.clone(),
@@ -51,7 +54,7 @@ impl Trust {
             error_pct: Errors::UNKNOWN,
             verdict: format!("The scheduler is that of {engine}; step times are those of [timing]."),
             not_validated: Vec::new(),
-            notes: notes(setup, summary),
+            notes: notes(point, provider, summary),
         };
         let Some(deployed) = &subject.deployed else { return trust };
         let what = format!("{engine} with {} on {}", deployed.kind.plural(), deployed.gpu);
@@ -68,7 +71,7 @@ impl Trust {
             (trust.basis, trust.measurements, trust.error_pct) = (Basis::Calibrated, field.measurements, error_pct);
             trust.verdict =
                 format!("{what} is calibrated on {} measurements. {}.", field.measurements, error_pct.in_words(missed));
-            trust.not_validated = gaps(subject.version, deployed, field, setup, findings);
+            trust.not_validated = gaps(subject.version, deployed, field, setup, provider, usage);
         } else {
             (trust.basis, trust.error_pct) = (Basis::Uncalibrated, COVERAGE.unseen_pct);
             trust.verdict = format!(
@@ -87,13 +90,14 @@ impl Trust {
     }
 }
 
-fn notes(setup: &Setup, summary: &Summary) -> Vec<&'static str> {
-    let rules = &setup.rules;
-    let reserves_exactly =
-        rules.habits.reserve != Reserve::None && setup.max_tokens.is_none() && rules.kv_blocks != UNLIMITED_BLOCKS;
+fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String> {
+    let (setup, rules) = (&point.setup, &provider.rules);
+    let reserves_exactly = rules.habits.reserve != Reserve::None
+        && setup.client.max_tokens.is_none()
+        && rules.kv_blocks != UNLIMITED_BLOCKS;
     let mean_prompt = (summary.tokens.prompt - summary.tokens.cached).checked_div(summary.requests.completed);
     let is_launch_bound =
-        mean_prompt.is_some_and(|tokens| setup.cost.is_launch_bound((tokens as u32).min(rules.token_budget)));
+        mean_prompt.is_some_and(|tokens| provider.cost.is_launch_bound((tokens as u32).min(rules.token_budget)));
     let notes = [
         (
             reserves_exactly,
@@ -104,16 +108,24 @@ fn notes(setup: &Setup, summary: &Summary) -> Vec<&'static str> {
             "Prompts this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
         ),
     ];
-    notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect()
+    let assumed = point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}."));
+    assumed.chain(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned())).collect()
 }
 
-fn gaps(version: Version, deployed: &Deployed, field: &Field, setup: &Setup, findings: Findings) -> Vec<String> {
+fn gaps(
+    version: Version,
+    deployed: &Deployed,
+    field: &Field,
+    setup: &Setup,
+    provider: &Provider,
+    usage: &Usage,
+) -> Vec<String> {
     let [oldest, newest] = field.versions;
     let measured = if oldest == newest { oldest.to_string() } else { format!("{oldest} to {newest}") };
     let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
     let gaps = [
         (is_open && !field.has_open_loop, "open-loop tails (all were closed loops)".to_owned()),
-        (setup.replicas > 1, "more than one replica".to_owned()),
+        (provider.replicas > 1, "more than one replica".to_owned()),
         (!(oldest..=newest).contains(&version), format!("this release (measured: {measured})")),
         (!field.weights.contains(&deployed.weights), "this format of weights".to_owned()),
         (deployed.layout.dp > 1 && !field.has_dp, "data-parallel attention".to_owned()),
@@ -122,9 +134,16 @@ fn gaps(version: Version, deployed: &Deployed, field: &Field, setup: &Setup, fin
             format!("a replica this wide (measured: up to {})", field.most_gpus),
         ),
         (
-            findings.longest_prompt > 2 * field.longest_prompt,
+            usage.longest_prompt > 2 * field.longest_prompt,
             format!("prompts far above {} tokens", grouped(field.longest_prompt)),
         ),
+        (provider.rules.static_batching, "static batching".to_owned()),
+        (
+            provider.cost.deployment().is_some_and(|deployment| deployment.offloaded > 0.0),
+            "offloaded weights".to_owned(),
+        ),
+        (!provider.rules.retention.tiers.is_empty(), "cache tiers".to_owned()),
+        (provider.loading.can_be_cold(), "cold starts".to_owned()),
         (setup.hides_reasoning(), "hidden reasoning as such".to_owned()),
     ];
     gaps.into_iter().filter_map(|(holds, gap)| holds.then_some(gap)).collect()

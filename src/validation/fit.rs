@@ -7,9 +7,18 @@ use crate::cost::Calibration;
 use crate::error::Error;
 
 /// Constants that the fit leaves alone: the all-to-all has measurements of its own, and too few
-/// measured prompts are long enough to tell the speed of attention.
-const SET: [&str; 7] =
-    ["attention_flops", "link_softness", "direct_us", "direct_bandwidth", "bulk_us", "bulk_bandwidth", "nic_bandwidth"];
+/// points have long prompts, or weights that are unpacked or offloaded, to tell what those cost.
+const SET: [&str; 9] = [
+    "attention_flops",
+    "dequantization",
+    "host_bandwidth",
+    "link_softness",
+    "direct_us",
+    "direct_bandwidth",
+    "bulk_us",
+    "bulk_bandwidth",
+    "nic_bandwidth",
+];
 /// Shares of a datasheet's peak, which nothing can exceed. The all-reduce's is not one: it is
 /// stated for a ring, and a switch that sums moves fewer bytes than that.
 const EFFICIENCIES: [&str; 7] =
@@ -46,7 +55,7 @@ impl Slopes {
             .flat_map(|(name, factors)| factors.keys().map(move |factor| (name.clone(), factor.clone())))
             .collect();
         let row = |point: &Measurement| {
-            let (tags, here) = (point.resolve(calibration)?.1.subject.tags, residuals(point, calibration)?);
+            let (tags, here) = (point.resolve(calibration)?.1.subjects.remove(0).tags, residuals(point, calibration)?);
             let is_dense = tags.iter().any(|tag| tag == "dense");
             let mut row = Vec::new();
             for (name, _) in

@@ -92,7 +92,7 @@ fn left_out(
 fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Calibration) -> Result<Coverage, Error> {
     let mut by_field = BTreeMap::<_, Vec<_>>::new();
     for (at, point) in points.iter().enumerate() {
-        let subject = point.resolve(calibration)?.1.subject;
+        let subject = point.resolve(calibration)?.1.subjects.remove(0);
         let deployed = subject.deployed.expect("a measurement has a GPU");
         by_field.entry((deployed.kind, deployed.gpu.clone(), subject.engine)).or_default().push((
             at,

@@ -62,7 +62,7 @@ fn the_fit_finds_constants_that_it_was_not_given() {
 #[test]
 fn every_factor_is_made_of_tags_that_some_measurement_has() {
     let tags: Vec<Vec<String>> =
-        points().iter().map(|point| point.resolve(&CALIBRATION).unwrap().1.subject.tags).collect();
+        points().iter().map(|point| point.resolve(&CALIBRATION).unwrap().1.subjects.remove(0).tags).collect();
     for (name, factor) in
         CALIBRATION.0.iter().flat_map(|(name, factors)| factors.keys().map(move |factor| (name, factor)))
     {

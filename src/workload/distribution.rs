@@ -45,6 +45,12 @@ impl Knot {
     }
 }
 
+impl Default for Distribution {
+    fn default() -> Self {
+        Self::Fixed(0)
+    }
+}
+
 impl Distribution {
     pub fn draw(&self, dice: Dice, purpose: Purpose, index: u64) -> u64 {
         let stream = || dice.stream(purpose, index);

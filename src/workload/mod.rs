@@ -1,18 +1,22 @@
 //! The traffic: when requests are sent, and what each asks for.
 
+mod class;
 mod distribution;
 mod replay;
+mod ticket;
 pub mod trace;
 
 use std::sync::Arc;
 
+pub use class::{Class, Conversation, Prefix};
 pub use distribution::{Distribution, Knot};
 use rand::RngExt;
 use rand_distr::Exp1;
 pub use replay::Replay;
+pub use ticket::Ticket;
 use trace::Trace;
 
-use crate::kv::{Piece, Text};
+use crate::kv::Piece;
 use crate::random::{Dice, Purpose};
 use crate::time::Nanos;
 
@@ -29,13 +33,26 @@ pub struct Request {
     pub priority: i32,
     /// The start of the prompt that other requests may share.
     pub prefix: Box<[Piece]>,
+    /// Tokens at its start whose KV it finds, whatever the cache holds.
+    pub precomputed: u32,
+    /// Whether the next turn's prompt goes on with its output, token for token.
+    pub keeps_output: bool,
+    /// Whether the budget has shortened its reasoning.
+    pub reasoning_cut: bool,
+    pub class: u8,
 }
 
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub arrivals: Arrivals,
     pub contents: Contents,
-    /// No more are sent than this many, nor at or after this time.
+    /// Of its classes, if the scenario names them.
+    pub class_names: Vec<String>,
+    /// The share of each prompt that is found, in place of its conversation's history.
+    pub cached_share: Option<f64>,
+    /// Reasoning ends there.
+    pub budget: u32,
+    /// No more tasks begin than this many, nor at or after this time.
     pub requests: Option<u64>,
     pub duration: Nanos,
     /// Whether requests in flight at `duration` are left to finish.
@@ -61,12 +78,7 @@ pub enum Arrivals {
 
 #[derive(Clone, Debug)]
 pub enum Contents {
-    Drawn {
-        prompt: Distribution,
-        reasoning: Distribution,
-        answer: Distribution,
-        prefix: Option<Prefix>,
-    },
+    Drawn(Vec<Class>),
     /// One in every `stride` of the first `rows`. `reasoning` is drawn for a trace that has none.
     Trace {
         trace: Arc<Trace>,
@@ -74,14 +86,6 @@ pub enum Contents {
         stride: u64,
         reasoning: Option<Distribution>,
     },
-}
-
-/// Prompts begin with one of `groups` shared texts.
-#[derive(Clone, Copy, Debug)]
-pub struct Prefix {
-    pub tokens: u32,
-    pub groups: u32,
-    pub warm: bool,
 }
 
 impl Workload {
@@ -98,49 +102,101 @@ impl Workload {
             Arrivals::Closed { .. } => None,
         })
     }
-}
 
-impl Contents {
-    /// The `id`-th request.
-    pub fn request(&self, dice: Dice, id: u64) -> Request {
-        let tokens = |lengths: &Distribution, purpose| lengths.draw(dice, purpose, id).min(MAX_TOKENS.into()) as u32;
-        match self {
-            Self::Drawn { prompt, reasoning, answer, prefix } => {
-                let prompt = tokens(prompt, Purpose::Prompt).max(1);
-                let shared = prefix.map(|prefix| {
-                    let group = dice.stream(Purpose::Prefix, id).random_range(0..prefix.groups);
-                    Piece { text: Text(group.into()), end: prefix.tokens.min(prompt) }
-                });
-                Request {
-                    prompt,
-                    reasoning: tokens(reasoning, Purpose::Reasoning),
-                    answer: tokens(answer, Purpose::Answer).max(1),
-                    priority: 0,
-                    prefix: shared.into_iter().collect(),
-                }
+    /// A task's first request.
+    pub fn opening(&self, dice: Dice, ticket: Ticket) -> Request {
+        let task = u64::from(ticket.task);
+        let request = match &self.contents {
+            Contents::Drawn(classes) => {
+                let class = Class::choose(classes, dice, task);
+                Request { class: class as u8, ..classes[class].opening(dice, ticket) }
             }
-            Self::Trace { trace, rows, stride, reasoning } => {
+            Contents::Trace { trace, rows, stride, reasoning } => {
                 // Only the measurement of capacity asks for more than the trace has. Each lap has
                 // texts of its own, so that it finds no hits that the trace doesn't have.
-                let place = id * stride + dice.stream(Purpose::Route, id).random_range(0..*stride);
+                let place = task * stride + dice.stream(Purpose::Route, task).random_range(0..*stride);
                 let (lap, row) = (place / rows, (place % rows) as usize);
                 let mut request = trace.rows[row].request.clone();
                 request.prefix.iter_mut().for_each(|piece| piece.text.0 += (lap % (1 << 22)) << 40);
                 if let Some(reasoning) = reasoning {
-                    request.reasoning = tokens(reasoning, Purpose::Reasoning);
+                    request.reasoning = class::tokens(reasoning, dice, Purpose::Reasoning, ticket);
                 }
                 request
             }
+        };
+        self.finished(request)
+    }
+
+    /// The pause and the request that follow `last`, if its conversation goes on.
+    pub fn follow_up(
+        &self,
+        dice: Dice,
+        ticket: Ticket,
+        last: &Request,
+        generated: (u32, u32),
+    ) -> Option<(Nanos, Request)> {
+        let (pause, request) =
+            self.contents.classes().get(usize::from(last.class))?.follow_up(dice, ticket, last, generated)?;
+        Some((pause, self.finished(Request { class: last.class, ..request })))
+    }
+
+    fn finished(&self, mut request: Request) -> Request {
+        // A trace's request may have no answer, and every request has some output.
+        let budget = self.budget.max((request.answer == 0).into());
+        (request.reasoning_cut, request.reasoning) = (request.reasoning > budget, request.reasoning.min(budget));
+        let class = self.contents.classes().get(usize::from(request.class));
+        match (class.and_then(|class| class.conversation.as_ref()), self.cached_share) {
+            (None, _) => {}
+            (Some(conversation), None) => request.keeps_output = conversation.keeps_reasoning || request.reasoning == 0,
+            (Some(_), Some(share)) => {
+                request.precomputed = (share * f64::from(request.prompt)) as u32;
+                request.prefix = request.prefix[..request.prefix.len() - 1].into();
+            }
+        }
+        request
+    }
+}
+
+impl Contents {
+    /// A trace has none.
+    pub fn classes(&self) -> &[Class] {
+        if let Self::Drawn(classes) = self { classes } else { &[] }
+    }
+
+    pub fn has_conversations(&self) -> bool {
+        self.classes().iter().any(|class| class.conversation.is_some())
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        match self {
+            Self::Drawn(classes) => classes.iter().any(|class| !class.reasoning.is_zero()),
+            Self::Trace { trace, reasoning, .. } => trace.has_reasoning || reasoning.is_some(),
+        }
+    }
+
+    pub fn has_prefixes(&self) -> bool {
+        match self {
+            Self::Drawn(classes) => classes.iter().any(|class| class.prefix.is_some() || class.conversation.is_some()),
+            Self::Trace { trace, .. } => trace.has_prefixes,
+        }
+    }
+
+    /// Whether they differ in priority, among themselves or from `others` at 0.
+    pub fn has_priorities(&self, others: bool) -> bool {
+        match self {
+            Self::Drawn(classes) => {
+                classes.iter().any(|class| class.priority != if others { 0 } else { classes[0].priority })
+            }
+            Self::Trace { trace, .. } => trace.has_priorities,
         }
     }
 
     /// The prefixes that are cached from the start.
-    pub fn warm_prefixes(&self) -> Vec<Piece> {
-        match *self {
-            Self::Drawn { prefix: Some(Prefix { tokens, groups, warm: true }), .. } => {
-                (0..groups).map(|group| Piece { text: Text(group.into()), end: tokens }).collect()
-            }
-            _ => Vec::new(),
-        }
+    pub fn warm(&self) -> Vec<Prefix> {
+        let mut warm: Vec<Prefix> =
+            self.classes().iter().filter_map(|class| class.prefix).filter(|prefix| prefix.warm).collect();
+        warm.sort_by_key(|prefix| prefix.family);
+        warm.dedup_by_key(|prefix| prefix.family);
+        warm
     }
 }

@@ -16,6 +16,7 @@ pub const MD1: &str = "timing.step = '100ms'\nengine.max_num_seqs = 1\n\
 pub const CONFIG: &str = r#"{ "model_type": "novel", "num_hidden_layers": 12, "hidden_size": 1024, "num_attention_heads": 8,
     "intermediate_size": 4096, "vocab_size": 1000, "max_position_embeddings": 8192, "num_experts": 8, "num_experts_per_tok": 2 }"#;
 pub const PLAIN: &str = "arrival_s,prompt_tokens,output_tokens\n";
+pub const PREFIXED: &str = "arrival_s,prompt_tokens,output_tokens,prefix_id,prefix_tokens\n";
 
 pub struct Case {
     pub folder: TempDir,
@@ -99,8 +100,16 @@ impl Run {
         self.requests.iter().map(|row| row[name].parse().unwrap_or(f64::INFINITY)).collect()
     }
 
+    pub fn part(&self, name: &str) -> Vec<f64> {
+        self.column(&format!("part_{name}_ms"))
+    }
+
+    pub fn words(&self, name: &str) -> Vec<&str> {
+        self.requests.iter().map(|row| row[name].as_str()).collect()
+    }
+
     pub fn outcomes(&self) -> Vec<&str> {
-        self.requests.iter().map(|row| row["outcome"].as_str()).collect()
+        self.words("outcome")
     }
 }
 

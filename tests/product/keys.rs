@@ -10,7 +10,15 @@ const BUSY: &str = "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'b200'\nfleet
     answer_tokens = { min = 5, max = 300 }, prefix = { tokens = 160 } }";
 const TIMED: &str = "timing.step = '10ms'\n\
     workload = { concurrency = 4, duration = '2s', prompt_tokens = 100, answer_tokens = 30 }";
+const PATH: &str = "timing = { step = '10ms', per_prefill_token = '0.1ms' }\nengine.max_num_seqs = 2\nnetwork.rtt = '10ms'\n\
+    price = { input = 1, answer = 2 }\nclient = { first_byte_timeout = '200ms', retries = 2, backoff = '50ms' }\n\
+    workload = { rate = 6, requests = 60, prompt_tokens = 100, reasoning_tokens = 10, answer_tokens = 20, prefix.tokens = 64 }";
 const TRACE: &str = "arrival_s,prompt_tokens,output_tokens,priority\n0,100,50,0\n0.01,100,50,1\n0.02,100,5,0\n";
+
+const INCIDENT: &str = "incident={duration='2s',slowdown=2}";
+const BREAKER: &str = "gateway={fallback=['b'],fallback_after='30ms',breaker={failures=1,cooldown='1s'}}";
+const TURNS: &str = "workload.conversation={turns=2,added_tokens=5}";
+const CLASSES: &str = "classes={a={},b={answer_tokens=15}}";
 
 /// A scenario, what must be set for a key to matter, and then a change of that key.
 const CHANGES: &[(&str, &[&str], &str)] = &[
@@ -76,6 +84,100 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (TIMED, &[], "timing.step=5ms"),
     (TIMED, &[], "timing.per_prefill_token=1ms"),
     (TIMED, &[], "timing.per_decode_token=1ms"),
+    (BUSY, &[], "engine.batching=static"),
+    (BUSY, &[], "engine.cpu_offload=1GB"),
+    (BUSY, &[], "hardware.price_per_gpu_hour=2"),
+    (BUSY, &[], "fleet.cold=true"),
+    (BUSY, &[], "fleet.mmap=true"),
+    (BUSY, &["engine.cpu_offload=1GB"], "hardware.host_bandwidth=10GB/s"),
+    (BUSY, &["fleet.cold=true"], "fleet.cold_start=1s"),
+    (BUSY, &["fleet.cold=true"], "fleet.storage=network"),
+    (BUSY, &["fleet.cold=true"], "fleet.engine_start=1s"),
+    (BUSY, &["fleet.cold=true"], "fleet.prewarmed=1"),
+    (BUSY, &["fleet.cold_start=1s"], "fleet.idle_timeout=1ms"),
+    (
+        BUSY,
+        &["engine.kv_blocks=200", "workload.prefix.groups=9", "cache.cpu={size='9GB',bandwidth='9GB/s'}"],
+        "cache.cpu.size=1MB",
+    ),
+    (
+        BUSY,
+        &["engine.kv_blocks=200", "workload.prefix.groups=9", "cache.cpu={size='9GB',bandwidth='9GB/s'}"],
+        "cache.cpu.bandwidth=1GB/s",
+    ),
+    (
+        BUSY,
+        &["engine.kv_blocks=200", "workload.prefix.groups=9", "cache.disk={size='9GB',bandwidth='9GB/s'}"],
+        "cache.disk.size=1MB",
+    ),
+    (
+        BUSY,
+        &["engine.kv_blocks=200", "workload.prefix.groups=9", "cache.disk={size='9GB',bandwidth='9GB/s'}"],
+        "cache.disk.bandwidth=1GB/s",
+    ),
+    (PATH, &[], "engine.tokenization=1us"),
+    (PATH, &[], "engine.serialization=1ms"),
+    (PATH, &[], "engine.abort_on_disconnect=false"),
+    (PATH, &[], "network.handshakes=2"),
+    (PATH, &[], "network.upload=1MB/s"),
+    (PATH, &[], "cache.ttl=1ms"),
+    (PATH, &[], "cache.min_tokens=100"),
+    (PATH, &[], "cache.control=ignored"),
+    (PATH, &[], "limits.requests_per_minute=30"),
+    (PATH, &[], "limits.tokens_per_minute=3000"),
+    (PATH, &[], "limits.queue=1"),
+    (PATH, &[], "price.input=9"),
+    (PATH, &[], "price.cache_write=9"),
+    (PATH, &[], "price.cache_read=9"),
+    (PATH, &[], "price.reasoning=9"),
+    (PATH, &[], "price.answer=9"),
+    (PATH, &[], "background.rate=2"),
+    (PATH, &[], "gateway.overhead=1ms"),
+    (PATH, &[], "gateway.buffer_tokens=4"),
+    (PATH, &[], "gateway.idle_timeout=50ms"),
+    (PATH, &[], "reasoning.budget=5"),
+    (PATH, &[], "client.retries=0"),
+    (PATH, &[], "client.backoff=1s"),
+    (PATH, &[], "client.backoff_factor=3"),
+    (PATH, &[], "client.jitter=1"),
+    (PATH, &[], "client.orchestration=1ms"),
+    (PATH, &[], "client.stream=false"),
+    (PATH, &[], "client.poll=1s"),
+    (PATH, &["cache.control=honoured"], "gateway.cache_control=drop"),
+    (PATH, &["background.rate=2"], "background.prompt_tokens=50"),
+    (PATH, &["background.rate=2"], "background.reasoning_tokens=50"),
+    (PATH, &["background.rate=2"], "background.answer_tokens=50"),
+    (PATH, &[INCIDENT], "incident.start=3s"),
+    (PATH, &[INCIDENT], "incident.duration=5s"),
+    (PATH, &[INCIDENT], "incident.slowdown=5"),
+    (PATH, &[INCIDENT], "incident.down=true"),
+    (PATH, &["limits.queue=1", "providers.b={}"], "gateway.fallback=b"),
+    (PATH, &["providers.b={}", "gateway.fallback=b"], "gateway.fallback_after=50ms"),
+    (PATH, &["providers.b={}", BREAKER], "gateway.breaker.failures=3"),
+    (PATH, &["providers.b={}", BREAKER], "gateway.breaker.cooldown=5s"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.timing.step=5ms"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.engine.max_num_seqs=1"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.fleet.replicas=2"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.network.rtt=0"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.cache.min_tokens=100"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.limits.requests_per_minute=1"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.price.input=9"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.background.rate=5"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.incident={duration='1m',down=true}"),
+    (BUSY, &["providers.b={}", BREAKER], "providers.b.model.weights=fp8"),
+    (BUSY, &["providers.b={}", BREAKER], "providers.b.hardware.gpu=h200"),
+    (PATH, &[TURNS], "workload.conversation.turns=3"),
+    (PATH, &[TURNS], "workload.conversation.added_tokens=50"),
+    (PATH, &[TURNS], "workload.conversation.pause=1s"),
+    (PATH, &[TURNS], "workload.conversation.keep_reasoning=true"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.share=3"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.priority=1"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.prompt_tokens=300"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.reasoning_tokens=0"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.answer_tokens=5"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.prefix={tokens=16}"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.conversation={turns=2,added_tokens=5}"),
+    (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.slo={ttft={p50='1s'}}"),
 ];
 
 /// `description` and `[slo]` change no figure, and other tests read them.
@@ -86,7 +188,7 @@ fn changing_any_key_moves_a_result() {
     for &(scenario, before, change) in CHANGES {
         let case = Case::new(&[scenario]).with("trace.csv", TRACE).with("config.json", CONFIG);
         let figures = |changes: &[&str]| {
-            ["ttfb_all_ms", "e2e_all_ms", "requests", "tokens"].map({
+            ["ttfb_all_ms", "e2e_all_ms", "requests", "tokens", "cost", "slo_met"].map({
                 let point = case.point(changes);
                 move |key| point[key].clone()
             })
@@ -107,15 +209,20 @@ fn every_key_has_such_a_change_and_a_place_in_the_manual() {
     let manual = include_str!("../../docs/scenario.md");
     let mut pending = keys_in("");
     while let Some(key) = pending.pop() {
-        if changed.iter().any(|change| change.starts_with(&format!("{key}."))) {
+        // The keys of a provider's tables are those of the top's.
+        let is_table =
+            key.matches('.').count() < 2 && changed.iter().any(|change| change.starts_with(&format!("{key}.")));
+        if ["providers", "classes"].contains(&key.as_str()) {
+            pending.push(format!("{key}.b"));
+        } else if is_table {
             pending.extend(keys_in(&format!("{key}.")));
         } else {
-            assert!(changed.contains(key.as_str()) || ELSEWHERE.contains(&key.as_str()), "no change of {key}");
-            let name = key.split_once('.').map_or(key.as_str(), |(_, name)| name);
-            assert!(
-                manual.contains(&format!("`{name}`")) || manual.contains(&format!("`[{name}]`")),
-                "{key} is not in the manual"
-            );
+            let is_changed = changed.iter().any(|change| *change == key || change.starts_with(&format!("{key}.")));
+            assert!(is_changed || ELSEWHERE.contains(&key.as_str()), "no change of {key}");
+            let names = [key.split_once('.').map_or(key.as_str(), |(_, name)| name), key.rsplit('.').next().unwrap()];
+            let is_documented =
+                |name: &str| manual.contains(&format!("`{name}`")) || manual.contains(&format!("`[{name}]`"));
+            assert!(names.into_iter().any(is_documented), "{key} is not in the manual");
         }
     }
 }

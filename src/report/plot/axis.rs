@@ -1,6 +1,6 @@
 //! Axes: their range, and where their ticks go.
 
-use crate::units::{grouped, readable_ms, short};
+use crate::units::{dollars, grouped, readable_ms, short};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -8,6 +8,7 @@ pub enum Unit {
     Milliseconds,
     Share,
     Times,
+    Dollars,
 }
 
 #[derive(Clone)]
@@ -15,7 +16,7 @@ pub struct Axis {
     pub title: String,
     from: f64,
     to: f64,
-    is_log: bool,
+    pub is_log: bool,
     pub is_words: bool,
     pub ticks: Vec<(f64, String)>,
 }
@@ -32,6 +33,7 @@ impl Unit {
             }
             Self::Milliseconds => readable_ms(value),
             Self::Share => format!("{}%", short(100.0 * value)),
+            Self::Dollars => dollars(value).trim_end_matches(".00").to_owned(),
             Self::Times => format!("{}×", short(value)),
         }
     }

@@ -11,6 +11,7 @@ use crate::report::labels::tail;
 const WIDTH: f64 = 960.0;
 const MARGIN: f64 = 20.0;
 const PANEL_HEIGHT: f64 = 300.0;
+const SHADE: Colour = RGBColor(250, 235, 225);
 const TITLE: Font = Font { size: 17.0, colour: INK, bold: true };
 const HEADING: Font = Font { size: 13.0, colour: INK, bold: true };
 const TEXT: Font = Font { size: 12.5, colour: INK, bold: false };
@@ -44,10 +45,10 @@ pub struct Figure {
 }
 
 pub enum Body {
-    /// Side by side, over the same axes.
+    /// Side by side, over the same `x`. Without `y`, each has its own.
     Panels {
         x: Axis,
-        y: Axis,
+        y: Option<Axis>,
         panels: Vec<Panel>,
     },
     /// Histograms one above the other, with a bar's height for each equal stretch of the axis.
@@ -65,6 +66,24 @@ pub struct Panel {
     pub marks: Marks,
     /// The ends of a dashed line to read the points against.
     pub guide: Option<[Spot; 2]>,
+    /// The ends of a shaded stretch of the horizontal axis.
+    pub band: Option<[f64; 2]>,
+    pub y: Option<Axis>,
+}
+
+impl Panel {
+    pub fn lines(heading: &str, series: Vec<Vec<Spot>>) -> Self {
+        Self { heading: heading.to_owned(), series, marks: Marks::Lines, guide: None, band: None, y: None }
+    }
+
+    /// The heading names the quantity.
+    pub fn with_own_axis(self, unit: Unit) -> Self {
+        Self { y: Some(super::y_axis("", unit, std::slice::from_ref(&self))), ..self }
+    }
+
+    fn has_never(&self) -> bool {
+        self.series.iter().flatten().any(|spot| spot.1 == f64::INFINITY)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -128,7 +147,7 @@ impl Figure {
             canvas.height += 16.0;
         }
         match &self.body {
-            Body::Panels { x, y, panels } => self.draw_panels(&mut canvas, x, y, panels),
+            Body::Panels { x, y, panels } => self.draw_panels(&mut canvas, x, y.as_ref(), panels),
             Body::Histograms { x, rows } => draw_histograms(&mut canvas, x, rows),
             Body::Bars(bars) => self.draw_bars(&mut canvas, bars),
         }
@@ -137,28 +156,36 @@ impl Figure {
         canvas
     }
 
-    fn draw_panels(&self, canvas: &mut Canvas, x: &Axis, y: &Axis, panels: &[Panel]) {
-        const GAP: f64 = 26.0;
-        let has_never =
-            panels.iter().flat_map(|panel| panel.series.iter().flatten()).any(|spot| spot.1 == f64::INFINITY);
+    fn draw_panels(&self, canvas: &mut Canvas, x: &Axis, shared: Option<&Axis>, panels: &[Panel]) {
+        let axes: Vec<&Axis> = panels.iter().filter_map(|panel| shared.or(panel.y.as_ref())).collect();
+        let has_never = panels.iter().any(Panel::has_never);
         let heading = canvas.height + 10.0;
-        let never = heading + if panels.len() > 1 { 22.0 } else { 0.0 };
+        let never = heading + if panels.len() > 1 || shared.is_none() { 22.0 } else { 0.0 };
         let top = never + if has_never { 24.0 } else { 0.0 };
-        let left = MARGIN + 28.0 + y.ticks.iter().map(|tick| SMALL.width(&tick.1)).fold(SMALL.width("never"), f64::max);
-        let pitch = (WIDTH - MARGIN - left + GAP) / panels.len() as f64;
-        let levels = y.ticks.iter().map(|(tick, label)| (top + PANEL_HEIGHT * (1.0 - y.place(*tick)), label.as_str()));
-        let levels: Vec<(f64, &str)> = levels.chain(has_never.then_some((never, "never"))).collect();
-        levels.iter().for_each(|&(level, label)| canvas.text(label, (left - 7.0, level), Align::Right, SMALL));
-        canvas.sideways_text(&y.title, (MARGIN + 5.0, top + PANEL_HEIGHT / 2.0), TEXT);
+        let widest =
+            axes.iter().flat_map(|y| &y.ticks).map(|tick| SMALL.width(&tick.1)).fold(SMALL.width("never"), f64::max);
+        let (left, gap) =
+            if shared.is_some() { (MARGIN + 28.0 + widest, 26.0) } else { (MARGIN + 7.0 + widest, 26.0 + widest) };
+        let pitch = (WIDTH - MARGIN - left + gap) / panels.len() as f64;
+        shared.iter().for_each(|y| canvas.sideways_text(&y.title, (MARGIN + 5.0, top + PANEL_HEIGHT / 2.0), TEXT));
 
         let mut labels = 0.0;
-        for (at, panel) in panels.iter().enumerate() {
+        for (at, (panel, y)) in panels.iter().zip(axes).enumerate() {
             let left = left + pitch * at as f64;
-            let frame = Frame { left, right: left + pitch - GAP, top, bottom: top + PANEL_HEIGHT };
-            canvas.text(&panel.heading, (frame.x(0.5), heading), Align::Centre, HEADING);
-            levels
-                .iter()
-                .for_each(|&(level, _)| canvas.line(vec![(frame.left, level), (frame.right, level)], RULE, 1.0));
+            let frame = Frame { left, right: left + pitch - gap, top, bottom: top + PANEL_HEIGHT };
+            let scale = if shared.is_none() && y.is_log { " (log)" } else { "" };
+            canvas.text(&format!("{}{scale}", panel.heading), (frame.x(0.5), heading), Align::Centre, HEADING);
+            if let Some([from, to]) = panel.band {
+                canvas.rectangle((frame.x(x.place(from)), frame.top), (frame.x(x.place(to)), frame.bottom), SHADE);
+            }
+            let levels = y.ticks.iter().map(|(tick, label)| (frame.y(y.place(*tick)), label.as_str()));
+            let shows_never = if shared.is_some() { has_never } else { panel.has_never() };
+            for (level, label) in levels.chain(shows_never.then_some((never, "never"))) {
+                canvas.line(vec![(frame.left, level), (frame.right, level)], RULE, 1.0);
+                if at == 0 || shared.is_none() {
+                    canvas.text(label, (left - 7.0, level), Align::Right, SMALL);
+                }
+            }
             labels = draw_x_axis(canvas, x, frame);
             if let Some(ends) = panel.guide {
                 draw_dashes(canvas, ends.map(|(across, up)| (frame.x(x.place(across)), frame.y(y.place(up)))));

@@ -36,14 +36,14 @@ impl Scatter<'_> {
         let guide = Some([0.0, 1.0].map(|end| place((x.value(end), x.value(end)))));
         let panel = |(heading, groups): &(&str, Vec<Vec<Spot>>)| {
             let series = groups.iter().map(|spots| spots.iter().copied().map(place).collect()).collect();
-            Panel { heading: (*heading).to_owned(), series, marks: Marks::Cloud, guide }
+            Panel { marks: Marks::Cloud, guide, ..Panel::lines(heading, series) }
         };
         Figure {
             name: "accuracy",
             title: title.to_owned(),
             note: "A point is one published benchmark run. On the dashed line, the two agree.".to_owned(),
             legend: self.groups.iter().map(|&group| group.to_owned()).zip(COLOURS).collect(),
-            body: Body::Panels { panels: self.panels.iter().map(panel).collect(), x, y },
+            body: Body::Panels { panels: self.panels.iter().map(panel).collect(), x, y: Some(y) },
         }
     }
 }

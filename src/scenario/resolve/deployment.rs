@@ -7,6 +7,7 @@ use crate::metrics::Warning;
 use crate::presets::{GPUS, MODELS};
 use crate::scenario::schema::{self, Spec};
 use crate::scenario::values::{Positive, Whole};
+use crate::units::readable_bytes;
 
 /// The GPU preset's name, and the deployment.
 pub fn resolve(spec: &Spec, dp: u32, files: &Files, notes: &mut Notes) -> Result<(&'static str, Deployment), Fault> {
@@ -27,10 +28,22 @@ pub fn resolve(spec: &Spec, dp: u32, files: &Files, notes: &mut Notes) -> Result
     let ep = notes.or("engine.ep", spec.engine.ep, Whole(1)).u32();
     let layout = Layout { tp, dp, ep };
     check(layout, &model)?;
-    Ok((
-        gpu_name,
-        Deployment { gpu: gpu(hardware, gpu_preset.clone(), model.weights, layout, notes), model, kv, layout },
-    ))
+    let offloaded = spec.engine.cpu_offload.and_then(|bytes| bytes.0).map_or(0.0, |bytes| bytes.0);
+    let mut gpu = gpu(hardware, gpu_preset.clone(), model.weights, layout, notes);
+    let (key, why_not) = ("hardware.host_bandwidth", "there is no engine.cpu_offload");
+    gpu.host_bandwidth = notes.or_if(offloaded > 0.0, key, why_not, hardware.host_bandwidth, gpu.host_bandwidth);
+    let deployment = Deployment { model, kv, gpu, layout, offloaded };
+    if offloaded > deployment.layer_bytes(1.0) {
+        let message = format!("a GPU's layers have only {} of weights", readable_bytes(deployment.layer_bytes(1.0)));
+        return Err(Problem::new("engine.cpu_offload", message, "offload less: it counts for each GPU").into());
+    }
+    if deployment.gpu.peak(deployment.model.weights).is_none() {
+        notes.assumptions.push("this GPU unpacks such weights to 16 bits, which costs 15% of its multiplying speed");
+    }
+    if offloaded > 0.0 {
+        notes.assumptions.push("offloaded weights are read at 80% of hardware.host_bandwidth, with no overlap");
+    }
+    Ok((gpu_name, deployment))
 }
 
 fn model(given: &schema::Model, files: &Files, notes: &mut Notes) -> Result<Model, Fault> {

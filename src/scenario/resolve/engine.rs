@@ -4,10 +4,12 @@ use super::memory::{self, Allotment};
 use super::{Fault, Files, Notes, deployment, preset};
 use crate::cost::{Calibration, Deployment, Driving, Roofline, StepCost, Timing};
 use crate::error::Problem;
+use crate::kv::Retention;
 use crate::metrics::Warning;
 use crate::presets::{self, ENGINES, Release};
 use crate::replica::{Rules, UNLIMITED, UNLIMITED_BLOCKS, Window};
-use crate::scenario::schema::{self, Policy, Spec};
+use crate::scenario::keys;
+use crate::scenario::schema::{self, Batching, Policy, Spec};
 use crate::scenario::values::{Fraction, Whole};
 use crate::sim::FrontEnd;
 use crate::time::Nanos;
@@ -105,6 +107,8 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
             .u32(),
         balance_steps: own.or("engine.dp_balance_steps", one_rank, given.dp_balance_steps, Whole(0)).u32().max(1),
         prefix_caching: notes.or("engine.prefix_caching", given.prefix_caching, true),
+        retention: Retention::default(),
+        static_batching: notes.or("engine.batching", given.batching, Batching::Continuous) == Batching::Static,
         by_priority: notes.or("engine.policy", given.policy, Policy::Fcfs) == Policy::Priority,
     };
     Ok(Engine { rules, cost, front_end, subject })
@@ -137,8 +141,7 @@ impl Own<'_> {
 }
 
 fn stated_timing(timing: &schema::Timing, notes: &mut Notes) -> Result<Timing, Problem> {
-    let for_gpus = ["model", "hardware", "engine.tp", "engine.ep", "engine.gpu_memory_utilization"];
-    if let Some(key) = for_gpus.into_iter().find(|key| notes.has(key)) {
+    if let Some(key) = keys::FOR_GPUS.into_iter().find(|key| notes.has(key)) {
         return Err(Problem::new(key, "[timing] takes the place of the model and its GPUs", "remove one of the two"));
     }
     Ok(Timing {

@@ -52,7 +52,9 @@ impl Allotment {
         Problem::new(
             model_key,
             message,
-            format!("{wider}use a larger GPU, smaller model.weights or a higher engine.gpu_memory_utilization"),
+            format!(
+                "{wider}use a larger GPU, smaller model.weights, a higher engine.gpu_memory_utilization, or engine.cpu_offload"
+            ),
         )
     }
 }

@@ -1,51 +1,64 @@
 //! From one point's keys to its setup: defaults filled in, presets looked up, conflicts refused.
 
+mod cache;
+mod classes;
 mod deployment;
 mod engine;
+mod fallback;
+mod loading;
 mod memory;
+mod notes;
+mod path;
+mod provider;
 mod traffic;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
+use notes::Notes;
 use toml::{Table, Value};
 
 use super::keys;
 use super::schema::Spec;
 use super::sweep::Variant;
-use super::values::{Durations, Interval, Timeout, Whole};
+use super::values::Whole;
 use crate::cost::{Calibration, Config, Format, read_config};
 use crate::error::{Error, Problem, suggest};
 use crate::metrics::{Objective, Warning};
-use crate::sim::{ReasoningPolicy, Routing, Setup};
-use crate::time::Nanos;
+use crate::sim::Setup;
 use crate::trust::Subject;
 use crate::workload::trace::{Trace, decode};
-use crate::workload::{Contents, Distribution};
 
-const MAX_RANKS: u64 = 100_000;
+/// The name of the provider that the top's tables describe.
+const PRIMARY: &str = "primary";
 
 /// One point, ready to run.
 #[derive(Clone, Debug)]
 pub struct Resolved {
     pub setup: Setup,
-    pub subject: Subject,
+    /// One for each provider.
+    pub subjects: Vec<Subject>,
     pub objectives: Vec<Objective>,
+    pub assumptions: Vec<&'static str>,
     pub warnings: Vec<Warning>,
     pub(super) variant: Variant,
     /// The keys as given, and the defaults that were used for the others.
     given: Table,
     pub(super) defaults: Vec<(String, Value)>,
     /// Given keys that have no effect here, and why.
-    pub(super) unused: Vec<(&'static str, &'static str)>,
+    pub(super) unused: Vec<(String, &'static str)>,
 }
 
 impl Resolved {
     /// Its case's name and its swept values.
     pub fn params(&self) -> &Table {
         &self.variant.params
+    }
+
+    /// Whether the key is given, and has an effect.
+    pub(super) fn uses(&self, key: &str) -> bool {
+        keys::get(&self.given, key).is_some() && self.unused.iter().all(|unused| unused.0 != key)
     }
 
     /// Every key that has an effect, given or not.
@@ -113,52 +126,6 @@ impl<'a> Files<'a> {
     }
 }
 
-/// What resolving a point has to say about its keys.
-#[derive(Default)]
-struct Notes {
-    given: Table,
-    defaults: Vec<(String, Value)>,
-    unused: Vec<(&'static str, &'static str)>,
-    warnings: Vec<Warning>,
-}
-
-impl Notes {
-    /// The given value, or else the default, which is noted.
-    fn or<T: Serialize>(&mut self, key: &str, given: Option<T>, default: T) -> T {
-        given.unwrap_or_else(|| {
-            self.defaults.extend(Value::try_from(&default).ok().map(|value| (key.to_owned(), value)));
-            default
-        })
-    }
-
-    /// The same for a key that has an effect only if it `applies`.
-    fn or_if<T: Serialize>(
-        &mut self,
-        applies: bool,
-        key: &'static str,
-        why_not: &'static str,
-        given: Option<T>,
-        default: T,
-    ) -> T {
-        self.unused_unless(applies, key, why_not);
-        if applies { self.or(key, given, default) } else { given.unwrap_or(default) }
-    }
-
-    fn or_zero(&mut self, key: &str, given: Option<Distribution>) -> Distribution {
-        given.unwrap_or_else(|| Distribution::Fixed(self.or(key, None, 0)))
-    }
-
-    fn unused_unless(&mut self, applies: bool, key: &'static str, why_not: &'static str) {
-        if !applies && self.has(key) {
-            self.unused.push((key, why_not));
-        }
-    }
-
-    fn has(&self, key: &str) -> bool {
-        keys::get(&self.given, key).is_some()
-    }
-}
-
 pub fn resolve(
     base: &Table,
     variant: &Variant,
@@ -169,71 +136,45 @@ pub fn resolve(
     let spec = Spec::read(&notes.given)?;
     let seed = notes.or("seed", spec.seed, Whole(1)).0;
     let repeats = notes.or("repeats", spec.repeats, Whole(1)).u32();
-    let engine::Engine { rules, cost, front_end, subject } = engine::resolve(&spec, calibration, files, &mut notes)?;
-    let replicas = notes.or("fleet.replicas", spec.fleet.replicas, Whole(1)).u32();
-    let ranks = u64::from(replicas) * u64::from(rules.ranks);
-    if ranks > MAX_RANKS {
-        return Err(Problem::new(
-            "fleet.replicas",
-            format!("the fleet has {ranks} ranks"),
-            format!("keep replicas × dp to {MAX_RANKS}"),
-        )
-        .into());
+    let workload = traffic::resolve(&spec, repeats, files, &mut notes)?;
+    let primary = provider::resolve(PRIMARY, &spec, &workload, calibration, files, &mut notes)?;
+    let fallbacks = fallback::resolve(&spec, &workload, calibration, files, &mut notes)?;
+    let (providers, subjects) = std::iter::once(primary).chain(fallbacks).unzip();
+    let (reasoning, heartbeat) = path::reasoning(&spec.reasoning, &workload, &mut notes);
+    let (client, gateway) = (path::client(&spec.client, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
+    let setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
+    path::note_unused(&spec, &setup, &mut notes);
+
+    let Notes { given, defaults, unused, mut assumptions, warnings } = notes;
+    assumptions.sort_unstable();
+    assumptions.dedup();
+    let (objectives, variant) = (objectives(&spec), variant.clone());
+    Ok(Resolved { setup, subjects, objectives, assumptions, warnings, variant, given, defaults, unused })
+}
+
+/// Those of all requests, and then each class's.
+fn objectives(spec: &Spec) -> Vec<Objective> {
+    let of_classes = (0..).zip(spec.classes.values()).map(|(class, given)| (Some(class), &given.slo));
+    let mut objectives = Vec::new();
+    for (class, slo) in [(None, &spec.slo)].into_iter().chain(of_classes) {
+        for (clock, limits) in slo.by_clock() {
+            objectives.extend(limits.0.iter().map(|&(percentile, limit)| Objective {
+                class,
+                clock,
+                percentile,
+                limit,
+            }));
+        }
     }
-    let routing =
-        notes.or_if(replicas > 1, "fleet.router", "there is one replica", spec.fleet.router, Routing::LeastLoaded);
-    let workload = traffic::resolve(&spec.workload, repeats, ranks, files, &mut notes)?;
+    objectives
+}
 
-    let (reasons, has_priorities) = match &workload.contents {
-        Contents::Drawn { reasoning, .. } => (!reasoning.is_zero(), false),
-        Contents::Trace { trace, reasoning, .. } => (trace.has_reasoning || reasoning.is_some(), trace.has_priorities),
-    };
-    let reasoning = notes.or("reasoning.policy", spec.reasoning.policy, ReasoningPolicy::Stream);
-    let beats = reasoning == ReasoningPolicy::Heartbeat;
-    let second = Interval(Nanos::from_secs(1.0));
-    let heartbeat =
-        notes.or_if(beats, "reasoning.heartbeat", "the policy is not heartbeat", spec.reasoning.heartbeat, second).0;
-    notes.unused_unless(
-        reasons || reasoning != ReasoningPolicy::Hide,
-        "reasoning.policy",
-        "no request has reasoning tokens",
-    );
-    notes.unused_unless(
-        has_priorities || !rules.by_priority,
-        "engine.policy",
-        "only a trace's priority column sets requests apart",
-    );
-    notes.unused_unless(rules.prefix_caching, "workload.prefix", "engine.prefix_caching is off");
-
-    let setup = Setup {
-        seed,
-        repeats,
-        workload,
-        round_trip: notes.or_zero("network.rtt", spec.network.rtt.map(|Durations(rtt)| rtt)),
-        first_byte_timeout: spec.client.first_byte_timeout.map_or(Nanos::NEVER, |Timeout(timeout)| timeout),
-        max_tokens: spec.client.max_tokens.map(Whole::u32),
-        reasoning,
-        heartbeat,
-        replicas,
-        routing,
-        front_end,
-        rules,
-        cost,
-    };
-    let objectives = spec.slo.by_clock().flat_map(|(clock, limits)| {
-        limits.0.iter().map(move |&(percentile, limit)| Objective { clock, percentile, limit })
-    });
-    let Notes { given, defaults, unused, warnings } = notes;
-    Ok(Resolved {
-        setup,
-        subject,
-        objectives: objectives.collect(),
-        warnings,
-        variant: variant.clone(),
-        given,
-        defaults,
-        unused,
-    })
+/// A name must do as a step of a dotted key.
+fn check_name(table: &str, name: &str) -> Result<(), Problem> {
+    let is_plain =
+        name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c));
+    let remedy = "begin with a letter, and go on with letters, digits, spaces, - and _";
+    if is_plain { Ok(()) } else { Err(Problem::new(format!("{table}.{name}"), "that cannot be a name", remedy)) }
 }
 
 /// A preset, and its name as we spell it.
@@ -252,7 +193,7 @@ fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
     };
     for group in keys::ALTERNATIVES.iter().filter(|group| group.iter().any(is_varied)) {
         let replaced = group.iter().filter(|key| !is_varied(key) && keys::remove(&mut notes.given, key));
-        notes.unused.extend(replaced.map(|&key| (key, "every case puts another key in its place")));
+        notes.unused.extend(replaced.map(|&key| (key.to_owned(), "every case puts another key in its place")));
     }
     // A whole table first, and then any key inside it.
     let mut assignments: Vec<_> = variant.assignments.iter().collect();

@@ -2,24 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Fault, Files, Notes};
+use super::{Fault, Files, Notes, classes};
 use crate::error::Problem;
 use crate::metrics::Warning;
-use crate::scenario::schema::{self, Spacing};
+use crate::scenario::schema::{self, Spacing, Spec};
 use crate::scenario::values::{Positive, Whole};
 use crate::time::Nanos;
-use crate::workload::{Arrivals, Contents, MAX_REQUESTS, Prefix, Replay, Workload};
+use crate::workload::{Arrivals, Contents, MAX_REQUESTS, Replay, Workload};
 
-/// The most prefixes that are cached at the start, over all ranks.
-const MAX_WARM: u64 = 10_000_000;
-
-pub fn resolve(
-    spec: &schema::Workload,
-    repeats: u32,
-    ranks: u64,
-    files: &mut Files,
-    notes: &mut Notes,
-) -> Result<Workload, Fault> {
+pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes) -> Result<Workload, Fault> {
+    let spec = &whole.workload;
     let (requests, duration) =
         (spec.requests.map(|requests| requests.0), spec.duration.map_or(Nanos::NEVER, |duration| duration.0));
     let trace = spec.trace.as_ref().map(|path| files.trace(path)).transpose()?;
@@ -29,7 +21,7 @@ pub fn resolve(
     let arrivals = arrivals(spec, replay, notes)?;
     let contents = match &arrivals {
         Arrivals::Trace(replay) => from_trace(spec, replay, notes)?,
-        _ => drawn(spec, ranks, notes)?,
+        _ => Contents::Drawn(classes::resolve(whole, notes)?),
     };
     let expected = match (&arrivals, spec.requests, spec.duration) {
         (Arrivals::Trace(replay), ..) => replay.rows().len() as f64,
@@ -61,6 +53,9 @@ pub fn resolve(
     Ok(Workload {
         arrivals,
         contents,
+        class_names: whole.classes.keys().cloned().collect(),
+        cached_share: None,
+        budget: whole.reasoning.budget.and_then(|budget| budget.0).map_or(u32::MAX, Whole::u32),
         requests,
         duration,
         drain: notes.or_if(
@@ -99,36 +94,16 @@ fn arrivals(spec: &schema::Workload, replay: Option<Replay>, notes: &mut Notes) 
     }
 }
 
-fn drawn(spec: &schema::Workload, ranks: u64, notes: &mut Notes) -> Result<Contents, Problem> {
-    let missing = |name: &str| {
-        Problem::new(
-            format!("workload.{name}"),
-            "it is missing",
-            format!("add a length to [workload], such as {name} = 500"),
-        )
-    };
-    let prefix = spec.prefix.as_ref().map(|prefix| Prefix {
-        tokens: prefix.tokens.u32(),
-        groups: notes.or("workload.prefix.groups", prefix.groups, Whole(1)).u32(),
-        warm: notes.or("workload.prefix.warm", prefix.warm, false),
-    });
-    if prefix.is_some_and(|prefix| prefix.warm && u64::from(prefix.groups) * ranks > MAX_WARM) {
-        return Err(Problem::new(
-            "workload.prefix.groups",
-            "too many to cache at the start",
-            format!("keep groups × replicas × dp to {MAX_WARM}"),
-        ));
-    }
-    Ok(Contents::Drawn {
-        prompt: spec.prompt_tokens.clone().ok_or_else(|| missing("prompt_tokens"))?.0,
-        reasoning: notes.or_zero("workload.reasoning_tokens", spec.reasoning_tokens.clone().map(|tokens| tokens.0)),
-        answer: spec.answer_tokens.clone().ok_or_else(|| missing("answer_tokens"))?.0,
-        prefix,
-    })
-}
-
 fn from_trace(spec: &schema::Workload, replay: &Replay, notes: &mut Notes) -> Result<Contents, Problem> {
     let trace = Arc::clone(replay.trace());
+    if notes.has("classes") {
+        let remedy = "remove one of the two; a trace can have a priority column";
+        return Err(Problem::new(
+            "classes",
+            "their requests are drawn, and cannot stand beside workload.trace",
+            remedy,
+        ));
+    }
     if replay.rows().is_empty() {
         return Err(Problem::new(
             "workload.duration",
@@ -142,8 +117,9 @@ fn from_trace(spec: &schema::Workload, replay: &Replay, notes: &mut Notes) -> Re
         );
         notes.warnings.push(Warning::new("unused_column", message));
     }
-    for key in ["workload.prompt_tokens", "workload.answer_tokens", "workload.prefix"] {
-        notes.unused_unless(false, key, "the trace gives that");
+    for key in ["workload.prompt_tokens", "workload.answer_tokens", "workload.prefix", "workload.conversation"] {
+        let is_inherited = key.ends_with("_tokens") && notes.has("background");
+        notes.unused_unless(is_inherited, key, "the trace gives that");
     }
     notes.unused_unless(!trace.has_reasoning, "workload.reasoning_tokens", "the trace has reasoning tokens of its own");
     if trace.skipped > 0 {

@@ -22,6 +22,7 @@ pub struct Trace {
     pub rows: Vec<Row>,
     pub has_reasoning: bool,
     pub has_priorities: bool,
+    pub has_prefixes: bool,
     /// Rows without prompt or output tokens.
     pub skipped: usize,
     /// Columns that were not read, although their names are much like those of ones that are.
@@ -67,6 +68,7 @@ impl Trace {
             name: name.to_owned(),
             has_reasoning: rows.iter().any(|row| row.request.reasoning > 0),
             has_priorities: rows.iter().any(|row| row.request.priority != rows[0].request.priority),
+            has_prefixes: rows.iter().any(|row| !row.request.prefix.is_empty()),
             skipped: read - rows.len(),
             rows,
             misspelt,

@@ -199,7 +199,7 @@ impl Cells<'_> {
             let fresh = texts.len() as u64;
             Piece { text: Text(*texts.entry(id.strip_suffix(".0").unwrap_or(id).to_owned()).or_insert(fresh)), end }
         });
-        Ok(Request { prompt, reasoning, answer, priority, prefix: prefix.into_iter().collect() })
+        Ok(Request { prompt, reasoning, answer, priority, prefix: prefix.into_iter().collect(), ..Request::default() })
     }
 
     fn tokens(&self, field: Field) -> Result<u32, Fault> {

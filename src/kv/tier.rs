@@ -1,0 +1,59 @@
+//! CPU memory and disk: they take the blocks that the level above evicts, and give them back.
+
+use super::cache::{Cache, Evicted, Span};
+use crate::time::Nanos;
+
+/// How long, and where, blocks are kept that no request holds.
+#[derive(Clone, Debug)]
+pub struct Retention {
+    pub ttl: Nanos,
+    /// The nearest first.
+    pub tiers: Vec<TierSize>,
+}
+
+/// On the GPU, until they are evicted.
+impl Default for Retention {
+    fn default() -> Self {
+        Self { ttl: Nanos::NEVER, tiers: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TierSize {
+    pub blocks: u64,
+    /// Nanoseconds to fetch one.
+    pub per_block: f64,
+}
+
+#[derive(Debug)]
+pub struct Tier {
+    pub cache: Cache,
+    blank: u64,
+    per_block: f64,
+}
+
+impl Tier {
+    pub fn new(size: TierSize) -> Self {
+        Self { cache: Cache::new(), blank: size.blocks, per_block: size.per_block }
+    }
+
+    pub fn fetch_time(&self, blocks: u64) -> Nanos {
+        Nanos::from_f64(self.per_block * blocks as f64)
+    }
+
+    /// Gives up blocks that go back to the GPU.
+    pub fn remove(&mut self, span: Span) {
+        self.blank += span.blocks();
+        self.cache.remove(span);
+    }
+}
+
+/// Keeps evicted blocks in the first tier, which pushes its oldest on to the next.
+pub fn spill(tiers: &mut [Tier], evicted: Evicted) {
+    let Some((tier, lower)) = tiers.split_first_mut() else { return };
+    let blocks = evicted.blocks();
+    let blank = blocks.min(tier.blank);
+    tier.blank -= blank;
+    tier.cache.store(evicted);
+    tier.cache.evict(blocks - blank, &mut |evicted| spill(lower, evicted));
+}

@@ -1,0 +1,134 @@
+//! What one provider did in a run: the attempts that it took, the tokens that it bills, and its time.
+
+use serde::Serialize;
+
+use super::Metered;
+use crate::time::Nanos;
+
+/// Why a provider gave no whole response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    TooLong,
+    RateLimit,
+    QueueFull,
+    Down,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Refusals {
+    pub too_long: u64,
+    pub rate_limit: u64,
+    pub queue_full: u64,
+    pub down: u64,
+}
+
+/// Attempts and tokens are those of the requests that count.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub attempts: u64,
+    pub refused: Refusals,
+    pub tokens: Metered,
+    /// Those of them that led to no answer.
+    pub wasted: Metered,
+    pub cold_starts: u64,
+    /// From the warm-up's end to the last response; and the time in it that replicas were loading or loaded.
+    pub seconds: f64,
+    pub replica_seconds: f64,
+    pub busy: Busy,
+    /// The largest batch on a rank whose KV memory was full.
+    pub kv_full_batch: Option<u32>,
+    /// Of those that reached a replica.
+    pub longest_prompt: u32,
+}
+
+/// The time of all steps, summed over the ranks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Busy {
+    pub total: Nanos,
+    pub prefill: Nanos,
+    pub decode: Nanos,
+    pub interconnect: Nanos,
+    pub offload: Nanos,
+    /// Steps in which lack of KV memory stopped admission. They count in the others, too.
+    pub kv_blocked: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct StepShares {
+    pub prefill: f64,
+    pub decode: f64,
+    pub interconnect: f64,
+    pub offload: f64,
+    pub kv_blocked: f64,
+}
+
+impl Usage {
+    pub fn add_attempt(&mut self, tokens: Metered, refusal: Option<Refusal>, is_wasted: bool) {
+        self.attempts += 1;
+        self.tokens += tokens;
+        if is_wasted {
+            self.wasted += tokens;
+        }
+        match refusal {
+            Some(Refusal::TooLong) => self.refused.too_long += 1,
+            Some(Refusal::RateLimit) => self.refused.rate_limit += 1,
+            Some(Refusal::QueueFull) => self.refused.queue_full += 1,
+            Some(Refusal::Down) => self.refused.down += 1,
+            None => {}
+        }
+    }
+
+    /// Adds another repeat.
+    pub fn merge(&mut self, other: &Self) {
+        self.attempts += other.attempts;
+        self.refused.too_long += other.refused.too_long;
+        self.refused.rate_limit += other.refused.rate_limit;
+        self.refused.queue_full += other.refused.queue_full;
+        self.refused.down += other.refused.down;
+        self.tokens += other.tokens;
+        self.wasted += other.wasted;
+        self.cold_starts += other.cold_starts;
+        self.seconds += other.seconds;
+        self.replica_seconds += other.replica_seconds;
+        self.busy.total += other.busy.total;
+        self.busy.prefill += other.busy.prefill;
+        self.busy.decode += other.busy.decode;
+        self.busy.interconnect += other.busy.interconnect;
+        self.busy.offload += other.busy.offload;
+        self.busy.kv_blocked += other.busy.kv_blocked;
+        self.kv_full_batch = self.kv_full_batch.max(other.kv_full_batch);
+        self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
+    }
+}
+
+impl Busy {
+    pub fn shares(&self) -> StepShares {
+        let share = |time: Nanos| time.secs() / self.total.secs();
+        StepShares {
+            prefill: share(self.prefill),
+            decode: share(self.decode),
+            interconnect: share(self.interconnect),
+            offload: share(self.offload),
+            kv_blocked: share(self.kv_blocked),
+        }
+    }
+}
+
+impl StepShares {
+    /// From here on, waiting for KV memory reaches into the p90.
+    pub const MEMORY_BOUND: f64 = 0.1;
+
+    /// What holds the fleet back; nothing if it took no step.
+    pub fn bound(&self) -> Option<&'static str> {
+        if self.kv_blocked >= Self::MEMORY_BOUND {
+            return Some("memory");
+        }
+        let shares = [
+            ("prefill", self.prefill),
+            ("decode", self.decode),
+            ("interconnect", self.interconnect),
+            ("memory", self.offload),
+        ];
+        shares.into_iter().filter(|(_, share)| *share > 0.0).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, _)| name)
+    }
+}

@@ -1,0 +1,103 @@
+//! Plots of figures across a sweep.
+
+use super::axis::{Axis, Unit};
+use super::canvas::Spot;
+use super::figure::{Body, COLOURS, Figure, Marks, Panel};
+use super::{MOST_SERIES, shown, y_axis};
+use crate::metrics::{Clock, Summary};
+use crate::report::labels::{Grid, position, short_key, spread, tail};
+use crate::scenario::plain;
+use crate::study::Point;
+
+/// A panel's heading, and the figure that it shows.
+pub type Measure<'a> = (&'a str, &'a dyn Fn(&Summary) -> f64);
+
+/// A panel for each measure, all over the same axes.
+pub fn alike(
+    grid: &Grid,
+    name: &'static str,
+    title: &str,
+    (quantity, unit): (&str, Unit),
+    measures: &[Measure],
+) -> Figure {
+    let panels: Vec<Panel> = measures.iter().map(|&measure| panel(grid, measure)).collect();
+    figure(
+        grid,
+        name,
+        [title, "A request that never gets there counts as infinitely late."],
+        Some(y_axis(quantity, unit, &panels)),
+        panels,
+    )
+}
+
+/// A panel for each measure that some point has, each with its own vertical axis.
+pub fn unlike(
+    grid: &Grid,
+    name: &'static str,
+    title_and_note: [&str; 2],
+    measures: &[(Unit, Measure)],
+) -> Option<Figure> {
+    let panels = measures.iter().map(|&(unit, measure)| panel(grid, measure).with_own_axis(unit));
+    let panels: Vec<Panel> = panels.filter(|panel| panel.series.iter().flatten().any(|spot| spot.1 > 0.0)).collect();
+    (!panels.is_empty()).then(|| figure(grid, name, title_and_note, None, panels))
+}
+
+/// Where the swept values lie, if they are quantities.
+fn positions(grid: &Grid) -> Option<Vec<f64>> {
+    let positions: Option<Vec<f64>> = grid.values.iter().map(position).collect();
+    positions.filter(|positions| positions.len() > 1 && grid.key != "case")
+}
+
+fn panel(grid: &Grid, (heading, figure): Measure) -> Panel {
+    let positions = positions(grid);
+    let spot = |&(place, point): &(usize, &Point)| {
+        (positions.as_ref().map_or(place as f64, |all| all[place]), figure(&point.summary))
+    };
+    let series = spread(&grid.lines, MOST_SERIES).into_iter().map(|line| {
+        let mut spots: Vec<Spot> = line.points.iter().map(spot).collect();
+        spots.sort_by(|a, b| a.0.total_cmp(&b.0));
+        spots
+    });
+    Panel {
+        marks: if positions.is_some() { Marks::Lines } else { Marks::Points },
+        ..Panel::lines(heading, series.collect())
+    }
+}
+
+fn figure(grid: &Grid, name: &'static str, [title, note]: [&str; 2], y: Option<Axis>, panels: Vec<Panel>) -> Figure {
+    let key = if grid.key == "workload.rate" { "rate (requests/s)" } else { short_key(&grid.key) };
+    let x = match positions(grid) {
+        Some(positions) => {
+            let is_time = grid.values.iter().any(|value| value.is_str());
+            Axis::swept(key, if is_time { Unit::Milliseconds } else { Unit::Plain }, &positions)
+        }
+        None if grid.values.is_empty() => Axis::words("", vec![String::new()]),
+        None => Axis::words(key, grid.values.iter().map(|value| tail(&plain(value), 24)).collect()),
+    };
+    let lines = spread(&grid.lines, MOST_SERIES);
+    Figure {
+        name,
+        title: title.to_owned(),
+        note: format!("{note} {}", shown(lines.len(), grid.lines.len(), "lines")),
+        legend: lines.iter().map(|line| tail(&line.label, 56)).zip(COLOURS).collect(),
+        body: Body::Panels { x, y, panels },
+    }
+}
+
+/// Draws each objective on `ttft` that all points share in the panel of its percentile.
+pub fn with_objectives(mut figure: Figure, points: &[Point]) -> Figure {
+    let Body::Panels { x, y: Some(y), panels } = &mut figure.body else { return figure };
+    for panel in panels {
+        let limit = |point: &Point| {
+            let mut verdicts =
+                point.summary.slo.iter().filter(|verdict| verdict.clock == Clock::Ttft && verdict.class.is_none());
+            verdicts.find(|verdict| format!("p{}", verdict.percentile) == panel.heading).map(|verdict| verdict.limit_ms)
+        };
+        let shared = limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)));
+        if let Some(limit) = shared.filter(|limit| (y.value(0.0)..=y.value(1.0)).contains(limit)) {
+            panel.guide = Some([(x.value(0.0), limit), (x.value(1.0), limit)]);
+            figure.note += " The dashed line is the objective.";
+        }
+    }
+    figure
+}

@@ -1,0 +1,230 @@
+//! Plots of what goes on within points: each shows a few of a sweep's, side by side.
+
+use plotters::style::RGBColor;
+
+use super::axis::{Axis, Unit};
+use super::canvas::Colour;
+use super::figure::{Bar, Body, COLOURS, Figure, Histogram, Panel};
+use super::{shown, y_axis};
+use crate::metrics::{Bucket, MeanParts, Part, Turn, Window};
+use crate::report::labels::{Grid, describe, spread, tail};
+use crate::report::tables::bucket_name;
+use crate::study::Point;
+use crate::units::percent;
+
+const HISTOGRAM_BINS: usize = 60;
+
+/// The points that a plot has room for.
+pub struct Sample<'a> {
+    points: Vec<&'a Point>,
+    colours: Vec<Colour>,
+    of: usize,
+}
+
+impl<'a> Sample<'a> {
+    /// A point has the colour that its line has in the other plots, unless there is only one line.
+    pub fn new(grid: &Grid<'a>, most: usize, of: usize) -> Self {
+        let (lines, points): (Vec<usize>, _) = grid.sample(most).into_iter().unzip();
+        let colours =
+            lines.iter().enumerate().map(|(at, &line)| COLOURS[if grid.lines.len() == 1 { at } else { line }]);
+        Self { points, colours: colours.collect(), of }
+    }
+
+    fn note(&self, text: &str) -> String {
+        format!("{text} {}", shown(self.points.len(), self.of, "points"))
+    }
+
+    fn legend(&self) -> Vec<(String, Colour)> {
+        self.points.iter().map(|point| label(point)).zip(self.colours.iter().copied()).collect()
+    }
+
+    fn ttft_axis(&self) -> Axis {
+        let times = self.points.iter().flat_map(|point| &point.summary.ttft_curve).map(|&ms| f64::from(ms));
+        Axis::fitting("TTFT", Unit::Milliseconds, times)
+    }
+}
+
+fn label(point: &Point) -> String {
+    tail(&describe(&point.params), 56)
+}
+
+pub fn cdf(sample: &Sample) -> Figure {
+    let curve = |point: &&Point| {
+        let times = &point.summary.ttft_curve;
+        let share = |requests: usize| requests as f64 / times.len() as f64;
+        let served = times.iter().take_while(|ms| ms.is_finite()).map(|&ms| f64::from(ms)).enumerate();
+        // A staircase while its steps can be seen, and a thinner line of their corners otherwise.
+        match times.len() {
+            ..100 => served.flat_map(|(at, ms)| [(ms, share(at)), (ms, share(at + 1))]).collect(),
+            _ => spread(&served.map(|(at, ms)| (ms, share(at + 1))).collect::<Vec<_>>(), 250),
+        }
+    };
+    let panel = Panel::lines("", sample.points.iter().map(curve).collect());
+    Figure {
+        name: "ttft_cdf",
+        title: "Share of requests that have their first token by a given time".to_owned(),
+        note: sample.note("A curve that ends below 100% ends at the share that was served."),
+        legend: sample.legend(),
+        body: Body::Panels {
+            x: sample.ttft_axis(),
+            y: Some(Axis::linear("share of requests", Unit::Share, 1.0)),
+            panels: vec![panel],
+        },
+    }
+}
+
+pub fn histogram(sample: &Sample) -> Figure {
+    let x = sample.ttft_axis();
+    let row = |(point, &colour): (&&Point, &Colour)| {
+        let times = &point.summary.ttft_curve;
+        let mut shares = vec![0.0; HISTOGRAM_BINS];
+        for &ms in times.iter().filter(|ms| ms.is_finite()) {
+            shares[((x.place(ms.into()) * HISTOGRAM_BINS as f64) as usize).min(HISTOGRAM_BINS - 1)] +=
+                1.0 / times.len() as f64;
+        }
+        let never = times.iter().filter(|ms| ms.is_infinite()).count() as f64 / times.len() as f64;
+        let never = if never > 0.0 { format!(" ({} never see a token)", percent(never)) } else { String::new() };
+        Histogram { label: label(point) + &never, colour, shares }
+    };
+    Figure {
+        name: "ttft_histogram",
+        title: "Distribution of the time to first token".to_owned(),
+        note: sample.note("Each row has its own vertical scale."),
+        legend: Vec::new(),
+        body: Body::Histograms { rows: sample.points.iter().zip(&sample.colours).map(row).collect(), x },
+    }
+}
+
+pub fn parts(sample: &Sample) -> Figure {
+    let both = |point: &Point| [point.summary.ttft_median_parts_ms, point.summary.ttft_tail_parts_ms];
+    let is_present = |&(part, _): &(Part, Colour)| {
+        sample.points.iter().flat_map(|point| both(point)).any(|parts| parts.ms(part) > 0.0)
+    };
+    let present: Vec<(Part, Colour)> =
+        Part::ALL.into_iter().map(|part| (part, colour_of(part))).filter(is_present).collect();
+    let bar = |group, label, parts: MeanParts| Bar {
+        group,
+        label,
+        milliseconds: present.iter().map(|(part, _)| parts.ms(*part)).collect(),
+    };
+    let bars = sample.points.iter().flat_map(|point| {
+        let [median, tail] = both(point);
+        [bar(Some(label(point)), "median", median), bar(None, "tail", tail)]
+    });
+    Figure {
+        name: "ttft_parts",
+        title: "What the wait for the first token is made of".to_owned(),
+        note: sample.note("Each bar is a whole wait, whose length stands at its right: the mean from p45 to p55 (median), and from p92.5 to p97.5 (tail)."),
+        legend: present.iter().map(|(part, colour)| (part.name().to_owned(), *colour)).collect(),
+        body: Body::Bars(bars.collect()),
+    }
+}
+
+pub fn by_prompt(sample: &Sample) -> Figure {
+    let mut buckets: Vec<&Bucket> = sample.points.iter().flat_map(|point| &point.summary.ttft_by_prompt).collect();
+    buckets.sort_by_key(|bucket| bucket.min_tokens);
+    buckets.dedup_by_key(|bucket| bucket.min_tokens);
+    let panel = |heading: &str, figure: fn(&Bucket) -> f64| {
+        let spot = |bucket: &Bucket| {
+            (buckets.partition_point(|other| other.min_tokens < bucket.min_tokens) as f64, figure(bucket))
+        };
+        let series = sample.points.iter().map(|point| point.summary.ttft_by_prompt.iter().map(spot).collect());
+        Panel::lines(heading, series.collect())
+    };
+    let panels = vec![panel("p50", |bucket| bucket.ttft_all_ms.p50), panel("p95", |bucket| bucket.ttft_all_ms.p95)];
+    Figure {
+        name: "ttft_by_prompt",
+        title: "Time to first token by prompt size".to_owned(),
+        note: sample.note("A bucket with few requests has an unsteady p95; the report gives the counts."),
+        legend: sample.legend(),
+        body: Body::Panels {
+            x: Axis::words("prompt tokens", buckets.iter().map(|bucket| bucket_name(bucket)).collect()),
+            y: Some(y_axis("TTFT", Unit::Milliseconds, &panels)),
+            panels,
+        },
+    }
+}
+
+/// A part keeps its colour from run to run. Those that meet in one bar, and can be large, differ most.
+fn colour_of(part: Part) -> Colour {
+    match part {
+        Part::Orchestration => RGBColor(68, 170, 153),
+        Part::Retry => RGBColor(187, 34, 34),
+        Part::Gateway => RGBColor(102, 102, 102),
+        Part::Fallback => RGBColor(170, 68, 153),
+        Part::Connection => RGBColor(204, 204, 204),
+        Part::Upload => RGBColor(119, 85, 51),
+        Part::Network => COLOURS[7],
+        Part::ColdStart => RGBColor(34, 85, 102),
+        Part::PageIn => RGBColor(170, 221, 221),
+        Part::FrontEnd => COLOURS[9],
+        Part::Queue => COLOURS[1],
+        Part::KvWait => COLOURS[3],
+        Part::KvTransfer => RGBColor(153, 204, 85),
+        Part::Prefill => COLOURS[0],
+        Part::Reasoning => COLOURS[2],
+        Part::Sampling => RGBColor(187, 204, 238),
+        Part::Interference => COLOURS[4],
+        Part::Offload => RGBColor(17, 102, 51),
+        Part::AllToAll => COLOURS[5],
+        Part::AllReduce => COLOURS[8],
+        Part::RankWait => COLOURS[6],
+        Part::Degraded => RGBColor(255, 170, 153),
+        Part::Preempted => COLOURS[10],
+        Part::Serialization => RGBColor(240, 228, 66),
+        Part::Buffering => COLOURS[11],
+        Part::Polling => RGBColor(136, 119, 221),
+    }
+}
+
+pub fn by_turn(sample: &Sample) -> Figure {
+    let turns = || sample.points.iter().map(|point| &point.summary.ttft_by_turn);
+    let panel = |heading: &str, figure: fn(&Turn) -> f64| {
+        Panel::lines(
+            heading,
+            turns().map(|turns| turns.iter().map(|turn| (turn.turn as f64, figure(turn))).collect()).collect(),
+        )
+    };
+    let panels = vec![panel("p50", |turn| turn.ttft_all_ms.p50), panel("p95", |turn| turn.ttft_all_ms.p95)];
+    let numbers: Vec<f64> = (1..=turns().map(Vec::len).max().unwrap_or(0).max(2)).map(|turn| turn as f64).collect();
+    Figure {
+        name: "ttft_by_turn",
+        title: "Time to first token as a conversation's history grows".to_owned(),
+        note: sample.note("A line stays flat for as long as the cache holds the history."),
+        legend: sample.legend(),
+        body: Body::Panels {
+            x: Axis::swept("turn", Unit::Plain, &numbers),
+            y: Some(y_axis("TTFT", Unit::Milliseconds, &panels)),
+            panels,
+        },
+    }
+}
+
+/// `incident` is when it begins and ends, in seconds, if all points have the same.
+pub fn over_time(sample: &Sample, incident: Option<[f64; 2]>) -> Figure {
+    let timelines = || sample.points.iter().map(|point| &point.summary.timeline);
+    let panel = |heading: &str, unit: Unit, figure: fn(&Window) -> f64| {
+        let spot = |window: &Window| (window.start_s.midpoint(window.end_s) / 60.0, figure(window));
+        let band = incident.map(|ends| ends.map(|seconds| seconds / 60.0));
+        Panel { band, ..Panel::lines(heading, timelines().map(|windows| windows.iter().map(spot).collect()).collect()) }
+            .with_own_axis(unit)
+    };
+    let any = |holds: fn(&Window) -> bool| timelines().flatten().any(holds);
+    let mut panels = vec![panel("ttft p95", Unit::Milliseconds, |window| window.ttft_all_ms.p95)];
+    if any(|window| window.completed < window.requests) {
+        panels.push(panel("answered", Unit::Share, |window| window.completed as f64 / window.requests as f64));
+    }
+    if any(|window| window.attempts > window.requests as u64) {
+        panels.push(panel("attempts for each request", Unit::Times, |window| {
+            window.attempts as f64 / window.requests as f64
+        }));
+    }
+    let end = timelines().flatten().map(|window| window.end_s / 60.0).fold(0.0, f64::max);
+    Figure {
+        name: "over_time",
+        title: "What became of the requests that were sent at each time".to_owned(),
+        note: sample.note(if incident.is_some() { "The shaded stretch is the incident." } else { "" }),
+        legend: sample.legend(),
+        body: Body::Panels { x: Axis::linear("minutes into the run", Unit::Plain, end), y: None, panels },
+    }
+}

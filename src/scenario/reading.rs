@@ -1,0 +1,60 @@
+//! From a point's table to its `Spec`, with serde's complaints put in a user's words.
+
+use toml::Table;
+
+use super::schema::Spec;
+use crate::error::{Problem, suggest};
+
+impl Spec {
+    pub fn read(table: &Table) -> Result<Self, Problem> {
+        serde_path_to_error::deserialize(table.clone())
+            .map_err(|error| reworded(error.path().to_string(), error.inner().message()))
+    }
+}
+
+/// The one table that knows a key of this name.
+fn table_with(name: &str) -> Option<&'static str> {
+    let knows = |table: &&str| {
+        let probe =
+            Table::from_iter([((*table).to_owned(), Table::from_iter([(name.to_owned(), true.into())]).into())]);
+        !probe.try_into::<Spec>().is_err_and(|error| error.message().starts_with("unknown field"))
+    };
+    let tables = super::keys::PROVIDER_TABLES.into_iter().chain(["gateway", "reasoning", "client", "workload", "slo"]);
+    let mut knowing = tables.filter(knows);
+    knowing.next().filter(|_| knowing.next().is_none())
+}
+
+/// Serde's message in a user's words, with a remedy.
+fn reworded(key: String, message: &str) -> Problem {
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    let (name, known) = quoted.split_first().map_or(("", &[][..]), |(name, known)| (name, known));
+    let nearest = || suggest(name, known.iter().copied());
+    if message.starts_with("unknown field") && ["pp", "pipeline_parallel", "pipeline_parallel_size"].contains(&name) {
+        Problem::new(
+            key,
+            "pipeline parallelism is not modelled",
+            "spread the model with engine.tp, or with engine.dp and engine.ep",
+        )
+    } else if message.starts_with("unknown field") {
+        let is_near = !nearest().starts_with("use one of");
+        let remedy = table_with(name)
+            .filter(|_| !is_near)
+            .map_or_else(nearest, |table| format!("did you mean `{table}.{name}`?"));
+        Problem::new(key, "unknown key", remedy)
+    } else if message.starts_with("unknown variant") {
+        Problem::new(key, format!("`{name}` is not known"), nearest())
+    } else if message.starts_with("missing field") {
+        Problem::new(format!("{key}.{name}"), "it is missing", format!("add {name} to {key}"))
+    } else if let Some((fault, remedy)) = message.split_once('\n') {
+        Problem::new(key, fault, remedy)
+    } else {
+        let remedy = match message.rsplit("expected ").next().unwrap_or_default() {
+            "a boolean" => "write true or false, without quotes",
+            expected if expected.starts_with("struct") || expected == "a map" => {
+                "give it keys of its own, under a [header] or in { braces }"
+            }
+            _ => "write a word, in quotes",
+        };
+        Problem::new(key, "this is the wrong kind of value", remedy)
+    }
+}

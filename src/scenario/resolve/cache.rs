@@ -1,0 +1,57 @@
+//! `[cache]`: what a provider caches, for how long, and where.
+
+use super::Notes;
+use crate::cost::Deployment;
+use crate::error::Problem;
+use crate::kv::{Retention, TierSize};
+use crate::replica::{Rules, UNLIMITED};
+use crate::scenario::schema::{CacheControl, Forwarding, Spec};
+use crate::scenario::values::{Timeout, Whole};
+use crate::workload::Workload;
+
+/// Sets the rules' retention, and returns the shortest prefix that is cached.
+pub fn resolve(
+    spec: &Spec,
+    workload: &Workload,
+    deployment: Option<&Deployment>,
+    rules: &mut Rules,
+    notes: &mut Notes,
+) -> Result<u32, Problem> {
+    let given = &spec.cache;
+    let mut tiers = Vec::new();
+    for (key, tier) in [("cache.cpu", &given.cpu), ("cache.disk", &given.disk)] {
+        let Some(tier) = tier else { continue };
+        let deployment = deployment.ok_or_else(|| {
+            Problem::new(key, "under [timing], KV has no size in bytes", "use [model] and [hardware] in its place")
+        })?;
+        // GPUs that hold copies of a token's KV store it once.
+        let block = deployment.kv_bytes_per_token(1) * f64::from(rules.block_size);
+        tiers.push(TierSize {
+            blocks: (tier.size.0 / block / f64::from(rules.ranks)) as u64,
+            per_block: 1e9 * block / tier.bandwidth.0,
+        });
+    }
+    if !tiers.is_empty() {
+        notes
+            .assumptions
+            .push("a step waits for the KV that it fetches from a cache tier, and storing KV there takes no time");
+    }
+    rules.retention = Retention { ttl: Timeout::or_never(given.ttl), tiers };
+
+    let caches = rules.prefix_caching
+        && match given.control.unwrap_or(CacheControl::Automatic) {
+            CacheControl::Automatic => true,
+            CacheControl::Honoured => spec.gateway.cache_control != Some(Forwarding::Drop),
+            CacheControl::Ignored => false,
+        };
+    notes.unused_unless(rules.prefix_caching, "cache", "engine.prefix_caching is off");
+    for key in ["cache.ttl", "cache.min_tokens", "cache.control"].into_iter().filter(|_| rules.prefix_caching) {
+        notes.unused_unless(workload.contents.has_prefixes(), key, "no requests share a prefix; see workload.prefix");
+        notes.unused_unless(
+            caches || key == "cache.control",
+            key,
+            "the provider gets no cache_control hint, or ignores it",
+        );
+    }
+    Ok(if caches { given.min_tokens.map_or(0, Whole::u32) } else { UNLIMITED })
+}

@@ -1,0 +1,108 @@
+//! The lengths of requests that are drawn: those of `[workload]`, of `[classes]` and of `[background]`.
+
+use super::{Notes, check_name};
+use crate::error::Problem;
+use crate::scenario::schema::{self, Spec};
+use crate::scenario::values::{Tokens, Whole};
+use crate::workload::{Class, Conversation, Distribution, Prefix};
+
+const MAX_CLASSES: usize = 64;
+/// The keys that a class takes from `[workload]` unless it has its own.
+const INHERITED: [&str; 5] = ["prompt_tokens", "reasoning_tokens", "answer_tokens", "prefix", "conversation"];
+
+/// Without `[classes]`, the workload is one class.
+pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
+    if spec.classes.is_empty() {
+        notes.or_zero("workload.reasoning_tokens", lengths(&spec.workload.reasoning_tokens, &None));
+        return Ok(vec![class("workload", &schema::Class::default(), 0, &spec.workload, notes)?]);
+    }
+    if spec.classes.len() > MAX_CLASSES {
+        return Err(Problem::new("classes", "there are too many", format!("keep them to {MAX_CLASSES}")));
+    }
+    for key in INHERITED {
+        let is_inherited = spec.classes.keys().any(|name| !notes.has(&format!("classes.{name}.{key}")));
+        notes.unused_unless(is_inherited, format!("workload.{key}"), "every class has its own");
+    }
+    let total: f64 = spec.classes.values().map(share).sum();
+    if total == 0.0 {
+        return Err(Problem::new("classes", "every share is 0", "give some class a share above 0"));
+    }
+    let named = |(family, (name, given)): (u32, (&String, &schema::Class))| {
+        check_name("classes", name)?;
+        notes.unused_unless(spec.classes.len() > 1, format!("classes.{name}.share"), "there is one class");
+        Ok(Class {
+            share: share(given) / total,
+            ..class(&format!("classes.{name}"), given, family, &spec.workload, notes)?
+        })
+    };
+    (1..).zip(&spec.classes).map(named).collect()
+}
+
+/// Other tenants' requests have the workload's lengths unless they have their own, and share no prefix.
+pub fn background(given: &schema::Background, workload: &schema::Workload) -> Result<Class, Problem> {
+    Ok(Class {
+        share: 1.0,
+        priority: 0,
+        prompt: required("background", "prompt_tokens", lengths(&given.prompt_tokens, &workload.prompt_tokens))?,
+        reasoning: lengths(&given.reasoning_tokens, &workload.reasoning_tokens).unwrap_or_default(),
+        answer: required("background", "answer_tokens", lengths(&given.answer_tokens, &workload.answer_tokens))?,
+        prefix: None,
+        conversation: None,
+    })
+}
+
+fn share(given: &schema::Class) -> f64 {
+    given.share.map_or(1.0, |share| share.0)
+}
+
+/// A prefix of its own has texts of this `family`; the workload's is common to all who inherit it.
+fn class(
+    table: &str,
+    own: &schema::Class,
+    family: u32,
+    workload: &schema::Workload,
+    notes: &mut Notes,
+) -> Result<Class, Problem> {
+    let home = |is_own: bool, key: &str| format!("{}.{key}", if is_own { table } else { "workload" });
+    let prefix = own.prefix.as_ref().or(workload.prefix.as_ref()).map(|prefix| {
+        let key = home(own.prefix.is_some(), "prefix");
+        Prefix {
+            tokens: prefix.tokens.u32(),
+            groups: notes.or(&format!("{key}.groups"), prefix.groups, Whole(1)).u32(),
+            warm: notes.or(&format!("{key}.warm"), prefix.warm, false),
+            family: if own.prefix.is_some() { family } else { 0 },
+        }
+    });
+    let conversation = own.conversation.as_ref().or(workload.conversation.as_ref()).map(|given| {
+        let key = home(own.conversation.is_some(), "conversation");
+        Conversation {
+            turns: given.turns.0.clone(),
+            pause: notes.or_zero(&format!("{key}.pause"), given.pause.clone().map(|pause| pause.0)),
+            added: given.added_tokens.0.clone(),
+            keeps_reasoning: notes.or(&format!("{key}.keep_reasoning"), given.keep_reasoning, false),
+        }
+    });
+    Ok(Class {
+        share: 1.0,
+        priority: own.priority.map_or(0, |priority| priority.0),
+        prompt: required(table, "prompt_tokens", lengths(&own.prompt_tokens, &workload.prompt_tokens))?,
+        reasoning: lengths(&own.reasoning_tokens, &workload.reasoning_tokens).unwrap_or_default(),
+        answer: required(table, "answer_tokens", lengths(&own.answer_tokens, &workload.answer_tokens))?,
+        prefix,
+        conversation,
+    })
+}
+
+fn lengths<const MIN: u64>(own: &Option<Tokens<MIN>>, inherited: &Option<Tokens<MIN>>) -> Option<Distribution> {
+    own.as_ref().or(inherited.as_ref()).map(|tokens| tokens.0.clone())
+}
+
+fn required(table: &str, key: &str, lengths: Option<Distribution>) -> Result<Distribution, Problem> {
+    lengths.ok_or_else(|| {
+        Problem::new(
+            format!("{table}.{key}"),
+            "it is missing",
+            format!("add a length to [{table}], such as {key} = 500"),
+        )
+    })
+}

@@ -1,0 +1,129 @@
+//! `[providers.NAME]`: each is the scenario again, with its own keys in place of the top's.
+
+use toml::{Table, Value};
+
+use super::{Fault, Files, Notes, PRIMARY, check_name, provider};
+use crate::cost::Calibration;
+use crate::error::{Problem, suggest};
+use crate::scenario::keys;
+use crate::scenario::schema::Spec;
+use crate::sim::Provider;
+use crate::trust::Subject;
+use crate::workload::Workload;
+
+const MAX_FALLBACKS: usize = 15;
+
+/// Those of `gateway.fallback`, in its order. The others are only checked.
+pub fn resolve(
+    spec: &Spec,
+    workload: &Workload,
+    calibration: &Calibration,
+    files: &mut Files,
+    notes: &mut Notes,
+) -> Result<Vec<(Provider, Subject)>, Fault> {
+    let names = &spec.gateway.fallback.0;
+    check(spec, names)?;
+    let mut resolved = Vec::new();
+    for name in spec.providers.keys() {
+        check_name("providers", name)?;
+        let home = format!("providers.{name}");
+        let own = keys::get(&notes.given, &home).and_then(Value::as_table).cloned().unwrap_or_default();
+        let mut own_notes = Notes { given: inherit(&notes.given, &own), ..Notes::default() };
+        let found = Spec::read(&own_notes.given).map_err(Fault::Key);
+        let found = found.and_then(|spec| provider::resolve(name, &spec, workload, calibration, files, &mut own_notes));
+        let found = found.map_err(|fault| match fault {
+            Fault::Key(problem) => Fault::Key(Problem { key: format!("{home}.{}", problem.key), ..problem }),
+            in_file => in_file,
+        })?;
+        match names.iter().position(|listed| listed == name) {
+            Some(place) => {
+                resolved.push((place, found));
+                adopt(notes, own_notes, &home, &own);
+            }
+            None => notes.unused.push((home, "gateway.fallback does not name it")),
+        }
+    }
+    resolved.sort_by_key(|(place, _)| *place);
+    Ok(resolved.into_iter().map(|(_, found)| found).collect())
+}
+
+fn check(spec: &Spec, names: &[String]) -> Result<(), Problem> {
+    let refuse = |message: String, remedy: String| Err(Problem::new("gateway.fallback", message, remedy));
+    if spec.providers.contains_key(PRIMARY) {
+        return Err(Problem::new(
+            format!("providers.{PRIMARY}"),
+            "that is the name of the scenario's own provider",
+            "choose another",
+        ));
+    }
+    if names.len() > MAX_FALLBACKS {
+        return refuse("it names too many providers".to_owned(), format!("keep them to {MAX_FALLBACKS}"));
+    }
+    for (at, name) in names.iter().enumerate() {
+        if !spec.providers.contains_key(name) {
+            let known = (!spec.providers.is_empty()).then(|| suggest(name, spec.providers.keys().map(String::as_str)));
+            return refuse(
+                format!("there is no provider `{name}`"),
+                known.unwrap_or(format!("add a table [providers.{name}]")),
+            );
+        }
+        if names[..at].contains(name) {
+            return refuse(format!("it names `{name}` twice"), "remove one; client.retries tries again".to_owned());
+        }
+    }
+    Ok(())
+}
+
+/// The top's keys, less its own troubles and those that the provider's cannot stand beside, under the provider's.
+fn inherit(top: &Table, own: &Table) -> Table {
+    let mut table = top.clone();
+    let has = |key: &str| keys::get(own, key).is_some();
+    let displaced: [(bool, &[&str]); 5] = [
+        (true, &["background", "incident", "providers"]),
+        (has("timing"), &keys::FOR_GPUS),
+        (has("model") || has("hardware"), &["timing"]),
+        (has("model.preset"), &["model.config"]),
+        (has("model.config"), &["model.preset"]),
+    ];
+    for key in displaced.into_iter().filter(|(holds, _)| *holds).flat_map(|(_, keys)| keys) {
+        keys::remove(&mut table, key);
+    }
+    for (name, value) in own {
+        match (table.get_mut(name), value) {
+            (Some(Value::Table(inherited)), Value::Table(keys)) => merge(inherited, keys),
+            _ => drop(table.insert(name.clone(), value.clone())),
+        }
+    }
+    table
+}
+
+/// A cache tier is inherited key by key, too. Any other table in a table is a distribution, and one value.
+fn merge(inherited: &mut Table, own: &Table) {
+    for (name, value) in own {
+        match (inherited.get_mut(name), value) {
+            (Some(Value::Table(tier)), Value::Table(keys)) if ["cpu", "disk"].contains(&name.as_str()) => {
+                merge(tier, keys)
+            }
+            _ => drop(inherited.insert(name.clone(), value.clone())),
+        }
+    }
+}
+
+/// Takes over what a provider's resolving had to say. A key of the top's is in use if the provider uses it.
+fn adopt(notes: &mut Notes, own_notes: Notes, home: &str, own: &Table) {
+    let is_own = |key: &str| keys::get(own, key).is_some();
+    let is_inherited = |key: &str| {
+        keys::PROVIDER_TABLES.iter().any(|table| keys::within(key, table)) && own_notes.has(key) && !is_own(key)
+    };
+    notes.unused.retain(|(key, _)| !is_inherited(key) || own_notes.unused.iter().any(|(other, _)| other == key));
+    notes.unused.extend(
+        own_notes.unused.iter().filter(|(key, _)| is_own(key)).map(|(key, why)| (format!("{home}.{key}"), *why)),
+    );
+    notes.assumptions.extend(own_notes.assumptions);
+    for mut warning in own_notes.warnings {
+        if !notes.warnings.contains(&warning) {
+            warning.message = format!("Under {home}: {}", warning.message);
+            notes.warnings.push(warning);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What resolving a point has to say about its keys.
+
+use serde::Serialize;
+use toml::{Table, Value};
+
+use crate::metrics::Warning;
+use crate::scenario::keys;
+use crate::workload::Distribution;
+
+#[derive(Clone, Debug, Default)]
+pub struct Notes {
+    pub given: Table,
+    /// Those that were used for the keys not given.
+    pub defaults: Vec<(String, Value)>,
+    /// Given keys that have no effect here, and why.
+    pub unused: Vec<(String, &'static str)>,
+    /// Figures that were neither given nor measured.
+    pub assumptions: Vec<&'static str>,
+    pub warnings: Vec<Warning>,
+}
+
+impl Notes {
+    /// The given value, or else the default, which is noted.
+    pub fn or<T: Serialize>(&mut self, key: &str, given: Option<T>, default: T) -> T {
+        given.unwrap_or_else(|| {
+            self.defaults.extend(Value::try_from(&default).ok().map(|value| (key.to_owned(), value)));
+            default
+        })
+    }
+
+    /// The same for a key that has an effect only if it `applies`.
+    pub fn or_if<T: Serialize>(
+        &mut self,
+        applies: bool,
+        key: &'static str,
+        why_not: &'static str,
+        given: Option<T>,
+        default: T,
+    ) -> T {
+        self.unused_unless(applies, key, why_not);
+        if applies { self.or(key, given, default) } else { given.unwrap_or(default) }
+    }
+
+    pub fn or_zero(&mut self, key: &str, given: Option<Distribution>) -> Distribution {
+        given.unwrap_or_else(|| Distribution::Fixed(self.or(key, None, 0)))
+    }
+
+    pub fn unused_unless(&mut self, applies: bool, key: impl AsRef<str>, why_not: &'static str) {
+        if !applies && self.has(key.as_ref()) {
+            self.unused.push((key.as_ref().to_owned(), why_not));
+        }
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        keys::get(&self.given, key)?.as_str()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        keys::get(&self.given, key).is_some()
+    }
+}

@@ -1,0 +1,92 @@
+//! `[client]`, `[gateway]` and `[reasoning]`: the part of a request's path that all providers share.
+
+use super::Notes;
+use crate::error::Problem;
+use crate::scenario::schema::{self, CacheControl, Spec};
+use crate::scenario::values::{Durations, Factor, Fraction, Interval, Timeout, Whole};
+use crate::sim::{Client, Gateway, Provider, ReasoningPolicy, Setup, Tripping};
+use crate::time::Nanos;
+use crate::workload::Workload;
+
+fn times(given: &Option<Durations>) -> Option<crate::workload::Distribution> {
+    given.clone().map(|times| times.0)
+}
+
+pub fn client(given: &schema::Client, notes: &mut Notes) -> Result<Client, Problem> {
+    let poll = given.poll.and_then(|poll| poll.0).map(|poll| poll.0);
+    if poll.is_some() && given.stream == Some(true) {
+        return Err(Problem::new("client.poll", "a client that polls does not stream", "remove it, or client.stream"));
+    }
+    let retries = notes.or("client.retries", given.retries, Whole(0)).u32();
+    let backoff = times(&given.backoff).unwrap_or_default();
+    notes.unused_unless(retries > 0, "client.backoff", "there are no client.retries");
+    let (waits, no_wait) = (retries > 0 && !backoff.is_zero(), "it takes client.retries and a client.backoff");
+    let no_second_wait = if waits { "it takes a second retry" } else { no_wait };
+    Ok(Client {
+        orchestration: notes.or_zero("client.orchestration", times(&given.orchestration)),
+        max_tokens: given.max_tokens.and_then(|most| most.0).map(Whole::u32),
+        streams: notes.or("client.stream", given.stream, poll.is_none()),
+        poll,
+        first_byte_timeout: Timeout::or_never(given.first_byte_timeout),
+        retries,
+        backoff,
+        backoff_factor: notes
+            .or_if(waits && retries > 1, "client.backoff_factor", no_second_wait, given.backoff_factor, Factor(1.0))
+            .0,
+        jitter: notes.or_if(waits, "client.jitter", no_wait, given.jitter, Fraction(0.0)).0,
+    })
+}
+
+pub fn gateway(given: &schema::Gateway, notes: &mut Notes) -> Gateway {
+    for key in ["gateway.fallback_after", "gateway.breaker"] {
+        notes.unused_unless(!given.fallback.0.is_empty(), key, "there is no gateway.fallback");
+    }
+    Gateway {
+        overhead: notes.or_zero("gateway.overhead", times(&given.overhead)),
+        buffer_tokens: given.buffer_tokens.map_or(1, Whole::u32),
+        idle_timeout: Timeout::or_never(given.idle_timeout),
+        fallback_after: Timeout::or_never(given.fallback_after),
+        breaker: given
+            .breaker
+            .as_ref()
+            .map(|breaker| Tripping { failures: breaker.failures.u32(), cooldown: breaker.cooldown.0 }),
+    }
+}
+
+/// The policy, and the time between heartbeats.
+pub fn reasoning(given: &schema::Reasoning, workload: &Workload, notes: &mut Notes) -> (ReasoningPolicy, Nanos) {
+    let policy = notes.or("reasoning.policy", given.policy, ReasoningPolicy::Stream);
+    let (reasons, none_does) = (workload.contents.has_reasoning(), "no request has reasoning tokens");
+    notes.unused_unless(reasons || policy != ReasoningPolicy::Hide, "reasoning.policy", none_does);
+    notes.unused_unless(reasons, "reasoning.budget", none_does);
+    let (beats, second) = (policy == ReasoningPolicy::Heartbeat, Interval(Nanos::from_secs(1.0)));
+    (policy, notes.or_if(beats, "reasoning.heartbeat", "the policy is not heartbeat", given.heartbeat, second).0)
+}
+
+/// Notes the keys whose effect depends on what the providers do.
+pub fn note_unused(spec: &Spec, setup: &Setup, notes: &mut Notes) {
+    let any = |holds: fn(&Provider) -> bool| setup.providers.iter().any(holds);
+    let refuses = any(|provider| {
+        provider.limits.is_set() || provider.incident.is_some_and(|incident| incident.slowdown.is_none())
+    });
+    let times_out = setup.patience() != Nanos::NEVER;
+    let nothing_fails = "nothing times out or is refused: see client.first_byte_timeout and [limits]";
+    notes.unused_unless(times_out || refuses || setup.client.retries == 0, "client.retries", nothing_fails);
+    notes.unused_unless(setup.is_watched(), "engine.abort_on_disconnect", "nobody gives up on a request");
+    let has_stream = setup.client.streams || setup.reasoning == ReasoningPolicy::Heartbeat;
+    notes.unused_unless(has_stream, "gateway.buffer_tokens", "the response is not streamed");
+
+    let needs_hint = spec.cache.control == Some(CacheControl::Honoured)
+        || spec.providers.keys().any(|name| notes.has(&format!("providers.{name}.cache.control")));
+    notes.unused_unless(needs_hint, "gateway.cache_control", "only cache.control = \"honoured\" needs the hint");
+    let none_caches = "nothing is cached: see engine.prefix_caching and cache.control";
+    notes.unused_unless(any(Provider::caches), "workload.prefix", none_caches);
+    for name in &setup.workload.class_names {
+        notes.unused_unless(any(Provider::caches), format!("classes.{name}.prefix"), none_caches);
+        notes.unused_unless(
+            any(|provider| provider.rules.by_priority),
+            format!("classes.{name}.priority"),
+            "engine.policy is not priority",
+        );
+    }
+}

@@ -1,0 +1,116 @@
+//! One provider: its fleet, its network, its limits, its troubles and its prices.
+
+use super::{Fault, Files, Notes, cache, classes, engine, loading};
+use crate::cost::Calibration;
+use crate::error::Problem;
+use crate::metrics::{Metered, Price};
+use crate::scenario::schema::{self, Spec};
+use crate::scenario::values::{Amount, Durations, Whole};
+use crate::sim::{Background, Incident, Limits, Network, Provider, Routing};
+use crate::time::Nanos;
+use crate::trust::Subject;
+use crate::workload::Workload;
+
+const MAX_RANKS: u64 = 100_000;
+/// The most prefixes that are cached at the start, over all ranks.
+const MAX_WARM: u64 = 10_000_000;
+
+pub fn resolve(
+    name: &str,
+    spec: &Spec,
+    workload: &Workload,
+    calibration: &Calibration,
+    files: &mut Files,
+    notes: &mut Notes,
+) -> Result<(Provider, Subject), Fault> {
+    let engine::Engine { mut rules, cost, front_end, subject } = engine::resolve(spec, calibration, files, notes)?;
+    let replicas = notes.or("fleet.replicas", spec.fleet.replicas, Whole(1)).u32();
+    let ranks = u64::from(replicas) * u64::from(rules.ranks);
+    if ranks > MAX_RANKS {
+        let remedy = format!("keep replicas × dp to {MAX_RANKS}");
+        return Err(Problem::new("fleet.replicas", format!("the fleet has {ranks} ranks"), remedy).into());
+    }
+    if workload.contents.warm().iter().map(|prefix| u64::from(prefix.groups)).sum::<u64>() * ranks > MAX_WARM {
+        let remedy = format!("keep groups × replicas × dp to {MAX_WARM}");
+        return Err(Problem::new("workload.prefix.groups", "too many to cache at the start", remedy).into());
+    }
+    let background = spec.background.as_ref().filter(|background| background.rate.0 > 0.0);
+    let ranks_requests = workload.contents.has_priorities(background.is_some());
+    notes.unused_unless(
+        ranks_requests || !rules.by_priority,
+        "engine.policy",
+        "no class or trace sets requests apart by priority",
+    );
+    let min_cached = cache::resolve(spec, workload, cost.deployment(), &mut rules, notes)?;
+    let provider = Provider {
+        name: name.to_owned(),
+        network: network(&spec.network, notes),
+        limits: Limits {
+            requests_per_minute: spec.limits.requests_per_minute.and_then(|rate| rate.0).map(|rate| rate.0),
+            tokens_per_minute: spec.limits.tokens_per_minute.and_then(|rate| rate.0).map(|rate| rate.0),
+            queue: spec.limits.queue.and_then(|most| most.0).map(Whole::u32),
+        },
+        replicas,
+        routing: notes.or_if(
+            replicas > 1,
+            "fleet.router",
+            "there is one replica",
+            spec.fleet.router,
+            Routing::LeastLoaded,
+        ),
+        loading: loading::resolve(&spec.fleet, replicas, cost.deployment(), notes)?,
+        front_end: front_end.stated(spec.engine.tokenization, spec.engine.serialization),
+        rules,
+        cost,
+        min_cached,
+        aborts: spec.engine.abort_on_disconnect.unwrap_or(true),
+        background: match background {
+            Some(given) => Some(Background { rate: given.rate.0, class: classes::background(given, &spec.workload)? }),
+            None => None,
+        },
+        incident: spec.incident.as_ref().map(|given| incident(given, notes)).transpose()?.flatten(),
+        price: spec.price.as_ref().map(price),
+        gpu_hour_price: spec.hardware.as_ref().and_then(|hardware| hardware.price_per_gpu_hour).map(|price| price.0),
+    };
+    let may_cache = workload.contents.has_prefixes() && provider.caches();
+    for (key, applies, why_not) in [
+        ("price.cache_read", may_cache, "nothing is cached"),
+        ("price.cache_write", may_cache, "nothing is cached"),
+        ("price.reasoning", workload.contents.has_reasoning(), "no request has reasoning tokens"),
+    ] {
+        notes.unused_unless(applies, key, why_not);
+    }
+    Ok((provider, subject))
+}
+
+fn network(given: &schema::Network, notes: &mut Notes) -> Network {
+    let round_trip = notes.or_zero("network.rtt", given.rtt.clone().map(|Durations(rtt)| rtt));
+    let handshakes =
+        notes.or_if(!round_trip.is_zero(), "network.handshakes", "network.rtt is 0", given.handshakes, Whole(0));
+    if given.upload.is_some_and(|speed| speed.0.is_some()) {
+        notes.assumptions.push("a prompt has 4 bytes a token on the wire");
+    }
+    Network { round_trip, handshakes: handshakes.u32(), upload: given.upload.and_then(|speed| speed.0) }
+}
+
+/// Nothing for `down = false` alone, which lets a sweep switch it off.
+fn incident(given: &schema::Incident, notes: &mut Notes) -> Result<Option<Incident>, Problem> {
+    let from = notes.or("incident.start", given.start, Nanos::ZERO);
+    let incident = |slowdown| Ok(Some(Incident { from, until: from + given.duration.0, slowdown }));
+    notes.unused_unless(given.down != Some(true), "incident.slowdown", "the provider is down");
+    match (given.down, given.slowdown) {
+        (Some(true), _) => incident(None),
+        (_, Some(factor)) => incident(Some(factor.0)),
+        (Some(false), None) => Ok(None),
+        (None, None) => {
+            Err(Problem::new("incident", "it does not say what happens", "add down = true, or a slowdown such as 4"))
+        }
+    }
+}
+
+fn price(given: &schema::Price) -> Price {
+    let (input, answer) = (given.input.0, given.answer.0);
+    let or = |given: Option<Amount>, default| given.map_or(default, |price| price.0);
+    let (cache_write, cache_read) = (or(given.cache_write, input), or(given.cache_read, input));
+    Price(Metered { input, cache_write, cache_read, reasoning: or(given.reasoning, answer), answer })
+}

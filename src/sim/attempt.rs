@@ -1,0 +1,155 @@
+//! One sending of a request to one provider: where it is, and when its bytes come back.
+
+use super::call::CallKey;
+use super::{Network, Provider, Setup};
+use crate::metrics::{Metered, Part, Parts, Refusal};
+use crate::random::{Dice, Purpose};
+use crate::replica::Sequence;
+use crate::time::Nanos;
+
+/// Of a prompt on the wire: an assumption, near the mean of English text.
+pub const BYTES_PER_TOKEN: f64 = 4.0;
+
+/// Where it is on the server's side, and on which replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Travelling,
+    Intake(u32),
+    Engine(u32),
+    /// It is to be dropped when the step in flight ends.
+    Cancelling(u32),
+    Done,
+}
+
+/// It lasts until the server is done with it and nobody waits for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    /// Nothing for another tenant's.
+    pub call: Option<CallKey>,
+    pub is_awaited: bool,
+    pub stage: Stage,
+    pub sent: Nanos,
+    connection: Nanos,
+    upload: Nanos,
+    /// Time on the network, each way.
+    pub outbound: Nanos,
+    inbound: Nanos,
+    /// Why and when the server ended it early.
+    pub refusal: Option<(Refusal, Nanos)>,
+}
+
+/// When things reach the gateway, as far as is known. What never does is at `Nanos::NEVER`.
+#[derive(Clone, Copy, Debug)]
+pub struct Clocks {
+    pub first_byte: Nanos,
+    pub first_readable: Nanos,
+    pub first_answer: Nanos,
+    /// Of the response, or its refusal.
+    pub end: Nanos,
+    /// Of each token, from the engine to the wire.
+    delivery: Nanos,
+}
+
+impl Attempt {
+    /// `draw` keys its round trip.
+    pub fn new(
+        call: Option<CallKey>,
+        sent: Nanos,
+        prompt: u32,
+        network: &Network,
+        connects: bool,
+        dice: Dice,
+        draw: u64,
+    ) -> Self {
+        let round_trip = Nanos(network.round_trip.draw(dice, Purpose::RoundTrip, draw));
+        let outbound = Nanos(round_trip.0 / 2);
+        Self {
+            call,
+            is_awaited: call.is_some(),
+            stage: Stage::Travelling,
+            sent,
+            connection: round_trip * if connects { network.handshakes.into() } else { 0 },
+            upload: network
+                .upload
+                .map_or(Nanos::ZERO, |speed| Nanos::from_secs(BYTES_PER_TOKEN * f64::from(prompt) / speed.0)),
+            outbound,
+            inbound: round_trip - outbound,
+            refusal: None,
+        }
+    }
+
+    pub fn arrival(&self) -> Nanos {
+        self.sent + self.connection + self.upload + self.outbound
+    }
+
+    pub fn clocks(&self, sequence: &Sequence, provider: &Provider, setup: &Setup, dice: Dice) -> Clocks {
+        let delivery = provider.front_end.delivery(dice, sequence.id, sequence.neighbours);
+        let broken = self.refusal.map_or(Nanos::NEVER, |(_, time)| time);
+        let seen =
+            |sent: Nanos| if sent > broken { Nanos::NEVER } else { self.polled(sent + delivery + self.inbound, setup) };
+        let first_readable = seen(sequence.first_readable.sent);
+        let end = match self.refusal {
+            Some(_) => broken + self.inbound,
+            None => seen(if sequence.is_finished() { sequence.last_token } else { Nanos::NEVER }),
+        };
+        let first_pulse = Some(self.pulses_from(setup) + setup.pulse()).filter(|&pulse| pulse <= end);
+        let first_byte = first_readable.min(first_pulse.unwrap_or(Nanos::NEVER));
+        Clocks { first_byte, first_readable, first_answer: seen(sequence.first_answer.sent), end, delivery }
+    }
+
+    /// The last sign of life by `now`. `last_token` is the latest that the engine has sampled.
+    pub fn last_byte(&self, clocks: &Clocks, last_token: Nanos, setup: &Setup, now: Nanos) -> Nanos {
+        let (from, pulse) = (self.pulses_from(setup), setup.pulse());
+        let pulsed = if now >= from + pulse { from + pulse * ((now - from).0 / pulse.0) } else { self.sent };
+        pulsed.max(if clocks.first_readable <= now { last_token + clocks.delivery + self.inbound } else { self.sent })
+    }
+
+    /// The parts from its sending to its first readable token.
+    pub fn parts(&self, sequence: &Sequence, clocks: &Clocks, provider: &Provider) -> Parts {
+        let mut parts = sequence.parts;
+        parts[Part::Connection] = self.connection;
+        parts[Part::Upload] = self.upload;
+        parts[Part::Network] = self.outbound + self.inbound;
+        parts[Part::Serialization] = clocks.delivery;
+        if clocks.first_readable != Nanos::NEVER {
+            let token = sequence.first_readable;
+            parts[Part::Buffering] = token.sent - token.sampled;
+            parts[Part::Polling] = clocks.first_readable - (token.sent + clocks.delivery + self.inbound);
+        }
+        // Each of its tokens has a fixed share in the step that makes it.
+        for (part, tokens) in [(Part::Prefill, 1), (Part::Reasoning, sequence.hidden())] {
+            let sampling = parts[part].min(provider.cost.sampling() * tokens.into());
+            parts[part] = parts[part] - sampling;
+            parts[Part::Sampling] += sampling;
+        }
+        parts
+    }
+
+    /// Pulses follow this moment. A heartbeat's time runs at the server, and a poll's at the client.
+    fn pulses_from(&self, setup: &Setup) -> Nanos {
+        if setup.client.poll.is_some() { self.sent } else { self.arrival() + self.inbound }
+    }
+
+    /// A client that polls finds a response at the first poll after it could have had it.
+    fn polled(&self, time: Nanos, setup: &Setup) -> Nanos {
+        let poll = setup.client.poll.filter(|_| time != Nanos::NEVER);
+        poll.map_or(time, |poll| self.sent + poll * (time - self.sent).0.div_ceil(poll.0))
+    }
+}
+
+/// What a provider bills: the whole prompt once its prefill has begun, and every token generated.
+pub fn metered(sequence: &Sequence, block_size: u32) -> Metered {
+    if sequence.turn == 0 {
+        return Metered::default();
+    }
+    let cacheable = sequence.prefix.last().map_or(0, |piece| piece.end - piece.end % block_size);
+    let cache_write = cacheable.saturating_sub(sequence.cached);
+    let (reasoning, answer) = sequence.generated_by_kind();
+    Metered {
+        input: (sequence.prompt - sequence.cached - cache_write).into(),
+        cache_write: cache_write.into(),
+        cache_read: sequence.cached.into(),
+        reasoning: reasoning.into(),
+        answer: answer.into(),
+    }
+}

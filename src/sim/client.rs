@@ -1,0 +1,156 @@
+//! The clients: they send, wait, retry or give up, and go on with their conversations.
+
+use rand::RngExt;
+
+use super::World;
+use super::agenda::Event;
+use super::attempt::Clocks;
+use super::call::{Call, CallKey, State, Work};
+use crate::error::Problem;
+use crate::metrics::{Outcome, Part, Record, TaskEnd};
+use crate::random::Purpose;
+use crate::replica::Key;
+use crate::time::Nanos;
+use crate::workload::{Arrivals, MAX_REQUESTS, Ticket};
+
+/// A closed loop that has this many requests turned away without time passing never ends.
+const MAX_INSTANT_FAILURES: u32 = 1_000_000;
+
+impl World<'_> {
+    pub(super) fn start_clients(&mut self) {
+        self.plan_open_task();
+        if let Arrivals::Closed { clients, .. } = self.setup.workload.arrivals {
+            (0..clients).for_each(|client| self.plan_closed_task(client, Nanos::ZERO, client.into()));
+        }
+    }
+
+    fn plan_open_task(&mut self) {
+        if let Some(time) = self.arrivals.next() {
+            self.plan_task(0, time);
+        }
+    }
+
+    /// `draw` picks the think time: the client's number at first, and later one for each task.
+    fn plan_closed_task(&mut self, client: u32, free: Nanos, draw: u64) {
+        if let Arrivals::Closed { think_time, .. } = &self.setup.workload.arrivals {
+            self.plan_task(client, free + Nanos(think_time.draw(self.dice, Purpose::Think, draw)));
+        }
+    }
+
+    fn plan_task(&mut self, client: u32, time: Nanos) {
+        if Some(self.tasks) != self.setup.workload.requests && time < self.setup.workload.duration {
+            self.planned += 1;
+            self.agenda.add(time, Event::Send { client });
+        }
+    }
+
+    pub(super) fn begin_task(&mut self, client: u32, now: Nanos) -> Result<(), Problem> {
+        let workload = &self.setup.workload;
+        self.planned -= 1;
+        if Some(self.tasks) == workload.requests {
+            return Ok(());
+        }
+        if self.instant_failures.1 >= MAX_INSTANT_FAILURES && workload.requests.is_none() {
+            return Err(Problem::new(
+                "workload.concurrency",
+                "requests are refused at once, so the clients send without end and no time passes",
+                "add a workload.think_time or a network.rtt; or keep prompts within engine.max_model_len, and the load within [limits]",
+            ));
+        }
+        if self.sent >= MAX_REQUESTS {
+            let key = if workload.requests.is_some() { "workload.requests" } else { "workload.duration" };
+            return Err(Problem::new(key, "more than 100 million requests are sent", "make it smaller"));
+        }
+        let ticket = Ticket { task: self.tasks as u32, turn: 0 };
+        self.tasks += 1;
+        let call = self.calls.insert(Call::new(ticket, client, workload.opening(self.dice, ticket), now, now));
+        self.send(call, now);
+        self.plan_open_task();
+        Ok(())
+    }
+
+    /// A request's clocks start here.
+    pub(super) fn send(&mut self, key: CallKey, now: Nanos) {
+        let call = &mut self.calls[key];
+        call.id = self.sent;
+        self.sent += 1;
+        call.orchestration =
+            Nanos(self.setup.client.orchestration.draw(self.dice, Purpose::Orchestration, call.ticket.draw()));
+        let tried = now + call.orchestration;
+        self.receive(key, tried, now);
+    }
+
+    /// A try has come to nothing `at` this time, which may lie ahead of `now`.
+    pub(super) fn retry_or_give_up(&mut self, key: CallKey, outcome: Outcome, may_retry: bool, at: Nanos, now: Nanos) {
+        let (call, client) = (&mut self.calls[key], &self.setup.client);
+        if may_retry && call.retry < client.retries {
+            let draw = call.ticket.attempt(call.retry);
+            let backoff = client.backoff.draw(self.dice, Purpose::Backoff, draw) as f64
+                * client.backoff_factor.powi(call.retry as i32);
+            let jitter = client.jitter * self.dice.stream(Purpose::Jitter, draw).random::<f64>();
+            call.retry += 1;
+            return self.receive(key, at + Nanos::from_f64(backoff * (1.0 - jitter)), now);
+        }
+        self.instant_failures = (at, if self.instant_failures.0 == at { self.instant_failures.1 + 1 } else { 1 });
+        let record = call.record(outcome, Work::default());
+        self.end_call(key, record, at);
+    }
+
+    /// The response of this attempt is whole, at `clocks.end`.
+    pub(super) fn take_response(&mut self, key: CallKey, provider: u8, attempt: Key, clocks: &Clocks) {
+        let (call, fleet) = (&self.calls[key], &self.fleets[usize::from(provider)]);
+        let (attempt, sequence) = fleet.get(attempt);
+        let since_sending = |time: Nanos| if time == Nanos::NEVER { time } else { time - call.sent };
+        let is_answered = clocks.first_answer != Nanos::NEVER;
+        let mut record = Record {
+            provider: Some(provider),
+            cut_short: sequence.is_cut_short(),
+            ttfb: since_sending(call.first_byte.min(clocks.first_byte)),
+            ttft: since_sending(clocks.first_readable),
+            ttfat: since_sending(clocks.first_answer),
+            parts: attempt.parts(sequence, clocks, fleet.provider),
+            ..call.record(if is_answered { Outcome::Completed } else { Outcome::Unanswered }, Work::of(sequence))
+        };
+        if is_answered {
+            (record.e2e, record.generating) = (clocks.end - call.sent, sequence.last_token - sequence.first_token);
+        }
+        record.parts[Part::Orchestration] = call.orchestration;
+        record.parts[Part::Retry] = call.tried - call.sent - call.orchestration;
+        record.parts[Part::Gateway] = call.forwarded - call.tried;
+        record.parts[Part::Fallback] = attempt.sent - call.forwarded;
+        self.end_call(key, record, clocks.end);
+    }
+
+    /// Its client stops waiting `at` this time, and goes on with the next turn or the next task.
+    fn end_call(&mut self, key: CallKey, mut record: Record, at: Nanos) {
+        let Call { ticket, client, task_start, ref request, .. } = self.calls[key];
+        let is_completed = record.outcome == Outcome::Completed;
+        let generated = (record.reasoning, record.answer);
+        let next =
+            is_completed.then(|| self.setup.workload.follow_up(self.dice, ticket.next_turn(), request, generated));
+        if at > self.stop {
+            record = record.unfinished();
+        } else if let Some((pause, request)) = next.flatten() {
+            let next = self.calls.insert(Call::new(ticket.next_turn(), client, request, task_start, at + pause));
+            self.plan_due(next, at + pause);
+        } else {
+            record.task_end =
+                Some(TaskEnd { start: task_start, time: if is_completed { at - task_start } else { Nanos::NEVER } });
+            self.plan_closed_task(client, at, MAX_REQUESTS + u64::from(ticket.task));
+        }
+        self.end = self.end.max(at.min(self.stop));
+        self.file(key, record);
+    }
+
+    /// Hands over a call's record, or keeps it while the call has attempts open.
+    pub(super) fn file(&mut self, key: CallKey, mut record: Record) {
+        let call = &mut self.calls[key];
+        if call.open > 0 {
+            (call.state, call.due) = (State::Ended(record.into()), Nanos::NEVER);
+        } else {
+            call.account(&mut record);
+            self.calls.remove(key);
+            (self.sink)(&record);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What a point costs, provider by provider, and what its cache saves.
+
+use crate::metrics::{CacheSaving, Cost, Part, Price, ProviderSummary, Summary, Usage};
+use crate::sim::{Provider, Setup};
+
+/// Fills in the providers, the cost and the cache's saving, once the throughput is settled.
+pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage]) {
+    let providers = setup.providers.iter().zip(usages);
+    summary.providers = providers
+        .map(|(provider, usage)| (provider.name.clone(), bill(provider, usage, summary.throughput.window_s)))
+        .collect();
+    let bills = || summary.providers.values();
+    let is_metered = |bill: &&ProviderSummary| !bill.tokens_usd.total().is_nan();
+    let metered = |figure: fn(&ProviderSummary) -> f64| {
+        bills().filter(is_metered).map(figure).reduce(|a, b| a + b).unwrap_or(f64::NAN)
+    };
+
+    // Without a price for every provider there is no total.
+    let by_hour: f64 = bills().filter(|bill| !is_metered(bill)).map(|bill| bill.gpu_usd).sum();
+    let by_token: f64 = bills().filter(is_metered).map(|bill| bill.tokens_usd.total()).sum();
+    let output = (summary.tokens.reasoning + summary.tokens.answer) as f64;
+    let per_output =
+        1e6 * (by_hour / (summary.throughput.output_tokens_per_s * summary.throughput.window_s) + by_token / output);
+    summary.cost = Cost {
+        gpu_hours: bills().map(|bill| bill.gpu_hours).sum(),
+        gpu_usd: bills().map(|bill| bill.gpu_usd).filter(|usd| !usd.is_nan()).reduce(|a, b| a + b).unwrap_or(f64::NAN),
+        metered_usd: metered(|bill| bill.tokens_usd.total()),
+        wasted_usd: metered(|bill| bill.wasted_usd),
+        total_usd: by_hour + by_token,
+        usd_per_million_tokens: per_output * output / (output + summary.tokens.prompt as f64),
+        usd_per_million_output_tokens: per_output,
+    };
+    summary.cache_saving =
+        CacheSaving { ms: saved_ms(summary, setup.primary()), usd: metered(|bill| bill.cache_saving_usd) };
+}
+
+/// GPUs are paid for over the throughput's window, so that a run's drain does not make tokens dearer.
+fn bill(provider: &Provider, usage: &Usage, window_s: f64) -> ProviderSummary {
+    let replicas = if usage.seconds > 0.0 { usage.replica_seconds / usage.seconds } else { 0.0 };
+    let gpu_hours = replicas * f64::from(provider.gpus_each()) * window_s / 3600.0;
+    let price = provider.price.unwrap_or(Price::UNKNOWN);
+    ProviderSummary {
+        attempts: usage.attempts,
+        refused: usage.refused,
+        cold_starts: usage.cold_starts,
+        gpus: provider.gpus(),
+        gpu_hours,
+        gpu_usd: gpu_hours * provider.gpu_hour_price.unwrap_or(f64::NAN),
+        tokens: usage.tokens,
+        tokens_usd: price.bill(usage.tokens),
+        wasted_tokens: usage.wasted,
+        wasted_usd: price.bill(usage.wasted).total(),
+        cache_saving_usd: price.cache_saving(usage.tokens),
+    }
+}
+
+/// The mean hit's prefill with and without its cached tokens, less the time to fetch them.
+fn saved_ms(summary: &Summary, provider: &Provider) -> f64 {
+    let (tokens, requests) = (&summary.tokens, &summary.requests);
+    let Some(prompt) = tokens.prompt_of_hits.checked_div(requests.cache_hits) else { return 0.0 };
+    let prefill =
+        |from: u64| provider.cost.prefill(from.min(prompt - 1) as u32..prompt as u32, provider.rules.token_budget).ms();
+    let each = prefill(0) - prefill(tokens.cached / requests.cache_hits);
+    each * requests.cache_hits as f64 / requests.completed as f64 - summary.ttft_parts_ms.ms(Part::KvTransfer)
+}
