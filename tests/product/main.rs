@@ -2,6 +2,7 @@
 
 mod accounts;
 mod by_hand;
+mod claims;
 mod harness;
 mod input;
 mod keys;
