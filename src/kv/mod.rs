@@ -85,14 +85,15 @@ pub struct Pool {
     cache: Cache,
     tiers: Vec<Tier>,
     ttl: Nanos,
+    min_hit: u32,
     now: Nanos,
 }
 
 impl Pool {
     pub fn new(blocks: u64, block_size: u32, caching: bool, retention: &Retention) -> Self {
         let tiers = retention.tiers.iter().copied().map(Tier::new).collect();
-        let (cache, ttl) = (Cache::new(), retention.ttl);
-        Self { block_size, caching, free: blocks, blank: blocks, cache, tiers, ttl, now: Nanos::ZERO }
+        let (cache, ttl, min_hit) = (Cache::new(), retention.ttl, retention.min_hit);
+        Self { block_size, caching, free: blocks, blank: blocks, cache, tiers, ttl, min_hit, now: Nanos::ZERO }
     }
 
     /// Sets its clock, and forgets what has lain unused for the TTL.
@@ -106,7 +107,7 @@ impl Pool {
 
     /// Whether a hit can shrink by more than the blocks that are taken meanwhile.
     pub fn is_volatile(&self) -> bool {
-        self.ttl != Nanos::NEVER || !self.tiers.is_empty()
+        self.ttl != Nanos::NEVER || !self.tiers.is_empty() || self.min_hit > 0
     }
 
     pub fn free(&self) -> u64 {
@@ -148,6 +149,9 @@ impl Pool {
             if blocks < end {
                 break;
             }
+        }
+        if blocks < self.min_hit / self.block_size {
+            return Hit::default();
         }
         hit.tokens = blocks * self.block_size;
         hit.arriving = hit.fetched.iter().map(|(_, span)| span.blocks()).sum();

@@ -7,6 +7,8 @@ use crate::time::Nanos;
 #[derive(Clone, Debug)]
 pub struct Retention {
     pub ttl: Nanos,
+    /// Fewer tokens than this are no hit.
+    pub min_hit: u32,
     /// The nearest first.
     pub tiers: Vec<TierSize>,
 }
@@ -14,7 +16,7 @@ pub struct Retention {
 /// On the GPU, until they are evicted.
 impl Default for Retention {
     fn default() -> Self {
-        Self { ttl: Nanos::NEVER, tiers: Vec::new() }
+        Self { ttl: Nanos::NEVER, min_hit: 0, tiers: Vec::new() }
     }
 }
 

@@ -180,7 +180,7 @@ impl Totals {
             Outcome::Unanswered => &mut counts.unanswered,
             Outcome::Unfinished => &mut counts.unfinished,
         } += 1;
-        tokens.wasted += u64::from(record.wasted);
+        tokens.wasted_output += u64::from(record.wasted);
         tokens.wasted_prompt += u64::from(record.wasted_prompt);
         if record.outcome == Outcome::Completed {
             counts.cut_short += u64::from(record.cut_short);

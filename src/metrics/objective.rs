@@ -120,9 +120,14 @@ pub fn all_met<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Option<bo
 }
 
 impl Verdict {
+    /// What it limits, such as "ttft p95".
+    pub fn figure(&self) -> String {
+        let class = self.class.as_ref().map_or(String::new(), |class| format!("{class}: "));
+        format!("{class}{} p{}", self.clock.name(), self.percentile)
+    }
+
     /// The objective in words, such as "ttft p95 ≤ 8 s".
     pub fn objective(&self) -> String {
-        let class = self.class.as_ref().map_or(String::new(), |class| format!("{class}: "));
-        format!("{class}{} p{} ≤ {}", self.clock.name(), self.percentile, readable_ms(self.limit_ms))
+        format!("{} ≤ {}", self.figure(), readable_ms(self.limit_ms))
     }
 }

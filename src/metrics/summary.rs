@@ -115,7 +115,7 @@ pub struct Tokens {
     pub reasoning: u64,
     pub answer: u64,
     /// Generated, and computed of prompts, in attempts that led to no answer.
-    pub wasted: u64,
+    pub wasted_output: u64,
     pub wasted_prompt: u64,
     #[serde(skip)]
     pub prompt_of_hits: u64,
@@ -183,6 +183,8 @@ pub struct ClassSummary {
 pub struct ProviderSummary {
     pub attempts: u64,
     pub refused: Refusals,
+    /// Of the requests that it took in.
+    pub utilization: f64,
     pub cold_starts: u64,
     pub gpus: u64,
     pub gpu_hours: f64,

@@ -30,6 +30,7 @@ pub struct Usage {
     pub tokens: Metered,
     /// Those of them that led to no answer.
     pub wasted: Metered,
+    pub preemptions: u64,
     pub cold_starts: u64,
     /// From the warm-up's end to the last response; and the time in it that replicas were loading or loaded.
     pub seconds: f64,
@@ -62,6 +63,12 @@ pub struct StepShares {
     pub kv_blocked: f64,
 }
 
+impl Refusals {
+    pub fn total(self) -> u64 {
+        self.too_long + self.rate_limit + self.queue_full + self.down
+    }
+}
+
 impl Usage {
     pub fn add_attempt(&mut self, tokens: Metered, refusal: Option<Refusal>, is_wasted: bool) {
         self.attempts += 1;
@@ -87,6 +94,7 @@ impl Usage {
         self.refused.down += other.refused.down;
         self.tokens += other.tokens;
         self.wasted += other.wasted;
+        self.preemptions += other.preemptions;
         self.cold_starts += other.cold_starts;
         self.seconds += other.seconds;
         self.replica_seconds += other.replica_seconds;

@@ -68,7 +68,7 @@ impl Cohort {
         self.members.push(Reverse(Member { due, turn: sequence.turn, joined: self.steps, key }));
         self.context += u64::from(sequence.length());
         *self.opening_of(sequence) += 1;
-        sequence.mark = ledger;
+        (sequence.mark, sequence.joined) = (ledger, Some(self.steps));
     }
 
     pub fn advance(&mut self, steps: u64, now: Nanos) {
@@ -137,6 +137,7 @@ impl Cohort {
         let sequence = &mut sequences[member.key];
         let tokens = (self.steps - member.joined) as u32;
         (ledger - sequence.mark).charge_decode(sequence);
+        sequence.joined = None;
         sequence.computed += tokens;
         sequence.blocks.extend(tokens);
         sequence.emit(tokens, self.last_token);

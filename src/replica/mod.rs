@@ -129,15 +129,18 @@ impl Replica {
         self.ranks.iter().map(Rank::batch_size).sum()
     }
 
-    /// When one of its sequences last got a token. Looking changes no result.
-    pub fn last_token(&mut self, key: Key, now: Nanos, shared: &mut Shared) -> Nanos {
+    /// How many tokens one of its sequences has by now, and when it got the last. Looking changes no result.
+    pub fn progress(&mut self, key: Key, now: Nanos, shared: &mut Shared) -> (u32, Nanos) {
         self.catch_up(now, shared);
         let sequence = &shared.sequences[key];
-        self.ranks[sequence.rank as usize].last_token(
-            key,
-            sequence,
-            self.step.map(|step| step.end).filter(|&end| end == now),
-        )
+        let cohort = &self.ranks[sequence.rank as usize].cohort;
+        let Some(joined) = sequence.joined else { return (sequence.generated, sequence.last_token) };
+        let generated = sequence.generated + (cohort.steps() - joined) as u32;
+        if self.step.is_some_and(|step| step.end == now) {
+            (generated + 1, now)
+        } else {
+            (generated, cohort.last_token)
+        }
     }
 
     /// Hands a request to the rank that has the fewest.

@@ -70,14 +70,6 @@ impl Rank {
         self.batch_size() + (self.waiting.len() + self.inbox.len()) as u32
     }
 
-    /// When a sequence of this rank last got a token. `step_end` is that of a step in flight that ends now.
-    pub fn last_token(&self, key: Key, sequence: &Sequence, step_end: Option<Nanos>) -> Nanos {
-        match self.cohort.members().any(|member| member.0 == key) {
-            true => step_end.unwrap_or(self.cohort.last_token),
-            false => sequence.last_token,
-        }
-    }
-
     /// Numbers arrivals and admissions.
     pub fn next_turn(&mut self) -> u64 {
         self.turns += 1;

@@ -87,6 +87,8 @@ pub struct Sequence {
     pub lost: u32,
     /// The rank's ledger when it last began to wait, or joined the cohort.
     pub mark: Ledger,
+    /// While it is in the cohort, the step count at which it joined.
+    pub joined: Option<u64>,
     pub parts: Parts,
     pub first_token: Nanos,
     pub first_readable: Awaited,
@@ -125,6 +127,7 @@ impl Sequence {
             preemptions: 0,
             lost: 0,
             mark: Ledger::default(),
+            joined: None,
             parts: Parts::default(),
             first_token: Nanos::NEVER,
             first_readable: Awaited::new(hidden, hidden, outputs, terms, rules),
@@ -214,6 +217,17 @@ impl Sequence {
         self.first_token = self.first_token.min(now);
         self.first_readable.note(self.generated, now);
         self.first_answer.note(self.generated, now);
+    }
+
+    /// When it last sent a `chunk` of tokens, given its progress. Within a chunk, tokens are taken to have come at its mean pace.
+    pub fn last_chunk(&self, generated: u32, last_token: Nanos, chunk: u32) -> Nanos {
+        let first = self.first_readable.counts[1];
+        if generated <= first || generated == self.outputs {
+            return last_token;
+        }
+        let unsent =
+            (last_token - self.first_token).share(((generated - first) % chunk).into(), (generated - 1).into());
+        (last_token - unsent).max(self.first_readable.sent)
     }
 
     /// Adds time to a part of its TTFT, if that is still running.

@@ -12,10 +12,11 @@ pub fn classes(points: &[Point]) -> Table {
             let times =
                 [class.ttft_all_ms.p50, class.ttft_all_ms.p95, class.tpot_ms.p50, class.e2e_all_ms.p95].map(time);
             let verdict = [or_dash(class.goodput.share, percent), class.slo_met.map_or("-", met).to_owned()];
-            (point, [name.clone()].into_iter().chain(times).chain(verdict).collect())
+            let share = or_dash(class.requests.offered as f64 / point.summary.requests.offered as f64, percent);
+            (point, [name.clone(), share].into_iter().chain(times).chain(verdict).collect())
         })
     });
-    let header = ["\nclass", "ttft\np50", "ttft\np95", "tpot\np50", "e2e\np95", "in\ntime", "\nslo"];
+    let header = ["\nclass", "\nshare", "ttft\np50", "ttft\np95", "tpot\np50", "e2e\np95", "in\ntime", "\nslo"];
     let table = labelled(points, header.map(String::from).to_vec(), rows);
     Table { labels: table.labels + 1, ..table }
 }
@@ -48,7 +49,7 @@ pub fn path(points: &[Point]) -> Table {
             (
                 &is_resent,
                 column("output\nwasted", move |s| {
-                    share(s.tokens.wasted, s.tokens.wasted + s.tokens.reasoning + s.tokens.answer)
+                    share(s.tokens.wasted_output, s.tokens.wasted_output + s.tokens.reasoning + s.tokens.answer)
                 }),
             ),
             (
@@ -69,7 +70,9 @@ pub fn money(points: &[Point]) -> Table {
     optional(
         points,
         [
-            (&is_priced, column("\ncost", |s| or_dash(s.cost.total_usd, dollars))),
+            (&is_priced, column("hours\ncounted", |s| short(s.cost.hours))),
+            (&is_priced, column("cost of\nan hour", |s| or_dash(s.cost.total_usd / s.cost.hours, dollars))),
+            (&is_priced, column("cost\nin all", |s| or_dash(s.cost.total_usd, dollars))),
             (&is_priced, column("a million\ntokens", |s| or_dash(s.cost.usd_per_million_tokens, dollars))),
             (&is_priced, column("a million\nof output", |s| or_dash(s.cost.usd_per_million_output_tokens, dollars))),
             (&|s| s.cost.wasted_usd > 0.0, column("\nwasted", |s| or_dash(s.cost.wasted_usd, dollars))),
@@ -86,8 +89,7 @@ pub fn providers(points: &[Point]) -> Table {
     let rows = points.iter().filter(|_| is_telling).flat_map(|point| {
         point.summary.providers.iter().map(move |(name, provider)| {
             let (refused, usd) = (provider.refused, provider.tokens_usd);
-            let counts = [provider.attempts, refused.too_long + refused.rate_limit + refused.queue_full + refused.down]
-                .map(grouped);
+            let counts = [provider.attempts, refused.total()].map(grouped);
             let bill = [
                 usd.input,
                 usd.cache_write,

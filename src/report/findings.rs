@@ -62,13 +62,14 @@ pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
 fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
     let of = |hides: bool, gives_up: bool| {
         let fits = move |(resolved, _): &(&Resolved, &Point)| {
-            resolved.setup.hides_reasoning() == hides && (resolved.setup.patience() != Nanos::NEVER) == gives_up
+            resolved.setup.hides_reasoning() == hides
+                && (resolved.setup.patience().min(resolved.setup.gateway.fallback_after) != Nanos::NEVER) == gives_up
         };
         resolved
             .iter()
             .zip(points)
             .filter(fits)
-            .filter(|(_, point)| point.summary.tokens.reasoning + point.summary.tokens.wasted > 0)
+            .filter(|(_, point)| point.summary.tokens.reasoning + point.summary.tokens.wasted_output > 0)
     };
     let mut findings = Vec::new();
     let same_work = |a: &Point, b: &Point| {
@@ -104,7 +105,9 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
         ));
     }
     let beats = |(resolved, point): &(&Resolved, &Point)| {
-        resolved.setup.reasoning == ReasoningPolicy::Heartbeat && point.summary.requests.timed_out == 0
+        resolved.setup.reasoning == ReasoningPolicy::Heartbeat
+            && point.summary.requests.fell_back == 0
+            && point.summary.requests.timed_out == 0
     };
     if let Some((_, point)) = of(true, true).find(beats) {
         findings.push(format!(

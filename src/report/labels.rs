@@ -102,7 +102,8 @@ impl<'a> Grid<'a> {
     }
 }
 
-/// Where a value lies on an axis: a number as it is, a duration in milliseconds.
+/// Where a value lies on an axis: a number as it is, a duration in milliseconds, an exponential at its mean.
 pub fn position(value: &Value) -> Option<f64> {
+    let value = value.get("exponential").unwrap_or(value);
     number(value).or_else(|| duration(value).ok().map(|time| time.ms()))
 }

@@ -24,7 +24,7 @@ const OBJECTIVES: &str = "A request that is rejected, times out or is never answ
     is the share that a percentile leaves out: 5% for a p95.";
 const PATH: &str = "Wasted is the share of the GPUs' work that went into attempts which led to no answer. A task is a \
     whole conversation, with its pauses.";
-const MONEY: &str = "For the counted part of the run. A provider is paid by the token if it has a [price], or else by \
+const MONEY: &str = "For the counted hours of all repeats. A provider is paid by the token if it has a [price], or else by \
     the GPU-hour. The time that the cache saves is that of an idle replica: shorter queues come on top.";
 const THROUGHPUT: &str = "The shares are of the time of all steps. A fleet is bound by the largest of them, or by memory \
     if KV was full in a tenth of that time.";

@@ -85,7 +85,9 @@ pub fn headline(points: &[Point]) -> Table {
     if any(&|s| s.gpus != points[0].summary.gpus) {
         columns.push(column("\nGPUs", |s| grouped(s.gpus)));
     }
-    let mark = |s: &Summary| if s.warns_of(&["overloaded", "overloaded_peak", "near_capacity"]) { "!" } else { "" };
+    let mark = |s: &Summary| {
+        if s.warns_of(&["overloaded", "overloaded_peak", "sheds_load", "near_capacity"]) { "!" } else { "" }
+    };
     columns.push(column("\nutil.", move |s| format!("{}{}", mark(s), or_dash(s.utilization, percent))));
     if any(&|s| s.warns_of(&["uncalibrated"])) && any(&|s| !s.warns_of(&["uncalibrated"])) {
         columns.push(column("cali-\nbrated", |s| if s.warns_of(&["uncalibrated"]) { "no" } else { "yes" }.to_owned()));

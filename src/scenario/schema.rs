@@ -123,7 +123,7 @@ pub struct Engine {
     pub stream_interval: Option<Whole<1, 1_000_000>>,
     pub scheduler_recv_interval: Option<Whole<1, 1_000_000>>,
     pub dp_balance_steps: Option<Whole<0, 1_000_000>>,
-    pub tokenization: Option<Nanos>,
+    pub tokenization_per_token: Option<Nanos>,
     pub serialization: Option<Nanos>,
     pub abort_on_disconnect: Option<bool>,
 }
@@ -169,19 +169,18 @@ pub struct Network {
 pub struct Cache {
     pub ttl: Option<Timeout>,
     pub min_tokens: Option<Whole<0, 100_000_000>>,
-    pub control: Option<CacheControl>,
-    pub cpu: Option<Tier>,
-    pub disk: Option<Tier>,
+    pub mode: Option<CacheMode>,
+    pub cpu: Option<OrNone<Tier>>,
+    pub disk: Option<OrNone<Tier>>,
 }
 
 /// What a provider makes of a `cache_control` hint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum CacheControl {
+pub enum CacheMode {
     Automatic,
-    #[serde(alias = "honored")]
-    Honoured,
-    Ignored,
+    Explicit,
+    Off,
 }
 
 #[derive(Debug, Deserialize)]
@@ -236,7 +235,7 @@ pub struct Gateway {
     pub cache_control: Option<Forwarding>,
     pub fallback: Names,
     pub fallback_after: Option<Timeout>,
-    pub breaker: Option<Breaker>,
+    pub breaker: Option<OrNone<Breaker>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -268,6 +267,7 @@ pub struct Client {
     pub retries: Option<Whole<0, 1000>>,
     pub backoff: Option<Durations>,
     pub backoff_factor: Option<Factor>,
+    pub max_backoff: Option<Timeout>,
     pub jitter: Option<Fraction>,
     pub max_tokens: Option<OrNone<Count>>,
     pub orchestration: Option<Durations>,

@@ -2,7 +2,7 @@
 
 use super::call::CallKey;
 use super::{Network, Provider, Setup};
-use crate::metrics::{Metered, Part, Parts, Refusal};
+use crate::metrics::{Part, Parts, Refusal};
 use crate::random::{Dice, Purpose};
 use crate::replica::Sequence;
 use crate::time::Nanos;
@@ -14,6 +14,7 @@ pub const BYTES_PER_TOKEN: f64 = 4.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Travelling,
+    /// Waiting for the replica to load, or in its front end.
     Intake(u32),
     Engine(u32),
     /// It is to be dropped when the step in flight ends.
@@ -92,16 +93,16 @@ impl Attempt {
             Some(_) => broken + self.inbound,
             None => seen(if sequence.is_finished() { sequence.last_token } else { Nanos::NEVER }),
         };
-        let first_pulse = Some(self.pulses_from(setup) + setup.pulse()).filter(|&pulse| pulse <= end);
+        let first_pulse = Some(self.first_pulse(setup)).filter(|&pulse| pulse <= end);
         let first_byte = first_readable.min(first_pulse.unwrap_or(Nanos::NEVER));
         Clocks { first_byte, first_readable, first_answer: seen(sequence.first_answer.sent), end, delivery }
     }
 
-    /// The last sign of life by `now`. `last_token` is the latest that the engine has sampled.
-    pub fn last_byte(&self, clocks: &Clocks, last_token: Nanos, setup: &Setup, now: Nanos) -> Nanos {
+    /// The last sign of life by `now`. `last_chunk` is when the engine last sent tokens.
+    pub fn last_byte(&self, clocks: &Clocks, last_chunk: Nanos, setup: &Setup, now: Nanos) -> Nanos {
         let (from, pulse) = (self.pulses_from(setup), setup.pulse());
         let pulsed = if now >= from + pulse { from + pulse * ((now - from).0 / pulse.0) } else { self.sent };
-        pulsed.max(if clocks.first_readable <= now { last_token + clocks.delivery + self.inbound } else { self.sent })
+        pulsed.max(if clocks.first_readable <= now { last_chunk + clocks.delivery + self.inbound } else { self.sent })
     }
 
     /// The parts from its sending to its first readable token.
@@ -125,6 +126,10 @@ impl Attempt {
         parts
     }
 
+    pub fn first_pulse(&self, setup: &Setup) -> Nanos {
+        self.pulses_from(setup) + setup.pulse()
+    }
+
     /// Pulses follow this moment. A heartbeat's time runs at the server, and a poll's at the client.
     fn pulses_from(&self, setup: &Setup) -> Nanos {
         if setup.client.poll.is_some() { self.sent } else { self.arrival() + self.inbound }
@@ -134,22 +139,5 @@ impl Attempt {
     fn polled(&self, time: Nanos, setup: &Setup) -> Nanos {
         let poll = setup.client.poll.filter(|_| time != Nanos::NEVER);
         poll.map_or(time, |poll| self.sent + poll * (time - self.sent).0.div_ceil(poll.0))
-    }
-}
-
-/// What a provider bills: the whole prompt once its prefill has begun, and every token generated.
-pub fn metered(sequence: &Sequence, block_size: u32) -> Metered {
-    if sequence.turn == 0 {
-        return Metered::default();
-    }
-    let cacheable = sequence.prefix.last().map_or(0, |piece| piece.end - piece.end % block_size);
-    let cache_write = cacheable.saturating_sub(sequence.cached);
-    let (reasoning, answer) = sequence.generated_by_kind();
-    Metered {
-        input: (sequence.prompt - sequence.cached - cache_write).into(),
-        cache_write: cache_write.into(),
-        cache_read: sequence.cached.into(),
-        reasoning: reasoning.into(),
-        answer: answer.into(),
     }
 }

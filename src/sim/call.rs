@@ -2,8 +2,9 @@
 
 use slotmap::new_key_type;
 
+use super::books::Work;
 use crate::metrics::{Outcome, Parts, Record};
-use crate::replica::{Key, Sequence};
+use crate::replica::Key;
 use crate::time::Nanos;
 use crate::workload::{Request, Ticket};
 
@@ -49,32 +50,6 @@ pub struct Call {
     pub open: u32,
     /// Of the attempts that gave no response.
     pub lost: Work,
-}
-
-/// What engines did for some attempts.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Work {
-    pub cached: u32,
-    pub prefilled: u32,
-    pub reasoning: u32,
-    pub answer: u32,
-    pub preemptions: u32,
-}
-
-impl Work {
-    pub fn of(sequence: &Sequence) -> Self {
-        let (reasoning, answer) = sequence.generated_by_kind();
-        let prefilled = sequence.computed.max(sequence.lost).min(sequence.prompt).saturating_sub(sequence.cached);
-        Self { cached: sequence.cached, prefilled, reasoning, answer, preemptions: sequence.preemptions }
-    }
-
-    pub fn add(&mut self, other: Self) {
-        self.cached = self.cached.max(other.cached);
-        self.prefilled = self.prefilled.saturating_add(other.prefilled);
-        self.reasoning = self.reasoning.saturating_add(other.reasoning);
-        self.answer = self.answer.saturating_add(other.answer);
-        self.preemptions = self.preemptions.saturating_add(other.preemptions);
-    }
 }
 
 impl Call {

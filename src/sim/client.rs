@@ -5,7 +5,8 @@ use rand::RngExt;
 use super::World;
 use super::agenda::Event;
 use super::attempt::Clocks;
-use super::call::{Call, CallKey, State, Work};
+use super::books::Work;
+use super::call::{Call, CallKey, State};
 use crate::error::Problem;
 use crate::metrics::{Outcome, Part, Record, TaskEnd};
 use crate::random::Purpose;
@@ -15,6 +16,21 @@ use crate::workload::{Arrivals, MAX_REQUESTS, Ticket};
 
 /// A closed loop that has this many requests turned away without time passing never ends.
 const MAX_INSTANT_FAILURES: u32 = 1_000_000;
+
+/// How a try came to nothing.
+#[derive(Clone, Copy)]
+pub struct Failure {
+    pub outcome: Outcome,
+    pub may_retry: bool,
+    /// When its client learns of it, which may lie ahead.
+    pub at: Nanos,
+}
+
+impl Failure {
+    pub fn timeout(at: Nanos) -> Self {
+        Self { outcome: Outcome::TimedOut, may_retry: true, at }
+    }
+}
 
 impl World<'_> {
     pub(super) fn start_clients(&mut self) {
@@ -80,16 +96,19 @@ impl World<'_> {
         self.receive(key, tried, now);
     }
 
-    /// A try has come to nothing `at` this time, which may lie ahead of `now`.
-    pub(super) fn retry_or_give_up(&mut self, key: CallKey, outcome: Outcome, may_retry: bool, at: Nanos, now: Nanos) {
+    pub(super) fn retry_or_give_up(&mut self, key: CallKey, Failure { outcome, may_retry, at }: Failure, now: Nanos) {
         let (call, client) = (&mut self.calls[key], &self.setup.client);
         if may_retry && call.retry < client.retries {
             let draw = call.ticket.attempt(call.retry);
             let backoff = client.backoff.draw(self.dice, Purpose::Backoff, draw) as f64
-                * client.backoff_factor.powi(call.retry as i32);
+                * client.backoff_factor.powi(call.retry as i32).min(f64::MAX);
             let jitter = client.jitter * self.dice.stream(Purpose::Jitter, draw).random::<f64>();
             call.retry += 1;
-            return self.receive(key, at + Nanos::from_f64(backoff * (1.0 - jitter)), now);
+            return self.receive(
+                key,
+                at + Nanos::from_f64(backoff.min(client.max_backoff.0 as f64) * (1.0 - jitter)),
+                now,
+            );
         }
         self.instant_failures = (at, if self.instant_failures.0 == at { self.instant_failures.1 + 1 } else { 1 });
         let record = call.record(outcome, Work::default());

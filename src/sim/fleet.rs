@@ -3,14 +3,15 @@
 use slotmap::SecondaryMap;
 
 use super::agenda::{Agenda, Event};
-use super::attempt::{self, Attempt, Clocks, Stage};
+use super::attempt::{Attempt, Clocks, Stage};
+use super::books;
 use super::limits::Quota;
 use super::loading::Uptime;
 use super::router::Router;
 use super::{Provider, Setup};
 use crate::metrics::{Gaps, Part, Refusal, Usage};
 use crate::random::{Dice, Purpose};
-use crate::replica::{Key, Replica, Sequence, Shared, Slowdown};
+use crate::replica::{Key, Replica, Sequence, Shared, Slowdown, Terms};
 use crate::time::Nanos;
 use crate::workload::Request;
 
@@ -79,21 +80,25 @@ impl<'a> Fleet<'a> {
 
     /// When the gateway's idle timeout would end an attempt, if no more bytes came.
     pub fn idle_deadline(&mut self, key: Key, clocks: &Clocks, setup: &Setup, now: Nanos) -> Nanos {
-        if setup.gateway.idle_timeout == Nanos::NEVER {
+        let is_kept_alive = setup.pulse() <= setup.gateway.idle_timeout && self.attempts[key].first_pulse(setup) <= now;
+        if setup.gateway.idle_timeout == Nanos::NEVER || is_kept_alive {
             return Nanos::NEVER;
         }
-        let last_token = match self.attempts[key].stage {
+        let (generated, last_token) = match self.attempts[key].stage {
             Stage::Engine(replica) | Stage::Cancelling(replica) => {
-                self.servers[replica as usize].replica.last_token(key, now, &mut self.shared)
+                self.servers[replica as usize].replica.progress(key, now, &mut self.shared)
             }
-            _ => self.shared.sequences[key].last_token,
+            _ => (self.shared.sequences[key].generated, self.shared.sequences[key].last_token),
         };
-        self.attempts[key].last_byte(clocks, last_token, setup, now) + setup.gateway.idle_timeout
+        let chunk = self.provider.rules.stream_interval.max(self.shared.terms.buffer);
+        let last_chunk = self.shared.sequences[key].last_chunk(generated, last_token, chunk);
+        self.attempts[key].last_byte(clocks, last_chunk, setup, now) + setup.gateway.idle_timeout
     }
 
     /// Takes note of an attempt that is on its way.
     pub fn expect(&mut self, attempt: Attempt, request: &Request, id: u64, agenda: &mut Agenda) -> Key {
-        let key = self.shared.sequences.insert(Sequence::new(id, request, self.shared.terms, self.shared.rules));
+        let terms = Terms { max_tokens: attempt.call.and(self.shared.terms.max_tokens), ..self.shared.terms };
+        let key = self.shared.sequences.insert(Sequence::new(id, request, terms, self.shared.rules));
         if request.prefix.last().is_some_and(|piece| piece.end < self.provider.min_cached) {
             self.shared.sequences[key].bypass_cache();
         }
@@ -103,34 +108,38 @@ impl<'a> Fleet<'a> {
         key
     }
 
+    /// An attempt that has to wait for its replica to load arrives a second time, when that is done.
     pub fn arrive(&mut self, key: Key, now: Nanos, agenda: &mut Agenda) {
-        // It is gone if its cancellation came while it was being uploaded.
-        if self.stage(key) != Stage::Travelling {
-            return;
-        }
-        let replica = match self.admit(key, now) {
-            Ok(replica) => replica,
-            Err(refusal) => {
-                self.attempts[key].refusal = Some((refusal, now));
-                return self.shared.ended.push(key);
-            }
+        let (provider, turn) = (self.index, agenda.turn());
+        let replica = match self.stage(key) {
+            Stage::Travelling => match self.admit(key, now) {
+                Ok(replica) => replica,
+                Err(refusal) => {
+                    self.attempts[key].refusal = Some((refusal, now));
+                    return self.shared.ended.push(key);
+                }
+            },
+            Stage::Intake(replica) => replica,
+            // Its cancellation came first.
+            _ => return,
         };
-        self.router.assign(replica);
         self.attempts[key].stage = Stage::Intake(replica);
         let (server, sequence) = (&mut self.servers[replica as usize], &mut self.shared.sequences[key]);
         let (ready, loaded) = (server.uptime.ready.max(now), server.uptime.occupy(now, self.provider.loading.page_in));
-        server.intake_free = server.intake_free.max(loaded) + self.provider.front_end.intake(sequence.prompt);
-        sequence.charge(Part::ColdStart, ready - now);
-        sequence.charge(Part::PageIn, loaded - ready);
-        sequence.charge(Part::FrontEnd, server.intake_free - loaded);
-        self.usage.longest_prompt = self.usage.longest_prompt.max(sequence.prompt);
-        let turn = agenda.turn();
-        agenda.add(server.intake_free, Event::Enqueue { provider: self.index, turn, key });
+        if loaded > now {
+            sequence.charge(Part::ColdStart, ready - now);
+            sequence.charge(Part::PageIn, loaded - ready);
+            return agenda.add(loaded, Event::Arrive { provider, turn, key });
+        }
+        server.intake_free = server.intake_free.max(now) + self.provider.front_end.intake(sequence.prompt);
+        sequence.charge(Part::FrontEnd, server.intake_free - now);
+        agenda.add(server.intake_free, Event::Enqueue { provider, turn, key });
     }
 
     /// The replica that takes an attempt. Rate limits are ours alone, not other tenants'.
     fn admit(&mut self, key: Key, now: Nanos) -> Result<u32, Refusal> {
         let (provider, &Sequence { id, prompt, .. }) = (self.provider, &self.shared.sequences[key]);
+        let is_ours = self.attempts[key].call.is_some();
         if provider
             .incident
             .is_some_and(|incident| incident.slowdown.is_none() && (incident.from..incident.until).contains(&now))
@@ -140,22 +149,39 @@ impl<'a> Fleet<'a> {
         if prompt >= provider.rules.context {
             return Err(Refusal::TooLong);
         }
-        if self.attempts[key].call.is_some() && !self.quota.take(prompt, now) {
+        if is_ours && !self.quota.has_room(prompt, now) {
             return Err(Refusal::RateLimit);
         }
         let chosen = self.router.choose(id);
         let replica =
             if self.servers[chosen as usize].uptime.is_ready(now) { chosen } else { self.divert(chosen, id, now) };
         let waiting = || self.router.load(replica) - self.servers[replica as usize].replica.running();
-        if provider.limits.queue.is_some_and(|most| waiting() >= most) { Err(Refusal::QueueFull) } else { Ok(replica) }
+        if provider.limits.queue.is_some_and(|most| waiting() >= most) {
+            return Err(Refusal::QueueFull);
+        }
+        if is_ours {
+            self.quota.charge([1, prompt], now);
+        }
+        self.router.assign(replica);
+        self.usage.longest_prompt = self.usage.longest_prompt.max(prompt);
+        Ok(replica)
     }
 
-    /// Nobody waits for a replica to load while another is ready, and none loads while another is idle.
+    /// Nobody waits for a replica to load while another is ready. If that one is busy, a cold one starts to load all the same.
     fn divert(&mut self, chosen: u32, id: u64, now: Nanos) -> u32 {
-        let ready = (0..self.provider.replicas).filter(|&replica| self.servers[replica as usize].uptime.is_ready(now));
-        let ready = ready.min_by_key(|&replica| self.router.load(replica));
-        let server = &mut self.servers[chosen as usize];
-        if server.uptime.is_cold(now) && ready.is_none_or(|ready| self.router.load(ready) > 0) {
+        let (replicas, uptime) = (0..self.provider.replicas, |replica: &u32| &self.servers[*replica as usize].uptime);
+        let ready = replicas
+            .clone()
+            .filter(|replica| uptime(replica).is_ready(now))
+            .min_by_key(|&replica| self.router.load(replica));
+        let wanted = match ready {
+            None => Some(chosen).filter(|chosen| uptime(chosen).is_cold(now)),
+            Some(ready) if self.router.load(ready) > 0 => {
+                [chosen].into_iter().chain(replicas).find(|replica| uptime(replica).is_cold(now))
+            }
+            Some(_) => None,
+        };
+        if let Some(server) = wanted.map(|replica| &mut self.servers[replica as usize]) {
             if !server.uptime.is_new() {
                 server.replica = Replica::new(&self.shared, &[]);
             }
@@ -267,7 +293,8 @@ impl<'a> Fleet<'a> {
                 self.servers[replica as usize].uptime.vacate(now);
             }
             if attempt.call.is_some() {
-                self.quota.take_output(self.shared.sequences[key].generated, now);
+                // Output counts when it is known. That may overdraw the bucket.
+                self.quota.charge([0, self.shared.sequences[key].generated], now);
             }
         }
     }
@@ -276,8 +303,9 @@ impl<'a> Fleet<'a> {
     pub fn close(&mut self, key: Key, is_counted: bool, is_wasted: bool) {
         if is_counted {
             let (attempt, sequence) = (&self.attempts[key], &self.shared.sequences[key]);
+            self.usage.preemptions += u64::from(sequence.preemptions);
             let refusal = attempt.refusal.map(|(refusal, _)| refusal);
-            self.usage.add_attempt(attempt::metered(sequence, self.provider.rules.block_size), refusal, is_wasted);
+            self.usage.add_attempt(books::metered(sequence, self.provider.rules.block_size), refusal, is_wasted);
         }
         self.attempts.remove(key);
         self.shared.sequences.remove(key);

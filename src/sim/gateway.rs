@@ -2,8 +2,9 @@
 
 use super::World;
 use super::agenda::Event;
-use super::attempt::{Attempt, Clocks, Stage};
-use super::call::{CallKey, State, Work};
+use super::attempt::{Attempt, Clocks};
+use super::call::{CallKey, State};
+use super::client::Failure;
 use crate::metrics::{Outcome, Refusal};
 use crate::random::Purpose;
 use crate::replica::Key;
@@ -34,7 +35,7 @@ impl World<'_> {
         match call.state {
             State::Pausing => self.send(key, now),
             State::Forwarding if now < call.tried + self.setup.client.first_byte_timeout => self.forward(key, 0, now),
-            State::Forwarding => self.retry_or_give_up(key, Outcome::TimedOut, true, now, now),
+            State::Forwarding => self.retry_or_give_up(key, Failure::timeout(now), now),
             State::Awaiting { provider, key: attempt } => self.watch(key, provider, attempt, now),
             State::Ended(_) => {}
         }
@@ -50,11 +51,11 @@ impl World<'_> {
         let draw = call.ticket.attempt(call.attempts);
         let attempt =
             Attempt::new(Some(key), now, call.request.prompt, &fleet.provider.network, connects, self.dice, draw);
-        call.state = State::Awaiting { provider, key: fleet.expect(attempt, &call.request, draw, &mut self.agenda) };
+        let attempt = fleet.expect(attempt, &call.request, draw, &mut self.agenda);
+        call.state = State::Awaiting { provider, key: attempt };
         (call.attempts, call.open, call.is_judged) = (call.attempts + 1, call.open + 1, false);
         call.fell_back |= provider > 0;
-        if let (true, State::Awaiting { provider, key: attempt }) = (self.is_watched, &call.state) {
-            let (provider, attempt) = (*provider, *attempt);
+        if self.is_watched {
             self.watch(key, provider, attempt, now);
         }
     }
@@ -78,10 +79,10 @@ impl World<'_> {
         let is_read = clocks.first_readable <= now;
         if client <= now {
             self.abandon(key, provider, attempt, now);
-            self.retry_or_give_up(key, Outcome::TimedOut, true, now, now);
+            self.retry_or_give_up(key, Failure::timeout(now), now);
         } else if idle <= now || late <= now && !is_read {
             self.abandon(key, provider, attempt, now);
-            self.fall_back(key, provider, is_read, Outcome::TimedOut, true, now, now);
+            self.fall_back(key, provider, is_read, Failure::timeout(now), now);
         } else {
             if late <= now {
                 self.judge(key, provider, attempt, true, now);
@@ -121,25 +122,16 @@ impl World<'_> {
         self.calls[key].is_judged |= !is_transient;
         self.stop_awaiting(key, provider, attempt, now);
         let outcome = if refusal == Refusal::Down { Outcome::Failed } else { Outcome::Rejected };
-        self.fall_back(key, provider, clocks.first_readable <= clocks.end, outcome, is_transient, clocks.end, now);
+        let failure = Failure { outcome, may_retry: is_transient, at: clocks.end };
+        self.fall_back(key, provider, clocks.first_readable <= clocks.end, failure, now);
     }
 
     /// A response that the user has begun to read cannot be replaced.
-    #[expect(clippy::too_many_arguments)]
-    fn fall_back(
-        &mut self,
-        key: CallKey,
-        provider: u8,
-        is_read: bool,
-        outcome: Outcome,
-        may_retry: bool,
-        at: Nanos,
-        now: Nanos,
-    ) {
+    fn fall_back(&mut self, key: CallKey, provider: u8, is_read: bool, failure: Failure, now: Nanos) {
         if usize::from(provider) + 1 < self.fleets.len() && !is_read {
             self.forward(key, provider + 1, now);
         } else {
-            self.retry_or_give_up(key, outcome, may_retry, at, now);
+            self.retry_or_give_up(key, failure, now);
         }
     }
 
@@ -158,28 +150,6 @@ impl World<'_> {
         if !std::mem::replace(&mut self.calls[key].is_judged, true) {
             let sent = self.fleets[usize::from(provider)].attempts[attempt].sent;
             self.breakers[usize::from(provider)].note(is_good, sent, now);
-        }
-    }
-
-    fn close_if_done(&mut self, provider: u8, attempt: Key) {
-        if self.fleets[usize::from(provider)].attempts[attempt].stage == Stage::Done {
-            self.close_lost(provider, attempt);
-        }
-    }
-
-    /// Counts the work of an attempt whose response nobody takes.
-    pub(super) fn close_lost(&mut self, provider: u8, attempt: Key) {
-        let fleet = &mut self.fleets[usize::from(provider)];
-        let (&Attempt { call: key, is_awaited, .. }, sequence) = fleet.get(attempt);
-        let Some(key) = key else { return fleet.close(attempt, false, false) };
-        let call = &mut self.calls[key];
-        call.lost.add(Work::of(sequence));
-        call.open -= 1;
-        // One that is still awaited was stopped with the run.
-        fleet.close(attempt, call.sent >= self.setup.workload.warmup, !is_awaited);
-        if let (0, State::Ended(record)) = (call.open, &call.state) {
-            let record = (**record).clone();
-            self.file(key, record);
         }
     }
 }

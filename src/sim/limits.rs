@@ -42,26 +42,16 @@ impl Quota {
         Self([limits.requests_per_minute.map(bucket), limits.tokens_per_minute.map(bucket)])
     }
 
-    /// Takes a request and its prompt's tokens, if there is room for both.
-    pub fn take(&mut self, prompt: u32, now: Nanos) -> bool {
-        let amounts = [1, prompt];
-        let fits = self
-            .0
+    /// For one request, and its prompt.
+    pub fn has_room(&self, prompt: u32, now: Nanos) -> bool {
+        self.0
             .iter()
-            .zip(amounts)
-            .all(|(bucket, amount)| bucket.is_none_or(|bucket| bucket.after(amount, now) <= now + MINUTE));
-        if fits {
-            self.charge(amounts, now);
-        }
-        fits
+            .zip([1, prompt])
+            .all(|(bucket, amount)| bucket.is_none_or(|bucket| bucket.after(amount, now) <= now + MINUTE))
     }
 
-    /// Output counts when it is known, at its end. That may overdraw the bucket.
-    pub fn take_output(&mut self, tokens: u32, now: Nanos) {
-        self.charge([0, tokens], now);
-    }
-
-    fn charge(&mut self, amounts: [u32; 2], now: Nanos) {
+    /// Takes so many requests and tokens.
+    pub fn charge(&mut self, amounts: [u32; 2], now: Nanos) {
         for (bucket, amount) in self.0.iter_mut().zip(amounts) {
             bucket.iter_mut().for_each(|bucket| bucket.full_at = bucket.after(amount, now));
         }

@@ -7,6 +7,7 @@
 mod agenda;
 mod attempt;
 mod background;
+mod books;
 mod breaker;
 mod call;
 mod client;
@@ -21,8 +22,9 @@ mod setup;
 mod tests;
 
 use agenda::{Agenda, Event};
+use books::Work;
 use breaker::Breaker;
-use call::{Call, CallKey, State, Work};
+use call::{Call, CallKey, State};
 use fleet::Fleet;
 pub use front_end::FrontEnd;
 pub use limits::Limits;

@@ -43,6 +43,7 @@ pub struct Client {
     pub retries: u32,
     pub backoff: Distribution,
     pub backoff_factor: f64,
+    pub max_backoff: Nanos,
     pub jitter: f64,
 }
 
@@ -164,6 +165,7 @@ impl Default for Client {
             retries: 0,
             backoff: Distribution::default(),
             backoff_factor: 1.0,
+            max_backoff: Nanos::NEVER,
             jitter: 0.0,
         }
     }

@@ -40,7 +40,7 @@ impl Generator {
     fn request_path(&mut self) {
         self.seldom(&["engine.batching = 'static'"]);
         self.seldom(&["engine.abort_on_disconnect = false"]);
-        self.seldom(&["network.handshakes = 2\nnetwork.upload = '20kB/s'", "engine.tokenization = '1ms'"]);
+        self.seldom(&["network.handshakes = 2\nnetwork.upload = '20kB/s'", "engine.tokenization_per_token = '1ms'"]);
         self.seldom(&["cache.ttl = '40ms'", "cache.ttl = '300ms'\ncache.min_tokens = 40"]);
         self.seldom(&["reasoning.budget = 10", "reasoning.budget = 0"]);
         self.seldom(&[

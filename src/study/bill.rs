@@ -4,44 +4,43 @@ use crate::metrics::{CacheSaving, Cost, Part, Price, ProviderSummary, Summary, U
 use crate::sim::{Provider, Setup};
 
 /// Fills in the providers, the cost and the cache's saving, once the throughput is settled.
-pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage]) {
-    let providers = setup.providers.iter().zip(usages);
-    summary.providers = providers
-        .map(|(provider, usage)| (provider.name.clone(), bill(provider, usage, summary.throughput.window_s)))
-        .collect();
+pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f64]) {
+    let providers = setup.providers.iter().zip(usages).zip(loads);
+    summary.providers =
+        providers.map(|((provider, usage), &load)| (provider.name.clone(), bill(provider, usage, load))).collect();
     let bills = || summary.providers.values();
     let is_metered = |bill: &&ProviderSummary| !bill.tokens_usd.total().is_nan();
-    let metered = |figure: fn(&ProviderSummary) -> f64| {
-        bills().filter(is_metered).map(figure).reduce(|a, b| a + b).unwrap_or(f64::NAN)
+    let known = |figure: fn(&ProviderSummary) -> f64| {
+        bills().map(figure).filter(|usd| !usd.is_nan()).reduce(|a, b| a + b).unwrap_or(f64::NAN)
     };
 
     // Without a price for every provider there is no total.
     let by_hour: f64 = bills().filter(|bill| !is_metered(bill)).map(|bill| bill.gpu_usd).sum();
     let by_token: f64 = bills().filter(is_metered).map(|bill| bill.tokens_usd.total()).sum();
     let output = (summary.tokens.reasoning + summary.tokens.answer) as f64;
-    let per_output =
-        1e6 * (by_hour / (summary.throughput.output_tokens_per_s * summary.throughput.window_s) + by_token / output);
+    // GPUs count as if the run had gone at its throughput all along, so that its drain does not make tokens dearer.
+    let per_output = 1e6 * (by_hour / (summary.throughput.output_tokens_per_s * usages[0].seconds) + by_token / output);
     summary.cost = Cost {
+        hours: usages[0].seconds / 3600.0,
         gpu_hours: bills().map(|bill| bill.gpu_hours).sum(),
-        gpu_usd: bills().map(|bill| bill.gpu_usd).filter(|usd| !usd.is_nan()).reduce(|a, b| a + b).unwrap_or(f64::NAN),
-        metered_usd: metered(|bill| bill.tokens_usd.total()),
-        wasted_usd: metered(|bill| bill.wasted_usd),
+        gpu_usd: known(|bill| bill.gpu_usd),
+        metered_usd: known(|bill| bill.tokens_usd.total()),
+        wasted_usd: known(|bill| bill.wasted_usd),
         total_usd: by_hour + by_token,
         usd_per_million_tokens: per_output * output / (output + summary.tokens.prompt as f64),
         usd_per_million_output_tokens: per_output,
     };
     summary.cache_saving =
-        CacheSaving { ms: saved_ms(summary, setup.primary()), usd: metered(|bill| bill.cache_saving_usd) };
+        CacheSaving { ms: saved_ms(summary, setup.primary()), usd: known(|bill| bill.cache_saving_usd) };
 }
 
-/// GPUs are paid for over the throughput's window, so that a run's drain does not make tokens dearer.
-fn bill(provider: &Provider, usage: &Usage, window_s: f64) -> ProviderSummary {
-    let replicas = if usage.seconds > 0.0 { usage.replica_seconds / usage.seconds } else { 0.0 };
-    let gpu_hours = replicas * f64::from(provider.gpus_each()) * window_s / 3600.0;
+fn bill(provider: &Provider, usage: &Usage, utilization: f64) -> ProviderSummary {
+    let gpu_hours = usage.replica_seconds * f64::from(provider.gpus_each()) / 3600.0;
     let price = provider.price.unwrap_or(Price::UNKNOWN);
     ProviderSummary {
         attempts: usage.attempts,
         refused: usage.refused,
+        utilization,
         cold_starts: usage.cold_starts,
         gpus: provider.gpus(),
         gpu_hours,

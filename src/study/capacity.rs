@@ -1,5 +1,8 @@
 //! What a fleet could serve of a point's traffic, measured by saturating one replica with it.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
 use crate::cost::{StepCost, Timing};
 use crate::metrics::{Gaps, Summary};
 use crate::random::Dice;
@@ -10,36 +13,76 @@ use crate::workload::{Arrivals, Contents, Distribution, Request, Ticket, Workloa
 /// A replica's batch is taken to be no larger.
 const LARGEST_BATCH: f64 = 50_000.0;
 
-/// One kind of traffic on the first provider.
-pub struct Load {
-    /// Tasks a second for each replica; NaN where there is no rate to speak of.
-    pub rate: f64,
-    /// One replica with that traffic, and nothing in the way.
+/// Remembers what it has measured, for all threads.
+#[derive(Default)]
+pub struct Capacities(Mutex<HashMap<String, Arc<OnceLock<f64>>>>);
+
+/// Shares of one provider's capacity.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Utilization {
+    /// If it got each of our requests once; NaN where there is no rate to speak of.
+    pub ours: f64,
+    pub others: f64,
+}
+
+impl Capacities {
+    /// Of a run that has been made.
+    pub fn utilization(&self, setup: &Setup, provider: &Provider, summary: &Summary) -> Utilization {
+        let rate = setup.workload.rate().unwrap_or_else(|| {
+            summary.throughput.requests_per_s * summary.tasks.ended.saturating_sub(summary.requests.rejected) as f64
+                / summary.requests.completed as f64
+        });
+        // A history's hits depend on the pauses, the router and the load itself, so they are taken
+        // from the run. Misses are rounded to a twentieth, so that like runs share a measurement.
+        let missed = 1.0 - summary.tokens.cached as f64 / summary.tokens.prompt.max(1) as f64;
+        let cached_share = 1.0 - ((20.0 * missed.ln()).round() / 20.0).exp();
+        self.at(setup, provider, rate, setup.workload.contents.has_conversations().then_some(cached_share))
+    }
+
+    /// Of a run that is yet to be made, unless that depends on how it goes.
+    pub fn foresee(&self, setup: &Setup) -> Option<Utilization> {
+        let rate = setup.workload.rate().filter(|_| !setup.workload.contents.has_conversations())?;
+        Some(self.at(setup, setup.primary(), rate, None))
+    }
+
+    fn at(&self, setup: &Setup, provider: &Provider, rate: f64, cached_share: Option<f64>) -> Utilization {
+        let share = |rate: f64, load: Load| rate * self.seconds_per_task(&load) / f64::from(provider.replicas);
+        let ours = Load::new(
+            setup,
+            provider,
+            Workload { cached_share, ..of_one_replica(setup, provider) },
+            setup.client.max_tokens,
+        );
+        let others = provider.background.as_ref().map(|background| {
+            let contents = Contents::Drawn(vec![background.class.clone()]);
+            share(background.rate, Load::new(setup, provider, Workload { contents, ..Workload::default() }, None))
+        });
+        Utilization { ours: share(rate, ours), others: others.unwrap_or(0.0) }
+    }
+
+    fn seconds_per_task(&self, load: &Load) -> f64 {
+        let known = Arc::clone(self.0.lock().expect("no thread panics with it").entry(load.identity()).or_default());
+        *known.get_or_init(|| load.seconds_per_task())
+    }
+}
+
+impl Utilization {
+    /// With this share of our requests.
+    pub fn with(self, share: f64) -> f64 {
+        share * self.ours + self.others
+    }
+}
+
+/// One replica with one kind of traffic, and nothing in the way.
+struct Load {
     setup: Setup,
 }
 
-/// Ours, and other tenants' if there is any.
-pub fn loads(setup: &Setup, summary: &Summary) -> Vec<Load> {
-    let rate = match &setup.workload.arrivals {
-        Arrivals::Poisson { rate } | Arrivals::Constant { rate } => *rate,
-        Arrivals::Trace(replay) => replay.rate(),
-        Arrivals::Closed { .. } => {
-            summary.throughput.requests_per_s * summary.tasks.ended as f64 / summary.requests.completed as f64
-        }
-    };
-    let others = setup.primary().background.iter().map(|background| {
-        let contents = Contents::Drawn(vec![background.class.clone()]);
-        Load::new(setup, background.rate, Workload { contents, budget: u32::MAX, ..setup.workload.clone() })
-    });
-    std::iter::once(Load::new(setup, rate, share(setup, summary))).chain(others).collect()
-}
-
-/// The requests that one replica gets.
-fn share(setup: &Setup, summary: &Summary) -> Workload {
+fn of_one_replica(setup: &Setup, provider: &Provider) -> Workload {
     let mut workload = setup.workload.clone();
     match &mut workload.contents {
         // A router scatters a trace's requests, and with them their cache hits.
-        Contents::Trace { trace, stride, .. } if trace.has_prefixes => *stride = setup.primary().replicas.into(),
+        Contents::Trace { trace, stride, .. } if trace.has_prefixes => *stride = provider.replicas.into(),
         Contents::Trace { .. } => {}
         Contents::Drawn(classes) => {
             classes
@@ -48,13 +91,11 @@ fn share(setup: &Setup, summary: &Summary) -> Workload {
                 .for_each(|turns| turns.pause = Distribution::Fixed(0));
         }
     }
-    // A history's hits depend on the pauses, the router and the load itself, so they are taken from the run.
-    let cached_share = summary.tokens.cached as f64 / summary.tokens.prompt.max(1) as f64;
-    Workload { cached_share: workload.contents.has_conversations().then_some(cached_share), ..workload }
+    workload
 }
 
 impl Load {
-    fn new(setup: &Setup, rate: f64, workload: Workload) -> Self {
+    fn new(setup: &Setup, provider: &Provider, workload: Workload, max_tokens: Option<u32>) -> Self {
         let mut provider = Provider {
             network: Network::default(),
             limits: Limits::default(),
@@ -62,22 +103,22 @@ impl Load {
             loading: Loading::default(),
             background: None,
             incident: None,
-            ..setup.primary().clone()
+            ..provider.clone()
         };
         provider.rules.by_priority = false;
         let alone = Setup {
             workload: Workload { duration: Nanos::NEVER, drain: true, ..workload },
             reasoning: ReasoningPolicy::Stream,
-            client: Client { max_tokens: setup.client.max_tokens, ..Client::default() },
+            client: Client { max_tokens, ..Client::default() },
             gateway: Gateway::default(),
             providers: vec![provider],
             ..*setup
         };
-        Self { rate: rate / f64::from(setup.primary().replicas), setup: alone }
+        Self { setup: alone }
     }
 
     /// Equal for loads that take a replica the same time.
-    pub fn identity(&self) -> String {
+    fn identity(&self) -> String {
         let (Setup { seed, workload, client, .. }, Provider { rules, cost, front_end, min_cached, .. }) =
             (&self.setup, self.setup.primary());
         let traffic = (seed, &workload.contents, workload.budget, workload.cached_share, client.max_tokens);
@@ -85,7 +126,7 @@ impl Load {
     }
 
     /// The time between the ends of tasks on a replica whose queue never empties.
-    pub fn seconds_per_task(&self) -> f64 {
+    fn seconds_per_task(&self) -> f64 {
         let (mut setup, Provider { rules, cost, .. }) = (self.setup.clone(), self.setup.primary());
         let mean = MeanRequest::of(&setup);
         let batch = mean.batch(&setup);

@@ -5,9 +5,7 @@ mod capacity;
 mod results;
 mod warnings;
 
-use std::collections::BTreeMap;
-
-use capacity::Load;
+use capacity::{Capacities, Utilization};
 use rayon::prelude::*;
 pub use results::{Point, Results};
 
@@ -16,7 +14,6 @@ use crate::metrics::{Collector, Gaps, Record, Summary, Usage};
 use crate::scenario::{Resolved, Scenario};
 use crate::sim::simulate;
 use crate::trust::Trust;
-use crate::workload::Arrivals;
 
 /// How to run a scenario. No option changes a result.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,32 +59,49 @@ pub fn run(
     options: Options,
     observer: &dyn Observer,
 ) -> Result<Results, Error> {
-    threads(options)?.install(|| {
-        let runs = points.par_iter().with_max_len(1).enumerate();
-        let runs: Vec<_> =
-            runs.map(|(index, point)| run_point(scenario, index, point, options.stepwise, observer)).collect();
-        let runs: Vec<(Summary, Vec<Usage>)> = runs.into_iter().collect::<Result<_, _>>()?;
+    let capacities = Capacities::default();
+    let judged: Vec<_> = threads(options)?.install(|| {
+        let points = points.par_iter().with_max_len(1).enumerate();
+        points.map(|(index, point)| evaluate(scenario, index, point, options.stepwise, observer, &capacities)).collect()
+    });
+    Ok(Results::new(scenario.name(), judged.into_iter().collect::<Result<_, _>>()?))
+}
 
-        let loads: Vec<Vec<Load>> =
-            points.iter().zip(&runs).map(|(point, run)| capacity::loads(&point.setup, &run.0)).collect();
-        let distinct: BTreeMap<String, &Load> = loads.iter().flatten().map(|load| (load.identity(), load)).collect();
-        let seconds: BTreeMap<String, f64> =
-            distinct.into_par_iter().map(|(identity, load)| (identity, load.seconds_per_task())).collect();
-        let judged = points.iter().zip(runs).zip(&loads).map(|((point, (mut summary, usages)), loads)| {
-            summary.utilization = loads.iter().map(|load| load.rate * seconds[&load.identity()]).sum();
-            judge(point, summary, &usages)
-        });
-        Ok(Results::new(scenario.name(), judged.collect()))
-    })
+/// Runs one point, and judges it.
+fn evaluate(
+    scenario: &Scenario,
+    index: usize,
+    point: &Resolved,
+    stepwise: bool,
+    observer: &dyn Observer,
+    capacities: &Capacities,
+) -> Result<Point, Error> {
+    let (summary, usages) = run_point(scenario, index, point, stepwise, observer)?;
+    let providers = point.setup.providers.iter().zip(&usages).enumerate();
+    let utilizations: Vec<Utilization> = providers
+        .map(|(at, (provider, usage))| match at == 0 || usage.attempts > 0 {
+            true => capacities.utilization(&point.setup, provider, &summary),
+            false => Utilization::default(),
+        })
+        .collect();
+    Ok(judge(point, summary, &usages, &utilizations))
 }
 
 /// Adds what depends on the utilization and on the providers, and says how far to trust it all.
-fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage]) -> Point {
+fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations: &[Utilization]) -> Point {
     let setup = &point.setup;
-    let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
-    if is_open
+    // A prompt that is too long takes no time in the measurement of capacity, either.
+    let taken = |usage: &Usage| {
+        (usage.attempts - usage.refused.total() + usage.refused.too_long) as f64 / summary.requests.offered as f64
+    };
+    let loads: Vec<f64> =
+        utilizations.iter().zip(usages).map(|(utilization, usage)| utilization.with(taken(usage).min(1.0))).collect();
+    summary.utilization = utilizations[0].with(1.0);
+    let load_warnings = warnings::load(&summary, setup, &loads);
+    let keeps_up = summary.utilization.is_finite() && load_warnings.iter().all(|warning| warning.code != "overloaded");
+    if keeps_up
+        && setup.workload.rate().is_some()
         && setup.workload.drain
-        && summary.utilization < warnings::OVERLOADED
         && summary.throughput_by_sending.window_s > 0.0
     {
         summary.throughput = summary.throughput_by_sending;
@@ -95,10 +109,10 @@ fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage]) -> Point {
     summary.set_goodput_rates();
     (summary.gpus, summary.step_shares) = (setup.primary().gpus(), usages[0].busy.shares());
     summary.bound = summary.step_shares.bound();
-    bill::settle(&mut summary, setup, usages);
+    bill::settle(&mut summary, setup, usages, &loads);
 
     let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);
-    let (own, mut warnings) = (trust(0), warnings::diagnose(&summary, setup, usages));
+    let (own, mut warnings) = (trust(0), [load_warnings, warnings::diagnose(&summary, setup, usages)].concat());
     for provider in (0..usages.len()).filter(|&provider| provider == 0 || usages[provider].attempts > 0) {
         warnings.extend(trust(provider).warning().filter(|warning| !warnings.contains(warning)));
     }

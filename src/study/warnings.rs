@@ -24,63 +24,66 @@ pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warni
         );
         Warning::new("few_requests", message)
     });
-    load(summary, setup)
-        .into_iter()
-        .chain(
-            setup
-                .providers
-                .iter()
-                .zip(usages)
-                .enumerate()
-                .flat_map(|(at, (provider, usage))| limits(summary, provider, usage, at > 0)),
-        )
-        .chain(retries(summary, setup))
-        .chain(outcomes(summary, setup, usages))
-        .chain(few)
-        .collect()
+    let providers = setup.providers.iter().zip(usages).enumerate();
+    let limits = providers.flat_map(|(at, (provider, usage))| limits(summary, setup, provider, usage, at > 0));
+    limits.chain(retries(summary, setup)).chain(outcomes(summary, setup, usages)).chain(few).collect()
 }
 
-fn load(summary: &Summary, setup: &Setup) -> Option<Warning> {
-    let load = format!("The load is {} of what the fleet can serve", percent(summary.utilization));
-    let peak = match &setup.workload.arrivals {
+/// `taken` is each provider's utilization by the requests that it took in.
+pub fn load(summary: &Summary, setup: &Setup, taken: &[f64]) -> Vec<Warning> {
+    let peak_over_mean = match &setup.workload.arrivals {
         // A closed loop's backlog cannot grow beyond its clients.
-        Arrivals::Closed { .. } => return None,
-        Arrivals::Trace(replay) => summary.utilization * replay.peak_over_mean(),
-        _ => summary.utilization,
+        Arrivals::Closed { .. } => return Vec::new(),
+        Arrivals::Trace(replay) => replay.peak_over_mean(),
+        _ => 1.0,
     };
-    let (code, message) = if summary.utilization >= OVERLOADED {
-        let shed =
-            summary.providers.values().map(|bill| bill.refused.rate_limit + bill.refused.queue_full).sum::<u64>();
-        let effect = match summary.requests.timed_out + summary.requests.fell_back + shed {
-            0 => {
-                "The backlog grows without end, so the percentiles grow with the run's length, and a longer run would miss any objective"
-            }
-            _ => "Only requests that are given up, refused or sent elsewhere keep the backlog from growing without end",
+    let warning = |(at, (provider, &taken)): (usize, (&Provider, &f64))| {
+        let offered = if at == 0 { summary.utilization } else { taken };
+        let load = format!(
+            "The load is {} of what {} can serve",
+            percent(offered),
+            if at == 0 { "the fleet" } else { &provider.name }
+        );
+        let falls_back = at + 1 < setup.providers.len() && setup.gateway.fallback_after != Nanos::NEVER;
+        let is_bounded = provider.limits.queue.is_some() || falls_back && provider.aborts;
+        let (code, message) = if taken >= OVERLOADED && !is_bounded {
+            let effect = match summary.requests.timed_out {
+                0 => {
+                    "The backlog grows without end, so the percentiles grow with the run's length, and a longer run would miss any objective"
+                }
+                _ => "Only requests that are given up keep the backlog from growing without end",
+            };
+            ("overloaded", format!("{load}. {effect}. Raise fleet.replicas, or lower the load."))
+        } else if offered >= OVERLOADED {
+            (
+                "sheds_load",
+                format!("{load}. The rest is refused or sent elsewhere. Raise fleet.replicas to serve it here."),
+            )
+        } else if offered * peak_over_mean >= OVERLOADED {
+            let message = format!(
+                "{load} on average, but about {} in the trace's busiest minute. A backlog builds up then, and makes the tail. \
+                 Size the fleet for the peak.",
+                percent(offered * peak_over_mean)
+            );
+            ("overloaded_peak", message)
+        } else if offered >= NEAR_CAPACITY {
+            let message = format!(
+                "{load}. This close to capacity the answer is sensitive: another seed, or a few percent of error in step \
+                 time, can multiply the wait. Raise repeats to steady it, and leave more headroom."
+            );
+            ("near_capacity", message)
+        } else {
+            return None;
         };
-        ("overloaded", format!("{load}. {effect}. Raise fleet.replicas, or lower the load."))
-    } else if peak >= OVERLOADED {
-        let message = format!(
-            "{load} on average, but about {} in the trace's busiest minute. A backlog builds up then, and makes the tail. \
-             Size the fleet for the peak.",
-            percent(peak)
-        );
-        ("overloaded_peak", message)
-    } else if summary.utilization >= NEAR_CAPACITY {
-        let message = format!(
-            "{load}. This close to capacity the answer is sensitive: another seed, or a few percent of error in step \
-             time, can multiply the wait. Raise repeats to steady it, and leave more headroom."
-        );
-        ("near_capacity", message)
-    } else {
-        return None;
+        Some(Warning::new(code, message))
     };
-    Some(Warning::new(code, message))
+    setup.providers.iter().zip(taken).enumerate().filter_map(warning).collect()
 }
 
 /// Utilization counts each request once, however often it is sent.
 fn retries(summary: &Summary, setup: &Setup) -> Option<Warning> {
     let own = summary.providers[0];
-    let taken = own.attempts - own.refused.rate_limit - own.refused.queue_full - own.refused.down;
+    let taken = own.attempts - own.refused.total();
     let times = taken as f64 / summary.requests.offered as f64;
     (setup.client.retries > 0 && summary.utilization < OVERLOADED && summary.utilization * times >= OVERLOADED).then(|| {
         let message = format!(
@@ -91,7 +94,13 @@ fn retries(summary: &Summary, setup: &Setup) -> Option<Warning> {
     })
 }
 
-fn limits(summary: &Summary, provider: &Provider, usage: &Usage, is_fallback: bool) -> impl Iterator<Item = Warning> {
+fn limits(
+    summary: &Summary,
+    setup: &Setup,
+    provider: &Provider,
+    usage: &Usage,
+    is_fallback: bool,
+) -> impl Iterator<Item = Warning> {
     let rules = &provider.rules;
     let place = if is_fallback { format!(" at {}", provider.name) } else { String::new() };
     let memory = usage.kv_full_batch.map(|batch| {
@@ -106,7 +115,7 @@ fn limits(summary: &Summary, provider: &Provider, usage: &Usage, is_fallback: bo
              there were {} preemptions. {remedy}.",
             grouped(batch),
             grouped(rules.kv_blocks.saturating_mul(rules.block_size.into())),
-            grouped(summary.requests.preemptions),
+            grouped(usage.preemptions),
         );
         Warning::new("kv_full", message)
     });
@@ -118,7 +127,22 @@ fn limits(summary: &Summary, provider: &Provider, usage: &Usage, is_fallback: bo
         );
         Warning::new("over_budget", message)
     });
-    memory.into_iter().chain(budget)
+    let no_hits = (rules.retention.min_hit > 0
+        && summary.tokens.cached == 0
+        && usage.tokens.cache_write == 0
+        && usage.attempts > 0
+        && provider.caches())
+    .then(|| {
+        Warning::new(
+            "no_effect",
+            format!("Nothing was cached{place}: no shared prefix is as long as cache.min_tokens."),
+        )
+    });
+    let seconds = summary.cost.hours * 3600.0 / f64::from(setup.repeats) + setup.workload.warmup.secs();
+    let no_incident = provider.incident.filter(|incident| incident.from.secs() > seconds).map(|_| {
+        Warning::new("no_effect", format!("The run is over before the incident{place} begins. Lower incident.start."))
+    });
+    [memory, budget, no_hits, no_incident].into_iter().flatten()
 }
 
 /// One for each way in which requests did not end well.
@@ -147,14 +171,21 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
     // The last provider's refusals are those that clients see.
     let Refusals { too_long, rate_limit, queue_full, .. } = usages[usages.len() - 1].refused;
     let last_context = grouped(setup.providers[usages.len() - 1].rules.context);
+    let last = &setup.providers[usages.len() - 1].name;
+    let place = if usages.len() > 1 {
+        format!(" at {last}, which inherits the top's limits unless it has its own")
+    } else {
+        String::new()
+    };
     let reasons = [
         (too_long, format!(" Their prompts leave no room in the context of {last_context} tokens. {more_context}")),
         (
             rate_limit,
-            " They were over a rate limit in [limits]: raise it, or let clients retry after a client.backoff."
-                .to_owned(),
+            format!(
+                " They were over a rate limit{place}. Raise it in [limits]; a client.backoff helps only with bursts."
+            ),
         ),
-        (queue_full, " They found limits.queue full: raise fleet.replicas, or add a gateway.fallback.".to_owned()),
+        (queue_full, format!(" They found limits.queue full{place}. Raise fleet.replicas.")),
     ];
     let reasons: String = reasons.into_iter().filter(|(count, _)| *count > 0).map(|(_, reason)| reason).collect();
     let never = "count as never answered";
@@ -163,7 +194,7 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
         ("unanswered", counts.unanswered, format!("ended while still reasoning, and {never}: they reached {limit}, or a trace gave them no answer. {more_output}")),
         ("cut_short", counts.cut_short, format!("had their answers cut short, as they reached {limit}. {more_output}")),
         ("timed_out", counts.timed_out, format!("got no byte for {patience} and were given up, so they {never}. {less_silence}")),
-        ("failed", counts.failed, format!("found their provider down, and {never}. Add a gateway.fallback, or client.retries with a client.backoff.")),
+        ("failed", counts.failed, format!("found their provider down, and {never}. A gateway.fallback saves those that have read nothing yet; a stream that breaks off takes client.retries.")),
         ("unfinished", counts.unfinished, "were in flight when the run stopped. They tend to be the slow ones, and are left out of every percentile and objective. Set workload.drain = true to count them.".to_owned()),
     ];
     let warning = |(code, count, fate): (_, u64, _)| {

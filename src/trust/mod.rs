@@ -105,7 +105,7 @@ fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String
         ),
         (
             is_launch_bound,
-            "Prompts this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
+            "Prefills this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
         ),
     ];
     let assumed = point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}."));

@@ -88,7 +88,33 @@ pub enum Contents {
     },
 }
 
+/// No traffic, and no limits on it.
+impl Default for Workload {
+    fn default() -> Self {
+        Self {
+            arrivals: Arrivals::Closed { clients: 0, think_time: Distribution::default() },
+            contents: Contents::Drawn(Vec::new()),
+            class_names: Vec::new(),
+            cached_share: None,
+            budget: u32::MAX,
+            requests: None,
+            duration: Nanos::NEVER,
+            drain: true,
+            warmup: Nanos::ZERO,
+        }
+    }
+}
+
 impl Workload {
+    /// Tasks a second, of an open loop.
+    pub fn rate(&self) -> Option<f64> {
+        match &self.arrivals {
+            Arrivals::Poisson { rate } | Arrivals::Constant { rate } => Some(*rate),
+            Arrivals::Trace(replay) => Some(replay.rate()),
+            Arrivals::Closed { .. } => None,
+        }
+    }
+
     /// The times at which an open loop sends, without end unless they come from a trace.
     pub fn open_arrivals(&self, dice: Dice) -> impl Iterator<Item = Nanos> {
         let mut gaps = 0.0;

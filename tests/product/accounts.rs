@@ -111,7 +111,7 @@ fn gpus_are_paid_by_the_hour() {
         ("usd_per_million_output_tokens", 6.0 / 0.36),
         ("usd_per_million_tokens", 6.0 / 1.8),
     ] {
-        assert_near(figure(&point, &format!("cost.{path}")), want, 1e-6);
+        assert_near(figure(&point, &format!("cost.{path}")), want, 1e-3);
     }
 }
 

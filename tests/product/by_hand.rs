@@ -36,7 +36,7 @@ fn a_cancellation_crosses_the_network_and_frees_the_slot() {
         "engine.max_num_seqs = 1\nnetwork.rtt = '50ms'\nreasoning.policy = 'hide'\nclient.first_byte_timeout = '1s'";
     let run = Case::replaying(&[TEN_MS, keys], &format!("{THINKING}0,10,5000,1\n0.5,10,0,1\n")).run(&[]);
     assert_eq!(run.column("ttft_ms"), [f64::INFINITY, 560.0]);
-    assert_eq!(figure(&run.points[0], "tokens.wasted"), 100.0);
+    assert_eq!(figure(&run.points[0], "tokens.wasted_output"), 100.0);
 }
 
 /// The first request fills the pool or the batch for 500 ms; the second arrives at 5 ms, and is

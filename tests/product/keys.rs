@@ -18,7 +18,7 @@ const TRACE: &str = "arrival_s,prompt_tokens,output_tokens,priority\n0,100,50,0\
 const INCIDENT: &str = "incident={duration='2s',slowdown=2}";
 const BREAKER: &str = "gateway={fallback=['b'],fallback_after='30ms',breaker={failures=1,cooldown='1s'}}";
 const TURNS: &str = "workload.conversation={turns=2,added_tokens=5}";
-const CLASSES: &str = "classes={a={},b={answer_tokens=15}}";
+const CLASSES: &str = "classes={a={share=1},b={share=1,answer_tokens=15}}";
 
 /// A scenario, what must be set for a key to matter, and then a change of that key.
 const CHANGES: &[(&str, &[&str], &str)] = &[
@@ -115,14 +115,14 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
         &["engine.kv_blocks=200", "workload.prefix.groups=9", "cache.disk={size='9GB',bandwidth='9GB/s'}"],
         "cache.disk.bandwidth=1GB/s",
     ),
-    (PATH, &[], "engine.tokenization=1us"),
+    (PATH, &[], "engine.tokenization_per_token=1us"),
     (PATH, &[], "engine.serialization=1ms"),
     (PATH, &[], "engine.abort_on_disconnect=false"),
     (PATH, &[], "network.handshakes=2"),
     (PATH, &[], "network.upload=1MB/s"),
     (PATH, &[], "cache.ttl=1ms"),
     (PATH, &[], "cache.min_tokens=100"),
-    (PATH, &[], "cache.control=ignored"),
+    (PATH, &[], "cache.mode=off"),
     (PATH, &[], "limits.requests_per_minute=30"),
     (PATH, &[], "limits.tokens_per_minute=3000"),
     (PATH, &[], "limits.queue=1"),
@@ -140,10 +140,11 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (PATH, &[], "client.backoff=1s"),
     (PATH, &[], "client.backoff_factor=3"),
     (PATH, &[], "client.jitter=1"),
+    (PATH, &[], "client.max_backoff=10ms"),
     (PATH, &[], "client.orchestration=1ms"),
     (PATH, &[], "client.stream=false"),
     (PATH, &[], "client.poll=1s"),
-    (PATH, &["cache.control=honoured"], "gateway.cache_control=drop"),
+    (PATH, &["cache.mode=explicit"], "gateway.cache_control=drop"),
     (PATH, &["background.rate=2"], "background.prompt_tokens=50"),
     (PATH, &["background.rate=2"], "background.reasoning_tokens=50"),
     (PATH, &["background.rate=2"], "background.answer_tokens=50"),

@@ -96,12 +96,12 @@ fn a_hit_renews_the_ttl_of_the_blocks_that_it_uses() {
 #[test]
 fn a_hosted_cache_needs_its_hint_and_its_least_length() {
     let case = Case::replaying(&[TEN_MS], &format!("{PREFIXED}0,70,1,1,64\n1,70,1,1,64\n"));
-    let (dropped, honoured) = ("gateway.cache_control=drop", "cache.control=honoured");
+    let (dropped, honoured) = ("gateway.cache_control=drop", "cache.mode=explicit");
     let hits: [(&[&str], f64); 6] = [
         (&[dropped], 64.0),
         (&[honoured], 64.0),
         (&[honoured, dropped], 0.0),
-        (&["cache.control=ignored"], 0.0),
+        (&["cache.mode=off"], 0.0),
         (&["cache.min_tokens=64"], 64.0),
         (&["cache.min_tokens=65"], 0.0),
     ];

@@ -18,7 +18,7 @@ fn clocks(case: &Case, changes: &[&str]) -> [f64; 4] {
 fn each_stage_before_and_behind_the_engine_has_its_part() {
     let path = "client.orchestration = '7ms'\ngateway.overhead = '5ms'\n\
         network = { rtt = '40ms', handshakes = 2, upload = '1MB/s' }\n\
-        engine = { tokenization = '2us', serialization = '3ms' }";
+        engine = { tokenization_per_token = '2us', serialization = '3ms' }";
     let run = Case::new(&[TEN_MS, ONE_REQUEST, path]).run(&[]);
     // 1,000 tokens are 4 kB.
     let parts = [
@@ -64,14 +64,16 @@ fn a_budget_keeps_the_answer_and_a_cap_loses_it() {
     let figures = ["ttfat_ms.p50", "e2e_ms.p50", "requests.reasoning_cut"].map(|path| figure(&budgeted, path));
     assert_eq!(figures, [2010.0, 2100.0, 1.0]);
     let capped = case.point(&["client.max_tokens=200"]);
-    assert_eq!(["requests.unanswered", "tokens.wasted"].map(|path| figure(&capped, path)), [1.0, 200.0]);
+    assert_eq!(["requests.unanswered", "tokens.wasted_output"].map(|path| figure(&capped, path)), [1.0, 200.0]);
 }
 
 #[test]
 fn a_heartbeat_defeats_an_idle_timeout_if_it_is_in_time_and_gets_through() {
     let case = Case::new(&[TEN_MS, LONG_THINKER, "gateway.idle_timeout = '5s'"]);
     let beat = "reasoning.policy=heartbeat";
-    let fates: [(&[&str], &str); 6] = [
+    let fates: [(&[&str], &str); 8] = [
+        (&["reasoning.policy=stream", "engine.stream_interval=490"], "completed"),
+        (&["reasoning.policy=stream", "engine.stream_interval=510"], "timed_out"),
         (&[], "timed_out"),
         (&["reasoning.policy=stream"], "completed"),
         (&[beat], "completed"),
@@ -121,8 +123,9 @@ fn an_abandoned_attempt_runs_until_the_news_arrives_or_to_its_end() {
         LONG_THINKER,
         "network.rtt = '100ms'\nclient = { first_byte_timeout = '2s', retries = 1 }",
     ]);
-    let wasted =
-        |changes: &[&str]| ["tokens.wasted", "tokens.wasted_prompt"].map(|path| figure(&case.point(changes), path));
+    let wasted = |changes: &[&str]| {
+        ["tokens.wasted_output", "tokens.wasted_prompt"].map(|path| figure(&case.point(changes), path))
+    };
     assert_eq!(wasted(&[]), [400.0, 20.0]);
     assert_eq!(wasted(&["engine.abort_on_disconnect=false"]), [2020.0, 20.0]);
 }

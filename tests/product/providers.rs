@@ -44,8 +44,8 @@ fn a_replica_that_turns_cold_loses_its_cache_and_is_not_paid_for() {
     let rows: String = [0, 50, 570].map(|time| format!("{time},40,1,1,32\n")).concat();
     let run = Case::replaying(&[TEN_MS, fleet], &format!("{PREFIXED}{rows}")).run(&[]);
     assert_eq!([run.column("ttft_ms"), run.column("cached_tokens")], [[10.0, 10.0, 30_010.0], [0.0, 32.0, 0.0]]);
-    // It is up for 150 s and 30 s of 600, and requests come for 570 s.
-    assert_near(figure(&run.points[0], "cost.gpu_hours"), 0.3 * 570.0 / 3600.0, 1e-3);
+    // It is up for the first 150 s, and the last 30.
+    assert_near(figure(&run.points[0], "cost.gpu_hours"), 180.0 / 3600.0, 1e-3);
 }
 
 #[test]
@@ -147,4 +147,44 @@ fn a_provider_inherits_key_by_key_but_takes_its_own_defaults() {
     assert_eq!((through.part("prefill"), through.words("provider")), (direct.part("prefill"), vec!["small"]));
     let again = Case::new(&[&case.read("out/resolved.toml")]).run(&[]);
     assert_eq!(again.points, through.points);
+}
+
+#[test]
+fn a_probe_that_outlasts_the_cooldown_still_closes_the_breaker() {
+    let breaker = "gateway.breaker = { failures = 1, cooldown = '2s' }\nincident = { duration = '500ms', down = true }";
+    let rows: String = (0..10).map(|second| format!("{second},10,550\n")).collect();
+    // It opens at 0, and the probe of 2 s ends at 7.5 s.
+    let run = replay(&[BACKUP, breaker], &rows).run(&[]);
+    let served: String = run.words("provider").iter().map(|name| &name[..1]).collect();
+    assert_eq!(served, "bbpbpbpbpp");
+}
+
+#[test]
+fn replicas_load_side_by_side_and_do_not_tokenize_what_was_given_up() {
+    let fleet = "fleet = { replicas = 3, cold = true, cold_start = '30s', prewarmed = 1 }";
+    let point = replay(&[fleet], "0,10,500\n1,10,1\n2,10,1\n").point(&[]);
+    assert_eq!(figure(&point, "providers.primary.cold_starts"), 2.0);
+    let slow = "fleet = { cold = true, cold_start = '30s' }\nclient.first_byte_timeout = '5s'\nengine.tokenization_per_token = '1ms'";
+    assert_eq!(replay(&[slow], "0,9000,1\n29,10,1\n").run(&[]).column("ttft_ms"), [f64::INFINITY, 1020.0]);
+}
+
+#[test]
+fn overload_is_judged_for_each_provider_by_what_it_takes_in() {
+    let case = Case::new(&[
+        MD1,
+        "gateway.fallback = ['b']\nproviders.b.limits = { queue = 'none', requests_per_minute = 'none' }",
+    ]);
+    let spilled = case.point(&["workload.rate=15", "limits.queue=1"]);
+    assert!(warning(&spilled, "sheds_load").is_some() && warning(&spilled, "overloaded").is_none());
+    let swamped = case.point(&["workload.rate=15", "limits.requests_per_minute=60"]);
+    assert!(warning(&swamped, "overloaded").unwrap().contains("what b can serve"));
+    assert_near(figure(&swamped, "providers.b.utilization"), 1.4, 0.02);
+}
+
+#[test]
+fn our_cap_on_output_does_not_hold_for_other_tenants() {
+    let case = Case::new(&[MD1, "background = { rate = 1, answer_tokens = 3 }"]);
+    let point = case.point(&["workload.rate=2", "client.max_tokens=1"]);
+    assert_near(figure(&point, "utilization"), 0.5, 0.01);
+    assert_eq!(point["ttft_ms"], case.point(&["workload.rate=2"])["ttft_ms"]);
 }

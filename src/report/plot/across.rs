@@ -4,7 +4,7 @@ use super::axis::{Axis, Unit};
 use super::canvas::Spot;
 use super::figure::{Body, COLOURS, Figure, Marks, Panel};
 use super::{MOST_SERIES, shown, y_axis};
-use crate::metrics::{Clock, Summary};
+use crate::metrics::Summary;
 use crate::report::labels::{Grid, position, short_key, spread, tail};
 use crate::scenario::plain;
 use crate::study::Point;
@@ -42,6 +42,22 @@ pub fn unlike(
     (!panels.is_empty()).then(|| figure(grid, name, title_and_note, None, panels))
 }
 
+/// Draws a dashed line in each panel at its limit, if that is on its axis.
+pub fn with_limits(mut figure: Figure, limit: impl Fn(&str) -> Option<f64>) -> Figure {
+    let Body::Panels { x, y, panels } = &mut figure.body else { return figure };
+    for panel in panels.iter_mut() {
+        let is_shown = |limit: &f64| {
+            y.as_ref().or(panel.y.as_ref()).is_some_and(|y| (y.value(0.0)..=y.value(1.0)).contains(limit))
+        };
+        panel.guide =
+            limit(&panel.heading).filter(is_shown).map(|limit| [(x.value(0.0), limit), (x.value(1.0), limit)]);
+    }
+    if panels.iter().any(|panel| panel.guide.is_some()) {
+        figure.note += " A dashed line is an objective.";
+    }
+    figure
+}
+
 /// Where the swept values lie, if they are quantities.
 fn positions(grid: &Grid) -> Option<Vec<f64>> {
     let positions: Option<Vec<f64>> = grid.values.iter().map(position).collect();
@@ -68,7 +84,7 @@ fn figure(grid: &Grid, name: &'static str, [title, note]: [&str; 2], y: Option<A
     let key = if grid.key == "workload.rate" { "rate (requests/s)" } else { short_key(&grid.key) };
     let x = match positions(grid) {
         Some(positions) => {
-            let is_time = grid.values.iter().any(|value| value.is_str());
+            let is_time = grid.values.iter().any(|value| value.get("exponential").unwrap_or(value).is_str());
             Axis::swept(key, if is_time { Unit::Milliseconds } else { Unit::Plain }, &positions)
         }
         None if grid.values.is_empty() => Axis::words("", vec![String::new()]),
@@ -82,22 +98,4 @@ fn figure(grid: &Grid, name: &'static str, [title, note]: [&str; 2], y: Option<A
         legend: lines.iter().map(|line| tail(&line.label, 56)).zip(COLOURS).collect(),
         body: Body::Panels { x, y, panels },
     }
-}
-
-/// Draws each objective on `ttft` that all points share in the panel of its percentile.
-pub fn with_objectives(mut figure: Figure, points: &[Point]) -> Figure {
-    let Body::Panels { x, y: Some(y), panels } = &mut figure.body else { return figure };
-    for panel in panels {
-        let limit = |point: &Point| {
-            let mut verdicts =
-                point.summary.slo.iter().filter(|verdict| verdict.clock == Clock::Ttft && verdict.class.is_none());
-            verdicts.find(|verdict| format!("p{}", verdict.percentile) == panel.heading).map(|verdict| verdict.limit_ms)
-        };
-        let shared = limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)));
-        if let Some(limit) = shared.filter(|limit| (y.value(0.0)..=y.value(1.0)).contains(limit)) {
-            panel.guide = Some([(x.value(0.0), limit), (x.value(1.0), limit)]);
-            figure.note += " The dashed line is the objective.";
-        }
-    }
-    figure
 }

@@ -204,10 +204,8 @@ impl Figure {
                 }
                 // A curve of many points gets a few markers, at other places than its neighbours'.
                 let every = if panel.marks == Marks::Lines && series.len() > 24 { series.len().div_ceil(8) } else { 1 };
-                let marked = series
-                    .iter()
-                    .enumerate()
-                    .filter(|(at, point)| at % every == index * every / panel.series.len() || point.1.is_infinite());
+                let marked =
+                    series.iter().enumerate().filter(|(at, _)| at % every == index * every / panel.series.len());
                 marked
                     .filter(|(_, point)| !point.1.is_nan())
                     .for_each(|(_, point)| draw_marker(canvas, spot(point), index, colour, size));

@@ -17,7 +17,7 @@ use within::Sample;
 
 use super::labels::{Grid, spread};
 use super::tables::{patience, still_waiting};
-use crate::metrics::Summary;
+use crate::metrics::{Clock, Summary, Verdict};
 use crate::scenario::Resolved;
 use crate::study::Point;
 use crate::units::readable_ms;
@@ -67,7 +67,11 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
         &[("p50", &|s| s.ttft_all_ms.p50), ("p95", &|s| s.ttft_all_ms.p95), ("p99", &|s| s.ttft_all_ms.p99)];
     let percentiles =
         alike(&grid, "ttft_percentiles", "Time to first token", ("TTFT", Unit::Milliseconds), percentiles);
-    figures.push(across::with_objectives(percentiles, points));
+    let is_headed = |verdict: &Verdict, heading: &str| {
+        (verdict.clock, &verdict.class) == (Clock::Ttft, &None) && format!("p{}", verdict.percentile) == heading
+    };
+    figures
+        .push(across::with_limits(percentiles, |heading| shared_limit(points, |verdict| is_headed(verdict, heading))));
     if points.len() > 1 {
         figures.extend(trade_offs(&grid).into_iter().chain(shares(&grid)));
     }
@@ -80,21 +84,40 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     figures
 }
 
+/// The limit of the chosen objective, if every point has the same.
+fn shared_limit(points: &[Point], chosen: impl Fn(&Verdict) -> bool) -> Option<f64> {
+    let limit =
+        |point: &Point| point.summary.slo.iter().find(|verdict| chosen(verdict)).map(|verdict| verdict.limit_ms);
+    limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)))
+}
+
+/// Each class on the figure of its first objective, or else on its p95 of `ttft`.
 fn by_class(grid: &Grid, points: &[Point]) -> Option<Figure> {
     let names: IndexSet<&String> = points.iter().flat_map(|point| point.summary.classes.keys()).collect();
-    let names = spread(&Vec::from_iter(names), MOST_PANELS);
-    let p95s: Vec<_> = names
-        .iter()
-        .map(|&name| move |s: &Summary| s.classes.get(name).map_or(f64::NAN, |class| class.ttft_all_ms.p95))
-        .collect();
-    let measures: Vec<Measure> = names.iter().zip(&p95s).map(|(name, p95)| (name.as_str(), p95 as _)).collect();
-    let title = "Each class's p95 of the time to first token";
-    (!names.is_empty()).then(|| alike(grid, "ttft_by_class", title, ("TTFT", Unit::Milliseconds), &measures))
+    let measure = |name: &String| {
+        let verdict =
+            points.iter().flat_map(|point| &point.summary.slo).find(|verdict| verdict.class.as_ref() == Some(name));
+        let (heading, name) = (verdict.map_or(format!("{name}: ttft p95"), Verdict::figure), name.clone());
+        (heading.clone(), move |s: &Summary| match s.slo.iter().find(|verdict| verdict.figure() == heading) {
+            Some(verdict) => verdict.value_ms,
+            None => s
+                .classes
+                .get(&name)
+                .filter(|_| heading.ends_with("ttft p95"))
+                .map_or(f64::NAN, |class| class.ttft_all_ms.p95),
+        })
+    };
+    let measures: Vec<_> = spread(&Vec::from_iter(names), MOST_PANELS).into_iter().map(measure).collect();
+    let measures: Vec<(Unit, Measure)> =
+        measures.iter().map(|(heading, figure)| (Unit::Milliseconds, (heading.as_str(), figure as _))).collect();
+    let figure =
+        unlike(grid, "classes", ["Each class beside its objective", "Each panel has its own scale."], &measures)?;
+    Some(across::with_limits(figure, |heading| shared_limit(points, |verdict| verdict.figure() == heading)))
 }
 
 fn trade_offs(grid: &Grid) -> Option<Figure> {
     let measures: &[(Unit, Measure)] = &[
-        (Unit::Milliseconds, ("ttft p50", &|s| s.ttft_all_ms.p50)),
+        (Unit::Milliseconds, ("ttft p95", &|s| s.ttft_all_ms.p95)),
         (Unit::Plain, ("a user's tokens/s", &|s| s.user_tokens_per_s)),
         (Unit::Plain, ("the fleet's tokens/s", &|s| s.throughput.output_tokens_per_s)),
         (Unit::Dollars, ("a million of output", &|s| s.cost.usd_per_million_output_tokens)),

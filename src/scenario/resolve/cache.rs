@@ -5,8 +5,8 @@ use crate::cost::Deployment;
 use crate::error::Problem;
 use crate::kv::{Retention, TierSize};
 use crate::replica::{Rules, UNLIMITED};
-use crate::scenario::schema::{CacheControl, Forwarding, Spec};
-use crate::scenario::values::{Timeout, Whole};
+use crate::scenario::schema::{CacheMode, Forwarding, Spec};
+use crate::scenario::values::{OrNone, Timeout, Whole};
 use crate::workload::Workload;
 
 /// Sets the rules' retention, and returns the shortest prefix that is cached.
@@ -20,7 +20,7 @@ pub fn resolve(
     let given = &spec.cache;
     let mut tiers = Vec::new();
     for (key, tier) in [("cache.cpu", &given.cpu), ("cache.disk", &given.disk)] {
-        let Some(tier) = tier else { continue };
+        let Some(OrNone(Some(tier))) = tier else { continue };
         let deployment = deployment.ok_or_else(|| {
             Problem::new(key, "under [timing], KV has no size in bytes", "use [model] and [hardware] in its place")
         })?;
@@ -36,22 +36,28 @@ pub fn resolve(
             .assumptions
             .push("a step waits for the KV that it fetches from a cache tier, and storing KV there takes no time");
     }
-    rules.retention = Retention { ttl: Timeout::or_never(given.ttl), tiers };
+    let min_hit = given.min_tokens.map_or(0, Whole::u32);
+    rules.retention = Retention { ttl: Timeout::or_never(given.ttl), min_hit, tiers };
 
     let caches = rules.prefix_caching
-        && match given.control.unwrap_or(CacheControl::Automatic) {
-            CacheControl::Automatic => true,
-            CacheControl::Honoured => spec.gateway.cache_control != Some(Forwarding::Drop),
-            CacheControl::Ignored => false,
+        && match given.mode.unwrap_or(CacheMode::Automatic) {
+            CacheMode::Automatic => true,
+            CacheMode::Explicit => spec.gateway.cache_control != Some(Forwarding::Drop),
+            CacheMode::Off => false,
         };
+    notes.unused_unless(
+        given.mode == Some(CacheMode::Explicit),
+        "gateway.cache_control",
+        "only cache.mode = \"explicit\" needs the hint",
+    );
     notes.unused_unless(rules.prefix_caching, "cache", "engine.prefix_caching is off");
-    for key in ["cache.ttl", "cache.min_tokens", "cache.control"].into_iter().filter(|_| rules.prefix_caching) {
+    for key in ["cache.ttl", "cache.min_tokens", "cache.mode"].into_iter().filter(|_| rules.prefix_caching) {
         notes.unused_unless(workload.contents.has_prefixes(), key, "no requests share a prefix; see workload.prefix");
         notes.unused_unless(
-            caches || key == "cache.control",
+            caches || key == "cache.mode",
             key,
-            "the provider gets no cache_control hint, or ignores it",
+            "cache.mode is off, or the gateway drops the hint that it needs",
         );
     }
-    Ok(if caches { given.min_tokens.map_or(0, Whole::u32) } else { UNLIMITED })
+    Ok(if caches { min_hit } else { UNLIMITED })
 }

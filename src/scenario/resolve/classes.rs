@@ -23,6 +23,19 @@ pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
         let is_inherited = spec.classes.keys().any(|name| !notes.has(&format!("classes.{name}.{key}")));
         notes.unused_unless(is_inherited, format!("workload.{key}"), "every class has its own");
     }
+    let has_share = |(_, class): &(&String, &schema::Class)| class.share.is_some();
+    if let Some((name, _)) = spec
+        .classes
+        .iter()
+        .find(|class| !has_share(class))
+        .filter(|_| spec.classes.iter().any(|class| has_share(&class)))
+    {
+        return Err(Problem::new(
+            format!("classes.{name}"),
+            "it has no share, and other classes have",
+            "give one to all, or to none for equal shares",
+        ));
+    }
     let total: f64 = spec.classes.values().map(share).sum();
     if total == 0.0 {
         return Err(Problem::new("classes", "every share is 0", "give some class a share above 0"));

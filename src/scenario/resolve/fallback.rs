@@ -5,6 +5,7 @@ use toml::{Table, Value};
 use super::{Fault, Files, Notes, PRIMARY, check_name, provider};
 use crate::cost::Calibration;
 use crate::error::{Problem, suggest};
+use crate::metrics::Warning;
 use crate::scenario::keys;
 use crate::scenario::schema::Spec;
 use crate::sim::Provider;
@@ -78,10 +79,11 @@ fn check(spec: &Spec, names: &[String]) -> Result<(), Problem> {
 fn inherit(top: &Table, own: &Table) -> Table {
     let mut table = top.clone();
     let has = |key: &str| keys::get(own, key).is_some();
-    let displaced: [(bool, &[&str]); 5] = [
+    let displaced: [(bool, &[&str]); 6] = [
         (true, &["background", "incident", "providers"]),
         (has("timing"), &keys::FOR_GPUS),
         (has("model") || has("hardware"), &["timing"]),
+        (has("hardware.price_per_gpu_hour") && !has("price"), &["price"]),
         (has("model.preset"), &["model.config"]),
         (has("model.config"), &["model.preset"]),
     ];
@@ -113,12 +115,21 @@ fn merge(inherited: &mut Table, own: &Table) {
 fn adopt(notes: &mut Notes, own_notes: Notes, home: &str, own: &Table) {
     let is_own = |key: &str| keys::get(own, key).is_some();
     let is_inherited = |key: &str| {
-        keys::PROVIDER_TABLES.iter().any(|table| keys::within(key, table)) && own_notes.has(key) && !is_own(key)
+        let is_providers =
+            keys::PROVIDER_TABLES.iter().any(|table| keys::within(key, table)) || key == "gateway.cache_control";
+        is_providers && own_notes.has(key) && !is_own(key)
     };
     notes.unused.retain(|(key, _)| !is_inherited(key) || own_notes.unused.iter().any(|(other, _)| other == key));
     notes.unused.extend(
         own_notes.unused.iter().filter(|(key, _)| is_own(key)).map(|(key, why)| (format!("{home}.{key}"), *why)),
     );
+    let figures = keys::get(&notes.given, "hardware").and_then(Value::as_table).into_iter().flat_map(Table::keys);
+    let figures: Vec<String> = figures.map(|name| format!("hardware.{name}")).filter(|key| !is_own(key)).collect();
+    if own_notes.text("hardware.gpu").is_some_and(|gpu| notes.text("hardware.gpu") != Some(gpu)) && !figures.is_empty()
+    {
+        let message = format!("{home} has another GPU, but inherits {}. Give it its own.", figures.join(", "));
+        notes.warnings.push(Warning::new("inherited_key", message));
+    }
     notes.assumptions.extend(own_notes.assumptions);
     for mut warning in own_notes.warnings {
         if !notes.warnings.contains(&warning) {

@@ -143,7 +143,7 @@ pub fn resolve(
     let (reasoning, heartbeat) = path::reasoning(&spec.reasoning, &workload, &mut notes);
     let (client, gateway) = (path::client(&spec.client, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
     let setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
-    path::note_unused(&spec, &setup, &mut notes);
+    path::note_unused(&setup, &mut notes);
 
     let Notes { given, defaults, unused, mut assumptions, warnings } = notes;
     assumptions.sort_unstable();

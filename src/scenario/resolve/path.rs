@@ -2,7 +2,7 @@
 
 use super::Notes;
 use crate::error::Problem;
-use crate::scenario::schema::{self, CacheControl, Spec};
+use crate::scenario::schema;
 use crate::scenario::values::{Durations, Factor, Fraction, Interval, Timeout, Whole};
 use crate::sim::{Client, Gateway, Provider, ReasoningPolicy, Setup, Tripping};
 use crate::time::Nanos;
@@ -21,6 +21,15 @@ pub fn client(given: &schema::Client, notes: &mut Notes) -> Result<Client, Probl
     let backoff = times(&given.backoff).unwrap_or_default();
     notes.unused_unless(retries > 0, "client.backoff", "there are no client.retries");
     let (waits, no_wait) = (retries > 0 && !backoff.is_zero(), "it takes client.retries and a client.backoff");
+    notes.unused_unless(waits, "client.max_backoff", no_wait);
+    let growth = given.backoff_factor.map_or(1.0, |factor| factor.0.powi(retries as i32 - 1));
+    if waits && growth > 1e7 && given.max_backoff.is_none() {
+        return Err(Problem::new(
+            "client.backoff_factor",
+            "the last wait would be over ten million times the first",
+            "add a client.max_backoff",
+        ));
+    }
     let no_second_wait = if waits { "it takes a second retry" } else { no_wait };
     Ok(Client {
         orchestration: notes.or_zero("client.orchestration", times(&given.orchestration)),
@@ -33,6 +42,7 @@ pub fn client(given: &schema::Client, notes: &mut Notes) -> Result<Client, Probl
         backoff_factor: notes
             .or_if(waits && retries > 1, "client.backoff_factor", no_second_wait, given.backoff_factor, Factor(1.0))
             .0,
+        max_backoff: Timeout::or_never(given.max_backoff),
         jitter: notes.or_if(waits, "client.jitter", no_wait, given.jitter, Fraction(0.0)).0,
     })
 }
@@ -49,6 +59,7 @@ pub fn gateway(given: &schema::Gateway, notes: &mut Notes) -> Gateway {
         breaker: given
             .breaker
             .as_ref()
+            .and_then(|breaker| breaker.0.as_ref())
             .map(|breaker| Tripping { failures: breaker.failures.u32(), cooldown: breaker.cooldown.0 }),
     }
 }
@@ -64,7 +75,7 @@ pub fn reasoning(given: &schema::Reasoning, workload: &Workload, notes: &mut Not
 }
 
 /// Notes the keys whose effect depends on what the providers do.
-pub fn note_unused(spec: &Spec, setup: &Setup, notes: &mut Notes) {
+pub fn note_unused(setup: &Setup, notes: &mut Notes) {
     let any = |holds: fn(&Provider) -> bool| setup.providers.iter().any(holds);
     let refuses = any(|provider| {
         provider.limits.is_set() || provider.incident.is_some_and(|incident| incident.slowdown.is_none())
@@ -73,13 +84,19 @@ pub fn note_unused(spec: &Spec, setup: &Setup, notes: &mut Notes) {
     let nothing_fails = "nothing times out or is refused: see client.first_byte_timeout and [limits]";
     notes.unused_unless(times_out || refuses || setup.client.retries == 0, "client.retries", nothing_fails);
     notes.unused_unless(setup.is_watched(), "engine.abort_on_disconnect", "nobody gives up on a request");
+    let gives_up_first =
+        setup.pulse() == Nanos::NEVER && setup.client.first_byte_timeout <= setup.gateway.fallback_after;
+    let is_set = setup.gateway.fallback_after != Nanos::NEVER;
+    notes.unused_unless(!(is_set && gives_up_first), "gateway.fallback_after", "client.first_byte_timeout comes first");
     let has_stream = setup.client.streams || setup.reasoning == ReasoningPolicy::Heartbeat;
     notes.unused_unless(has_stream, "gateway.buffer_tokens", "the response is not streamed");
 
-    let needs_hint = spec.cache.control == Some(CacheControl::Honoured)
-        || spec.providers.keys().any(|name| notes.has(&format!("providers.{name}.cache.control")));
-    notes.unused_unless(needs_hint, "gateway.cache_control", "only cache.control = \"honoured\" needs the hint");
-    let none_caches = "nothing is cached: see engine.prefix_caching and cache.control";
+    notes.unused_unless(
+        setup.gateway.buffer_tokens == 1,
+        "reasoning.heartbeat",
+        "gateway.buffer_tokens holds heartbeats back",
+    );
+    let none_caches = "nothing is cached: see engine.prefix_caching and cache.mode";
     notes.unused_unless(any(Provider::caches), "workload.prefix", none_caches);
     for name in &setup.workload.class_names {
         notes.unused_unless(any(Provider::caches), format!("classes.{name}.prefix"), none_caches);

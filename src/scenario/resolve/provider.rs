@@ -59,7 +59,7 @@ pub fn resolve(
             Routing::LeastLoaded,
         ),
         loading: loading::resolve(&spec.fleet, replicas, cost.deployment(), notes)?,
-        front_end: front_end.stated(spec.engine.tokenization, spec.engine.serialization),
+        front_end: front_end.stated(spec.engine.tokenization_per_token, spec.engine.serialization),
         rules,
         cost,
         min_cached,
