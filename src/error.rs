@@ -12,6 +12,8 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 pub struct Error {
     text: String,
     is_bad_input: bool,
+    /// Why the model cannot run on its GPUs, if that is the fault.
+    unfit: Option<String>,
 }
 
 impl Error {
@@ -21,8 +23,16 @@ impl Error {
         self.is_bad_input
     }
 
+    pub(crate) fn unfit_because(self, reason: String) -> Self {
+        Self { unfit: Some(reason), ..self }
+    }
+
+    pub(crate) fn unfit_reason(&self) -> Option<&str> {
+        self.unfit.as_deref()
+    }
+
     pub(crate) fn input(message: impl Display, remedy: impl Display) -> Self {
-        Self { text: format!("{message}\n  = help: {remedy}"), is_bad_input: true }
+        Self { text: format!("{message}\n  = help: {remedy}"), is_bad_input: true, unfit: None }
     }
 
     pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
@@ -30,7 +40,7 @@ impl Error {
     }
 
     pub(crate) fn system(text: String) -> Self {
-        Self { text, is_bad_input: false }
+        Self { text, is_bad_input: false, unfit: None }
     }
 
     /// Bad input, with the offending bytes of `text` underlined.
@@ -38,7 +48,7 @@ impl Error {
         let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
         let report =
             Level::ERROR.no_name().primary_title(message).element(snippet).element(Level::HELP.message(remedy));
-        Self { text: Renderer::plain().render(&[report]), is_bad_input: true }
+        Self { text: Renderer::plain().render(&[report]), is_bad_input: true, unfit: None }
     }
 }
 

@@ -26,7 +26,7 @@
 //! ```
 //!
 //! Inside, data flows one way: `scenario` → `workload` → `sim` (over `replica`, `kv` and `cost`)
-//! → `metrics` → `report`. `study` runs the points, and `cli` is the command.
+//! → `metrics` → `report`. `study` runs many points, `cli` is the command, and `serve` its page.
 
 mod cli;
 mod cost;
@@ -38,6 +38,7 @@ mod random;
 mod replica;
 mod report;
 mod scenario;
+mod serve;
 mod sim;
 mod study;
 mod time;

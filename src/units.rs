@@ -147,7 +147,12 @@ pub fn rounded(value: f64) -> String {
     format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize)
 }
 
-/// The same without zeros at the end, for labels.
+/// The nearest number with so many significant digits.
+pub fn significant(value: f64, digits: usize) -> f64 {
+    format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
+}
+
+/// As `rounded`, without zeros at the end, for labels.
 pub fn short(value: f64) -> String {
     let text = rounded(value);
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }

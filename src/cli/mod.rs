@@ -1,8 +1,10 @@
 //! The command line.
 
+mod decide;
 mod run;
 
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -11,13 +13,15 @@ use clap::{Args, Parser, Subcommand};
 use crate::error::{Error, suggest};
 use crate::report;
 use crate::scenario::{BUILT_IN, FLAGSHIP, Scenario};
+use crate::serve::Server;
+use crate::study::Options;
 
 /// Simulates how long people wait for a large language model.
 #[derive(Parser)]
 #[command(
     name = "ttft",
     version,
-    after_help = "Exit status: 0 done; 1 could not read or write; 2 bad input; 3 an objective was missed under --check."
+    after_help = "Exit status: 0 done; 1 could not read or write; 2 bad input; 3 an objective was missed under --check, or no plan meets it."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -31,6 +35,20 @@ struct Cli {
 enum Command {
     /// Simulate a scenario, print a table, and write data, plots and a report
     Run(run::Run),
+    /// Find the smallest fleet that meets [slo], or the highest rate that a fleet holds
+    Plan(decide::Plan),
+    /// Say what the tail is made of, and which changes would cut it most
+    Explain(decide::Explain),
+    /// Run two designs on the same requests, and print their differences with intervals
+    Compare(decide::Compare),
+    /// Serve a page with sliders, on this machine
+    Serve {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// 0 takes any that is free
+        #[arg(long, default_value_t = 8730)]
+        port: u16,
+    },
     /// Print what a scenario resolves to: the model's shape, the memory budget and every default
     Show(Chosen),
     /// List the built-in scenarios, models and GPUs
@@ -50,6 +68,9 @@ struct Chosen {
     /// A TOML file, or the name of a built-in scenario
     #[arg(default_value = FLAGSHIP)]
     scenario: PathBuf,
+    /// Take only this one of its [cases]
+    #[arg(long, value_name = "NAME")]
+    case: Option<String>,
     /// Change a key for every point, such as workload.rate=4 (repeatable)
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -58,8 +79,39 @@ struct Chosen {
 impl Chosen {
     fn load(&self) -> Result<Scenario, Error> {
         let mut scenario = Scenario::load(&self.scenario)?;
+        self.case.iter().try_for_each(|case| scenario.choose_case(case))?;
         self.set.iter().try_for_each(|assignment| scenario.set(assignment).map(|_| ()))?;
         Ok(scenario)
+    }
+}
+
+/// What every command that simulates takes.
+#[derive(Args)]
+struct Output {
+    /// Where the files go [default: output/<scenario name>, or a folder in it with the command's name]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Write no plots and no report
+    #[arg(long)]
+    no_plots: bool,
+    /// Write no requests.csv, which only `run` has
+    #[arg(long)]
+    no_requests: bool,
+    /// Threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Use the plain reference engine, which is slower and gives the same results
+    #[arg(long)]
+    stepwise: bool,
+}
+
+impl Output {
+    fn home(scenario: &Scenario) -> PathBuf {
+        Path::new("output").join(scenario.name())
+    }
+
+    fn options(&self) -> Options {
+        Options { jobs: self.jobs.map(usize::from), stepwise: self.stepwise }
     }
 }
 
@@ -68,6 +120,10 @@ pub fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
     let done = match command {
         Command::Run(run) => run.run(json),
+        Command::Plan(plan) => plan.run(json),
+        Command::Explain(explain) => explain.run(json),
+        Command::Compare(compare) => compare.run(json),
+        Command::Serve { chosen, port } => serve(&chosen, port, json),
         Command::Show(chosen) => chosen.load().and_then(|scenario| print(&report::show(&scenario.points()?, json))),
         Command::List => print(&report::list(json)),
         Command::Init { name, from } => init(&name, from.as_deref(), json),
@@ -87,6 +143,18 @@ fn print(text: &str) -> Result<ExitCode, Error> {
         }
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+fn serve(chosen: &Chosen, port: u16, json: bool) -> Result<ExitCode, Error> {
+    let server = Server::bind(&chosen.load()?, port)?;
+    let url = server.url();
+    print(&if json {
+        format!("{}\n", serde_json::json!({ "url": url }))
+    } else {
+        format!("Open {url} in a browser. Ctrl-C ends this.\n")
+    })?;
+    server.run();
+    Ok(ExitCode::SUCCESS)
 }
 
 fn init(name: &Path, from: Option<&str>, json: bool) -> Result<ExitCode, Error> {

@@ -1,38 +1,23 @@
 //! `ttft run`.
 
-use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{Chosen, print};
+use super::{Chosen, Output, print};
 use crate::error::Error;
 use crate::metrics::Record;
 use crate::report::{self, Folder, Report, RequestsCsv};
 use crate::scenario::Resolved;
-use crate::study::{self, Observer, Options};
+use crate::study::{self, Observer};
 
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
     chosen: Chosen,
-    /// Where the files go [default: output/<scenario name>]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Write no plots and no report
-    #[arg(long)]
-    no_plots: bool,
-    /// Write no requests.csv
-    #[arg(long)]
-    no_requests: bool,
-    /// Threads to use [default: one for each core]
-    #[arg(long, value_name = "N")]
-    jobs: Option<NonZeroUsize>,
-    /// Use the plain reference engine, which is slower and gives the same results
-    #[arg(long)]
-    stepwise: bool,
+    #[command(flatten)]
+    output: Output,
     /// Exit with status 3 if any point misses an objective in [slo]
     #[arg(long)]
     check: bool,
@@ -67,7 +52,7 @@ impl Run {
                 "add one under [slo], such as ttft = { p95 = \"2s\" }",
             ));
         }
-        let out = self.out.unwrap_or_else(|| Path::new("output").join(scenario.name()));
+        let out = self.output.out.clone().unwrap_or_else(|| Output::home(&scenario));
         let folder = Folder::stage(&out)?;
 
         // The bar draws itself only on a terminal.
@@ -76,16 +61,16 @@ impl Run {
         let progress = Progress {
             points: &points,
             bar: ProgressBar::new(runs).with_style(style).with_finish(ProgressFinish::AndClear),
-            requests: (!self.no_requests).then(|| RequestsCsv::new(&folder)),
+            requests: (!self.output.no_requests).then(|| RequestsCsv::new(&folder)),
         };
         progress.bar.tick();
-        let options = Options { jobs: self.jobs.map(usize::from), stepwise: self.stepwise };
+        let options = self.output.options();
         let results = study::run(&scenario, &points, options, &progress)?;
 
         let report = Report::new(&scenario, &points, &results);
         progress.requests.as_ref().map_or(Ok(()), |requests| requests.join(points.len()))?;
         report.write_data(&folder)?;
-        if !self.no_plots {
+        if !self.output.no_plots {
             study::threads(options)?.install(|| report.write_page(&folder))?;
         }
         drop(progress);

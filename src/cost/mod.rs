@@ -54,6 +54,13 @@ impl StepCost {
         if let Self::Roofline(roofline) = self { Some(&roofline.deployment) } else { None }
     }
 
+    /// Stated times have no error, and stay as they are.
+    pub fn slow_down(&mut self, factor: f64) {
+        if let Self::Roofline(roofline) = self {
+            roofline.slower = factor;
+        }
+    }
+
     /// What sampling one token adds to a step.
     pub fn sampling(&self) -> Nanos {
         if let Self::Roofline(roofline) = self { Nanos::from_secs(roofline.per_sequence) } else { Nanos::ZERO }

@@ -94,6 +94,17 @@ impl Quote {
         self.ranks.push(RankTime { total: compute + all_reduce, all_reduce, kv_read, window_read });
     }
 
+    pub(super) fn scale(&mut self, factor: f64) {
+        let Self { shared, all_to_all, all_reduce, offload, straggler, floor, least_floor, ranks, .. } = self;
+        ranks
+            .iter_mut()
+            .for_each(|rank| (rank.kv_read, rank.window_read) = (rank.kv_read * factor, rank.window_read * factor));
+        let of_ranks = ranks.iter_mut().flat_map(|rank| [&mut rank.total, &mut rank.all_reduce]);
+        for time in of_ranks.chain([shared, all_to_all, all_reduce, offload, straggler, floor, least_floor]) {
+            *time = Nanos((time.0 as f64 * factor) as u64);
+        }
+    }
+
     /// The slowest rank's own time, after the same batch has decoded for `ahead` more steps.
     #[inline]
     pub fn slowest(&self, loads: &[Load], ahead: u64) -> Nanos {

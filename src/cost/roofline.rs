@@ -21,6 +21,8 @@ pub struct Roofline {
     pub deployment: Deployment,
     pub constants: Constants,
     driving: Driving,
+    /// A factor on every step's time, to see what an error of that size would do.
+    pub(super) slower: f64,
     /// For each token of a context, each query-key pair of a prompt, and each sequence.
     kv_read: f64,
     per_pair: f64,
@@ -90,6 +92,7 @@ impl Roofline {
             deployment,
             constants,
             driving,
+            slower: 1.0,
         }
     }
 
@@ -143,6 +146,9 @@ impl Roofline {
             + quote.offload;
         quote.floor = Nanos::from_secs(1e-6 * floor_us);
         quote.least_floor = Nanos::from_secs(1e-6 * if self.driving.is_overlapped { cpu_us } else { floor_us });
+        if self.slower != 1.0 {
+            quote.scale(self.slower);
+        }
     }
 
     fn rank_terms(&self, tokens: f64) -> RankTerms {

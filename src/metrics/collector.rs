@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 
 use super::objective::{self, Objective};
 use super::parts::PartsByTtft;
-use super::samples::{Sample, Samples};
+use super::samples::Sample;
 use super::summary::{ClassSummary, Counts, Summary, TailRatio, Tasks, Tokens};
 use super::throughput::Meter;
-use super::{Busy, CacheSaving, Clock, Cost, MeanParts, Outcome, Record, Stats, Verdict};
+use super::{Batch, Busy, CacheSaving, Clock, Cost, Intervals, Log, MeanParts, Outcome, Record, Stats, Verdict};
 use crate::time::Nanos;
 use crate::workload::Workload;
 
@@ -16,31 +16,30 @@ const CURVE_POINTS: usize = 2000;
 
 pub struct Collector<'a> {
     workload: &'a Workload,
-    samples: Samples,
+    log: Log,
     totals: Totals,
     /// Each named class's own.
     classes: Vec<Totals>,
-    parts_by_ttft: PartsByTtft,
     meter: Meter,
     /// Of whole conversations, if there are any.
     task_times: Option<Vec<Nanos>>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 struct Totals {
     counts: Counts,
     tokens: Tokens,
     parts: MeanParts,
+    parts_by_ttft: PartsByTtft,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(workload: &'a Workload) -> Self {
         Self {
             workload,
-            samples: Samples::default(),
+            log: Log::default(),
             totals: Totals::default(),
-            classes: vec![Totals::default(); workload.class_names.len()],
-            parts_by_ttft: PartsByTtft::default(),
+            classes: workload.class_names.iter().map(|_| Totals::default()).collect(),
             meter: Meter::default(),
             task_times: workload.contents.has_conversations().then(Vec::new),
         }
@@ -57,11 +56,8 @@ impl<'a> Collector<'a> {
         if let Some(class) = self.classes.get_mut(usize::from(record.class)) {
             class.add(record);
         }
-        if record.ttft != Nanos::NEVER {
-            self.parts_by_ttft.add(record.ttft, &record.parts);
-        }
         if record.outcome != Outcome::Unfinished {
-            self.samples.add(record);
+            self.log.add(record);
         }
         if let Some(times) = &mut self.task_times {
             times.extend(record.task_end.filter(|task| task.start >= warmup).map(|task| task.time));
@@ -70,27 +66,33 @@ impl<'a> Collector<'a> {
     }
 
     pub fn end_repeat(&mut self) {
+        self.log.end_repeat();
         self.meter.end_repeat(self.workload);
     }
 
     /// The figures that the requests alone give. `study` fills in those of the providers.
-    pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], wants_timeline: bool) -> Summary {
-        let (samples, Totals { counts, tokens, parts }) = (&self.samples, self.totals);
+    pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], follows_script: bool) -> Summary {
+        let (samples, Totals { counts, tokens, parts, .. }) = (&self.log.all(), &self.totals);
+        let (counts, tokens, parts) = (*counts, *tokens, *parts);
         let (ttft_curve, ttft_all) = {
             let times = samples.sorted(Clock::Ttft, |_| true);
             (times.thinned(CURVE_POINTS), times.stats())
         };
+        let (whole, batches) = (samples.batch(Some(ttft_all)), self.log.batches(follows_script));
+        let batch_figures: Vec<Batch> = batches.iter().map(|batch| batch.batch(None)).collect();
         let [ttfb, ttft, ttfat, tpot, e2e] = Clock::ALL.map(|clock| {
-            // Without reasoning, three of the clocks are one.
-            let all = if samples.agree(clock, Clock::Ttft) { ttft_all } else { samples.stats(clock, |_| true) };
+            let all = whole.clocks[clock as usize];
             (if counts.lost() == 0 { all } else { samples.stats(clock, |sample| sample.completed) }, all)
         });
         let parts_around = |percentile: f64, from: f64, to: f64| {
             let requests = if percentile.is_finite() { samples.0.len() as f64 } else { 0.0 };
-            self.parts_by_ttft.between(from * requests, to * requests)
+            self.totals.parts_by_ttft.between(from * requests, to * requests)
         };
-        let slo: Vec<Verdict> =
-            objectives.iter().map(|objective| objective.judge(samples, &self.workload.class_names)).collect();
+        let judge = |objective: &Objective| {
+            let totals = objective.class.map_or(&self.totals, |class| &self.classes[usize::from(class)]);
+            objective.judge(samples, &batches, &totals.parts_by_ttft, &self.workload.class_names)
+        };
+        let slo: Vec<Verdict> = objectives.iter().map(judge).collect();
         let tasks = match &self.task_times {
             Some(times) => Tasks {
                 ended: times.len() as u64,
@@ -113,12 +115,13 @@ impl<'a> Collector<'a> {
             ttfat_all_ms: ttfat.1,
             e2e_all_ms: e2e.1,
             tail_ratio: TailRatio { p95_p50: ttft.1.p95 / ttft.1.p50, p99_p50: ttft.1.p99 / ttft.1.p50 },
+            intervals: Intervals::new(&whole, &batch_figures),
             ttft_parts_ms: parts,
             ttft_median_parts_ms: parts_around(ttft.1.p50, 0.45, 0.55),
             ttft_tail_parts_ms: parts_around(ttft.1.p95, 0.925, 0.975),
             ttft_by_prompt: samples.by_prompt(),
             ttft_by_turn: if self.task_times.is_some() { samples.by_turn() } else { Vec::new() },
-            timeline: if wants_timeline { samples.timeline(self.workload.warmup) } else { Vec::new() },
+            timeline: if follows_script { samples.timeline(self.workload.warmup) } else { Vec::new() },
             tasks,
             throughput: self.meter.by_completion(),
             throughput_by_sending: self.meter.by_sending(),
@@ -136,6 +139,10 @@ impl<'a> Collector<'a> {
             slo,
             warnings: Vec::new(),
             ttft_curve,
+            whole,
+            batches: batch_figures,
+            start_effect: if follows_script { None } else { self.log.start_effect() },
+            last_arrival_s: samples.last_arrival(),
         }
     }
 
@@ -143,7 +150,7 @@ impl<'a> Collector<'a> {
         let summary = |(class, (name, totals)): (u8, (&String, &Totals))| {
             let stats = |clock| {
                 let counts = |sample: &Sample| sample.class == class && (sample.completed || clock != Clock::Tpot);
-                self.samples.stats(clock, counts)
+                self.log.all().stats(clock, counts)
             };
             let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] = Clock::ALL.map(stats);
             let summary = ClassSummary {
@@ -156,7 +163,7 @@ impl<'a> Collector<'a> {
                 e2e_all_ms,
                 ttft_parts_ms: totals.parts,
                 slo_met: objective::all_met(slo.iter().filter(|verdict| verdict.class.as_ref() == Some(name))),
-                goodput: objective::goodput(objectives, &self.samples, Some(class)),
+                goodput: objective::goodput(objectives, &self.log.all(), Some(class)),
             };
             (name.clone(), summary)
         };
@@ -166,7 +173,10 @@ impl<'a> Collector<'a> {
 
 impl Totals {
     fn add(&mut self, record: &Record) {
-        let Self { counts, tokens, parts } = self;
+        let Self { counts, tokens, parts, parts_by_ttft } = self;
+        if record.ttft != Nanos::NEVER {
+            parts_by_ttft.add(record.ttft, &record.parts);
+        }
         counts.offered += 1;
         counts.attempts += u64::from(record.attempts);
         counts.reasoning_cut += u64::from(record.reasoning_cut);

@@ -2,6 +2,8 @@
 
 mod collector;
 mod gaps;
+mod interval;
+mod log;
 mod money;
 mod objective;
 mod parts;
@@ -15,11 +17,13 @@ mod warning;
 
 pub use collector::Collector;
 pub use gaps::Gaps;
+pub use interval::{Batch, Interval, Intervals};
+pub use log::Log;
 pub use money::{CacheSaving, Cost, Metered, Price};
 pub use objective::{Clock, Objective, Verdict};
 pub use parts::{MeanParts, Part, Parts};
 pub use percentiles::Stats;
-pub use record::{Outcome, Record, TaskEnd};
+pub use record::{Outcome, Record, Stay, TaskEnd};
 pub use summary::{Bucket, ProviderSummary, Summary, Turn, Window};
 pub use usage::{Busy, Refusal, Refusals, StepShares, Usage};
 pub use warning::Warning;

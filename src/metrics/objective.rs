@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
+use super::parts::PartsByTtft;
 use super::samples::{Sample, Samples};
+use super::{Interval, MeanParts};
 use crate::time::Nanos;
 use crate::units::readable_ms;
 
@@ -40,12 +42,16 @@ pub struct Verdict {
     pub percentile: f64,
     pub limit_ms: f64,
     pub value_ms: f64,
+    pub interval: Interval,
     /// The share of the requests that took longer than the limit, or never got there.
     pub late_share: f64,
     pub goodput: Goodput,
     /// The share that is not good, over the share that the percentile allows.
     pub error_budget_used: f64,
     pub met: bool,
+    /// Of the requests whose TTFT lies at its percentile.
+    #[serde(skip)]
+    pub ttft_parts: MeanParts,
 }
 
 /// The requests that were completed, and in time.
@@ -59,9 +65,20 @@ pub struct Goodput {
 
 impl Objective {
     /// An objective with no request to judge it by is not met.
-    pub fn judge(&self, samples: &Samples, class_names: &[String]) -> Verdict {
+    pub fn judge(
+        &self,
+        samples: &Samples,
+        batches: &[Samples],
+        parts: &PartsByTtft,
+        class_names: &[String],
+    ) -> Verdict {
         let times = samples.sorted(self.clock, |sample| self.covers(sample));
         let (limit_ms, value_ms) = (self.limit.ms(), times.percentile(self.percentile));
+        let of_batch =
+            |batch: &Samples| batch.sorted(self.clock, |sample| self.covers(sample)).percentile(self.percentile);
+        let rank =
+            |percent: f64| percent / 100.0 * samples.0.iter().filter(|sample| self.covers(sample)).count() as f64;
+        let near = (50.0 - self.percentile / 2.0).clamp(0.05, 2.5);
         let goodput = goodput(&[*self], samples, self.class);
         Verdict {
             class: self.class.map(|class| class_names[usize::from(class)].clone()),
@@ -69,6 +86,8 @@ impl Objective {
             percentile: self.percentile,
             limit_ms,
             value_ms,
+            interval: Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>()),
+            ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
             late_share: times.share_later_than(self.limit),
             goodput,
             error_budget_used: if goodput.share == 1.0 {
@@ -120,6 +139,11 @@ pub fn all_met<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Option<bo
 }
 
 impl Verdict {
+    /// Its interval's safe side over its limit. Without a figure, there is no meeting it.
+    pub fn strain(&self) -> f64 {
+        if self.value_ms.is_nan() { f64::INFINITY } else { self.interval.high.max(self.value_ms) / self.limit_ms }
+    }
+
     /// What it limits, such as "ttft p95".
     pub fn figure(&self) -> String {
         let class = self.class.as_ref().map_or(String::new(), |class| format!("{class}: "));

@@ -90,6 +90,14 @@ impl MeanParts {
         self.nanos[part as usize] / self.requests / 1e6
     }
 
+    /// The parts that take any time, with their milliseconds, the largest first.
+    pub fn ranked(&self) -> Vec<(Part, f64)> {
+        let mut parts: Vec<_> =
+            Part::ALL.into_iter().map(|part| (part, self.ms(part))).filter(|part| part.1 > 0.0).collect();
+        parts.sort_by(|a, b| b.1.total_cmp(&a.1));
+        parts
+    }
+
     fn merge(&mut self, other: &Self, weight: f64) {
         self.requests += weight * other.requests;
         self.nanos.iter_mut().zip(other.nanos).for_each(|(sum, nanos)| *sum += weight * nanos);

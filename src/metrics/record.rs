@@ -62,10 +62,21 @@ pub struct Record {
     pub e2e: Nanos,
     /// From its first generated token to its last.
     pub generating: Nanos,
+    pub stay: Stay,
     /// If its task ends with it.
     pub task_end: Option<TaskEnd>,
     /// They add up to `ttft`, if that stopped.
     pub parts: Parts,
+}
+
+/// Where and when the attempt that responded was in its engine, on the run's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stay {
+    pub replica: u32,
+    pub enqueued: Nanos,
+    pub admitted: Nanos,
+    pub first_token: Nanos,
+    pub left: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

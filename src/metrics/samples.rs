@@ -2,7 +2,7 @@
 
 use super::percentiles::Sorted;
 use super::summary::{Bucket, Turn, Window};
-use super::{Clock, Outcome, Record, Stats};
+use super::{Batch, Clock, Outcome, Record, Stats};
 use crate::time::Nanos;
 
 /// The upper ends of the prompt-size buckets.
@@ -23,14 +23,22 @@ pub struct Sample {
     has_tpot: bool,
 }
 
-/// Of the requests that count, but for the unfinished.
-#[derive(Debug, Default)]
-pub struct Samples(pub Vec<Sample>);
+impl Sample {
+    /// In place of a request that does not count: none has an empty prompt.
+    pub const GAP: Self = Self {
+        clocks: [Nanos::ZERO; 5],
+        prompt: 0,
+        arrival: 0.0,
+        turn: 0,
+        attempts: 0,
+        class: 0,
+        completed: false,
+        has_tpot: false,
+    };
 
-impl Samples {
-    pub fn add(&mut self, record: &Record) {
+    pub fn of(record: &Record) -> Self {
         let tpot = record.tpot();
-        self.0.push(Sample {
+        Self {
             clocks: [record.ttfb, record.ttft, record.ttfat, tpot.unwrap_or_default(), record.e2e],
             prompt: record.prompt,
             arrival: record.arrival.secs() as f32,
@@ -39,7 +47,39 @@ impl Samples {
             class: record.class,
             completed: record.outcome == Outcome::Completed,
             has_tpot: tpot.is_some(),
-        });
+        }
+    }
+
+    pub fn is_gap(&self) -> bool {
+        self.prompt == 0
+    }
+}
+
+/// Some of the requests that count, but for the unfinished.
+#[derive(Clone, Copy, Debug)]
+pub struct Samples<'a>(pub &'a [Sample]);
+
+impl Samples<'_> {
+    /// `ttft` is that clock's figures, if they are known.
+    pub fn batch(&self, ttft: Option<Stats>) -> Batch {
+        let ttft = ttft.unwrap_or_else(|| self.stats(Clock::Ttft, |_| true));
+        // Without reasoning, three of the clocks are one.
+        let stats = |clock| {
+            if self.agree(clock, Clock::Ttft) {
+                ttft
+            } else {
+                self.stats(clock, |sample| sample.completed || clock != Clock::Tpot)
+            }
+        };
+        Batch {
+            clocks: Clock::ALL.map(stats),
+            lost: self.0.iter().filter(|sample| !sample.completed).count() as f64 / self.0.len() as f64,
+        }
+    }
+
+    /// Seconds.
+    pub fn last_arrival(&self) -> f64 {
+        self.0.iter().map(|sample| sample.arrival).fold(0.0, f32::max).into()
     }
 
     pub fn sorted(&self, clock: Clock, chosen: impl Fn(&Sample) -> bool) -> Sorted {
@@ -55,13 +95,13 @@ impl Samples {
         samples.map(|sample| sample.clocks[clock as usize]).collect()
     }
 
-    pub fn agree(&self, one: Clock, other: Clock) -> bool {
+    fn agree(&self, one: Clock, other: Clock) -> bool {
         self.0.iter().all(|sample| sample.clocks[one as usize] == sample.clocks[other as usize])
     }
 
     pub fn by_prompt(&self) -> Vec<Bucket> {
         let mut groups = BUCKETS.map(|_| Vec::new());
-        for sample in &self.0 {
+        for sample in self.0 {
             groups[BUCKETS.partition_point(|&most| most < sample.prompt)].push(sample.clocks[Clock::Ttft as usize]);
         }
         let bounds = std::iter::once(0).chain(BUCKETS).zip(BUCKETS);
@@ -76,12 +116,11 @@ impl Samples {
 
     pub fn by_turn(&self) -> Vec<Turn> {
         let turns = self.0.iter().map(|sample| usize::from(sample.turn) + 1).max().unwrap_or(0);
-        let turn = |(turn, group): (usize, Self)| Turn {
+        let turn = |(turn, group): (usize, Vec<Sample>)| Turn {
             turn,
-            requests: group.0.len(),
-            mean_prompt_tokens: group.0.iter().map(|sample| f64::from(sample.prompt)).sum::<f64>()
-                / group.0.len() as f64,
-            ttft_all_ms: group.stats(Clock::Ttft, |_| true),
+            requests: group.len(),
+            mean_prompt_tokens: group.iter().map(|sample| f64::from(sample.prompt)).sum::<f64>() / group.len() as f64,
+            ttft_all_ms: Samples(&group).stats(Clock::Ttft, |_| true),
         };
         (1..).zip(self.split(turns, |sample| sample.turn.into())).map(turn).collect()
     }
@@ -89,24 +128,23 @@ impl Samples {
     /// Equal windows of the time of sending, from `start` to the last request.
     pub fn timeline(&self, start: Nanos) -> Vec<Window> {
         let start = start.secs();
-        let width =
-            (self.0.iter().map(|sample| f64::from(sample.arrival)).fold(start, f64::max) - start) / WINDOWS as f64;
+        let width = (self.last_arrival().max(start) - start) / WINDOWS as f64;
         let groups =
             self.split(WINDOWS, |sample| (((f64::from(sample.arrival) - start) / width) as usize).min(WINDOWS - 1));
-        let window = |(at, group): (usize, Self)| Window {
+        let window = |(at, group): (usize, Vec<Sample>)| Window {
             start_s: start + width * at as f64,
             end_s: start + width * (at + 1) as f64,
-            requests: group.0.len(),
-            attempts: group.0.iter().map(|sample| u64::from(sample.attempts)).sum(),
-            completed: group.0.iter().filter(|sample| sample.completed).count(),
-            ttft_all_ms: group.stats(Clock::Ttft, |_| true),
+            requests: group.len(),
+            attempts: group.iter().map(|sample| u64::from(sample.attempts)).sum(),
+            completed: group.iter().filter(|sample| sample.completed).count(),
+            ttft_all_ms: Samples(&group).stats(Clock::Ttft, |_| true),
         };
         groups.into_iter().enumerate().map(window).filter(|window| window.requests > 0).collect()
     }
 
-    fn split(&self, count: usize, place: impl Fn(&Sample) -> usize) -> Vec<Self> {
-        let mut groups: Vec<Self> = (0..count).map(|_| Self::default()).collect();
-        self.0.iter().for_each(|sample| groups[place(sample)].0.push(*sample));
+    fn split(&self, count: usize, place: impl Fn(&Sample) -> usize) -> Vec<Vec<Sample>> {
+        let mut groups = vec![Vec::new(); count];
+        self.0.iter().for_each(|sample| groups[place(sample)].push(*sample));
         groups
     }
 }

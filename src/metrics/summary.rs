@@ -5,7 +5,9 @@ use serde::Serialize;
 
 use super::objective::Goodput;
 use super::throughput::Throughput;
-use super::{CacheSaving, Cost, MeanParts, Metered, Refusals, Stats, StepShares, Verdict, Warning};
+use super::{
+    Batch, CacheSaving, Clock, Cost, Intervals, MeanParts, Metered, Part, Refusals, Stats, StepShares, Verdict, Warning,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -24,6 +26,7 @@ pub struct Summary {
     pub ttfat_all_ms: Stats,
     pub e2e_all_ms: Stats,
     pub tail_ratio: TailRatio,
+    pub intervals: Intervals,
     pub ttft_parts_ms: MeanParts,
     /// Over the requests from p45 to p55, and from p92.5 to p97.5.
     pub ttft_median_parts_ms: MeanParts,
@@ -56,6 +59,16 @@ pub struct Summary {
     /// TTFTs in rising order, each standing for an equal share of the requests: for the plots.
     #[serde(skip)]
     pub ttft_curve: Vec<f32>,
+    /// What the intervals are made from, for those of differences.
+    #[serde(skip)]
+    pub whole: Batch,
+    #[serde(skip)]
+    pub batches: Vec<Batch>,
+    /// A clock that stands out at the run's start, and by what factor.
+    #[serde(skip)]
+    pub start_effect: Option<(Clock, f64)>,
+    #[serde(skip)]
+    pub last_arrival_s: f64,
 }
 
 impl Summary {
@@ -69,13 +82,21 @@ impl Summary {
         }
     }
 
+    /// The part that adds most to the tail over the median, if one adds anything.
+    pub fn tail_cause(&self) -> Option<Part> {
+        let adds = |part: Part| self.ttft_tail_parts_ms.ms(part) - self.ttft_median_parts_ms.ms(part);
+        // Less than a microsecond is rounding.
+        Part::ALL.into_iter().filter(|&part| adds(part) > 1e-3).max_by(|&a, &b| adds(a).total_cmp(&adds(b)))
+    }
+
     pub fn warns_of(&self, codes: &[&str]) -> bool {
         self.warnings.iter().any(|warning| codes.contains(&warning.code))
     }
 
-    /// Whether the objectives were met, and not just because the run was short.
+    /// Whether the objectives were met, and not just by luck or because the run was short.
     pub fn is_safely_met(&self) -> bool {
         self.slo_met == Some(true)
+            && self.slo.iter().all(|verdict| verdict.strain() <= 1.0)
             && !self.warns_of(&["overloaded"])
             && 20 * self.requests.unfinished <= self.requests.offered
     }

@@ -129,6 +129,12 @@ impl Replica {
         self.ranks.iter().map(Rank::batch_size).sum()
     }
 
+    /// The KV blocks that are held once the events of `now` are over. Looking changes no result.
+    pub fn blocks_held(&mut self, now: Nanos, shared: &mut Shared) -> u64 {
+        self.catch_up(now + Nanos(1), shared);
+        self.ranks.iter().map(|rank| shared.rules.kv_blocks - rank.pool.free()).sum()
+    }
+
     /// How many tokens one of its sequences has by now, and when it got the last. Looking changes no result.
     pub fn progress(&mut self, key: Key, now: Nanos, shared: &mut Shared) -> (u32, Nanos) {
         self.catch_up(now, shared);

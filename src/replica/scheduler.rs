@@ -235,7 +235,8 @@ impl Rank {
         let sequence = &mut sequences[key];
         (self.ledger - sequence.mark).charge_wait(sequence);
         if sequence.preemptions == 0 {
-            sequence.cached = hit.tokens;
+            (sequence.cached, sequence.enqueued, sequence.admitted) =
+                (hit.tokens, sequence.mark.elapsed, self.ledger.elapsed);
         }
         sequence.computed = hit.tokens;
         sequence.transfer = hit.transfer;

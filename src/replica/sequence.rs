@@ -90,6 +90,9 @@ pub struct Sequence {
     /// While it is in the cohort, the step count at which it joined.
     pub joined: Option<u64>,
     pub parts: Parts,
+    /// When it reached the engine, and was first admitted.
+    pub enqueued: Nanos,
+    pub admitted: Nanos,
     pub first_token: Nanos,
     pub first_readable: Awaited,
     pub first_answer: Awaited,
@@ -129,6 +132,8 @@ impl Sequence {
             mark: Ledger::default(),
             joined: None,
             parts: Parts::default(),
+            enqueued: Nanos::NEVER,
+            admitted: Nanos::NEVER,
             first_token: Nanos::NEVER,
             first_readable: Awaited::new(hidden, hidden, outputs, terms, rules),
             first_answer: Awaited::new(request.reasoning, hidden, outputs, terms, rules),

@@ -2,6 +2,7 @@
 
 use super::Report;
 use crate::scenario::Resolved;
+use crate::study::Point;
 use crate::trust::Basis;
 use crate::workload::{Arrivals, Contents};
 
@@ -20,24 +21,26 @@ impl Report<'_> {
         let replicas = shared(|point| Some(format!("Replicas: {}.", point.setup.primary().replicas)));
         [shared(replica), replicas, shared(traffic), changes].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
+}
 
-    /// A paragraph for each different verdict, and one for the notes. An uncalibrated point's verdict is a warning.
-    pub(super) fn trust(&self) -> Vec<String> {
-        let trusts = || self.points().iter().map(|point| &point.trust);
-        let verdicts =
-            distinct(trusts().filter(|trust| trust.basis != Basis::Uncalibrated).map(|trust| trust.verdict.as_str()));
-        let with_gaps = |verdict: &&str| {
-            let gaps = trusts().filter(|trust| trust.verdict == *verdict).flat_map(|trust| &trust.not_validated);
-            match distinct(gaps.map(String::as_str)).join("; ") {
-                gaps if gaps.is_empty() => (*verdict).to_owned(),
-                gaps => format!("{verdict} Not validated: {gaps}."),
-            }
-        };
-        let more = (verdicts.len() > MOST_VERDICTS).then_some("Other points have their verdicts in summary.json.");
-        let notes = distinct(more.into_iter().chain(trusts().flat_map(|trust| trust.notes.iter().map(String::as_str))))
-            .join(" ");
-        verdicts.iter().take(MOST_VERDICTS).map(with_gaps).chain((!notes.is_empty()).then_some(notes)).collect()
-    }
+/// A paragraph for each different verdict, and one for the notes. An uncalibrated point's verdict is a warning.
+pub fn trust(points: &[Point]) -> Vec<String> {
+    let trusts = || points.iter().map(|point| &point.trust);
+    let verdicts =
+        distinct(trusts().filter(|trust| trust.basis != Basis::Uncalibrated).map(|trust| trust.verdict.as_str()));
+    let with_gaps = |verdict: &&str| {
+        let is_stated = trusts().any(|trust| trust.verdict == *verdict && trust.basis == Basis::Stated);
+        let label = if is_stated { "" } else { "The model's error: " };
+        let gaps = trusts().filter(|trust| trust.verdict == *verdict).flat_map(|trust| &trust.not_validated);
+        match distinct(gaps.map(String::as_str)).join("; ") {
+            gaps if gaps.is_empty() => format!("{label}{verdict}"),
+            gaps => format!("{label}{verdict} Not validated: {gaps}."),
+        }
+    };
+    let more = (verdicts.len() > MOST_VERDICTS).then_some("Other points have their verdicts in summary.json.");
+    let notes =
+        distinct(more.into_iter().chain(trusts().flat_map(|trust| trust.notes.iter().map(String::as_str)))).join(" ");
+    verdicts.iter().take(MOST_VERDICTS).map(with_gaps).chain((!notes.is_empty()).then_some(notes)).collect()
 }
 
 fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
@@ -45,7 +48,7 @@ fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     texts.filter(|text| seen.insert(*text)).collect()
 }
 
-fn replica(point: &Resolved) -> Option<String> {
+pub fn replica(point: &Resolved) -> Option<String> {
     let (deployment, deployed) = (point.setup.primary().cost.deployment()?, point.subjects[0].deployed.as_ref()?);
     let degrees = [("tp", deployed.layout.tp), ("dp", deployed.layout.dp), ("ep", deployed.layout.ep)];
     let degrees: String =

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::labels::describe;
-use crate::metrics::{Part, Summary};
+use crate::metrics::Summary;
 use crate::scenario::Resolved;
 use crate::sim::ReasoningPolicy;
 use crate::study::Point;
@@ -144,9 +144,7 @@ fn tail(points: &[Point]) -> Option<String> {
     let ratio = |point: &&Point| point.summary.tail_ratio.p95_p50;
     let worst = points.iter().filter(|point| ratio(point).is_finite()).max_by(|a, b| ratio(a).total_cmp(&ratio(b)))?;
     let (median, tail) = (&worst.summary.ttft_median_parts_ms, &worst.summary.ttft_tail_parts_ms);
-    let adds = |part: Part| tail.ms(part) - median.ms(part);
-    let cause = Part::ALL.into_iter().filter(|&part| adds(part) > 0.0).max_by(|&a, &b| adds(a).total_cmp(&adds(b)))?;
-    let usual = Part::ALL.into_iter().max_by(|&a, &b| median.ms(a).total_cmp(&median.ms(b)))?;
+    let (cause, usual) = (worst.summary.tail_cause()?, median.ranked().first()?.0);
     Some(format!(
         "The p95 is {}{:.1} times the median{}. The median's largest part is {}. The tail's extra wait is above all {} ({}): {} against the median's {}.",
         if points.len() > 1 { "up to " } else { "" },

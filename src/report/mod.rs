@@ -1,5 +1,6 @@
 //! What the user gets: the terminal's table, data files, plots and the page.
 
+mod answers;
 mod basis;
 mod csv;
 mod details;
@@ -12,9 +13,12 @@ mod show;
 mod tables;
 mod terminal;
 
+pub use answers::{Document, compare, explain, plan, why};
+pub use basis::replica;
 pub use csv::RequestsCsv;
 pub use folder::Folder;
-pub use plot::Scatter;
+use plot::Figure;
+pub use plot::{Scatter, colour_of};
 use rayon::prelude::*;
 pub use show::{list, show};
 use tables::Table;
@@ -44,17 +48,22 @@ impl<'a> Report<'a> {
     /// The plots, and the page that holds them.
     pub fn write_page(&self, folder: &Folder) -> Result<(), Error> {
         let figures = plot::figures(self.resolved, self.points());
-        let drawings = figures.par_iter().map(|figure| {
-            let (svg_name, png_name) = (format!("{}.svg", figure.name), format!("{}.png", figure.name));
-            let svg = figure.to_svg().map_err(|cause| folder.failed(&svg_name, cause))?;
-            folder.write(&svg_name, &svg)?;
-            folder.write(&png_name, figure.to_png().map_err(|cause| folder.failed(&png_name, cause))?)?;
-            Ok((figure, svg))
-        });
-        folder.write("report.html", self.page(&drawings.collect::<Result<Vec<_>, Error>>()?))
+        folder.write("report.html", self.page(&draw(&figures, folder)?))
     }
 
     fn points(&self) -> &'a [Point] {
         self.results.points()
     }
+}
+
+/// Writes each figure's files, and returns it with its SVG.
+fn draw<'a>(figures: &'a [Figure], folder: &Folder) -> Result<Vec<(&'a Figure, String)>, Error> {
+    let drawings = figures.par_iter().map(|figure| {
+        let (svg_name, png_name) = (format!("{}.svg", figure.name), format!("{}.png", figure.name));
+        let svg = figure.to_svg().map_err(|cause| folder.failed(&svg_name, cause))?;
+        folder.write(&svg_name, &svg)?;
+        folder.write(&png_name, figure.to_png().map_err(|cause| folder.failed(&png_name, cause))?)?;
+        Ok((figure, svg))
+    });
+    drawings.collect()
 }

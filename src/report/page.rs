@@ -2,9 +2,9 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::findings::{cautions, findings};
+use super::findings::{Caution, cautions, findings};
 use super::plot::Figure;
-use super::{Report, Table, details, tables};
+use super::{Report, Table, basis, details, tables};
 
 const TERMS: [(&str, &str); 8] = [
     ("ttfb", "time to the first byte of the response, which may be a heartbeat"),
@@ -34,52 +34,64 @@ impl Report<'_> {
     pub(super) fn page(&self, drawings: &[(&Figure, String)]) -> String {
         let points = self.points();
         let (question, context) = self.scenario.question();
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (question) }
-                    style { (PreEscaped(include_str!("page.css"))) }
-                }
-                body {
-                    h1 { (question) }
-                    p.note { (context) " " (self.setting()) }
-                    @for finding in findings(self.resolved, points) { p { (finding) } }
-                    @for paragraph in self.trust() { p.note { (paragraph) } }
-                    (table(&tables::headline(points)))
-                    (terms(TERMS))
-                    @for caution in cautions(points) {
-                        p.warning { b { (caution.code) } " " (caution.place) ": " (caution.message) }
-                    }
-                    h2 { "Plots" }
-                    @for (figure, svg) in drawings { figure role="img" aria-label=(figure.title) { (PreEscaped(svg)) } }
-                    (section("Objectives", OBJECTIVES, &tables::objectives(points)))
-                    (section("Classes", "In time are those that are answered within every limit that holds for them.", &details::classes(points)))
-                    (section("On the way", PATH, &details::path(points)))
-                    (section("Money", MONEY, &details::money(points)))
-                    (section("Providers", "Tokens are priced by kind. Wasted are those of attempts that led to no answer.", &details::providers(points)))
-                    h2 { "Where the time to first token went" }
-                    p.note { "Means over the completed requests. Each request's parts add up to its TTFT." }
-                    (table(&tables::parts(points)))
-                    (terms(tables::present_parts(points).map(|part| (part.name(), part.meaning()))))
-                    h2 { "The other clocks" }
-                    (table(&tables::clocks(points)))
-                    (section("Throughput, and what bounds it", THROUGHPUT, &tables::throughput(points)))
-                    h2 { "By prompt size" }
-                    (table(&tables::buckets(points)))
-                    h2 { "Scenario" }
-                    p.note {
-                        "With its defaults, as ttft " (env!("CARGO_PKG_VERSION")) " ran it. To repeat the run, save it as "
-                        code { "again.toml" } " and type " code { "ttft run again.toml" } "."
-                    }
-                    pre { (self.scenario.resolved_toml(self.resolved)) }
-                }
+        let body = html! {
+            p.note { (context) " " (self.setting()) }
+            @for finding in findings(self.resolved, points) { p { (finding) } }
+            @for paragraph in tables::sampling_note(points).into_iter().chain(basis::trust(points)) { p.note { (paragraph) } }
+            (table(&tables::headline(points, true)))
+            (terms(TERMS))
+            (warnings(&cautions(points)))
+            h2 { "Plots" }
+            (plots(drawings))
+            (section("Intervals", "They are for sampling error alone. The model's error comes on top.", &tables::intervals(points)))
+            (section("Objectives", OBJECTIVES, &tables::objectives(points)))
+            (section("Classes", "In time are those that are answered within every limit that holds for them.", &details::classes(points)))
+            (section("On the way", PATH, &details::path(points)))
+            (section("Money", MONEY, &details::money(points)))
+            (section("Providers", "Tokens are priced by kind. Wasted are those of attempts that led to no answer.", &details::providers(points)))
+            h2 { "Where the time to first token went" }
+            p.note { "Means over the completed requests. Each request's parts add up to its TTFT." }
+            (table(&tables::parts(points)))
+            (terms(tables::present_parts(points).map(|part| (part.name(), part.meaning()))))
+            h2 { "The other clocks" }
+            (table(&tables::clocks(points)))
+            (section("Throughput, and what bounds it", THROUGHPUT, &tables::throughput(points)))
+            h2 { "By prompt size" }
+            (table(&tables::buckets(points)))
+            h2 { "Scenario" }
+            p.note {
+                "With its defaults, as ttft " (env!("CARGO_PKG_VERSION")) " ran it. To repeat the run, save it as "
+                code { "again.toml" } " and type " code { "ttft run again.toml" } "."
             }
+            pre { (self.scenario.resolved_toml(self.resolved)) }
         };
-        page.into_string()
+        frame(question, body)
     }
+}
+
+pub fn frame(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body { h1 { (title) } (body) }
+        }
+    };
+    page.into_string()
+}
+
+pub fn warnings(cautions: &[Caution]) -> Markup {
+    html! { @for caution in cautions { p.warning { b { (caution.code) } " " (caution.place) ": " (caution.message) } } }
+}
+
+/// The figures with their SVG.
+pub fn plots(drawings: &[(&Figure, String)]) -> Markup {
+    html! { @for (figure, svg) in drawings { figure role="img" aria-label=(figure.title) { (PreEscaped(svg)) } } }
 }
 
 /// Nothing for an empty table.
@@ -87,7 +99,7 @@ fn section(heading: &str, note: &str, figures: &Table) -> Markup {
     html! { @if !figures.rows.is_empty() { h2 { (heading) } p.note { (note) } (table(figures)) } }
 }
 
-fn table(table: &Table) -> Markup {
+pub fn table(table: &Table) -> Markup {
     html! {
         div.scroll tabindex="0" {
             table {

@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement};
 
 use super::labels::{describe, short_key, tail};
-use crate::metrics::{Bucket, Clock, Part, Summary, Verdict};
+use crate::metrics::{Bucket, Clock, Interval, Part, Summary, Verdict};
 use crate::scenario::plain;
 use crate::study::Point;
 use crate::units::{grouped, percent, readable_ms, short};
@@ -19,6 +19,20 @@ pub struct Table {
 }
 
 impl Table {
+    /// Whether it fits the terminal with no label wrapped.
+    pub fn is_narrow(&self) -> bool {
+        let width = |at: usize| {
+            self.rows
+                .iter()
+                .chain([&self.header])
+                .flat_map(|row| row[at].lines())
+                .map(|line| line.chars().count())
+                .max()
+                .unwrap_or(0)
+        };
+        (0..self.header.len()).map(|at| width(at) + 2).sum::<usize>() <= WIDTH + 2
+    }
+
     /// At most `WIDTH` columns wide: labels wrap, figures never do.
     pub fn to_text(&self) -> String {
         if self.rows.is_empty() {
@@ -55,17 +69,56 @@ pub fn time(ms: f64) -> String {
     or_dash(ms, readable_ms)
 }
 
+/// The headline's first four figures, each with its interval.
+type Estimate = (&'static str, fn(&Summary) -> (f64, Interval), fn(f64) -> String);
+const ESTIMATES: [Estimate; 4] = [
+    ("ttft\np50", |s| (s.ttft_all_ms.p50, s.intervals.ttft_all_ms.p50), time),
+    ("ttft\np95", |s| (s.ttft_all_ms.p95, s.intervals.ttft_all_ms.p95), time),
+    ("ttft\np99", |s| (s.ttft_all_ms.p99, s.intervals.ttft_all_ms.p99), time),
+    ("p95/\np50", |s| (s.tail_ratio.p95_p50, s.intervals.tail_ratio.p95_p50), ratio),
+];
+
+fn ratio(ratio: f64) -> String {
+    if ratio.is_finite() { format!("{ratio:.1}") } else { "-".to_owned() }
+}
+
+fn has_intervals(points: &[Point]) -> bool {
+    points.iter().any(|point| !point.summary.intervals.ttft_all_ms.p50.high.is_nan())
+}
+
+pub fn sampling_note(points: &[Point]) -> Option<String> {
+    has_intervals(points).then(|| {
+        "Sampling error: ± and ranges are 95% intervals for the luck of this run. A longer run narrows them.".to_owned()
+    })
+}
+
+/// Empty if no point has any.
+pub fn intervals(points: &[Point]) -> Table {
+    let range = |(heading, estimate, show): Estimate| {
+        column(format!("{heading} interval"), move |s| match [estimate(s).1.low, estimate(s).1.high].map(show) {
+            [low, high] if low == high => low,
+            [low, high] => format!("{low} to {}", if high == "-" { "∞" } else { &high }),
+        })
+    };
+    let mut table = by_point(points, &ESTIMATES.map(range));
+    table.rows.retain(|_| has_intervals(points));
+    table
+}
+
 /// The headline figures. A column appears only if it has something to say.
-pub fn headline(points: &[Point]) -> Table {
+pub fn headline(points: &[Point], with_intervals: bool) -> Table {
     let any = |holds: &dyn Fn(&Summary) -> bool| points.iter().any(|point| holds(&point.summary));
-    let mut columns = vec![
-        column("ttft\np50", |s| time(s.ttft_all_ms.p50)),
-        column("ttft\np95", |s| time(s.ttft_all_ms.p95)),
-        column("ttft\np99", |s| time(s.ttft_all_ms.p99)),
-        column("p95/\np50", |s| {
-            if s.tail_ratio.p95_p50.is_finite() { format!("{:.1}", s.tail_ratio.p95_p50) } else { "-".to_owned() }
-        }),
-    ];
+    let mut columns = Vec::new();
+    for (heading, estimate, show) in ESTIMATES {
+        columns.push(column(heading, move |s| show(estimate(s).0)));
+        if with_intervals && has_intervals(points) {
+            columns.push(column("\n", move |s| match estimate(s).1.high / estimate(s).0 - 1.0 {
+                f64::INFINITY => "±∞".to_owned(),
+                error if error.is_nan() => String::new(),
+                error => format!("±{:.0}%", (100.0 * error).ceil()),
+            }));
+        }
+    }
     if any(&|s| s.ttfb_ms.mean < s.ttft_ms.mean) {
         columns.push(column("ttfb\np95", |s| time(s.ttfb_all_ms.p95)));
     }
@@ -163,6 +216,7 @@ pub fn objectives(points: &[Point]) -> Table {
             let figures = [
                 verdict.objective(),
                 time(verdict.value_ms),
+                format!("{} to {}", time(verdict.interval.low), time(verdict.interval.high)),
                 or_dash(verdict.goodput.share, percent),
                 or_dash(verdict.goodput.requests_per_s, short),
                 or_dash(
@@ -176,9 +230,17 @@ pub fn objectives(points: &[Point]) -> Table {
     });
     labelled(
         points,
-        ["objective", "simulated", "answered in time", "goodput (requests/s)", "error budget used", "slo"]
-            .map(String::from)
-            .to_vec(),
+        [
+            "objective",
+            "simulated",
+            "95% interval",
+            "answered in time",
+            "goodput (requests/s)",
+            "error budget used",
+            "slo",
+        ]
+        .map(String::from)
+        .to_vec(),
         rows,
     )
 }

@@ -4,42 +4,56 @@ use std::path::Path;
 
 use super::findings::{Caution, cautions, findings};
 use super::tables::{self, WIDTH};
-use super::{Report, details};
+use super::{Report, basis, details};
 
 impl Report<'_> {
-    pub fn terminal(&self, out: &Path, files: &[String]) -> String {
-        let paragraph = |text: &str| textwrap::fill(text, textwrap::Options::new(WIDTH).subsequent_indent("  ")) + "\n";
-        let warning = |Caution { code, place, message }: &Caution| {
-            paragraph(&format!("{}: {message}", format!("warning: {code} {place}").trim_end()))
+    pub fn terminal(&self, out: &Path, written: &[String]) -> String {
+        let (points, (question, context)) = (self.points(), self.scenario.question());
+        let texts = |texts: Vec<String>| texts.iter().map(|text| paragraph(text)).collect::<String>();
+        // The intervals stand beside their figures if there is room, and below them otherwise.
+        let with_intervals = tables::headline(points, true);
+        let tables = match with_intervals.is_narrow() {
+            true => with_intervals.to_text(),
+            false => join([tables::headline(points, false).to_text(), tables::intervals(points).to_text()]),
         };
-        let has = |name: &str| files.iter().any(|file| file == name);
-        let plots = files.iter().filter(|file| file.ends_with(".svg")).count();
-        let data: Vec<&str> = files
-            .iter()
-            .map(String::as_str)
-            .filter(|file| ![".svg", ".png", ".html"].iter().any(|ending| file.ends_with(ending)))
-            .collect();
-        let files = match has("report.html") {
-            true => {
-                format!("Report: {}\n", out.join("report.html").display())
-                    + &paragraph(&format!("Beside it: {plots} plots as SVG and PNG, {}", data.join(", ")))
-            }
-            false => paragraph(&format!("In {}: {}", out.display(), data.join(", "))),
-        };
-        let (question, context) = self.scenario.question();
-        let blocks = [
+        join([
             [question, context, &self.setting()].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
-            tables::headline(self.points()).to_text(),
-            details::classes(self.points()).to_text(),
-            details::path(self.points()).to_text(),
-            details::money(self.points()).to_text(),
-            findings(self.resolved, self.points()).iter().map(|text| paragraph(text)).collect(),
-            self.trust().iter().map(|text| paragraph(text)).collect(),
-            cautions(self.points()).iter().map(warning).collect(),
-            files,
-        ];
-        blocks.into_iter().filter(|block: &String| !block.is_empty()).collect::<Vec<_>>().join("\n")
+            tables,
+            details::classes(points).to_text(),
+            details::path(points).to_text(),
+            details::money(points).to_text(),
+            texts(findings(self.resolved, points)),
+            texts([tables::sampling_note(points).into_iter().collect(), basis::trust(points)].concat()),
+            cautions(points).iter().map(warning).collect(),
+            files(out, written),
+        ])
     }
+}
+
+pub fn paragraph(text: &str) -> String {
+    textwrap::fill(
+        text,
+        textwrap::Options::new(WIDTH).subsequent_indent("  ").word_splitter(textwrap::WordSplitter::NoHyphenation),
+    ) + "\n"
+}
+
+pub fn warning(Caution { code, place, message }: &Caution) -> String {
+    paragraph(&format!("{}: {message}", format!("warning: {code} {place}").trim_end()))
+}
+
+/// With an empty line between those that are not empty.
+pub fn join(blocks: impl IntoIterator<Item = String>) -> String {
+    blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+pub fn files(out: &Path, files: &[String]) -> String {
+    let is_data = |file: &&str| ![".svg", ".png", ".html"].iter().any(|ending| file.ends_with(ending));
+    let data = files.iter().map(String::as_str).filter(is_data).collect::<Vec<_>>().join(", ");
+    if !files.iter().any(|file| file == "report.html") {
+        return paragraph(&format!("In {}: {data}", out.display()));
+    }
+    format!("Report: {}\n", out.join("report.html").display())
+        + &paragraph(&format!("Beside it: its plots as SVG and PNG, {data}"))
 }
 
 /// Text that cannot steer a terminal.

@@ -9,6 +9,7 @@ pub const FLAGSHIP: &str = "r1-hide-vs-stream";
 /// Each one's name and text.
 pub const BUILT_IN: &[(&str, &str)] = built_in![
     "r1-hide-vs-stream",
+    "r1-fleet",
     "r1-concurrency-tail",
     "r1-prompt-length",
     "prefix-cache",

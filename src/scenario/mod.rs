@@ -5,6 +5,7 @@ mod keys;
 mod reading;
 mod resolve;
 mod schema;
+mod single;
 mod source;
 mod sweep;
 mod values;
@@ -14,7 +15,8 @@ use std::path::{Path, PathBuf};
 
 pub use builtin::{BUILT_IN, FLAGSHIP};
 pub use keys::plain;
-pub use resolve::Resolved;
+pub use resolve::{MAX_RANKS, Resolved};
+pub use single::Single;
 use source::{Origin, Source};
 use sweep::{Assignment, Sweep};
 use toml::{Table, Value};
@@ -38,6 +40,8 @@ pub struct Scenario {
     /// What `set` has changed, and the keys that had to make way.
     changes: Vec<Assignment>,
     set_aside: Vec<String>,
+    /// Those that a study has read, and need not read again for each trial.
+    traces: resolve::Traces,
 }
 
 impl Scenario {
@@ -45,8 +49,8 @@ impl Scenario {
     pub fn load(path_or_name: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path_or_name.as_ref();
         let shown = path.display().to_string();
-        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| *name == shown && !path.is_file()) {
-            return Self::new(name, &format!("{name} (built in)"), text, Path::new(""));
+        if let Some(scenario) = Self::built_in(&shown).filter(|_| !path.is_file()) {
+            return scenario;
         }
         if !path.exists() || path.is_dir() {
             let file = format!("{shown}.toml");
@@ -59,6 +63,11 @@ impl Scenario {
         let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         Self::new(&name, &shown, &decode(&bytes), path.parent().unwrap_or(Path::new("")))
+    }
+
+    pub(crate) fn built_in(name: &str) -> Option<Result<Self, Error>> {
+        let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
+        Some(Self::new(name, &format!("{name} (built in)"), text, Path::new("")))
     }
 
     /// Reads a scenario from its text. Paths in it are relative to the working directory.
@@ -84,6 +93,7 @@ impl Scenario {
             sweep,
             changes: Vec::new(),
             set_aside: Vec::new(),
+            traces: resolve::Traces::new(),
         })
     }
 
@@ -117,14 +127,10 @@ impl Scenario {
     }
 
     pub(crate) fn points_with(&self, calibration: &Calibration) -> Result<Vec<Resolved>, Error> {
-        let variants =
-            self.sweep.variants().map_err(|problem| self.source.report(&problem, &Origin::Key(problem.key.clone())))?;
-        let mut files = resolve::Files::new(&self.folder);
+        let (variants, mut files) = (self.variants()?, self.files());
         let points = variants.iter().enumerate().map(|(at, variant)| {
-            resolve::resolve(&self.base, variant, calibration, &mut files).map_err(|fault| match fault {
-                resolve::Fault::Key(problem) => self.locate_in(&problem, variant, at > 0),
-                resolve::Fault::File(error) => error,
-            })
+            resolve::resolve(&self.base, variant, calibration, &mut files)
+                .map_err(|fault| self.error_of(fault, variant, at > 0))
         });
         let mut points: Vec<Resolved> = points.collect::<Result<_, _>>()?;
 
@@ -163,6 +169,29 @@ impl Scenario {
     /// Gives a problem of one point its file and line.
     pub(crate) fn locate(&self, problem: &Problem, point: &Resolved) -> Error {
         self.locate_in(problem, &point.variant, true)
+    }
+
+    /// A fault in a key that only a command finds.
+    pub(crate) fn refuse(&self, key: &str, message: &str, remedy: &str) -> Error {
+        self.locate_in(&Problem::new(key, message, remedy), &sweep::Variant::default(), false)
+    }
+
+    fn variants(&self) -> Result<Vec<sweep::Variant>, Error> {
+        self.sweep.variants().map_err(|problem| self.source.report(&problem, &Origin::Key(problem.key.clone())))
+    }
+
+    fn files(&self) -> resolve::Files<'_> {
+        resolve::Files::new(&self.folder, self.traces.clone())
+    }
+
+    fn error_of(&self, fault: resolve::Fault, variant: &sweep::Variant, others_pass: bool) -> Error {
+        match fault {
+            resolve::Fault::Key(problem) => self.locate_in(&problem, variant, others_pass),
+            resolve::Fault::Unfit(problem) => {
+                self.locate_in(&problem, variant, others_pass).unfit_because(problem.message)
+            }
+            resolve::Fault::File(error) => error,
+        }
     }
 
     /// The point is named if its own keys are at fault, or if `others_pass`.

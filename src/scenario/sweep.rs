@@ -111,6 +111,14 @@ impl Sweep {
         Ok(())
     }
 
+    pub fn case_names(&self) -> impl Iterator<Item = &str> {
+        self.cases.iter().map(|case| case.0.as_str())
+    }
+
+    pub fn keep_case(&mut self, name: &str) {
+        self.cases.retain(|case| case.0 == name);
+    }
+
     pub fn is_in_cases(&self, key: &str) -> bool {
         self.cases.iter().flat_map(|case| &case.1).any(|varied| keys::within(&varied.key, key))
     }

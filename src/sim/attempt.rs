@@ -10,15 +10,15 @@ use crate::time::Nanos;
 /// Of a prompt on the wire: an assumption, near the mean of English text.
 pub const BYTES_PER_TOKEN: f64 = 4.0;
 
-/// Where it is on the server's side, and on which replica.
+/// Where it is on the server's side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Travelling,
     /// Waiting for the replica to load, or in its front end.
-    Intake(u32),
-    Engine(u32),
+    Intake,
+    Engine,
     /// It is to be dropped when the step in flight ends.
-    Cancelling(u32),
+    Cancelling,
     Done,
 }
 
@@ -29,6 +29,8 @@ pub struct Attempt {
     pub call: Option<CallKey>,
     pub is_awaited: bool,
     pub stage: Stage,
+    /// The one that took it.
+    pub replica: u32,
     pub sent: Nanos,
     connection: Nanos,
     upload: Nanos,
@@ -68,6 +70,7 @@ impl Attempt {
             call,
             is_awaited: call.is_some(),
             stage: Stage::Travelling,
+            replica: 0,
             sent,
             connection: round_trip * if connects { network.handshakes.into() } else { 0 },
             upload: network

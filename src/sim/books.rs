@@ -65,7 +65,7 @@ impl World<'_> {
         call.lost.add(Work::of(sequence));
         call.open -= 1;
         // One that is still awaited was stopped with the run.
-        fleet.close(attempt, call.sent >= self.setup.workload.warmup, !is_awaited);
+        fleet.close(attempt, call.counts(self.setup.workload.warmup), !is_awaited);
         if let (0, State::Ended(record)) = (call.open, &call.state) {
             let record = (**record).clone();
             self.file(key, record);

@@ -3,7 +3,7 @@
 use slotmap::new_key_type;
 
 use super::books::Work;
-use crate::metrics::{Outcome, Parts, Record};
+use crate::metrics::{Outcome, Parts, Record, Stay};
 use crate::replica::Key;
 use crate::time::Nanos;
 use crate::workload::{Request, Ticket};
@@ -30,6 +30,8 @@ pub struct Call {
     pub id: u64,
     pub ticket: Ticket,
     pub client: u32,
+    /// Whether it only keeps the load up, in the cool-down. It then has no number and no record.
+    pub is_extra: bool,
     pub request: Request,
     pub state: State,
     pub task_start: Nanos,
@@ -53,11 +55,12 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(ticket: Ticket, client: u32, request: Request, task_start: Nanos, sent: Nanos) -> Self {
+    pub fn new(ticket: Ticket, client: u32, is_extra: bool, request: Request, task_start: Nanos, sent: Nanos) -> Self {
         Self {
             id: 0,
             ticket,
             client,
+            is_extra,
             request,
             state: State::Pausing,
             task_start,
@@ -74,6 +77,10 @@ impl Call {
             open: 0,
             lost: Work::default(),
         }
+    }
+
+    pub fn counts(&self, warmup: Nanos) -> bool {
+        self.sent >= warmup && !self.is_extra
     }
 
     /// A record in which no clock has stopped, with the `work` of the attempt that responded.
@@ -102,6 +109,7 @@ impl Call {
             ttfat: Nanos::NEVER,
             e2e: Nanos::NEVER,
             generating: Nanos::NEVER,
+            stay: Stay::default(),
             task_end: None,
             parts: Parts::default(),
         }

@@ -8,7 +8,7 @@ use super::attempt::Clocks;
 use super::books::Work;
 use super::call::{Call, CallKey, State};
 use crate::error::Problem;
-use crate::metrics::{Outcome, Part, Record, TaskEnd};
+use crate::metrics::{Outcome, Part, Record, Stay, TaskEnd};
 use crate::random::Purpose;
 use crate::replica::Key;
 use crate::time::Nanos;
@@ -16,6 +16,9 @@ use crate::workload::{Arrivals, MAX_REQUESTS, Ticket};
 
 /// A closed loop that has this many requests turned away without time passing never ends.
 const MAX_INSTANT_FAILURES: u32 = 1_000_000;
+
+/// A cool-down has at most this many tasks, and ten for each before it. A task of low priority might never end otherwise.
+const MOST_EXTRA: u64 = 100_000;
 
 /// How a try came to nothing.
 #[derive(Clone, Copy)]
@@ -54,7 +57,7 @@ impl World<'_> {
     }
 
     fn plan_task(&mut self, client: u32, time: Nanos) {
-        if Some(self.tasks) != self.setup.workload.requests && time < self.setup.workload.duration {
+        if self.setup.workload.cooldown || !self.setup.workload.is_over(self.tasks, time) {
             self.planned += 1;
             self.agenda.add(time, Event::Send { client });
         }
@@ -63,9 +66,15 @@ impl World<'_> {
     pub(super) fn begin_task(&mut self, client: u32, now: Nanos) -> Result<(), Problem> {
         let workload = &self.setup.workload;
         self.planned -= 1;
-        if Some(self.tasks) == workload.requests {
+        let is_extra = workload.is_over(self.tasks, now);
+        if is_extra && workload.cooldown && self.open_tasks == 0 && now >= self.end {
+            self.stop = now;
             return Ok(());
         }
+        if is_extra && (!workload.cooldown || self.extra_tasks >= MOST_EXTRA + 10 * (self.tasks - self.extra_tasks)) {
+            return Ok(());
+        }
+        *if is_extra { &mut self.extra_tasks } else { &mut self.open_tasks } += 1;
         if self.instant_failures.1 >= MAX_INSTANT_FAILURES && workload.requests.is_none() {
             return Err(Problem::new(
                 "workload.concurrency",
@@ -73,13 +82,14 @@ impl World<'_> {
                 "add a workload.think_time or a network.rtt; or keep prompts within engine.max_model_len, and the load within [limits]",
             ));
         }
-        if self.sent >= MAX_REQUESTS {
+        if self.sent + self.extra_tasks >= MAX_REQUESTS {
             let key = if workload.requests.is_some() { "workload.requests" } else { "workload.duration" };
             return Err(Problem::new(key, "more than 100 million requests are sent", "make it smaller"));
         }
         let ticket = Ticket { task: self.tasks as u32, turn: 0 };
         self.tasks += 1;
-        let call = self.calls.insert(Call::new(ticket, client, workload.opening(self.dice, ticket), now, now));
+        let call =
+            self.calls.insert(Call::new(ticket, client, is_extra, workload.opening(self.dice, ticket), now, now));
         self.send(call, now);
         self.plan_open_task();
         Ok(())
@@ -89,7 +99,7 @@ impl World<'_> {
     pub(super) fn send(&mut self, key: CallKey, now: Nanos) {
         let call = &mut self.calls[key];
         call.id = self.sent;
-        self.sent += 1;
+        self.sent += u64::from(!call.is_extra);
         call.orchestration =
             Nanos(self.setup.client.orchestration.draw(self.dice, Purpose::Orchestration, call.ticket.draw()));
         let tried = now + call.orchestration;
@@ -127,6 +137,13 @@ impl World<'_> {
             ttfb: since_sending(call.first_byte.min(clocks.first_byte)),
             ttft: since_sending(clocks.first_readable),
             ttfat: since_sending(clocks.first_answer),
+            stay: Stay {
+                replica: attempt.replica,
+                enqueued: sequence.enqueued,
+                admitted: sequence.admitted,
+                first_token: sequence.first_token,
+                left: sequence.last_token,
+            },
             parts: attempt.parts(sequence, clocks, fleet.provider),
             ..call.record(if is_answered { Outcome::Completed } else { Outcome::Unanswered }, Work::of(sequence))
         };
@@ -142,7 +159,7 @@ impl World<'_> {
 
     /// Its client stops waiting `at` this time, and goes on with the next turn or the next task.
     fn end_call(&mut self, key: CallKey, mut record: Record, at: Nanos) {
-        let Call { ticket, client, task_start, ref request, .. } = self.calls[key];
+        let Call { ticket, client, is_extra, task_start, ref request, .. } = self.calls[key];
         let is_completed = record.outcome == Outcome::Completed;
         let generated = (record.reasoning, record.answer);
         let next =
@@ -150,14 +167,18 @@ impl World<'_> {
         if at > self.stop {
             record = record.unfinished();
         } else if let Some((pause, request)) = next.flatten() {
-            let next = self.calls.insert(Call::new(ticket.next_turn(), client, request, task_start, at + pause));
+            let next =
+                self.calls.insert(Call::new(ticket.next_turn(), client, is_extra, request, task_start, at + pause));
             self.plan_due(next, at + pause);
         } else {
             record.task_end =
                 Some(TaskEnd { start: task_start, time: if is_completed { at - task_start } else { Nanos::NEVER } });
+            self.open_tasks -= u64::from(!is_extra);
             self.plan_closed_task(client, at, MAX_REQUESTS + u64::from(ticket.task));
         }
-        self.end = self.end.max(at.min(self.stop));
+        if !is_extra {
+            self.end = self.end.max(at.min(self.stop));
+        }
         self.file(key, record);
     }
 
@@ -168,8 +189,10 @@ impl World<'_> {
             (call.state, call.due) = (State::Ended(record.into()), Nanos::NEVER);
         } else {
             call.account(&mut record);
+            if !call.is_extra {
+                (self.sink)(&record);
+            }
             self.calls.remove(key);
-            (self.sink)(&record);
         }
     }
 }

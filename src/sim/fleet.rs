@@ -8,12 +8,12 @@ use super::books;
 use super::limits::Quota;
 use super::loading::Uptime;
 use super::router::Router;
-use super::{Provider, Setup};
+use super::{Provider, Reading, Setup};
 use crate::metrics::{Gaps, Part, Refusal, Usage};
 use crate::random::{Dice, Purpose};
 use crate::replica::{Key, Replica, Sequence, Shared, Slowdown, Terms};
 use crate::time::Nanos;
-use crate::workload::Request;
+use crate::workload::{Prefix, Request, scaled};
 
 pub struct Fleet<'a> {
     index: u8,
@@ -48,7 +48,13 @@ impl<'a> Fleet<'a> {
         });
         // Prefixes are warm where the traffic has been going, not where it falls back to.
         let warm = setup.workload.contents.warm().into_iter().filter(|_| index == 0);
-        let warm: Vec<_> = warm.flat_map(|prefix| (0..prefix.groups).map(move |group| prefix.piece(group))).collect();
+        let warm: Vec<_> = warm
+            .flat_map(|prefix| {
+                (0..prefix.groups).map(move |group| {
+                    Prefix { tokens: scaled(prefix.tokens, setup.workload.prompt_scale), ..prefix }.piece(group)
+                })
+            })
+            .collect();
         let server = |replica| Server {
             replica: Replica::new(&shared, &warm),
             uptime: Uptime::new(&provider.loading, replica),
@@ -85,8 +91,8 @@ impl<'a> Fleet<'a> {
             return Nanos::NEVER;
         }
         let (generated, last_token) = match self.attempts[key].stage {
-            Stage::Engine(replica) | Stage::Cancelling(replica) => {
-                self.servers[replica as usize].replica.progress(key, now, &mut self.shared)
+            Stage::Engine | Stage::Cancelling => {
+                self.servers[self.attempts[key].replica as usize].replica.progress(key, now, &mut self.shared)
             }
             _ => (self.shared.sequences[key].generated, self.shared.sequences[key].last_token),
         };
@@ -119,11 +125,11 @@ impl<'a> Fleet<'a> {
                     return self.shared.ended.push(key);
                 }
             },
-            Stage::Intake(replica) => replica,
+            Stage::Intake => self.attempts[key].replica,
             // Its cancellation came first.
             _ => return,
         };
-        self.attempts[key].stage = Stage::Intake(replica);
+        (self.attempts[key].stage, self.attempts[key].replica) = (Stage::Intake, replica);
         let (server, sequence) = (&mut self.servers[replica as usize], &mut self.shared.sequences[key]);
         let (ready, loaded) = (server.uptime.ready.max(now), server.uptime.occupy(now, self.provider.loading.page_in));
         if loaded > now {
@@ -195,8 +201,9 @@ impl<'a> Fleet<'a> {
     /// Returns the replica that needs attending to.
     pub fn enqueue(&mut self, key: Key, now: Nanos) -> Option<u32> {
         // It is gone if its cancellation overtook it in the front end.
-        let Stage::Intake(replica) = self.stage(key) else { return None };
-        self.attempts[key].stage = Stage::Engine(replica);
+        let attempt = self.attempts.get_mut(key).filter(|attempt| attempt.stage == Stage::Intake)?;
+        attempt.stage = Stage::Engine;
+        let replica = attempt.replica;
         self.servers[replica as usize].replica.accept(key, now, &mut self.shared);
         Some(replica)
     }
@@ -213,13 +220,14 @@ impl<'a> Fleet<'a> {
     /// Returns the replica that needs attending to.
     pub fn cancel(&mut self, key: Key, now: Nanos) -> Option<u32> {
         match self.stage(key) {
-            Stage::Travelling | Stage::Intake(_) => self.shared.ended.push(key),
-            Stage::Engine(replica) => {
-                self.attempts[key].stage = Stage::Cancelling(replica);
+            Stage::Travelling | Stage::Intake => self.shared.ended.push(key),
+            Stage::Engine => {
+                self.attempts[key].stage = Stage::Cancelling;
+                let replica = self.attempts[key].replica;
                 self.servers[replica as usize].replica.cancel(key, now, &mut self.shared);
                 return Some(replica);
             }
-            Stage::Cancelling(_) | Stage::Done => {}
+            Stage::Cancelling | Stage::Done => {}
         }
         None
     }
@@ -234,7 +242,7 @@ impl<'a> Fleet<'a> {
         let held = self
             .attempts
             .iter_mut()
-            .filter(|(_, attempt)| is_down && matches!(attempt.stage, Stage::Intake(_) | Stage::Engine(_)));
+            .filter(|(_, attempt)| is_down && matches!(attempt.stage, Stage::Intake | Stage::Engine));
         let break_off = |(key, attempt): (Key, &mut Attempt)| {
             attempt.refusal = Some((Refusal::Down, now));
             let turn = agenda.turn();
@@ -286,9 +294,8 @@ impl<'a> Fleet<'a> {
     /// Ends the server's side of an attempt in `shared.ended`.
     pub fn release(&mut self, key: Key, now: Nanos) {
         let attempt = &mut self.attempts[key];
-        if let Stage::Intake(replica) | Stage::Engine(replica) | Stage::Cancelling(replica) =
-            std::mem::replace(&mut attempt.stage, Stage::Done)
-        {
+        let replica = attempt.replica;
+        if std::mem::replace(&mut attempt.stage, Stage::Done) != Stage::Travelling {
             if self.router.release(replica) == 0 {
                 self.servers[replica as usize].uptime.vacate(now);
             }
@@ -309,6 +316,16 @@ impl<'a> Fleet<'a> {
         }
         self.attempts.remove(key);
         self.shared.sequences.remove(key);
+    }
+
+    pub fn read(&mut self, time: Nanos) -> Reading {
+        let mut reading = Reading { time, ..Reading::default() };
+        for (replica, server) in (0..).zip(&mut self.servers) {
+            reading.kv_blocks += server.replica.blocks_held(time, &mut self.shared);
+            reading.running += server.replica.running();
+            reading.waiting += self.router.load(replica) - server.replica.running();
+        }
+        reading
     }
 
     /// Brings every sequence's record up to date, when a run is stopped after the events of `now`.

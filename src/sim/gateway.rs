@@ -113,7 +113,7 @@ impl World<'_> {
             self.judge(key, provider, attempt, true, now);
             let call = &mut self.calls[key];
             call.open -= 1;
-            let is_counted = call.sent >= self.setup.workload.warmup;
+            let is_counted = call.counts(self.setup.workload.warmup);
             self.take_response(key, provider, attempt, clocks);
             return self.fleets[usize::from(provider)].close(attempt, is_counted, clocks.first_answer == Nanos::NEVER);
         };

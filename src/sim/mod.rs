@@ -14,6 +14,7 @@ mod client;
 mod fleet;
 mod front_end;
 mod gateway;
+mod gauges;
 mod limits;
 mod loading;
 mod router;
@@ -27,6 +28,7 @@ use breaker::Breaker;
 use call::{Call, CallKey, State};
 use fleet::Fleet;
 pub use front_end::FrontEnd;
+pub use gauges::{Gauges, Reading};
 pub use limits::Limits;
 pub use loading::Loading;
 pub use router::Routing;
@@ -45,6 +47,7 @@ pub fn simulate(
     repeat: u32,
     stepwise: bool,
     gaps: &mut Gaps,
+    gauges: &mut Gauges,
     sink: &mut dyn FnMut(&Record),
 ) -> Result<Vec<Usage>, Problem> {
     let (dice, providers) = (Dice::new(setup.seed, repeat), setup.providers.len());
@@ -59,6 +62,8 @@ pub fn simulate(
         planned: 0,
         tasks: 0,
         sent: 0,
+        open_tasks: 0,
+        extra_tasks: 0,
         instant_failures: (Nanos::ZERO, 0),
         background: vec![0; providers],
         calls: SlotMap::with_key(),
@@ -66,7 +71,7 @@ pub fn simulate(
         fleets: (0..providers as u8).map(|index| Fleet::new(setup, index, dice, gaps.empty(), stepwise)).collect(),
         sink,
     };
-    world.run()?;
+    world.run(gauges)?;
     let finish = |fleet: Fleet| {
         let (usage, own) = fleet.finish(world.end);
         gaps.merge(own);
@@ -88,6 +93,9 @@ struct World<'a> {
     planned: u32,
     tasks: u64,
     sent: u64,
+    /// Tasks that have not ended, but for those of the cool-down; and how many of those have begun.
+    open_tasks: u64,
+    extra_tasks: u64,
     /// The latest instant at which requests failed, and how many did.
     instant_failures: (Nanos, u32),
     /// The requests that other tenants have sent to each provider.
@@ -99,7 +107,7 @@ struct World<'a> {
 }
 
 impl World<'_> {
-    fn run(&mut self) -> Result<(), Problem> {
+    fn run(&mut self, gauges: &mut Gauges) -> Result<(), Problem> {
         self.start_clients();
         for (provider, settings) in (0..).zip(&self.setup.providers) {
             self.plan_background(provider, Nanos::ZERO);
@@ -110,12 +118,22 @@ impl World<'_> {
                 let remedy = "use fewer requests, a higher rate, or shorter steps, outputs and waits";
                 return Err(Problem::new("workload", "the run lasts more than 100 simulated years", remedy));
             }
+            self.read(gauges, now);
             self.happen(event, now)?;
         }
+        self.read(gauges, self.stop);
         if self.stop != Nanos::NEVER {
             self.halt();
         }
         Ok(())
+    }
+
+    /// Takes the readings that are due before this time.
+    #[inline(always)]
+    fn read(&mut self, gauges: &mut Gauges, time: Nanos) {
+        while gauges.next < time {
+            gauges.add(self.fleets[0].read(gauges.next));
+        }
     }
 
     #[inline(always)]
@@ -170,7 +188,9 @@ impl World<'_> {
 
     /// Closes what is in flight when the run stops.
     fn halt(&mut self) {
-        self.end = self.stop;
+        if !self.setup.workload.drain {
+            self.end = self.stop;
+        }
         for provider in 0..self.fleets.len() {
             self.fleets[provider].halt(self.stop);
             let keys: Vec<_> = self.fleets[provider].attempts.keys().collect();

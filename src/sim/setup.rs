@@ -128,6 +128,11 @@ impl Setup {
         self.client.poll.unwrap_or(Nanos::NEVER).min(if beats { self.heartbeat } else { Nanos::NEVER })
     }
 
+    /// Whether things happen at set times, so that one stretch of the run is not like another.
+    pub fn follows_script(&self) -> bool {
+        self.providers.iter().any(|provider| provider.incident.is_some() || provider.loading.starts_cold)
+    }
+
     /// The longest silence that everybody on the way puts up with.
     pub fn patience(&self) -> Nanos {
         self.client.first_byte_timeout.min(self.gateway.idle_timeout)

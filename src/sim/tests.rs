@@ -133,6 +133,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
     ]);
     g.one_of(&["", "", "engine.stream_interval = 6"]);
     g.one_of(&["", "", "client.max_tokens = 35"]);
+    g.seldom(&["workload.prompt_scale = 0.6", "workload.reasoning_scale = 1.5"]);
     g.one_of(&[
         "engine.block_size = 1\nengine.kv_blocks = 150",
         "engine.block_size = 4\nengine.kv_blocks = 60",
@@ -174,6 +175,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "workload.requests = 60",
         "workload.requests = 60",
         "workload.duration = '1s'",
+        "workload.requests = 30\nworkload.cooldown = true",
         "workload.duration = '1s'\nworkload.drain = false",
     ]);
     g.one_of(&["workload.prompt_tokens = { min = 1, max = 100 }", "workload.prompt_tokens = 32"]);
@@ -191,10 +193,11 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
     g.text
 }
 
-fn run(setup: &Setup, stepwise: bool) -> (Vec<Record>, Vec<Usage>, String) {
+fn run(setup: &Setup, stepwise: bool, mut gauges: Gauges) -> (Vec<Record>, Vec<Usage>, [String; 2]) {
     let (mut records, mut gaps) = (Vec::new(), Gaps::new(Nanos(100_000_000)));
-    let usages = simulate(setup, 0, stepwise, &mut gaps, &mut |record| records.push(record.clone())).unwrap();
-    let rest = format!("{usages:?} {:?}", gaps.stats());
+    let usages =
+        simulate(setup, 0, stepwise, &mut gaps, &mut gauges, &mut |record| records.push(record.clone())).unwrap();
+    let rest = [format!("{usages:?} {:?}", gaps.stats()), format!("{:?}", gauges.readings)];
     (records, usages, rest)
 }
 
@@ -222,11 +225,15 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         let setup = Scenario::from_toml("random", &text).unwrap().points().unwrap().remove(0).setup;
         let may_refuse = ["limits.", "down = true", "conversation"].iter().any(|word| text.contains(word))
             || setup.primary().rules.context <= 100;
-        if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) && may_refuse && setup.workload.requests.is_none()
+        if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
+            && may_refuse
+            && (setup.workload.requests.is_none() || setup.workload.cooldown)
         {
             continue; // Clients that are turned away at once would send without end.
         }
-        let (fast, plain) = (run(&setup, false), run(&setup, true));
+        let [fast, plain] = [false, true].map(|stepwise| run(&setup, stepwise, Gauges::new(25, Nanos(1_000_000_000))));
+        let unwatched = run(&setup, false, Gauges::none());
+        assert!((&unwatched.0, &unwatched.2[0]) == (&fast.0, &fast.2[0]), "looking changed a result\n{text}");
         for (fast, plain) in fast.0.iter().zip(&plain.0) {
             assert_eq!(fast, plain, "{text}");
         }

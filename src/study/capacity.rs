@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::cost::{StepCost, Timing};
 use crate::metrics::{Gaps, Summary};
 use crate::random::Dice;
-use crate::sim::{Client, Gateway, Limits, Loading, Network, Provider, ReasoningPolicy, Setup, simulate};
+use crate::sim::{Client, Gateway, Gauges, Limits, Loading, Network, Provider, ReasoningPolicy, Setup, simulate};
 use crate::time::Nanos;
 use crate::workload::{Arrivals, Contents, Distribution, Request, Ticket, Workload};
 
@@ -107,7 +107,7 @@ impl Load {
         };
         provider.rules.by_priority = false;
         let alone = Setup {
-            workload: Workload { duration: Nanos::NEVER, drain: true, ..workload },
+            workload: Workload { duration: Nanos::NEVER, drain: true, cooldown: false, ..workload },
             reasoning: ReasoningPolicy::Stream,
             client: Client { max_tokens, ..Client::default() },
             gateway: Gateway::default(),
@@ -121,7 +121,15 @@ impl Load {
     fn identity(&self) -> String {
         let (Setup { seed, workload, client, .. }, Provider { rules, cost, front_end, min_cached, .. }) =
             (&self.setup, self.setup.primary());
-        let traffic = (seed, &workload.contents, workload.budget, workload.cached_share, client.max_tokens);
+        let traffic = (
+            seed,
+            &workload.contents,
+            workload.budget,
+            workload.prompt_scale,
+            workload.reasoning_scale,
+            workload.cached_share,
+            client.max_tokens,
+        );
         format!("{:?}", (traffic, rules, cost, front_end, min_cached))
     }
 
@@ -148,7 +156,7 @@ impl Load {
 
         // Each task after the clients' first begins as another one ends.
         let mut sums = [0.0; 5];
-        let run = simulate(&setup, 0, false, &mut Gaps::new(Nanos::NEVER), &mut |record| {
+        let run = simulate(&setup, 0, false, &mut Gaps::new(Nanos::NEVER), &mut Gauges::none(), &mut |record| {
             if let Some(ending) = u64::from(record.task).checked_sub(clients).filter(|_| record.turn == 0) {
                 sums[(ending / (2 * span)) as usize] += record.arrival.secs();
             }

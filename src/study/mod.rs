@@ -1,18 +1,25 @@
-//! Runs every point of a scenario, in parallel.
+//! All that runs many simulations: every point of a scenario, in parallel; and plans, explanations and comparisons.
 
 mod bill;
 mod capacity;
+pub mod compare;
+pub mod course;
+pub mod explain;
+pub mod plan;
 mod results;
+mod sampling;
+mod trial;
 mod warnings;
 
 use capacity::{Capacities, Utilization};
 use rayon::prelude::*;
 pub use results::{Point, Results};
+pub use trial::{Bench, Trial};
 
 use crate::error::Error;
 use crate::metrics::{Collector, Gaps, Record, Summary, Usage};
 use crate::scenario::{Resolved, Scenario};
-use crate::sim::simulate;
+use crate::sim::{Gauges, simulate};
 use crate::trust::Trust;
 
 /// How to run a scenario. No option changes a result.
@@ -113,6 +120,7 @@ fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations:
 
     let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);
     let (own, mut warnings) = (trust(0), [load_warnings, warnings::diagnose(&summary, setup, usages)].concat());
+    warnings.extend(sampling::diagnose(&summary, setup, keeps_up || setup.workload.rate().is_none()));
     for provider in (0..usages.len()).filter(|&provider| provider == 0 || usages[provider].attempts > 0) {
         warnings.extend(trust(provider).warning().filter(|warning| !warnings.contains(warning)));
     }
@@ -135,7 +143,7 @@ pub fn run_point(
     let keep = observer.wants_records();
     for repeat in 0..setup.repeats {
         let mut records = Vec::new();
-        let used = simulate(setup, repeat, stepwise, &mut gaps, &mut |record| {
+        let used = simulate(setup, repeat, stepwise, &mut gaps, &mut Gauges::none(), &mut |record| {
             if collector.add(record) && keep {
                 records.push(record.clone());
             }
@@ -146,6 +154,5 @@ pub fn run_point(
         records.sort_unstable_by_key(|record| record.id);
         observer.repeat_done(index, repeat, &records)?;
     }
-    let changes = setup.providers.iter().any(|provider| provider.incident.is_some() || provider.loading.starts_cold);
-    Ok((collector.summarize(gaps.stats(), &point.objectives, changes), usages))
+    Ok((collector.summarize(gaps.stats(), &point.objectives, setup.follows_script()), usages))
 }

@@ -11,22 +11,11 @@ use crate::workload::Arrivals;
 const NEAR_CAPACITY: f64 = 0.85;
 /// Just under 1, so that a load which equals the capacity is not saved by rounding.
 pub const OVERLOADED: f64 = 0.9995;
-/// With fewer, a p99 rests on less than ten requests.
-const ENOUGH_FOR_P99: u64 = 1000;
 
 pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
-    let judged = summary.requests.offered - summary.requests.unfinished;
-    let few = (judged < ENOUGH_FOR_P99).then(|| {
-        let message = format!(
-            "Too few requests were counted for a p99, or a steady p95: {judged}, where it takes {} to put ten beyond the \
-             p99. Raise workload.requests, workload.duration or repeats.",
-            grouped(ENOUGH_FOR_P99)
-        );
-        Warning::new("few_requests", message)
-    });
     let providers = setup.providers.iter().zip(usages).enumerate();
     let limits = providers.flat_map(|(at, (provider, usage))| limits(summary, setup, provider, usage, at > 0));
-    limits.chain(retries(summary, setup)).chain(outcomes(summary, setup, usages)).chain(few).collect()
+    limits.chain(retries(summary, setup)).chain(outcomes(summary, setup, usages)).collect()
 }
 
 /// `taken` is each provider's utilization by the requests that it took in.

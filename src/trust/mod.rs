@@ -32,7 +32,7 @@ pub struct Trust {
     pub basis: Basis,
     measurements: usize,
     /// What to expect, in percent.
-    error_pct: Errors,
+    pub error_pct: Errors,
     /// The same in words.
     pub verdict: String,
     /// The ways in which a calibrated point goes beyond its measurements.

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::{Distribution, MAX_TOKENS, Request, Ticket};
+use super::{Distribution, MAX_TOKENS, Request, Ticket, scaled};
 use crate::kv::{Piece, Text};
 use crate::random::{Dice, Purpose};
 use crate::time::Nanos;
@@ -80,6 +80,7 @@ impl Class {
         ticket: Ticket,
         last: &Request,
         (reasoning, answer): (u32, u32),
+        prompt_scale: f64,
     ) -> Option<(Nanos, Request)> {
         let conversation = self.conversation.as_ref()?;
         (u64::from(ticket.turn)
@@ -87,7 +88,8 @@ impl Class {
         .then(|| {
             let kept = answer + if conversation.keeps_reasoning { reasoning } else { 0 };
             let prompt =
-                (last.prompt + kept + tokens(&conversation.added, dice, Purpose::Prompt, ticket)).min(MAX_TOKENS);
+                (last.prompt + kept + scaled(tokens(&conversation.added, dice, Purpose::Prompt, ticket), prompt_scale))
+                    .min(MAX_TOKENS);
             let pause = Nanos(conversation.pause.draw(dice, Purpose::Pause, ticket.draw()));
             (pause, self.request(dice, ticket, prompt, self.prefix.map(|_| last.prefix[0])))
         })

@@ -50,6 +50,9 @@ pub struct Workload {
     pub class_names: Vec<String>,
     /// The share of each prompt that is found, in place of its conversation's history.
     pub cached_share: Option<f64>,
+    /// Factors on the lengths that are drawn or read.
+    pub prompt_scale: f64,
+    pub reasoning_scale: f64,
     /// Reasoning ends there.
     pub budget: u32,
     /// No more tasks begin than this many, nor at or after this time.
@@ -57,6 +60,8 @@ pub struct Workload {
     pub duration: Nanos,
     /// Whether requests in flight at `duration` are left to finish.
     pub drain: bool,
+    /// Whether tasks keep coming, uncounted, until those have finished.
+    pub cooldown: bool,
     pub warmup: Nanos,
 }
 
@@ -96,10 +101,13 @@ impl Default for Workload {
             contents: Contents::Drawn(Vec::new()),
             class_names: Vec::new(),
             cached_share: None,
+            prompt_scale: 1.0,
+            reasoning_scale: 1.0,
             budget: u32::MAX,
             requests: None,
             duration: Nanos::NEVER,
             drain: true,
+            cooldown: false,
             warmup: Nanos::ZERO,
         }
     }
@@ -113,6 +121,11 @@ impl Workload {
             Arrivals::Trace(replay) => Some(replay.rate()),
             Arrivals::Closed { .. } => None,
         }
+    }
+
+    /// Whether a task comes too late to count, if so many have begun before it.
+    pub fn is_over(&self, tasks: u64, time: Nanos) -> bool {
+        self.requests.is_some_and(|most| tasks >= most) || time >= self.duration
     }
 
     /// The times at which an open loop sends, without end unless they come from a trace.
@@ -132,7 +145,7 @@ impl Workload {
     /// A task's first request.
     pub fn opening(&self, dice: Dice, ticket: Ticket) -> Request {
         let task = u64::from(ticket.task);
-        let request = match &self.contents {
+        let mut request = match &self.contents {
             Contents::Drawn(classes) => {
                 let class = Class::choose(classes, dice, task);
                 Request { class: class as u8, ..classes[class].opening(dice, ticket) }
@@ -150,6 +163,10 @@ impl Workload {
                 request
             }
         };
+        if self.prompt_scale != 1.0 {
+            request.prompt = scaled(request.prompt, self.prompt_scale).max(1);
+            request.prefix.iter_mut().for_each(|piece| piece.end = scaled(piece.end, self.prompt_scale));
+        }
         self.finished(request)
     }
 
@@ -161,14 +178,23 @@ impl Workload {
         last: &Request,
         generated: (u32, u32),
     ) -> Option<(Nanos, Request)> {
-        let (pause, request) =
-            self.contents.classes().get(usize::from(last.class))?.follow_up(dice, ticket, last, generated)?;
+        let (pause, request) = self.contents.classes().get(usize::from(last.class))?.follow_up(
+            dice,
+            ticket,
+            last,
+            generated,
+            self.prompt_scale,
+        )?;
         Some((pause, self.finished(Request { class: last.class, ..request })))
     }
 
     fn finished(&self, mut request: Request) -> Request {
         // A trace's request may have no answer, and every request has some output.
-        let budget = self.budget.max((request.answer == 0).into());
+        let least = u32::from(request.answer == 0);
+        let budget = self.budget.max(least);
+        if self.reasoning_scale != 1.0 {
+            request.reasoning = scaled(request.reasoning, self.reasoning_scale).max(least);
+        }
         (request.reasoning_cut, request.reasoning) = (request.reasoning > budget, request.reasoning.min(budget));
         let class = self.contents.classes().get(usize::from(request.class));
         match (class.and_then(|class| class.conversation.as_ref()), self.cached_share) {
@@ -181,6 +207,10 @@ impl Workload {
         }
         request
     }
+}
+
+pub fn scaled(tokens: u32, factor: f64) -> u32 {
+    ((f64::from(tokens) * factor).round() as u32).min(MAX_TOKENS)
 }
 
 impl Contents {

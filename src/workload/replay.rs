@@ -26,6 +26,10 @@ impl Replay {
         &self.trace
     }
 
+    pub fn speedup(&self) -> f64 {
+        self.speedup
+    }
+
     pub fn rows(&self) -> &[Row] {
         &self.trace.rows[..self.sent]
     }

@@ -57,6 +57,14 @@ impl Case {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// The exit status and the JSON of another command on the scenario.
+    pub fn ask(&self, command: &str, flags: &[&str]) -> (i32, Value) {
+        let output = self.call(&[&[command, "case.toml", "--json", "--no-plots", "--out", "out"], flags].concat());
+        let json =
+            serde_json::from_slice(&output.stdout).unwrap_or_else(|_| String::from_utf8_lossy(&output.stderr).into());
+        (output.status.code().unwrap(), json)
+    }
+
     pub fn points(&self, changes: &[&str]) -> Vec<Value> {
         self.summary(changes, &["--no-requests"])
     }

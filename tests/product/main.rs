@@ -2,13 +2,16 @@
 
 mod accounts;
 mod by_hand;
-mod claims;
+mod decisions;
 mod harness;
 mod input;
+mod intervals;
 mod keys;
+mod manual;
 mod memory;
 mod output;
 mod path;
 mod pitfalls;
 mod providers;
+mod serve;
 mod theory;

@@ -4,7 +4,7 @@ use super::axis::{Axis, Unit};
 use super::canvas::Spot;
 use super::figure::{Body, COLOURS, Figure, Marks, Panel};
 use super::{MOST_SERIES, shown, y_axis};
-use crate::metrics::Summary;
+use crate::metrics::{Interval, Summary};
 use crate::report::labels::{Grid, position, short_key, spread, tail};
 use crate::scenario::plain;
 use crate::study::Point;
@@ -40,6 +40,32 @@ pub fn unlike(
     let panels = measures.iter().map(|&(unit, measure)| panel(grid, measure).with_own_axis(unit));
     let panels: Vec<Panel> = panels.filter(|panel| panel.series.iter().flatten().any(|spot| spot.1 > 0.0)).collect();
     (!panels.is_empty()).then(|| figure(grid, name, title_and_note, None, panels))
+}
+
+/// Adds a band to each panel's lines.
+pub fn with_intervals<const N: usize>(
+    mut figure: Figure,
+    grid: &Grid,
+    intervals: [fn(&Summary) -> Interval; N],
+) -> Figure {
+    let Body::Panels { panels, .. } = &mut figure.body else { return figure };
+    for (shown, interval) in panels.iter_mut().zip(intervals) {
+        let [low, high] = [panel(grid, ("", &|s| interval(s).low)), panel(grid, ("", &|s| interval(s).high))];
+        let ends = |(low, high): (Vec<Spot>, Vec<Spot>)| low.into_iter().zip(high).map(<[Spot; 2]>::from).collect();
+        shown.intervals = low.series.into_iter().zip(high.series).map(ends).collect();
+        // What is "never" has no band.
+        for (ends, spot) in shown
+            .intervals
+            .iter_mut()
+            .flatten()
+            .zip(shown.series.iter().flatten())
+            .filter(|(_, spot)| spot.1.is_infinite())
+        {
+            ends[0] = *spot;
+        }
+    }
+    figure.note += " Bands are 95% intervals for sampling error.";
+    figure
 }
 
 /// Draws a dashed line in each panel at its limit, if that is on its axis.
@@ -94,7 +120,7 @@ fn figure(grid: &Grid, name: &'static str, [title, note]: [&str; 2], y: Option<A
     Figure {
         name,
         title: title.to_owned(),
-        note: format!("{note} {}", shown(lines.len(), grid.lines.len(), "lines")),
+        note: format!("{note} {}", shown(lines.len(), grid.lines.len(), "lines")).trim_end().to_owned(),
         legend: lines.iter().map(|line| tail(&line.label, 56)).zip(COLOURS).collect(),
         body: Body::Panels { x, y, panels },
     }

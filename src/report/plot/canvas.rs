@@ -47,6 +47,7 @@ enum Shape {
     Polygon {
         corners: Vec<Spot>,
         colour: Colour,
+        opacity: f64,
     },
     Disc {
         centre: Spot,
@@ -99,7 +100,12 @@ impl Canvas {
     }
 
     pub fn polygon(&mut self, corners: Vec<Spot>, colour: Colour) {
-        self.shapes.push(Shape::Polygon { corners, colour });
+        self.shapes.push(Shape::Polygon { corners, colour, opacity: 1.0 });
+    }
+
+    /// A polygon that lets what is under it show.
+    pub fn veil(&mut self, corners: Vec<Spot>, colour: Colour) {
+        self.shapes.push(Shape::Polygon { corners, colour, opacity: 0.2 });
     }
 
     pub fn rectangle(&mut self, (left, top): Spot, (right, bottom): Spot, colour: Colour) {
@@ -154,8 +160,8 @@ impl Canvas {
                     pixels.dedup();
                     area.draw(&PathElement::new(pixels, colour.stroke_width((width * ZOOM) as u32)))?;
                 }
-                Shape::Polygon { corners, colour } => {
-                    area.draw(&Polygon::new(corners.iter().map(pixel).collect::<Vec<_>>(), colour))?
+                Shape::Polygon { corners, colour, opacity } => {
+                    area.draw(&Polygon::new(corners.iter().map(pixel).collect::<Vec<_>>(), colour.mix(*opacity)))?
                 }
                 Shape::Disc { centre, radius, colour } => {
                     area.draw(&Circle::new(pixel(centre), radius * ZOOM, colour.filled()))?

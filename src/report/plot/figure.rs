@@ -5,17 +5,17 @@ use std::error::Error;
 use plotters::style::RGBColor;
 
 use super::axis::{Axis, Unit};
+use super::bars::draw_histograms;
 use super::canvas::{Align, Canvas, Colour, FAINT_INK, Font, INK, RULE, Spot};
 use crate::report::labels::tail;
 
-const WIDTH: f64 = 960.0;
-const MARGIN: f64 = 20.0;
-const PANEL_HEIGHT: f64 = 300.0;
-const SHADE: Colour = RGBColor(250, 235, 225);
+pub const WIDTH: f64 = 960.0;
+pub const MARGIN: f64 = 20.0;
+pub const PANEL_HEIGHT: f64 = 300.0;
 const TITLE: Font = Font { size: 17.0, colour: INK, bold: true };
-const HEADING: Font = Font { size: 13.0, colour: INK, bold: true };
-const TEXT: Font = Font { size: 12.5, colour: INK, bold: false };
-const SMALL: Font = Font { size: 11.5, colour: FAINT_INK, bold: false };
+pub const HEADING: Font = Font { size: 13.0, colour: INK, bold: true };
+pub const TEXT: Font = Font { size: 12.5, colour: INK, bold: false };
+pub const SMALL: Font = Font { size: 11.5, colour: FAINT_INK, bold: false };
 
 /// Okabe and Ito's colours for colour-blind readers, and then some of Paul Tol's.
 pub const COLOURS: [Colour; 12] = [
@@ -56,7 +56,16 @@ pub enum Body {
         x: Axis,
         rows: Vec<Histogram>,
     },
+    /// One above the other, each with its own `y`.
+    Stack {
+        x: Axis,
+        panels: Vec<Panel>,
+    },
     Bars(Vec<Bar>),
+    Waterfall {
+        x: Axis,
+        rows: Vec<Fall>,
+    },
 }
 
 pub struct Panel {
@@ -69,11 +78,24 @@ pub struct Panel {
     /// The ends of a shaded stretch of the horizontal axis.
     pub band: Option<[f64; 2]>,
     pub y: Option<Axis>,
+    /// For each series, the lower and upper ends of its points' intervals.
+    pub intervals: Vec<Vec<[Spot; 2]>>,
+    /// Points to join with a thin line.
+    pub frontier: Vec<Spot>,
 }
 
 impl Panel {
     pub fn lines(heading: &str, series: Vec<Vec<Spot>>) -> Self {
-        Self { heading: heading.to_owned(), series, marks: Marks::Lines, guide: None, band: None, y: None }
+        Self {
+            heading: heading.to_owned(),
+            series,
+            marks: Marks::Lines,
+            guide: None,
+            band: None,
+            y: None,
+            intervals: Vec::new(),
+            frontier: Vec::new(),
+        }
     }
 
     /// The heading names the quantity.
@@ -81,7 +103,7 @@ impl Panel {
         Self { y: Some(super::y_axis("", unit, std::slice::from_ref(&self))), ..self }
     }
 
-    fn has_never(&self) -> bool {
+    pub fn has_never(&self) -> bool {
         self.series.iter().flatten().any(|spot| spot.1 == f64::INFINITY)
     }
 }
@@ -109,21 +131,29 @@ pub struct Bar {
     pub milliseconds: Vec<f64>,
 }
 
+/// A bar that begins at `start`, divided among the legend's entries.
+pub struct Fall {
+    pub label: String,
+    pub is_chosen: bool,
+    pub start: f64,
+    pub milliseconds: Vec<f64>,
+}
+
 /// A rectangle of the canvas.
 #[derive(Clone, Copy)]
-struct Frame {
-    left: f64,
-    right: f64,
-    top: f64,
-    bottom: f64,
+pub struct Frame {
+    pub left: f64,
+    pub right: f64,
+    pub top: f64,
+    pub bottom: f64,
 }
 
 impl Frame {
-    fn x(self, place: f64) -> f64 {
+    pub fn x(self, place: f64) -> f64 {
         self.left + place * (self.right - self.left)
     }
 
-    fn y(self, place: f64) -> f64 {
+    pub fn y(self, place: f64) -> f64 {
         self.bottom - place * (self.bottom - self.top)
     }
 }
@@ -149,106 +179,13 @@ impl Figure {
         match &self.body {
             Body::Panels { x, y, panels } => self.draw_panels(&mut canvas, x, y.as_ref(), panels),
             Body::Histograms { x, rows } => draw_histograms(&mut canvas, x, rows),
+            Body::Stack { x, panels } => self.draw_stack(&mut canvas, x, panels),
+            Body::Waterfall { x, rows } => self.draw_waterfall(&mut canvas, x, rows),
             Body::Bars(bars) => self.draw_bars(&mut canvas, bars),
         }
         self.draw_legend(&mut canvas);
         canvas.height = (canvas.height + 8.0).ceil();
         canvas
-    }
-
-    fn draw_panels(&self, canvas: &mut Canvas, x: &Axis, shared: Option<&Axis>, panels: &[Panel]) {
-        let axes: Vec<&Axis> = panels.iter().filter_map(|panel| shared.or(panel.y.as_ref())).collect();
-        let has_never = panels.iter().any(Panel::has_never);
-        let heading = canvas.height + 10.0;
-        let never = heading + if panels.len() > 1 || shared.is_none() { 22.0 } else { 0.0 };
-        let top = never + if has_never { 24.0 } else { 0.0 };
-        let widest =
-            axes.iter().flat_map(|y| &y.ticks).map(|tick| SMALL.width(&tick.1)).fold(SMALL.width("never"), f64::max);
-        let (left, gap) =
-            if shared.is_some() { (MARGIN + 28.0 + widest, 26.0) } else { (MARGIN + 7.0 + widest, 26.0 + widest) };
-        let pitch = (WIDTH - MARGIN - left + gap) / panels.len() as f64;
-        shared.iter().for_each(|y| canvas.sideways_text(&y.title, (MARGIN + 5.0, top + PANEL_HEIGHT / 2.0), TEXT));
-
-        let mut labels = 0.0;
-        for (at, (panel, y)) in panels.iter().zip(axes).enumerate() {
-            let left = left + pitch * at as f64;
-            let frame = Frame { left, right: left + pitch - gap, top, bottom: top + PANEL_HEIGHT };
-            let scale = if shared.is_none() && y.is_log { " (log)" } else { "" };
-            canvas.text(&format!("{}{scale}", panel.heading), (frame.x(0.5), heading), Align::Centre, HEADING);
-            if let Some([from, to]) = panel.band {
-                canvas.rectangle((frame.x(x.place(from)), frame.top), (frame.x(x.place(to)), frame.bottom), SHADE);
-            }
-            let levels = y.ticks.iter().map(|(tick, label)| (frame.y(y.place(*tick)), label.as_str()));
-            let shows_never = if shared.is_some() { has_never } else { panel.has_never() };
-            for (level, label) in levels.chain(shows_never.then_some((never, "never"))) {
-                canvas.line(vec![(frame.left, level), (frame.right, level)], RULE, 1.0);
-                if at == 0 || shared.is_none() {
-                    canvas.text(label, (left - 7.0, level), Align::Right, SMALL);
-                }
-            }
-            labels = draw_x_axis(canvas, x, frame);
-            if let Some(ends) = panel.guide {
-                draw_dashes(canvas, ends.map(|(across, up)| (frame.x(x.place(across)), frame.y(y.place(up)))));
-            }
-            let size = if panel.marks == Marks::Cloud { 0.55 } else { 1.0 };
-            for (index, series) in panel.series.iter().enumerate() {
-                let spot = |&(across, up): &Spot| {
-                    (frame.x(x.place(across)), if up.is_finite() { frame.y(y.place(up)) } else { never })
-                };
-                let colour = self.legend[index].1;
-                for stretch in series
-                    .split(|spot| !spot.1.is_finite())
-                    .filter(|stretch| panel.marks == Marks::Lines && stretch.len() > 1)
-                {
-                    canvas.line(stretch.iter().map(spot).collect(), colour, 2.0);
-                }
-                // A curve of many points gets a few markers, at other places than its neighbours'.
-                let every = if panel.marks == Marks::Lines && series.len() > 24 { series.len().div_ceil(8) } else { 1 };
-                let marked =
-                    series.iter().enumerate().filter(|(at, _)| at % every == index * every / panel.series.len());
-                marked
-                    .filter(|(_, point)| !point.1.is_nan())
-                    .for_each(|(_, point)| draw_marker(canvas, spot(point), index, colour, size));
-            }
-        }
-        canvas.text(&x.title, (left.midpoint(WIDTH - MARGIN), top + PANEL_HEIGHT + labels + 14.0), Align::Centre, TEXT);
-        canvas.height = top + PANEL_HEIGHT + labels + 30.0;
-    }
-
-    fn draw_bars(&self, canvas: &mut Canvas, bars: &[Bar]) {
-        const THICKNESS: f64 = 18.0;
-        let label_width =
-            bars.iter().filter_map(|bar| bar.group.as_deref()).map(|group| TEXT.width(group)).fold(0.0, f64::max);
-        let (left, right) = (MARGIN + label_width + 62.0, WIDTH - MARGIN - 62.0);
-        for bar in bars {
-            if let Some(group) = &bar.group {
-                canvas.height += 10.0;
-                canvas.text(group, (MARGIN, canvas.height + THICKNESS), Align::Left, TEXT);
-            }
-            let (top, middle) = (canvas.height, canvas.height + THICKNESS / 2.0);
-            let total: f64 = bar.milliseconds.iter().sum();
-            canvas.text(bar.label, (left - 7.0, middle), Align::Right, SMALL);
-            canvas.text(
-                &Unit::Milliseconds.label(if total.is_nan() { f64::INFINITY } else { total }),
-                (right + 7.0, middle),
-                Align::Left,
-                TEXT,
-            );
-            let mut from = left;
-            for (&ms, (name, colour)) in bar.milliseconds.iter().zip(&self.legend).filter(|(ms, _)| **ms > 0.0) {
-                let width = (right - left) * ms / total;
-                canvas.rectangle((from, top), (from + width, top + THICKNESS), *colour);
-                let is_dark = 3 * u32::from(colour.0) + 6 * u32::from(colour.1) + u32::from(colour.2) < 1350;
-                let font = Font { colour: if is_dark { plotters::style::WHITE } else { INK }, size: 10.5, ..SMALL };
-                let texts = [format!("{name} {}", Unit::Milliseconds.label(ms)), name.clone()];
-                if let Some(text) = texts.iter().find(|text| font.width(text) + 8.0 < width) {
-                    canvas.text(text, (from + width / 2.0, middle), Align::Centre, font);
-                }
-                from += width;
-            }
-            canvas.height += THICKNESS + 2.0;
-        }
-        canvas.height += 12.0;
     }
 
     fn draw_legend(&self, canvas: &mut Canvas) {
@@ -259,7 +196,7 @@ impl Figure {
                 (left, canvas.height) = (MARGIN, canvas.height + 21.0);
             }
             let middle = canvas.height - 10.0;
-            if let Body::Bars(_) = self.body {
+            if let Body::Bars(_) | Body::Waterfall { .. } = self.body {
                 canvas.rectangle((left + 12.0, middle - 7.0), (left + 26.0, middle + 7.0), *colour);
             } else {
                 canvas.line(vec![(left, middle), (left + 26.0, middle)], *colour, 2.0);
@@ -271,44 +208,9 @@ impl Figure {
     }
 }
 
-fn draw_histograms(canvas: &mut Canvas, x: &Axis, rows: &[Histogram]) {
-    let height = (PANEL_HEIGHT / rows.len() as f64).max(66.0);
-    let whole = Frame {
-        left: MARGIN + 62.0,
-        right: WIDTH - MARGIN - 10.0,
-        top: canvas.height,
-        bottom: canvas.height + height * rows.len() as f64,
-    };
-    draw_x_axis(canvas, x, whole);
-    for (at, row) in rows.iter().enumerate() {
-        let top = whole.top + height * at as f64;
-        let frame = Frame { top: top + 24.0, bottom: top + height, ..whole };
-        let y = Axis::linear("", Unit::Share, row.shares.iter().copied().fold(0.0, f64::max));
-        canvas.text(&row.label, (frame.left, top + 14.0), Align::Left, TEXT);
-        canvas.text(&Unit::Share.label(y.value(1.0)), (frame.left - 7.0, frame.top + 4.0), Align::Right, SMALL);
-        canvas.text("0", (frame.left - 7.0, frame.bottom - 4.0), Align::Right, SMALL);
-        let edge = |bin: usize| frame.x(bin as f64 / row.shares.len() as f64);
-        for (bin, &share) in row.shares.iter().enumerate().filter(|(_, share)| **share > 0.0) {
-            canvas.rectangle(
-                (edge(bin) + 0.7, frame.y(y.place(share))),
-                (edge(bin + 1) - 0.7, frame.bottom),
-                row.colour,
-            );
-        }
-        canvas.line(
-            vec![(frame.left, frame.top), (frame.left, frame.bottom), (frame.right, frame.bottom)],
-            FAINT_INK,
-            0.7,
-        );
-    }
-    canvas.sideways_text("share of requests", (MARGIN + 5.0, whole.y(0.5)), TEXT);
-    canvas.text(&x.title, (whole.x(0.5), whole.bottom + 36.0), Align::Centre, TEXT);
-    canvas.height = whole.bottom + 48.0;
-}
-
 /// Returns the height of the labels. Words that would touch are turned upright, and a label that
 /// would still touch the one before is left out.
-fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) -> f64 {
+pub fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) -> f64 {
     let widest = axis.ticks.iter().map(|tick| SMALL.width(&tick.1)).fold(0.0, f64::max);
     let is_turned = axis.is_words && (widest + 8.0) * axis.ticks.len() as f64 > frame.right - frame.left;
     let mut free_from = frame.left - 30.0;
@@ -329,17 +231,9 @@ fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) -> f64 {
     if is_turned { widest + 12.0 } else { 22.0 }
 }
 
-fn draw_dashes(canvas: &mut Canvas, [from, to]: [Spot; 2]) {
-    const DASHES: u32 = 30;
-    let along = |dashes: f64| {
-        (from.0 + (to.0 - from.0) * dashes / f64::from(DASHES), from.1 + (to.1 - from.1) * dashes / f64::from(DASHES))
-    };
-    (0..DASHES).map(f64::from).for_each(|dash| canvas.line(vec![along(dash), along(dash + 0.6)], FAINT_INK, 1.0));
-}
-
 /// Series differ in shape as well as colour, and an early one is larger, so that it shows under
 /// a later one at the same spot.
-fn draw_marker(canvas: &mut Canvas, (x, y): Spot, series: usize, colour: Colour, size: f64) {
+pub fn draw_marker(canvas: &mut Canvas, (x, y): Spot, series: usize, colour: Colour, size: f64) {
     let radius = size * [5.6, 4.4, 4.4, 4.4][series % 4];
     let (corners, first) = match series % 4 {
         0 => return canvas.disc((x, y), radius, colour),

@@ -2,24 +2,32 @@
 
 mod across;
 mod axis;
+mod bars;
 mod canvas;
+mod courses;
 mod figure;
+mod frontier;
+mod panels;
 mod scatter;
 mod within;
 
-use across::{Measure, alike, unlike};
+use across::{Measure, alike, unlike, with_intervals};
 use axis::{Axis, Unit};
 pub use figure::Figure;
 use figure::Panel;
+pub use frontier::frontier;
 use indexmap::IndexSet;
 pub use scatter::Scatter;
 use within::Sample;
+pub use within::colour_of;
 
-use super::labels::{Grid, spread};
+use super::labels::{Grid, describe, spread};
 use super::tables::{patience, still_waiting};
 use crate::metrics::{Clock, Summary, Verdict};
 use crate::scenario::Resolved;
+use crate::sim::Setup;
 use crate::study::Point;
+use crate::study::course::{self, Story};
 use crate::units::readable_ms;
 
 /// More lines than this cannot be told apart.
@@ -32,10 +40,24 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     let grid = Grid::new(points);
     let sample = Sample::new(&grid, MOST_SERIES, points.len());
     let any = |holds: fn(&Summary) -> bool| points.iter().any(|point| holds(&point.summary));
-    let mut figures = Vec::new();
-    if any(|s| !s.timeline.is_empty()) {
-        figures.push(within::over_time(&sample, shared_incident(resolved)));
-    }
+    let setup =
+        |point: &Point| &resolved[points.iter().position(|other| std::ptr::eq(other, point)).unwrap_or(0)].setup;
+    // These two run their points again.
+    let (over_time, waterfall) = rayon::join(
+        || courses::over_time(&sample, &sample.points.iter().map(|point| setup(point)).collect::<Vec<_>>()),
+        || {
+            let worst = sample.points.iter().max_by(|a, b| a.summary.ttft_ms.p95.total_cmp(&b.summary.ttft_ms.p95))?;
+            let story = Story::of(setup(worst), course::find(setup(worst), &worst.summary, None)?);
+            let place = if points.len() > 1 {
+                format!("It is at the p95 of {}.", describe(&worst.params))
+            } else {
+                "It is at the p95.".to_owned()
+            };
+            courses::waterfall(&story, &place)
+        },
+    );
+    let (mut figures, mut over_time) = (Vec::new(), Some(over_time));
+    figures.extend(over_time.take_if(|_| any(|s| !s.timeline.is_empty())));
     if any(|s| !s.ttft_by_turn.is_empty()) {
         let times: &[Measure] = &[("p50", &|s| s.tasks.e2e_all_ms.p50), ("p95", &|s| s.tasks.e2e_all_ms.p95)];
         let title = "A whole conversation, from its first sending to its last token";
@@ -51,7 +73,17 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
             ("ttfat p95", &|s| s.ttfat_all_ms.p95),
         ];
         let title = "The first readable token (ttft) beside the answer's first (ttfat)";
-        figures.push(alike(&grid, "ttft_vs_ttfat", title, ("time from sending", Unit::Milliseconds), clocks));
+        let figure = alike(&grid, "ttft_vs_ttfat", title, ("time from sending", Unit::Milliseconds), clocks);
+        figures.push(with_intervals(
+            figure,
+            &grid,
+            [
+                |s| s.intervals.ttft_all_ms.p50,
+                |s| s.intervals.ttfat_all_ms.p50,
+                |s| s.intervals.ttft_all_ms.p95,
+                |s| s.intervals.ttfat_all_ms.p95,
+            ],
+        ));
     }
     if let Some(limit) = patience(points) {
         let title = format!("Users who still see nothing after {}", readable_ms(limit));
@@ -67,6 +99,11 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
         &[("p50", &|s| s.ttft_all_ms.p50), ("p95", &|s| s.ttft_all_ms.p95), ("p99", &|s| s.ttft_all_ms.p99)];
     let percentiles =
         alike(&grid, "ttft_percentiles", "Time to first token", ("TTFT", Unit::Milliseconds), percentiles);
+    let percentiles = with_intervals(
+        percentiles,
+        &grid,
+        [|s| s.intervals.ttft_all_ms.p50, |s| s.intervals.ttft_all_ms.p95, |s| s.intervals.ttft_all_ms.p99],
+    );
     let is_headed = |verdict: &Verdict, heading: &str| {
         (verdict.clock, &verdict.class) == (Clock::Ttft, &None) && format!("p{}", verdict.percentile) == heading
     };
@@ -78,10 +115,29 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     let ratios: &[Measure] =
         &[("p95 / p50", &|s| ratio(s, s.tail_ratio.p95_p50)), ("p99 / p50", &|s| ratio(s, s.tail_ratio.p99_p50))];
     let title = "How much longer the tail waits than the median";
-    figures.push(alike(&grid, "tail_ratios", title, ("ratio of TTFTs", Unit::Times), ratios));
+    let ratios = alike(&grid, "tail_ratios", title, ("ratio of TTFTs", Unit::Times), ratios);
+    figures.push(with_intervals(
+        ratios,
+        &grid,
+        [|s| s.intervals.tail_ratio.p95_p50, |s| s.intervals.tail_ratio.p99_p50],
+    ));
     figures.push(within::parts(&Sample::new(&grid, MOST_BAR_GROUPS, points.len())));
     figures.extend([within::cdf(&sample), within::histogram(&sample), within::by_prompt(&sample)]);
+    figures.extend(over_time.into_iter().chain(waterfall));
     figures
+}
+
+/// What one point's tail is made of, one request's wait, and the run over time.
+pub fn explanation(setup: &Setup, point: &Point, story: Option<&Story>) -> Vec<Figure> {
+    let sample = Sample::each(std::slice::from_ref(point), 1);
+    let waterfall = story.and_then(|story| courses::waterfall(story, ""));
+    [within::parts(&sample)].into_iter().chain(waterfall).chain([courses::over_time(&sample, &[setup])]).collect()
+}
+
+/// The distributions of these points over each other, and their parts.
+pub fn overlay(points: &[Point]) -> Vec<Figure> {
+    let sample = Sample::each(points, MOST_SERIES);
+    vec![within::cdf(&sample), within::histogram(&sample), within::parts(&sample)]
 }
 
 /// The limit of the chosen objective, if every point has the same.
@@ -135,15 +191,6 @@ fn shares(grid: &Grid) -> Option<Figure> {
         (Unit::Share, ("prompt tokens cached", &|s| share(s.tokens.cached, s.tokens.prompt))),
     ];
     unlike(grid, "shares", ["What became of the requests", "Each panel has its own scale."], measures)
-}
-
-/// Its start and end in seconds, if every point that has one on its first provider has the same.
-fn shared_incident(resolved: &[Resolved]) -> Option<[f64; 2]> {
-    let mut incidents = resolved
-        .iter()
-        .filter_map(|point| point.setup.primary().incident)
-        .map(|incident| [incident.from.secs(), incident.until.secs()]);
-    incidents.next().filter(|first| incidents.all(|other| other == *first))
 }
 
 /// A tail ratio is "never", too, where not even the median request is served.

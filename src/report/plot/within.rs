@@ -6,7 +6,7 @@ use super::axis::{Axis, Unit};
 use super::canvas::Colour;
 use super::figure::{Bar, Body, COLOURS, Figure, Histogram, Panel};
 use super::{shown, y_axis};
-use crate::metrics::{Bucket, MeanParts, Part, Turn, Window};
+use crate::metrics::{Bucket, MeanParts, Part, Turn};
 use crate::report::labels::{Grid, describe, spread, tail};
 use crate::report::tables::bucket_name;
 use crate::study::Point;
@@ -16,7 +16,7 @@ const HISTOGRAM_BINS: usize = 60;
 
 /// The points that a plot has room for.
 pub struct Sample<'a> {
-    points: Vec<&'a Point>,
+    pub points: Vec<&'a Point>,
     colours: Vec<Colour>,
     of: usize,
 }
@@ -30,11 +30,16 @@ impl<'a> Sample<'a> {
         Self { points, colours: colours.collect(), of }
     }
 
-    fn note(&self, text: &str) -> String {
+    /// The first of them, each in its own colour.
+    pub fn each(points: &'a [Point], most: usize) -> Self {
+        Self { points: points.iter().take(most).collect(), colours: COLOURS[..most].to_vec(), of: points.len() }
+    }
+
+    pub fn note(&self, text: &str) -> String {
         format!("{text} {}", shown(self.points.len(), self.of, "points"))
     }
 
-    fn legend(&self) -> Vec<(String, Colour)> {
+    pub fn legend(&self) -> Vec<(String, Colour)> {
         self.points.iter().map(|point| label(point)).zip(self.colours.iter().copied()).collect()
     }
 
@@ -97,15 +102,12 @@ pub fn histogram(sample: &Sample) -> Figure {
 
 pub fn parts(sample: &Sample) -> Figure {
     let both = |point: &Point| [point.summary.ttft_median_parts_ms, point.summary.ttft_tail_parts_ms];
-    let is_present = |&(part, _): &(Part, Colour)| {
-        sample.points.iter().flat_map(|point| both(point)).any(|parts| parts.ms(part) > 0.0)
-    };
-    let present: Vec<(Part, Colour)> =
-        Part::ALL.into_iter().map(|part| (part, colour_of(part))).filter(is_present).collect();
+    let (present, legend) =
+        legend_of_parts(|part| sample.points.iter().flat_map(|point| both(point)).any(|parts| parts.ms(part) > 0.0));
     let bar = |group, label, parts: MeanParts| Bar {
         group,
         label,
-        milliseconds: present.iter().map(|(part, _)| parts.ms(*part)).collect(),
+        milliseconds: present.iter().map(|&part| parts.ms(part)).collect(),
     };
     let bars = sample.points.iter().flat_map(|point| {
         let [median, tail] = both(point);
@@ -115,7 +117,7 @@ pub fn parts(sample: &Sample) -> Figure {
         name: "ttft_parts",
         title: "What the wait for the first token is made of".to_owned(),
         note: sample.note("Each bar is a whole wait, whose length stands at its right: the mean from p45 to p55 (median), and from p92.5 to p97.5 (tail)."),
-        legend: present.iter().map(|(part, colour)| (part.name().to_owned(), *colour)).collect(),
+        legend,
         body: Body::Bars(bars.collect()),
     }
 }
@@ -145,8 +147,22 @@ pub fn by_prompt(sample: &Sample) -> Figure {
     }
 }
 
+pub fn legend_of_parts(is_present: impl Fn(Part) -> bool) -> (Vec<Part>, Vec<(String, Colour)>) {
+    Part::ALL
+        .into_iter()
+        .filter(|&part| is_present(part))
+        .map(|part| (part, (part.name().to_owned(), colour(part))))
+        .unzip()
+}
+
+/// As CSS writes it.
+pub fn colour_of(part: Part) -> String {
+    let RGBColor(red, green, blue) = colour(part);
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
 /// A part keeps its colour from run to run. Those that meet in one bar, and can be large, differ most.
-fn colour_of(part: Part) -> Colour {
+fn colour(part: Part) -> Colour {
     match part {
         Part::Orchestration => RGBColor(68, 170, 153),
         Part::Retry => RGBColor(187, 34, 34),
@@ -197,34 +213,5 @@ pub fn by_turn(sample: &Sample) -> Figure {
             y: Some(y_axis("TTFT", Unit::Milliseconds, &panels)),
             panels,
         },
-    }
-}
-
-/// `incident` is when it begins and ends, in seconds, if all points have the same.
-pub fn over_time(sample: &Sample, incident: Option<[f64; 2]>) -> Figure {
-    let timelines = || sample.points.iter().map(|point| &point.summary.timeline);
-    let panel = |heading: &str, unit: Unit, figure: fn(&Window) -> f64| {
-        let spot = |window: &Window| (window.start_s.midpoint(window.end_s) / 60.0, figure(window));
-        let band = incident.map(|ends| ends.map(|seconds| seconds / 60.0));
-        Panel { band, ..Panel::lines(heading, timelines().map(|windows| windows.iter().map(spot).collect()).collect()) }
-            .with_own_axis(unit)
-    };
-    let any = |holds: fn(&Window) -> bool| timelines().flatten().any(holds);
-    let mut panels = vec![panel("ttft p95", Unit::Milliseconds, |window| window.ttft_all_ms.p95)];
-    if any(|window| window.completed < window.requests) {
-        panels.push(panel("answered", Unit::Share, |window| window.completed as f64 / window.requests as f64));
-    }
-    if any(|window| window.attempts > window.requests as u64) {
-        panels.push(panel("attempts for each request", Unit::Times, |window| {
-            window.attempts as f64 / window.requests as f64
-        }));
-    }
-    let end = timelines().flatten().map(|window| window.end_s / 60.0).fold(0.0, f64::max);
-    Figure {
-        name: "over_time",
-        title: "What became of the requests that were sent at each time".to_owned(),
-        note: sample.note(if incident.is_some() { "The shaded stretch is the incident." } else { "" }),
-        legend: sample.legend(),
-        body: Body::Panels { x: Axis::linear("minutes into the run", Unit::Plain, end), y: None, panels },
     }
 }

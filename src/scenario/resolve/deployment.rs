@@ -27,7 +27,7 @@ pub fn resolve(spec: &Spec, dp: u32, files: &Files, notes: &mut Notes) -> Result
     let tp = notes.or("engine.tp", spec.engine.tp, Whole(1)).u32();
     let ep = notes.or("engine.ep", spec.engine.ep, Whole(1)).u32();
     let layout = Layout { tp, dp, ep };
-    check(layout, &model)?;
+    check(layout, &model).map_err(Fault::Unfit)?;
     let offloaded = spec.engine.cpu_offload.and_then(|bytes| bytes.0).map_or(0.0, |bytes| bytes.0);
     let mut gpu = gpu(hardware, gpu_preset.clone(), model.weights, layout, notes);
     let (key, why_not) = ("hardware.host_bandwidth", "there is no engine.cpu_offload");
@@ -35,7 +35,7 @@ pub fn resolve(spec: &Spec, dp: u32, files: &Files, notes: &mut Notes) -> Result
     let deployment = Deployment { model, kv, gpu, layout, offloaded };
     if offloaded > deployment.layer_bytes(1.0) {
         let message = format!("a GPU's layers have only {} of weights", readable_bytes(deployment.layer_bytes(1.0)));
-        return Err(Problem::new("engine.cpu_offload", message, "offload less: it counts for each GPU").into());
+        return Err(Fault::Unfit(Problem::new("engine.cpu_offload", message, "offload less: it counts for each GPU")));
     }
     if deployment.gpu.peak(deployment.model.weights).is_none() {
         notes.assumptions.push("this GPU unpacks such weights to 16 bits, which costs 15% of its multiplying speed");

@@ -51,14 +51,14 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
     } else {
         let (gpu, deployment) = deployment::resolve(spec, ranks, files, notes)?;
         if engine.not_on.as_ref().is_some_and(|tag| deployment.gpu.tags.contains(tag)) {
-            return Err(Problem::new(
+            return Err(Fault::Unfit(Problem::new(
                 "engine.kind",
                 format!("{} does not run on {gpu}", engine.name),
                 "choose another engine, or another hardware.gpu",
-            )
-            .into());
+            )));
         }
-        let limits = gpu_limits(given, engine, &release, &deployment, block_size, chunked_prefill, notes)?;
+        let limits = gpu_limits(given, engine, &release, &deployment, block_size, chunked_prefill, notes)
+            .map_err(Fault::Unfit)?;
         subject.deploy(gpu, &deployment);
         let constants = calibration.constants(&subject.tags);
         let driving = Driving { is_overlapped: async_scheduling, graph_tokens: release.graph_tokens, stream_interval };

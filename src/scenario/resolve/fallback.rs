@@ -33,7 +33,9 @@ pub fn resolve(
         let found = Spec::read(&own_notes.given).map_err(Fault::Key);
         let found = found.and_then(|spec| provider::resolve(name, &spec, workload, calibration, files, &mut own_notes));
         let found = found.map_err(|fault| match fault {
-            Fault::Key(problem) => Fault::Key(Problem { key: format!("{home}.{}", problem.key), ..problem }),
+            Fault::Key(problem) | Fault::Unfit(problem) => {
+                Fault::Key(Problem { key: format!("{home}.{}", problem.key), ..problem })
+            }
             in_file => in_file,
         })?;
         match names.iter().position(|listed| listed == name) {

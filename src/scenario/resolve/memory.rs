@@ -36,7 +36,7 @@ impl Allotment {
 
     fn does_not_fit(&self, deployment: &Deployment, model_key: &str) -> Problem {
         let message = format!(
-            "the model does not fit in GPU memory at tp = {}, dp = {}: each GPU needs {} for weights and {} to work in, \
+            "the model does not fit in GPU memory: at tp = {}, dp = {}, each GPU needs {} for weights and {} to work in, \
              and has {}, with a gpu_memory_utilization of {}",
             deployment.layout.tp,
             deployment.layout.dp,

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use notes::Notes;
+pub use provider::MAX_RANKS;
 use toml::{Table, Value};
 
 use super::keys;
@@ -70,6 +71,10 @@ impl Resolved {
         table
     }
 
+    pub fn setting(&self, key: &str) -> Option<Value> {
+        keys::get(&self.settings(), key).cloned()
+    }
+
     pub fn settings_toml(&self) -> String {
         keys::to_toml(&self.settings())
     }
@@ -77,6 +82,8 @@ impl Resolved {
 
 pub enum Fault {
     Key(Problem),
+    /// The keys are sound, but the model cannot run so on its GPUs.
+    Unfit(Problem),
     /// In a file that the scenario names.
     File(Error),
 }
@@ -90,12 +97,14 @@ impl From<Problem> for Fault {
 /// Reads the files that a scenario names, each once.
 pub struct Files<'a> {
     folder: &'a Path,
-    traces: BTreeMap<PathBuf, Arc<Trace>>,
+    pub traces: Traces,
 }
 
+pub type Traces = BTreeMap<PathBuf, Arc<Trace>>;
+
 impl<'a> Files<'a> {
-    pub fn new(folder: &'a Path) -> Self {
-        Self { folder, traces: BTreeMap::new() }
+    pub fn new(folder: &'a Path, traces: Traces) -> Self {
+        Self { folder, traces }
     }
 
     fn trace(&mut self, path: &Path) -> Result<Arc<Trace>, Fault> {
@@ -182,6 +191,10 @@ fn preset<'a, T>(key: &str, name: &str, presets: &'a BTreeMap<String, T>) -> Res
     let unknown =
         || Problem::new(key, format!("`{name}` is not known"), suggest(name, presets.keys().map(String::as_str)));
     presets.get_key_value(&name.to_lowercase()).map(|(name, preset)| (name.as_str(), preset)).ok_or_else(unknown)
+}
+
+pub fn given(base: &Table, variant: &Variant) -> Result<Table, Problem> {
+    Ok(vary(base, variant)?.given)
 }
 
 /// The point's keys: the scenario's, with those of its case and its sweep in their place.

@@ -11,7 +11,7 @@ use crate::time::Nanos;
 use crate::trust::Subject;
 use crate::workload::Workload;
 
-const MAX_RANKS: u64 = 100_000;
+pub const MAX_RANKS: u64 = 100_000;
 /// The most prefixes that are cached at the start, over all ranks.
 const MAX_WARM: u64 = 10_000_000;
 

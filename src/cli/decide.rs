@@ -1,0 +1,134 @@
+//! `ttft plan`, `ttft explain` and `ttft compare`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish};
+
+use super::{Chosen, Output, print};
+use crate::error::Error;
+use crate::report::{self, Document, Folder};
+use crate::scenario::Scenario;
+use crate::study::plan::{Answer, Sought};
+use crate::study::{self, Bench};
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Keep the fleet, and find the highest rate that it holds
+    #[arg(long)]
+    max_rate: bool,
+    /// Try every sensible tp, dp and ep, on up to 16 GPUs a replica
+    #[arg(long)]
+    layouts: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Tell this request's story, by its id in requests.csv [default: the one at the p95]
+    #[arg(long, value_name = "ID")]
+    request: Option<u64>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// A TOML file, or the name of a built-in scenario
+    a: PathBuf,
+    /// The same [default: A]
+    b: Option<PathBuf>,
+    /// Take only this case; given twice, one for A and one for B
+    #[arg(long, value_name = "NAME")]
+    case: Vec<String>,
+    /// Change a key for both (repeatable)
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Change a key for B alone (repeatable)
+    #[arg(long, value_name = "KEY=VALUE")]
+    set_b: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Plan {
+    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+        let (scenario, mut is_met) = (self.chosen.load()?, true);
+        let sought = if self.max_rate { Sought::Rate } else { Sought::Replicas };
+        answer(&self.output, &scenario, "plan", json, |bench, out| {
+            let plan = study::plan::plan(&scenario, sought, self.layouts, bench)?;
+            is_met = matches!(plan.answer, Answer::Fleet(_));
+            Ok(report::plan(&plan, scenario.name(), out))
+        })?;
+        Ok(ExitCode::from(if is_met { 0 } else { 3 }))
+    }
+}
+
+impl Explain {
+    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+        let scenario = self.chosen.load()?;
+        answer(&self.output, &scenario, "explain", json, |bench, _| {
+            Ok(report::explain(&study::explain::explain(&scenario, self.request, bench)?, scenario.name()))
+        })
+    }
+}
+
+impl Compare {
+    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+        if self.case.len() > 2 {
+            return Err(Error::input(
+                "--case is given more than twice",
+                "give one for both, or one for A and one for B",
+            ));
+        }
+        if self.b.is_none() && self.case.len() < 2 && self.set_b.is_empty() {
+            return Err(Error::input(
+                "there is nothing to compare A with",
+                "name a second scenario, or give --set-b KEY=VALUE, or --case twice",
+            ));
+        }
+        let a = Chosen { scenario: self.a.clone(), case: self.case.first().cloned(), set: self.set.clone() };
+        let b = Chosen {
+            scenario: self.b.unwrap_or(self.a),
+            case: self.case.last().cloned(),
+            set: [self.set, self.set_b.clone()].concat(),
+        };
+        let name = |chosen: &Chosen, own: &[String]| {
+            let details: Vec<&str> = chosen.case.iter().chain(own).map(String::as_str).collect();
+            let details = if details.is_empty() { String::new() } else { format!(" ({})", details.join(", ")) };
+            format!("{}{details}", chosen.scenario.display())
+        };
+        let (names, a, b) = ([name(&a, &[]), name(&b, &self.set_b)], a.load()?, b.load()?);
+        answer(&self.output, &a, "compare", json, |bench, _| {
+            Ok(report::compare(&study::compare::compare(&a, &b, bench)?, &names))
+        })
+    }
+}
+
+/// Works an answer out, writes its files and prints it.
+fn answer(
+    output: &Output,
+    scenario: &Scenario,
+    command: &str,
+    json: bool,
+    work: impl FnOnce(&Bench, &std::path::Path) -> Result<Document, Error> + Send,
+) -> Result<ExitCode, Error> {
+    let out = output.out.clone().unwrap_or_else(|| Output::home(scenario).join(command));
+    // It draws itself only on a terminal.
+    let spinner = ProgressBar::new_spinner().with_message("simulating").with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(200));
+    let (document, files) = study::threads(output.options())?.install(|| {
+        let document = work(&Bench::new(output.options()), &out)?;
+        let folder = Folder::stage(&out)?;
+        document.write(&folder, !output.no_plots)?;
+        Ok::<_, Error>((document, folder.publish()?))
+    })?;
+    spinner.finish_and_clear();
+    print(&if json { document.to_json() } else { report::printable(&document.terminal(&out, &files)) })
+}

@@ -1,0 +1,113 @@
+//! 95% intervals for sampling error, by sectioning (Asmussen and Glynn, Stochastic Simulation, III.5a).
+//!
+//! Requests are correlated, but long batches of them hardly are. So a figure is worked out again
+//! for each of a few batches, and their scatter around the whole run's gives its interval.
+
+use serde::Serialize;
+
+use super::Stats;
+
+/// Few, so that each is long. With ten, M/M/1's p95 at a load of 0.9 is covered less often.
+pub const BATCHES: usize = 5;
+/// Student's t at 97.5%, from one degree of freedom up.
+const T: [f64; BATCHES - 1] = [12.706, 4.303, 3.182, 2.776];
+
+/// NaN where the run has no batches.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Interval {
+    pub low: f64,
+    pub high: f64,
+}
+
+/// The figures of a run, or of one batch of its requests.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch {
+    /// In the order of `Clock`. That of `tpot` is of completed requests, and the others of all.
+    pub clocks: [Stats; 5],
+    /// The share that got no answer.
+    pub lost: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct StatsIntervals {
+    pub mean: Interval,
+    pub p50: Interval,
+    pub p90: Interval,
+    pub p95: Interval,
+    pub p99: Interval,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct RatioIntervals {
+    pub p95_p50: Interval,
+    pub p99_p50: Interval,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Intervals {
+    pub ttft_all_ms: StatsIntervals,
+    pub ttfb_all_ms: StatsIntervals,
+    pub ttfat_all_ms: StatsIntervals,
+    pub tpot_ms: StatsIntervals,
+    pub e2e_all_ms: StatsIntervals,
+    pub tail_ratio: RatioIntervals,
+}
+
+impl Interval {
+    /// Around a figure that may have either sign, such as a difference.
+    pub fn around(figure: f64, batches: &[f64]) -> Self {
+        let Some(t) = batches.len().checked_sub(2).map(|at| T[at]) else {
+            return Self { low: f64::NAN, high: f64::NAN };
+        };
+        let count = batches.len() as f64;
+        let half =
+            t * (batches.iter().map(|batch| (batch - figure).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt();
+        Self { low: figure - half, high: figure + half }
+    }
+
+    /// Around a time or a ratio, whose error is one of proportion. If some batch never gets there, the run might not.
+    pub fn of_positive(figure: f64, batches: &[f64]) -> Self {
+        if batches.len() > 1 && batches.iter().chain([&figure]).any(|value| value.is_infinite()) {
+            return Self { low: batches.iter().copied().fold(figure, f64::min), high: f64::INFINITY };
+        }
+        let logs: Vec<f64> = batches.iter().map(|batch| (batch / figure).ln()).collect();
+        let Self { low, high } = Self::around(0.0, &logs);
+        Self { low: figure * low.exp(), high: figure * high.exp() }
+    }
+}
+
+impl Intervals {
+    pub fn new(whole: &Batch, batches: &[Batch]) -> Self {
+        let of = |figure: &dyn Fn(&Batch) -> f64| {
+            Interval::of_positive(figure(whole), &batches.iter().map(figure).collect::<Vec<_>>())
+        };
+        let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] =
+            std::array::from_fn(|clock| StatsIntervals {
+                mean: of(&|batch| batch.clocks[clock].mean),
+                p50: of(&|batch| batch.clocks[clock].p50),
+                p90: of(&|batch| batch.clocks[clock].p90),
+                p95: of(&|batch| batch.clocks[clock].p95),
+                p99: of(&|batch| batch.clocks[clock].p99),
+            });
+        let ttft = super::Clock::Ttft as usize;
+        let tail_ratio = RatioIntervals {
+            p95_p50: of(&|batch| batch.clocks[ttft].p95 / batch.clocks[ttft].p50),
+            p99_p50: of(&|batch| batch.clocks[ttft].p99 / batch.clocks[ttft].p50),
+        };
+        Self { ttft_all_ms, ttfb_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms, tail_ratio }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interval_is_students() {
+        // The deviations are 0, 1 and 2 each way: a variance of 2.5, and 0.5 for the mean of five.
+        let Interval { low, high } = Interval::around(10.0, &[8.0, 9.0, 10.0, 11.0, 12.0]);
+        assert!((low - 8.037).abs() < 1e-3 && (high - 11.963).abs() < 1e-3, "{low} to {high}");
+        assert!(Interval::around(1.0, &[1.0]).high.is_nan());
+        assert_eq!(Interval::of_positive(2.0, &[1.0, f64::INFINITY]).high, f64::INFINITY);
+    }
+}

@@ -1,0 +1,82 @@
+//! A point's samples in the order of their sending, repeat after repeat, and their division into batches.
+
+use super::interval::BATCHES;
+use super::samples::{Sample, Samples};
+use super::{Clock, Record};
+use crate::time::Nanos;
+
+/// A batch of fewer requests says nothing.
+const SMALLEST_BATCH: usize = 10;
+
+#[derive(Debug, Default)]
+pub struct Log {
+    /// Those of the repeat in progress stand at their requests' numbers, with gaps between.
+    samples: Vec<Sample>,
+    /// Where each finished repeat ends.
+    ends: Vec<usize>,
+}
+
+impl Log {
+    pub fn add(&mut self, record: &Record) {
+        let place = self.start(self.ends.len()) + record.id as usize;
+        if place >= self.samples.len() {
+            self.samples.resize(place + 1, Sample::GAP);
+        }
+        self.samples[place] = Sample::of(record);
+    }
+
+    pub fn end_repeat(&mut self) {
+        let start = self.start(self.ends.len());
+        self.samples.extract_if(start.., |sample| sample.is_gap()).for_each(drop);
+        self.ends.push(self.samples.len());
+    }
+
+    pub fn all(&self) -> Samples<'_> {
+        Samples(&self.samples)
+    }
+
+    /// Whole repeats, if there are enough. A run that `follows_script` differs from stretch to
+    /// stretch by more than chance, so it has nothing else.
+    pub fn batches(&self, follows_script: bool) -> Vec<Samples<'_>> {
+        let (repeats, count) = (self.ends.len(), self.samples.len());
+        let cuts: Vec<usize> = match repeats.min(BATCHES) {
+            batches if batches == BATCHES || follows_script => {
+                (0..=batches).map(|at| self.start(at * repeats / batches)).collect()
+            }
+            _ => (0..=BATCHES).map(|at| at * count / BATCHES).collect(),
+        };
+        let batches: Vec<Samples> = cuts.windows(2).map(|ends| Samples(&self.samples[ends[0]..ends[1]])).collect();
+        if batches.iter().all(|batch| batch.0.len() >= SMALLEST_BATCH) { batches } else { Vec::new() }
+    }
+
+    /// A clock whose mean in the first tenth of each repeat stands out from the later tenths', and
+    /// by what factor. The last tenth is left out, as the drain shows in it.
+    pub fn start_effect(&self) -> Option<(Clock, f64)> {
+        const FEWEST: usize = 200;
+        /// Student's t with 7 degrees of freedom, which chance exceeds once in a thousand times.
+        const T: f64 = 5.41;
+        const LEAST_EFFECT: f64 = 0.2;
+        let effect = |clock: Clock| {
+            let means: [f64; 9] = std::array::from_fn(|tenth| self.mean_of_tenth(clock, tenth));
+            let later = means[1..].iter().sum::<f64>() / 8.0;
+            let variance = means[1..].iter().map(|mean| (mean - later).powi(2)).sum::<f64>() / 7.0;
+            let least = (T * (variance * (1.0 + 1.0 / 8.0)).sqrt()).max(LEAST_EFFECT * later);
+            ((means[0] - later).abs() > least).then_some((clock, means[0] / later))
+        };
+        (self.samples.len() >= FEWEST * self.ends.len()).then(|| effect(Clock::Ttft).or_else(|| effect(Clock::Tpot)))?
+    }
+
+    fn mean_of_tenth(&self, clock: Clock, tenth: usize) -> f64 {
+        let samples = (0..self.ends.len()).flat_map(|repeat| {
+            let samples = &self.samples[self.start(repeat)..self.ends[repeat]];
+            &samples[tenth * samples.len() / 10..(tenth + 1) * samples.len() / 10]
+        });
+        let times = samples.map(|sample| sample.clocks[clock as usize]).filter(|&time| time != Nanos::NEVER);
+        let (count, sum) = times.fold((0.0, 0.0), |(count, sum), time| (count + 1.0, sum + time.0 as i64 as f64));
+        sum / count
+    }
+
+    fn start(&self, repeat: usize) -> usize {
+        repeat.checked_sub(1).map_or(0, |before| self.ends[before])
+    }
+}

@@ -1,0 +1,97 @@
+//! What `ttft compare` says.
+
+use serde_json::json;
+
+use super::{Block, Document, listed, small_print};
+use crate::metrics::Warning;
+use crate::report::labels::describe;
+use crate::report::plot;
+use crate::report::tables::{Table, or_dash, time};
+use crate::study::compare::{Difference, Finding, LOST, Pair};
+use crate::study::{Point, Trial};
+use crate::units::{dollars, grouped, percent};
+
+/// `names` are those of A and B.
+pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
+    let mut blocks = vec![Block::Text(vec![
+        "Both ran on the same requests. An interval is 95%, for the sampling error of the paired difference. The model's error is not in it, \
+         and cancels only as far as A and B have the same model, GPU and engine."
+            .to_owned(),
+    ])];
+    for pair in pairs {
+        let heading = (!pair.params.is_empty()).then(|| format!("At {}:", describe(&pair.params)));
+        blocks.extend([Block::Text(heading.into_iter().collect()), Block::Table(table(pair))]);
+    }
+    let labelled = |side: &str, pair: &Pair, trial: &Trial| {
+        let mut params = toml::Table::from_iter([("side".to_owned(), side.into())]);
+        params.extend(pair.params.clone());
+        Point { params, ..trial.point.clone() }
+    };
+    let points: Vec<Point> =
+        pairs.iter().flat_map(|pair| [labelled("A", pair, &pair.a), labelled("B", pair, &pair.b)]).collect();
+    let warnings = warnings(pairs);
+    blocks.extend(small_print(&points, &warnings));
+    let of_pair = |pair: &Pair| json!({ "params": pair.params, "differences": pair.differences, "a": pair.a.point.json(), "b": pair.b.point.json() });
+    let json = json!({ "format": 1, "a": names[0], "b": names[1], "pairs": pairs.iter().map(of_pair).collect::<Vec<_>>(), "warnings": warnings });
+    let title = format!("A is {}. B is {}.", names[0], names[1]);
+    Document { name: "compare", title, blocks, figures: plot::overlay(&points), json, scenario: None }
+}
+
+fn table(pair: &Pair) -> Table {
+    let row = |difference: &Difference| {
+        let show = |value: f64| if difference.figure == LOST.0 { or_dash(value, percent) } else { time(value) };
+        let signed = |value: f64| match value {
+            _ if !value.is_finite() => "-".to_owned(),
+            0.0 => "0".to_owned(),
+            _ => format!("{}{}", if value < 0.0 { "-" } else { "+" }, show(value.abs())),
+        };
+        let ends = [difference.interval.low, difference.interval.high];
+        let interval =
+            if ends.iter().all(|end| end.is_finite()) { ends.map(signed).join(" to ") } else { "-".to_owned() };
+        let verdict = match difference.verdict {
+            Finding::Lower => "B is lower",
+            Finding::Higher => "B is higher",
+            Finding::Unclear => "no clear difference",
+        };
+        vec![
+            difference.figure.to_owned(),
+            show(difference.a),
+            show(difference.b),
+            signed(difference.difference),
+            interval,
+            verdict.to_owned(),
+        ]
+    };
+    let is_telling = |difference: &&Difference| difference.figure != LOST.0 || difference.a + difference.b > 0.0;
+    let sides = |name: &str, figure: &dyn Fn(&Trial) -> String| {
+        let [a, b] = [&pair.a, &pair.b].map(figure);
+        (a != "-" || b != "-").then(|| vec![name.to_owned(), a, b, String::new(), String::new(), String::new()])
+    };
+    let facts = [
+        sides("GPUs", &|trial| {
+            trial.resolved.setup.primary().cost.deployment().map_or("-".to_owned(), |_| grouped(trial.summary().gpus))
+        }),
+        sides("utilization", &|trial| or_dash(trial.summary().utilization, percent)),
+        sides("a million tokens", &|trial| or_dash(trial.summary().cost.usd_per_million_tokens, dollars)),
+    ];
+    Table {
+        header: ["", "A", "B", "B less A", "interval", ""].map(String::from).to_vec(),
+        labels: 1,
+        rows: pair.differences.iter().filter(is_telling).map(row).chain(facts.into_iter().flatten()).collect(),
+    }
+}
+
+fn warnings(pairs: &[Pair]) -> Vec<Warning> {
+    let aligned = pairs.iter().find(|pair| !pair.aligned.is_empty()).map(|pair| {
+        let keys = listed(pair.aligned.iter().map(|key| (*key).to_owned()).collect());
+        Warning::new("set_aside", format!("B took A's {keys}, so that both have the same requests."))
+    });
+    let other = pairs.iter().find(|pair| !pair.other_traffic.is_empty()).map(|pair| {
+        let message = format!(
+            "A and B differ in {}. They draw the same random numbers, but their requests are not the same.",
+            listed(pair.other_traffic.clone())
+        );
+        Warning::new("other_traffic", message)
+    });
+    aligned.into_iter().chain(other).collect()
+}

@@ -1,0 +1,118 @@
+//! What `plan`, `explain` and `compare` say: one document each, for the terminal, a page and JSON.
+
+mod compare;
+mod explain;
+mod plan;
+
+use std::path::Path;
+
+pub use compare::compare;
+pub use explain::{explain, why};
+use maud::html;
+pub use plan::plan;
+
+use super::findings::{Caution, cautions};
+use super::plot::Figure;
+use super::{Folder, Table, basis, page, terminal};
+use crate::error::Error;
+use crate::metrics::{Interval, MeanParts, Warning};
+use crate::study::Point;
+use crate::units::readable_ms;
+
+pub struct Document {
+    /// Of its JSON file.
+    name: &'static str,
+    title: String,
+    blocks: Vec<Block>,
+    figures: Vec<Figure>,
+    json: serde_json::Value,
+    /// A scenario to go with it.
+    scenario: Option<String>,
+}
+
+enum Block {
+    Text(Vec<String>),
+    /// Lines that are to be copied, and so are never wrapped.
+    Commands(Vec<String>),
+    Table(Table),
+    Warnings(Vec<Caution>),
+}
+
+impl Document {
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", self.json)
+    }
+
+    pub fn write(&self, folder: &Folder, with_plots: bool) -> Result<(), Error> {
+        folder.write(&format!("{}.json", self.name), self.to_json())?;
+        self.scenario.iter().try_for_each(|text| folder.write(&format!("{}.toml", self.name), text))?;
+        if !with_plots {
+            return Ok(());
+        }
+        let drawings = super::draw(&self.figures, folder)?;
+        let body = html! {
+            @for block in &self.blocks {
+                @match block {
+                    Block::Text(paragraphs) => { @for text in paragraphs { p { (text) } } },
+                    Block::Commands(lines) => { @if !lines.is_empty() { pre { (lines.join("\n")) } } },
+                    Block::Table(table) => { @if !table.rows.is_empty() { (page::table(table)) } },
+                    Block::Warnings(cautions) => (page::warnings(cautions)),
+                }
+            }
+            (page::plots(&drawings))
+        };
+        folder.write("report.html", page::frame(&self.title, body))
+    }
+
+    pub fn terminal(&self, out: &Path, files: &[String]) -> String {
+        let blocks = self.blocks.iter().map(|block| match block {
+            Block::Text(paragraphs) => paragraphs.iter().map(|text| terminal::paragraph(text)).collect(),
+            Block::Commands(lines) => lines.iter().map(|line| format!("  {line}\n")).collect(),
+            Block::Table(table) => table.to_text(),
+            Block::Warnings(cautions) => cautions.iter().map(terminal::warning).collect(),
+        });
+        terminal::join(
+            [terminal::paragraph(&self.title)].into_iter().chain(blocks).chain([terminal::files(out, files)]),
+        )
+    }
+}
+
+/// How far to trust these points, and what else to be warned of.
+fn small_print(points: &[Point], more: &[Warning]) -> [Block; 2] {
+    let more = more.iter().map(|warning| Caution {
+        code: warning.code,
+        place: String::new(),
+        message: warning.message.clone(),
+    });
+    [Block::Text(basis::trust(points)), Block::Warnings(more.chain(cautions(points)).collect())]
+}
+
+/// "1.2 s (1.1 s to 1.3 s)".
+fn with_interval(ms: f64, interval: Interval) -> String {
+    match [interval.low, interval.high].map(readable_ms) {
+        [low, high] if low != high => format!("{} ({low} to {high})", readable_ms(ms)),
+        _ if ms.is_nan() => "unknown".to_owned(),
+        _ => readable_ms(ms),
+    }
+}
+
+/// "1.2 s of queue and 80 ms of prefill": up to three parts, each at least a twentieth of the largest.
+fn made_of(parts: &MeanParts) -> String {
+    let ranked = parts.ranked();
+    let large = ranked.iter().take(3).filter(|part| part.1 >= ranked[0].1 / 20.0);
+    listed(large.map(|(part, ms)| format!("{} of {}", readable_ms(*ms), part.name())).collect())
+}
+
+/// "a, b and c".
+fn listed(mut items: Vec<String>) -> String {
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
+    }
+}
+
+/// A word as a shell needs it.
+fn quoted(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "=._-/".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', "'\\''")) }
+}

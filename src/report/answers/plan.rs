@@ -1,0 +1,293 @@
+//! What `ttft plan` says.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::{Block, Document, made_of, quoted, small_print, with_interval};
+use crate::metrics::{Clock, MeanParts, Part, Verdict};
+use crate::report::labels::describe;
+use crate::report::tables::{Table, or_dash, time};
+use crate::report::{basis, plot};
+use crate::study::Trial;
+use crate::study::plan::{Answer, Candidate, Fate, Margins, Plan, Sought, tightest};
+use crate::units::{dollars, grouped, percent, readable_ms, short};
+
+pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
+    let (chosen, is_rate) = (plan.chosen(), plan.sought == Sought::Rate);
+    let trial = chosen.trial().expect("some candidate fits");
+    let mut json =
+        json!({ "format": 1, "name": name, "replicas": null, "gpus": null, "rate": null, "params": chosen.params });
+    let (title, text, details) = match &plan.answer {
+        Answer::Fleet(margins) => {
+            (headline(plan, trial, margins), fleet(trial, margins, is_rate), fleet_json(trial, margins))
+        }
+        Answer::Floor(floor) => {
+            let (verdict, parts) = floor.as_ref();
+            let title =
+                format!("Unreachable: no {} meets {}.", if is_rate { "rate" } else { "fleet" }, verdict.objective());
+            (title, unreachable(trial, verdict, parts), json!({ "floor": { "objective": verdict, "parts_ms": parts } }))
+        }
+    };
+    let candidates = plan
+        .questions
+        .iter()
+        .enumerate()
+        .flat_map(|(question, rivals)| rivals.iter().map(move |candidate| candidate_json(question, candidate)));
+    let warnings = [plan.warnings.as_slice(), &trial.summary().warnings].concat();
+    let rest =
+        json!({ "candidates": candidates.collect::<Vec<_>>(), "warnings": warnings, "point": trial.point.json() });
+    for more in [details, rest] {
+        json.as_object_mut().expect("it is an object").extend(more.as_object().cloned().unwrap_or_default());
+    }
+
+    let is_met = matches!(plan.answer, Answer::Fleet(_));
+    let which = (plan.questions.len() > 1).then(|| {
+        let hardest = if is_met { "the dearest answer" } else { "one that has no answer" };
+        format!(
+            "The scenario has {} kinds of traffic or objectives, each with its own candidates. This is {hardest}.",
+            plan.questions.len()
+        )
+    });
+    let choice = (!chosen.params.is_empty()).then(|| format!("Candidate: {}.", describe(&chosen.params)));
+    let setting: Vec<String> = [choice, basis::replica(&trial.resolved), which].into_iter().flatten().collect();
+    let mut blocks = vec![Block::Text(setting), Block::Text(text), Block::Table(table(plan)), Block::Text(unfit(plan))];
+    blocks.extend(small_print(std::slice::from_ref(&trial.point), &plan.warnings));
+    let again = format!("ttft run {}", quoted(&out.join("plan.toml").display().to_string()));
+    blocks.push(Block::Commands(is_met.then_some(again).into_iter().collect()));
+    let scenario = is_met.then(|| trial.scenario.to_toml(&format!("The plan for {name}\n{title}")));
+    Document { name: "plan", title, blocks, figures: plot::frontier(plan).into_iter().collect(), json, scenario }
+}
+
+fn replicas(count: u32) -> String {
+    format!("{} replica{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+fn rate(trial: &Trial) -> Option<f64> {
+    trial.resolved.setup.workload.rate().filter(|rate| rate.is_finite())
+}
+
+fn rate_in_words(trial: &Trial) -> String {
+    let tasks = if trial.resolved.setup.workload.contents.has_conversations() { "conversations" } else { "requests" };
+    format!("{} {tasks}/s", or_dash(rate(trial).unwrap_or(f64::NAN), short))
+}
+
+fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
+    let price = trial.usd_per_hour().map_or(String::new(), |usd| format!(", {} an hour", dollars(usd)));
+    let gpus = trial
+        .resolved
+        .setup
+        .primary()
+        .cost
+        .deployment()
+        .map_or(String::new(), |_| format!(" ({} GPUs{price})", grouped(trial.summary().gpus)));
+    let fleet = format!("{}{gpus}", replicas(trial.replicas()));
+    match plan.sought {
+        Sought::Replicas => format!("The smallest fleet that meets the objectives: {fleet}."),
+        Sought::Rate => format!(
+            "The highest rate on {fleet}: {}{}.",
+            if margins.is_unbounded { "at least " } else { "" },
+            rate_in_words(trial)
+        ),
+    }
+}
+
+fn outcome(verdict: &Verdict) -> String {
+    format!(
+        "{} is {}, against {}",
+        verdict.figure(),
+        with_interval(verdict.value_ms, verdict.interval),
+        readable_ms(verdict.limit_ms)
+    )
+}
+
+/// What fails first: the objective that a smaller fleet misses, unless that cannot keep up at all.
+fn binding<'a>(trial: &'a Trial, margins: &'a Margins) -> Option<&'a Verdict> {
+    match &margins.one_fewer {
+        Some(fewer) if fewer.summary().warns_of(&["overloaded"]) => None,
+        Some(fewer) => Some(tightest(fewer)),
+        None => Some(tightest(trial)).filter(|_| trial.summary().utilization < 0.98 || rate(trial).is_none()),
+    }
+}
+
+fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
+    let (summary, workload) = (trial.summary(), &trial.resolved.setup.workload);
+    let mut text: Vec<String> = summary.slo.iter().map(|verdict| format!("Met: {}.", outcome(verdict))).collect();
+    text.push(match binding(trial, margins) {
+        Some(verdict) if is_rate || trial.replicas() > 1 => format!("What binds: {}.", verdict.objective()),
+        Some(verdict) => {
+            format!("Nothing binds, as there is no smaller fleet. Nearest its limit is {}.", verdict.figure())
+        }
+        None => "What binds: capacity, before any objective.".to_owned(),
+    });
+    text.extend(margins.one_fewer.iter().map(|fewer| {
+        let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
+        match fewer.summary().warns_of(&["overloaded"]) {
+            true => {
+                format!("One replica fewer: the load is {load} of its capacity, and the backlog grows without end.")
+            }
+            false if verdict.met => {
+                format!("One replica fewer: {}. That may do, but its interval's safe side does not.", outcome(verdict))
+            }
+            false => format!("One replica fewer: {}.", outcome(verdict)),
+        }
+    }));
+    let more = margins.highest.as_ref().zip(headroom(trial, margins)).map_or(String::new(), |(highest, share)| {
+        format!(
+            " It meets the objectives up to {}{}, which is {} more.",
+            if margins.is_unbounded { "at least " } else { "" },
+            rate_in_words(highest),
+            percent(share)
+        )
+    });
+    text.push(format!(
+        "Headroom: the load is {} of the fleet's capacity.{more}",
+        or_dash(summary.utilization, percent)
+    ));
+    text.extend(margins.if_slower.iter().map(|(error, slowed)| {
+        let answer = slowed.as_ref().map_or("no fleet meets the objectives".to_owned(), |slowed| match is_rate {
+            true => rate_in_words(slowed),
+            false => format!("{} ({} GPUs)", replicas(slowed.replicas()), grouped(slowed.summary().gpus)),
+        });
+        format!(
+            "If steps are {} slower, which is the model's error for one measurement in ten: {answer}.",
+            percent(*error)
+        )
+    }));
+    text.push(format!(
+        "Judged on the safe side of 95% intervals for sampling error, from {} requests after a warm-up of {}{}.",
+        grouped(summary.requests.offered),
+        readable_ms(workload.warmup.ms()),
+        if workload.cooldown { ", with the load kept up until they had ended" } else { "" },
+    ));
+    text
+}
+
+fn headroom(trial: &Trial, margins: &Margins) -> Option<f64> {
+    Some((rate(margins.highest.as_ref()?)? / rate(trial)? - 1.0).max(0.0))
+}
+
+fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts) -> Vec<String> {
+    let floor = format!("Even where requests hardly meet, {}.", outcome(verdict));
+    let first = parts.ranked().iter().map(|part| part.1).sum::<f64>();
+    let is_thinking = parts.ranked().first().is_some_and(|part| part.0 == Part::Reasoning);
+    let (made, remedy) = match verdict.clock {
+        _ if !verdict.value_ms.is_finite() => {
+            let lost = trial.summary().requests.lost() as f64 / trial.summary().requests.offered as f64;
+            (format!("{} of the requests get no answer.", percent(lost)), "Mend what the warnings name.")
+        }
+        Clock::Tpot => (
+            "That floor is one step of a lone request.".to_owned(),
+            "It takes a faster GPU, a wider engine.tp or narrower model.weights.",
+        ),
+        Clock::E2e => (
+            format!(
+                "That floor is about {} for the answer's tokens, after {}.",
+                readable_ms((verdict.value_ms - first).max(0.0)),
+                made_of(parts)
+            ),
+            "It takes shorter outputs or faster steps.",
+        ),
+        clock => (
+            format!("That floor is made of {}.", made_of(parts)),
+            match (is_thinking, clock) {
+                (true, Clock::Ttfat) => "Set a reasoning.budget, or make steps faster.",
+                (true, _) => "The reasoning is hidden: stream it (reasoning.policy), or set a reasoning.budget.",
+                _ => "Shorten the largest part, or relax the objective.",
+            },
+        ),
+    };
+    vec![format!("{floor} {made}"), format!("More replicas cannot help. {remedy}")]
+}
+
+/// Nothing for a lone candidate.
+fn table(plan: &Plan) -> Table {
+    let is_rate = plan.sought == Sought::Rate;
+    let row = |(rank, candidate): (usize, &Candidate)| {
+        let (trial, holds) = (candidate.trial()?, matches!(candidate.fate, Fate::Holds(_)));
+        let verdict = tightest(trial);
+        let sought = if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { grouped(trial.replicas()) };
+        let fleet = [
+            sought,
+            grouped(trial.summary().gpus),
+            trial.usd_per_hour().map_or("-".to_owned(), dollars),
+            or_dash(trial.summary().utilization, percent),
+        ];
+        let note = match (holds, rank, trial.summary().warns_of(&["uncalibrated"])) {
+            (false, ..) => "unreachable",
+            (_, 0, false) => "best",
+            (_, 0, true) => "best, uncalibrated",
+            (_, _, true) => "uncalibrated",
+            _ => "",
+        };
+        let fleet = fleet.map(|cell| if holds { cell } else { "-".to_owned() });
+        let figure = format!("{} {}", verdict.figure(), time(verdict.value_ms));
+        Some(
+            [describe(&candidate.params)].into_iter().chain(fleet).chain([figure, note.to_owned()]).collect::<Vec<_>>(),
+        )
+    };
+    let mut rows: Vec<_> = plan.questions.iter().flat_map(|rivals| rivals.iter().enumerate().filter_map(row)).collect();
+    let header = ["candidate", if is_rate { "rate" } else { "replicas" }, "GPUs", "an hour", "util.", "tightest", ""];
+    let mut header = header.map(String::from).to_vec();
+    if rows.iter().all(|row| row[3] == "-") {
+        rows.iter_mut().chain([&mut header]).for_each(|row| drop(row.remove(3)));
+    }
+    rows.retain(|_| plan.questions.iter().map(Vec::len).sum::<usize>() > 1);
+    Table { header, labels: 1, rows }
+}
+
+/// A line for each kind of reason, with the figures of the last candidate that has it. The JSON has each one's.
+fn unfit(plan: &Plan) -> Vec<String> {
+    let mut kinds: IndexMap<&str, (Vec<String>, &str)> = IndexMap::new();
+    for candidate in &plan.questions[plan.hardest] {
+        if let Fate::Unfit(reason) = &candidate.fate {
+            let (names, last) = kinds.entry(reason.split(':').next().unwrap_or_default()).or_default();
+            names.push(describe(&candidate.params));
+            *last = reason;
+        }
+    }
+    kinds
+        .values()
+        .map(|(names, reason)| {
+            format!(
+                "Left out: {}. The reason{}: {reason}.",
+                names.join("; "),
+                if names.len() > 1 { ", with the last one's figures" } else { "" }
+            )
+        })
+        .collect()
+}
+
+fn trial_json(trial: &Trial) -> Value {
+    let summary = trial.summary();
+    json!({
+        "replicas": trial.replicas(),
+        "gpus": summary.gpus,
+        "rate": rate(trial),
+        "usd_per_hour": trial.usd_per_hour(),
+        "utilization": summary.utilization,
+        "slo": summary.slo,
+    })
+}
+
+fn fleet_json(trial: &Trial, margins: &Margins) -> Value {
+    let mut json = trial_json(trial);
+    json["binding"] = binding(trial, margins).map_or("capacity".to_owned(), Verdict::figure).into();
+    json["one_fewer"] = margins.one_fewer.as_ref().map(trial_json).into();
+    json["headroom"] = json!({ "rate": margins.highest.as_ref().and_then(rate), "share": headroom(trial, margins) });
+    let slowed =
+        |(error, slowed): &(f64, Option<Trial>)| json!({ "by_share": error, "fleet": slowed.as_ref().map(trial_json) });
+    json["if_slower"] = margins.if_slower.as_ref().map(slowed).into();
+    json
+}
+
+fn candidate_json(question: usize, candidate: &Candidate) -> Value {
+    let (status, mut json) = match &candidate.fate {
+        Fate::Holds(trial) => ("holds", trial_json(trial)),
+        Fate::Unreachable(trial) => ("unreachable", json!({ "floor": tightest(trial) })),
+        Fate::Unfit(reason) => ("does_not_fit", json!({ "reason": reason })),
+    };
+    (json["question"], json["params"], json["status"]) = (question.into(), json!(candidate.params), status.into());
+    json
+}

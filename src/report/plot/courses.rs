@@ -1,0 +1,122 @@
+//! Plots over the time of a run.
+
+use rayon::prelude::*;
+
+use super::axis::{Axis, Unit};
+use super::canvas::Spot;
+use super::figure::{Body, COLOURS, Fall, Figure, Panel};
+use super::within::{Sample, legend_of_parts};
+use crate::metrics::{Record, Window};
+use crate::sim::Setup;
+use crate::study::course::{Course, Level, Story};
+use crate::time::Nanos;
+use crate::units::grouped;
+
+/// `setups` are those of the sample's points.
+pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
+    let courses: Vec<Course> =
+        setups.par_iter().zip(&sample.points).map(|(setup, point)| Course::of(setup, &point.summary)).collect();
+    let end = courses.iter().flat_map(|course| course.levels.last()).map(|level| level.seconds).fold(0.0, f64::max);
+    let (unit, seconds) =
+        [("hours", 3600.0), ("minutes", 60.0)].into_iter().find(|unit| end >= 5.0 * unit.1).unwrap_or(("seconds", 1.0));
+    let (stretch, name) = shaded(setups).unzip();
+    let panel = |heading: &str, unit, series: &dyn Fn(&Course) -> Vec<Spot>| {
+        let band = stretch.map(|ends| ends.map(|time| time.secs() / seconds));
+        Panel { band, ..Panel::lines(heading, courses.iter().map(series).collect()) }.with_own_axis(unit)
+    };
+    let of_windows = |heading, unit, figure: fn(&Window) -> f64| {
+        panel(heading, unit, &|course| {
+            course
+                .windows
+                .iter()
+                .map(|window| (window.start_s.midpoint(window.end_s) / seconds, figure(window)))
+                .collect()
+        })
+    };
+    let of_levels = |heading, unit, figure: fn(&Level) -> f64| {
+        panel(heading, unit, &|course| {
+            course.levels.iter().map(|level| (level.seconds / seconds, figure(level))).collect()
+        })
+    };
+    let any = |holds: fn(&Window) -> bool| courses.iter().flat_map(|course| &course.windows).any(holds);
+    let panels = [
+        (true, of_windows("ttft p95 of the requests sent then", Unit::Milliseconds, |window| window.ttft_all_ms.p95)),
+        (
+            any(|window| window.completed < window.requests),
+            of_windows("share of them that is answered", Unit::Share, |window| {
+                window.completed as f64 / window.requests as f64
+            }),
+        ),
+        (
+            any(|window| window.attempts > window.requests as u64),
+            of_windows("attempts for each", Unit::Times, |window| window.attempts as f64 / window.requests as f64),
+        ),
+        (
+            any(|window| window.end_s > window.start_s),
+            of_windows("arrivals a second", Unit::Plain, |window| {
+                window.requests as f64 / (window.end_s - window.start_s)
+            }),
+        ),
+        (true, of_levels("requests waiting in the fleet", Unit::Plain, |level| level.waiting)),
+        (true, of_levels("batch size on the mean rank", Unit::Plain, |level| level.batch)),
+        (
+            courses.iter().flat_map(|course| &course.levels).any(|level| level.kv_share > 0.0),
+            of_levels("KV memory in use", Unit::Share, |level| level.kv_share),
+        ),
+    ];
+    Figure {
+        name: "over_time",
+        title: "The run over time".to_owned(),
+        note: sample.note(&format!(
+            "The first repeat.{}",
+            name.map_or(String::new(), |name| format!(" The shaded stretch is the {name}."))
+        )),
+        legend: sample.legend().into_iter().map(|(label, _)| label).zip(COLOURS).collect(),
+        body: Body::Stack {
+            x: Axis::linear(&format!("{unit} into the run"), Unit::Plain, end / seconds),
+            panels: panels.into_iter().filter(|panel| panel.0).map(|panel| panel.1).collect(),
+        },
+    }
+}
+
+/// The incident or else the warm-up, if all points that have one have the same.
+fn shaded(setups: &[&Setup]) -> Option<([Nanos; 2], &'static str)> {
+    let shared = |stretch: fn(&Setup) -> Option<[Nanos; 2]>| {
+        let mut stretches = setups.iter().filter_map(|setup| stretch(setup));
+        stretches.next().filter(|first| stretches.all(|other| other == *first))
+    };
+    let incident = shared(|setup| setup.primary().incident.map(|incident| [incident.from, incident.until]));
+    let warmup = shared(|setup| Some([Nanos::ZERO, setup.workload.warmup])).filter(|ends| ends[1] > Nanos::ZERO);
+    incident.map(|ends| (ends, "incident")).or(warmup.map(|ends| (ends, "warm-up")))
+}
+
+/// `place` names the point, among several.
+pub fn waterfall(story: &Story, place: &str) -> Option<Figure> {
+    // Those that were done long before it, or sent long after, would only stretch the axis.
+    let (own, reach) = (&story.record, story.record.ttft * 2);
+    let is_near =
+        |record: &&Record| record.arrival + record.ttft + reach >= own.arrival && record.arrival <= own.arrival + reach;
+    let records: Vec<_> =
+        story.neighbours.iter().filter(|record| record.ttft != Nanos::NEVER).filter(is_near).collect();
+    let start = records.first()?.arrival;
+    let (parts, legend) = legend_of_parts(|part| records.iter().any(|record| record.parts[part] > Nanos::ZERO));
+    let fall = |record: &&Record| Fall {
+        label: format!("{}: {} tokens", record.id, grouped(record.prompt)),
+        is_chosen: record.id == own.id,
+        start: (record.arrival - start).ms(),
+        milliseconds: parts.iter().map(|&part| record.parts[part].ms()).collect(),
+    };
+    let end = records.iter().map(|record| (record.arrival - start + record.ttft).ms()).fold(0.0, f64::max);
+    Some(Figure {
+        name: "waterfall",
+        title: format!("Request {} and its neighbours on one replica, each up to its first token", own.id),
+        note: format!(
+            "A row has a request's number and its prompt. Its parts are summed, and drawn in the order in which they begin. {place}"
+        ),
+        legend,
+        body: Body::Waterfall {
+            x: Axis::linear("time from the first one's sending", Unit::Milliseconds, end),
+            rows: records.iter().map(fall).collect(),
+        },
+    })
+}

@@ -1,0 +1,78 @@
+//! One point as a scenario of its own, for the studies that change it and run it again.
+
+use toml::{Table, Value};
+
+use super::sweep::Sweep;
+use super::{Resolved, Scenario, keys, resolve};
+use crate::error::{Error, suggest};
+use crate::presets::CALIBRATION;
+
+/// A point of a scenario, and its `case` and swept values there.
+#[derive(Clone, Debug)]
+pub struct Single {
+    pub params: Table,
+    pub scenario: Scenario,
+}
+
+impl Scenario {
+    /// Leaves out all cases but this one.
+    pub(crate) fn choose_case(&mut self, name: &str) -> Result<(), Error> {
+        let names = self.case_names();
+        if !names.iter().any(|known| known == name) {
+            let remedy = if names.is_empty() {
+                "it has no [cases]".to_owned()
+            } else {
+                suggest(name, names.iter().map(String::as_str))
+            };
+            return Err(Error::input(format!("--case {name}: {} has no such case", self.name), remedy));
+        }
+        self.sweep.keep_case(name);
+        Ok(())
+    }
+
+    pub(crate) fn case_names(&self) -> Vec<String> {
+        self.sweep.case_names().map(String::from).collect()
+    }
+
+    /// Its points. Bad input is refused as `points` does it, but a model need not fit its GPUs yet.
+    pub(crate) fn singles(&self) -> Result<Vec<Single>, Error> {
+        let (variants, mut files) = (self.variants()?, self.files());
+        let single = |(at, variant): (usize, &super::sweep::Variant)| {
+            let given = match resolve::resolve(&self.base, variant, &CALIBRATION, &mut files) {
+                Ok(_) | Err(resolve::Fault::Unfit(_)) => resolve::given(&self.base, variant),
+                Err(fault) => return Err(self.error_of(fault, variant, at > 0)),
+            };
+            let base = given.map_err(|problem| self.locate_in(&problem, variant, at > 0))?;
+            let scenario = Self { base, sweep: Sweep::default(), traces: files.traces.clone(), ..self.clone() };
+            Ok(Single { params: variant.params.clone(), scenario })
+        };
+        variants.iter().enumerate().map(single).collect()
+    }
+
+    /// A copy with these `KEY=VALUE`s, which displace other keys without a warning.
+    pub(crate) fn with(&self, changes: &[impl AsRef<str>]) -> Result<Self, Error> {
+        let mut copy = Self { changes: Vec::new(), ..self.clone() };
+        for change in changes {
+            copy.set(change.as_ref())?;
+        }
+        Ok(Self { changes: self.changes.clone(), set_aside: Vec::new(), ..copy })
+    }
+
+    /// The one point of a `Single`'s scenario.
+    pub(crate) fn sole(&self) -> Result<Resolved, Error> {
+        Ok(self.points()?.remove(0))
+    }
+
+    /// A key as it is given.
+    pub(crate) fn given(&self, key: &str) -> Option<&Value> {
+        keys::get(&self.base, key)
+    }
+
+    /// A `Single`'s keys as a file that runs from any folder, with another description.
+    pub(crate) fn to_toml(&self, description: &str) -> String {
+        let mut table = Table::from_iter([("description".to_owned(), description.into())]);
+        table.extend(self.base.clone().into_iter().filter(|(key, _)| key != "description"));
+        keys::anchor_paths(&mut table, "", &self.folder);
+        keys::to_toml(&table)
+    }
+}

@@ -1,0 +1,177 @@
+//! The page's controls: from their values to one point of bounded work, and back.
+
+use std::ops::RangeInclusive;
+
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::random::Dice;
+use crate::scenario::{Resolved, Scenario};
+use crate::sim::{ReasoningPolicy, Setup};
+use crate::units::significant;
+use crate::workload::{Arrivals, Request, Ticket};
+
+/// A point has as many requests as fit in so many steps of a rank, within these bounds.
+const STEPS: f64 = 2e7;
+const TASKS: RangeInclusive<f64> = 200.0..=5000.0;
+/// A run that follows a script keeps its own length, up to so many tasks.
+const MOST_SCRIPTED: f64 = 10_000.0;
+const MOST_BACKGROUND: f64 = 100_000.0;
+
+/// Those that are not given stay as the scenario has them. Lengths are medians, in tokens.
+#[derive(Debug, Default, Serialize)]
+pub struct Knobs {
+    rate: Option<f64>,
+    concurrency: Option<f64>,
+    prompt: Option<f64>,
+    reasoning: Option<f64>,
+    /// The percentage of the median prompt that is a shared prefix.
+    cache: Option<f64>,
+    replicas: Option<f64>,
+    policy: Option<ReasoningPolicy>,
+}
+
+impl Knobs {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let (knob, range) = match name {
+            "rate" => (&mut self.rate, 0.01..=500.0),
+            "concurrency" => (&mut self.concurrency, 1.0..=1024.0),
+            "prompt" => (&mut self.prompt, 16.0..=131_072.0),
+            "reasoning" => (&mut self.reasoning, 0.0..=8192.0),
+            "cache" => (&mut self.cache, 0.0..=100.0),
+            "replicas" => (&mut self.replicas, 1.0..=64.0),
+            "policy" => {
+                let policy = toml::Value::from(value).try_into();
+                self.policy =
+                    Some(policy.map_err(|_| Error::input("that is no policy", "use stream, hide or heartbeat"))?);
+                return Ok(());
+            }
+            _ => return Err(Error::input("there is no such control", "use those of the page")),
+        };
+        let remedy = format!("use a number from {} to {}", range.start(), range.end());
+        *knob = Some(
+            value
+                .parse()
+                .ok()
+                .filter(|value| range.contains(value))
+                .ok_or_else(|| Error::input(format!("{name} is out of range"), remedy))?,
+        );
+        Ok(())
+    }
+
+    /// As a point has them. A trace has no `cache` to turn.
+    pub fn of(point: &Resolved) -> Self {
+        let (setup, lengths) = (&point.setup, Lengths::of(&point.setup));
+        let clients =
+            if let Arrivals::Closed { clients, .. } = setup.workload.arrivals { Some(clients.into()) } else { None };
+        let class = setup.workload.contents.classes().first();
+        let prefix = class
+            .map(|class| class.prefix.map_or(0.0, |prefix| f64::from(prefix.tokens) * setup.workload.prompt_scale));
+        Self {
+            rate: setup.workload.rate().map(|rate| significant(rate, 3)),
+            concurrency: clients,
+            prompt: Some(lengths.prompt),
+            reasoning: Some(lengths.reasoning),
+            cache: prefix.map(|tokens| (100.0 * tokens / lengths.prompt).round().min(100.0)),
+            replicas: Some(setup.primary().replicas.into()),
+            policy: Some(setup.reasoning),
+        }
+    }
+
+    pub fn apply(&self, scenario: &Scenario) -> Result<Scenario, Error> {
+        let turned = scenario.with(&self.changes(&scenario.sole()?.setup)?)?;
+        turned.with(&bounds(&turned.sole()?.setup))
+    }
+
+    fn changes(&self, setup: &Setup) -> Result<Vec<String>, Error> {
+        let (workload, lengths) = (&setup.workload, Lengths::of(setup));
+        let set = |key: &str, value: f64| format!("{key}={}", significant(value, 4));
+        let load = match (&workload.arrivals, self.rate, self.concurrency) {
+            (Arrivals::Trace(_), _, Some(_)) => {
+                return Err(Error::input("a trace has no concurrency", "turn its rate"));
+            }
+            (Arrivals::Trace(replay), Some(rate), _) => {
+                Some(set("workload.speedup", replay.speedup() * rate / replay.rate()))
+            }
+            (_, _, Some(clients)) => Some(set("workload.concurrency", clients.round())),
+            (_, rate, None) => rate.map(|rate| set("workload.rate", rate)),
+        };
+        let reasoning = self.reasoning.map(|tokens| match lengths.reasoning {
+            // The spread is an assumption, which the page states.
+            0.0 if tokens > 0.0 => format!("workload.reasoning_tokens={{median={tokens},p95={}}}", 4.0 * tokens),
+            0.0 => "workload.reasoning_tokens=0".to_owned(),
+            median => set("workload.reasoning_scale", workload.reasoning_scale * tokens / median),
+        });
+        let has_prefix = workload.contents.classes().iter().any(|class| class.prefix.is_some());
+        let cache = self.cache.filter(|&percent| has_prefix || percent > 0.0).map(|percent| {
+            let tokens = (percent / 100.0 * lengths.prompt / workload.prompt_scale).round();
+            if has_prefix {
+                format!("workload.prefix.tokens={tokens}")
+            } else {
+                format!("workload.prefix={{tokens={tokens},warm=true}}")
+            }
+        });
+        let prompt =
+            self.prompt.map(|tokens| set("workload.prompt_scale", workload.prompt_scale * tokens / lengths.prompt));
+        let replicas = self.replicas.map(|replicas| set("fleet.replicas", replicas.round()));
+        let policy = self
+            .policy
+            .and_then(|policy| toml::Value::try_from(policy).ok())
+            .map(|policy| format!("reasoning.policy={policy}"));
+        Ok([load, prompt, reasoning, cache, replicas, policy].into_iter().flatten().collect())
+    }
+}
+
+/// The keys that keep a point's work within bounds, and leave an open loop's start out.
+fn bounds(setup: &Setup) -> Vec<String> {
+    let (workload, provider, rate) = (&setup.workload, setup.primary(), setup.workload.rate());
+    let turns = if workload.contents.has_conversations() { 10.0 } else { 1.0 };
+    let affordable = STEPS / (Lengths::of(setup).steps * f64::from(provider.rules.ranks));
+    let beside_others = rate
+        .zip(provider.background.as_ref())
+        .map_or(f64::INFINITY, |(rate, others)| MOST_BACKGROUND * rate / others.rate);
+    let tasks = affordable.min(beside_others).clamp(*TASKS.start(), *TASKS.end()) / turns;
+    let own = workload.requests.map_or(rate.unwrap_or(f64::INFINITY) * workload.duration.secs(), |tasks| tasks as f64);
+    let (tasks, repeats, warmup) = match (&workload.arrivals, rate) {
+        (Arrivals::Trace(_), _) => (tasks, 1.0, 0.0),
+        (Arrivals::Closed { clients, .. }, _) if own <= 10.0 * f64::from(*clients) && setup.repeats > 1 => {
+            let own = own.max((*clients).into());
+            (own, (tasks / own).ceil().min(setup.repeats.into()), 0.0)
+        }
+        (Arrivals::Closed { clients, .. }, _) => (tasks.max(2.0 * f64::from(*clients)), 1.0, 0.0),
+        _ if setup.follows_script() => (own.clamp(1.0, MOST_SCRIPTED.min(4.0 * tasks)), 1.0, 0.0),
+        (_, rate) => (tasks, 1.0, rate.map_or(0.0, |rate| significant(0.2 * tasks / rate, 2))),
+    };
+    vec![
+        format!("workload.requests={}", significant(tasks, 2).round()),
+        format!("repeats={repeats}"),
+        format!("workload.warmup={warmup}s"),
+    ]
+}
+
+/// Of a sample of the tasks' first requests.
+struct Lengths {
+    prompt: f64,
+    reasoning: f64,
+    /// That the mean one would take alone.
+    steps: f64,
+}
+
+impl Lengths {
+    fn of(setup: &Setup) -> Self {
+        const SAMPLE: u32 = 501;
+        let opening = |task| setup.workload.opening(Dice::new(setup.seed, 0), Ticket { task, turn: 0 });
+        let sample: Vec<Request> = (0..SAMPLE).map(opening).collect();
+        let median = |tokens: fn(&Request) -> u32| {
+            let mut lengths: Vec<u32> = sample.iter().map(tokens).collect();
+            f64::from(*lengths.select_nth_unstable(sample.len() / 2).1)
+        };
+        let chunk = setup.primary().rules.token_budget.min(setup.primary().rules.chunk_cap);
+        let steps = sample.iter().map(|request| f64::from(request.reasoning + request.answer + request.prompt / chunk));
+        Self {
+            prompt: median(|request| request.prompt),
+            reasoning: median(|request| request.reasoning),
+            steps: steps.sum::<f64>() / f64::from(SAMPLE),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Readings of the first provider at even times. They are taken between events, and change no result.
+
+use crate::time::Nanos;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub time: Nanos,
+    /// Requests on all replicas that are not in a batch, and that are.
+    pub waiting: u32,
+    pub running: u32,
+    /// Blocks that requests hold, on all ranks.
+    pub kv_blocks: u64,
+}
+
+#[derive(Debug)]
+pub struct Gauges {
+    every: Nanos,
+    until: Nanos,
+    pub(super) next: Nanos,
+    pub readings: Vec<Reading>,
+}
+
+impl Gauges {
+    pub fn none() -> Self {
+        Self { every: Nanos::NEVER, until: Nanos::ZERO, next: Nanos::NEVER, readings: Vec::new() }
+    }
+
+    /// About so many readings, from the start `until` then.
+    pub fn new(count: u64, until: Nanos) -> Self {
+        let every = Nanos((until.0 / count).max(1));
+        Self { every, until, next: Nanos(every.0 / 2), readings: Vec::new() }
+    }
+
+    pub(super) fn add(&mut self, reading: Reading) {
+        self.readings.push(reading);
+        self.next = Some(self.next + self.every).filter(|&next| next <= self.until).unwrap_or(Nanos::NEVER);
+    }
+}

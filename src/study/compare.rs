@@ -1,0 +1,149 @@
+//! Two designs on the same requests, and the differences between them.
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::{Bench, Trial};
+use crate::error::Error;
+use crate::metrics::{Batch, Clock, Interval, Summary};
+use crate::scenario::{Scenario, Single, plain};
+
+/// B takes these from A, so that both draw the same requests and count the same ones.
+const SAMPLING: [&str; 7] = [
+    "seed",
+    "repeats",
+    "workload.requests",
+    "workload.duration",
+    "workload.drain",
+    "workload.cooldown",
+    "workload.warmup",
+];
+
+type Figure = fn(&Batch) -> f64;
+
+pub const TTFT_P95: (&str, Figure) = ("ttft p95", |batch| batch.clocks[Clock::Ttft as usize].p95);
+pub const LOST: (&str, Figure) = ("no answer", |batch| batch.lost);
+const FIGURES: [(&str, Figure); 10] = [
+    ("ttft p50", |batch| batch.clocks[Clock::Ttft as usize].p50),
+    TTFT_P95,
+    ("ttft p99", |batch| batch.clocks[Clock::Ttft as usize].p99),
+    ("ttfat p50", |batch| batch.clocks[Clock::Ttfat as usize].p50),
+    ("ttfat p95", |batch| batch.clocks[Clock::Ttfat as usize].p95),
+    ("tpot p50", |batch| batch.clocks[Clock::Tpot as usize].p50),
+    ("tpot p95", |batch| batch.clocks[Clock::Tpot as usize].p95),
+    ("e2e p50", |batch| batch.clocks[Clock::E2e as usize].p50),
+    ("e2e p95", |batch| batch.clocks[Clock::E2e as usize].p95),
+    LOST,
+];
+
+pub struct Pair {
+    /// The swept values that the two have in common, or those of the one that has any.
+    pub params: toml::Table,
+    pub a: Trial,
+    pub b: Trial,
+    pub differences: Vec<Difference>,
+    /// The keys that B took from A, and the keys of their traffic that still differ.
+    pub aligned: Vec<&'static str>,
+    pub other_traffic: Vec<String>,
+}
+
+/// In milliseconds, or as a share.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Difference {
+    pub figure: &'static str,
+    pub a: f64,
+    pub b: f64,
+    /// B less A.
+    pub difference: f64,
+    pub interval: Interval,
+    pub verdict: Finding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Finding {
+    #[serde(rename = "B is lower")]
+    Lower,
+    #[serde(rename = "B is higher")]
+    Higher,
+    #[serde(rename = "no clear difference")]
+    Unclear,
+}
+
+impl Difference {
+    /// Batch by batch, so that the luck which both runs share drops out.
+    pub fn between(a: &Summary, b: &Summary, (name, figure): (&'static str, Figure)) -> Self {
+        let less = |b: f64, a: f64| if a == b { 0.0 } else { b - a };
+        let difference = less(figure(&b.whole), figure(&a.whole));
+        let paired = a.batches.iter().zip(&b.batches).filter(|_| a.batches.len() == b.batches.len());
+        let batches: Vec<f64> = paired.map(|(a, b)| less(figure(b), figure(a))).collect();
+        let interval = Interval::around(difference, &batches);
+        // "Never" has no interval. Then all batches must agree, which chance brings about once in 16 times for five.
+        let is_clear = match batches.iter().chain([&difference]).any(|difference| difference.is_infinite()) {
+            true => batches.len() > 1 && batches.iter().all(|batch| batch * difference > 0.0),
+            false => interval.low > 0.0 || interval.high < 0.0,
+        };
+        let verdict = match is_clear {
+            false => Finding::Unclear,
+            true if difference < 0.0 => Finding::Lower,
+            true => Finding::Higher,
+        };
+        Self { figure: name, a: figure(&a.whole), b: figure(&b.whole), difference, interval, verdict }
+    }
+}
+
+/// Points are paired by their swept values; a lone point is set beside each of the other's.
+pub fn compare(a: &Scenario, b: &Scenario, bench: &Bench) -> Result<Vec<Pair>, Error> {
+    let (a, b) = (a.singles()?, b.singles()?);
+    let swept = |single: &Single| {
+        single
+            .params
+            .iter()
+            .filter(|(key, _)| *key != "case")
+            .map(|(key, value)| (key.clone(), plain(value)))
+            .collect::<Vec<_>>()
+    };
+    let pairs: Vec<(&Single, &Single)> = match (a.as_slice(), b.as_slice()) {
+        ([a], b) => b.iter().map(|b| (a, b)).collect(),
+        (a, [b]) => a.iter().map(|a| (a, b)).collect(),
+        (a, b) if a.iter().map(swept).eq(b.iter().map(swept)) => a.iter().zip(b).collect(),
+        (a, b) => {
+            let message = format!("A has {} points and B has {}, and their sweeps differ", a.len(), b.len());
+            return Err(Error::input(message, "choose a case with --case, and end a sweep with --set KEY=VALUE"));
+        }
+    };
+    let pairs: Vec<_> = pairs.into_par_iter().map(|(a, b)| pair(a, b, bench)).collect();
+    pairs.into_iter().collect()
+}
+
+fn pair(a: &Single, b: &Single, bench: &Bench) -> Result<Pair, Error> {
+    let (settings, own) = (a.scenario.sole()?, b.scenario.sole()?);
+    let is_alike = a.scenario.given("workload.trace").is_some() == b.scenario.given("workload.trace").is_some();
+    let differs = |key: &&str| settings.setting(key).is_some_and(|value| own.setting(key) != Some(value));
+    let aligned: Vec<&str> =
+        SAMPLING.into_iter().filter(differs).filter(|key| is_alike || !key.starts_with("workload")).collect();
+    let changes: Vec<String> =
+        aligned.iter().filter_map(|key| Some(format!("{key}={}", settings.setting(key)?))).collect();
+    let scenario = b.scenario.with(&changes)?;
+    let (first, second) = rayon::join(|| bench.run(a.scenario.clone()), || bench.run(scenario));
+    let (first, second) = (first?, second?);
+
+    let traffic = |trial: &Trial| {
+        trial.resolved.setting("workload").and_then(|table| table.as_table().cloned()).unwrap_or_default()
+    };
+    let (one, other) = (traffic(&first), traffic(&second));
+    let keys = one.keys().chain(other.keys().filter(|key| !one.contains_key(*key)));
+    let keys =
+        keys.filter(|key| one.get(*key).map(plain) != other.get(*key).map(plain)).map(|key| format!("workload.{key}"));
+    let classes = (a.scenario.given("classes") != b.scenario.given("classes")).then(|| "classes".to_owned());
+    let mut params = a.params.clone();
+    params.extend(b.params.clone());
+    params.retain(|key, value| a.params.get(key).is_none_or(|own| own == value));
+    Ok(Pair {
+        params,
+        differences: FIGURES.map(|figure| Difference::between(first.summary(), second.summary(), figure)).to_vec(),
+        aligned,
+        other_traffic: keys.chain(classes).collect(),
+        a: first,
+        b: second,
+    })
+}

@@ -1,0 +1,149 @@
+//! A point's first repeat, run again and watched: how it went over time, and one request's story.
+
+use crate::metrics::{Gaps, Log, Outcome, Part, Record, Summary, Window};
+use crate::replica::UNLIMITED_BLOCKS;
+use crate::sim::{Gauges, Reading, Setup, simulate};
+use crate::time::Nanos;
+
+const READINGS_EACH: usize = 8;
+const LEVELS: usize = 120;
+/// The requests that a story shows before its own, and after it.
+const BEFORE: usize = 20;
+const AFTER: usize = 7;
+
+pub struct Course {
+    pub windows: Vec<Window>,
+    pub levels: Vec<Level>,
+}
+
+/// The mean of a few readings.
+pub struct Level {
+    pub seconds: f64,
+    /// In the whole fleet.
+    pub waiting: f64,
+    /// On the mean rank.
+    pub batch: f64,
+    /// NaN if KV memory is unlimited.
+    pub kv_share: f64,
+}
+
+/// A request that got a response, among the others on its replica.
+pub struct Story {
+    pub record: Record,
+    /// Those sent just before and after it, and itself, in order.
+    pub neighbours: Vec<Record>,
+    pub company: Company,
+}
+
+/// Whom a request met on its replica. Other tenants' requests and abandoned attempts are not among them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Company {
+    /// When it reached the engine.
+    pub running: u64,
+    /// Those that waited with it, and were admitted first.
+    pub ahead: u64,
+    /// Those whose prompts were computed during its wait, and those prompts' tokens.
+    pub prefills: u64,
+    pub prefill_tokens: u64,
+    /// The number and the uncached tokens of the longest of those.
+    pub longest_prefill: Option<(u64, u32)>,
+    /// The last to leave while it waited for admission.
+    pub made_room: Option<u64>,
+}
+
+fn replay(setup: &Setup, gauges: &mut Gauges, mut sink: impl FnMut(&Record)) {
+    simulate(setup, 0, false, &mut Gaps::new(Nanos::NEVER), gauges, &mut sink).expect("this repeat has run before");
+}
+
+impl Course {
+    /// It takes in the warm-up. It leaves out the drain, unless that is most of the run.
+    pub fn of(setup: &Setup, summary: &Summary) -> Self {
+        let end = setup.workload.warmup.secs() + 3600.0 * summary.cost.hours / f64::from(setup.repeats);
+        let until = if summary.last_arrival_s > 0.25 * end { summary.last_arrival_s } else { end };
+        let (mut gauges, mut log) =
+            (Gauges::new((LEVELS * READINGS_EACH) as u64, Nanos::from_secs(until)), Log::default());
+        replay(setup, &mut gauges, |record| {
+            if record.outcome != Outcome::Unfinished {
+                log.add(record);
+            }
+        });
+        log.end_repeat();
+        let (rules, replicas) = (&setup.primary().rules, setup.primary().replicas);
+        let ranks = f64::from(replicas) * f64::from(rules.ranks);
+        let blocks = if rules.kv_blocks == UNLIMITED_BLOCKS { f64::NAN } else { rules.kv_blocks as f64 * ranks };
+        let level = |readings: &[Reading]| {
+            let mean = |figure: fn(&Reading) -> f64| readings.iter().map(figure).sum::<f64>() / readings.len() as f64;
+            Level {
+                seconds: mean(|reading| reading.time.secs()),
+                waiting: mean(|reading| reading.waiting.into()),
+                batch: mean(|reading| reading.running.into()) / ranks,
+                kv_share: mean(|reading| reading.kv_blocks as f64) / blocks,
+            }
+        };
+        Self {
+            windows: log.all().timeline(Nanos::ZERO),
+            levels: gauges.readings.chunks(READINGS_EACH).map(level).collect(),
+        }
+    }
+}
+
+/// The record of this request; or else of the counted one whose TTFT is nearest the p95, or the longest.
+pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record> {
+    let p95 = Some(summary.ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(summary.ttft_ms.max);
+    let distance = |record: &Record| (record.ttft.ms() - p95).abs();
+    let mut found: Option<Record> = None;
+    replay(setup, &mut Gauges::none(), |record| {
+        let is_nearer = || {
+            let counts = record.arrival >= setup.workload.warmup && record.ttft != Nanos::NEVER;
+            counts && found.as_ref().is_none_or(|found| distance(record) < distance(found))
+        };
+        if id.map_or_else(is_nearer, |id| record.id == id) {
+            found = Some(record.clone());
+        }
+    });
+    found
+}
+
+impl Story {
+    pub fn of(setup: &Setup, record: Record) -> Self {
+        let (mut neighbours, mut company, mut last_left) = (Vec::new(), Company::default(), Nanos::ZERO);
+        let own = record.stay;
+        let waited = record.parts[Part::Reasoning] + record.parts[Part::Interference] + record.parts[Part::Prefill];
+        let wait_ends = own.first_token.max(own.admitted + waited);
+        replay(setup, &mut Gauges::none(), |other| {
+            if record.provider.is_none() || (other.provider, other.stay.replica) != (record.provider, own.replica) {
+                return;
+            }
+            neighbours.push(other.clone());
+            if neighbours.len() > 4096 {
+                nearest(&mut neighbours, record.id);
+            }
+            let stay = other.stay;
+            if other.id == record.id {
+                return;
+            }
+            company.running += u64::from(stay.admitted < own.enqueued && own.enqueued < stay.left);
+            company.ahead +=
+                u64::from(own.enqueued <= stay.admitted && (stay.admitted, other.id) < (own.admitted, record.id));
+            if stay.admitted < wait_ends && own.enqueued < stay.first_token {
+                let tokens = other.prompt - other.cached;
+                company.prefills += 1;
+                company.prefill_tokens += u64::from(tokens);
+                company.longest_prefill =
+                    company.longest_prefill.filter(|longest| longest.1 >= tokens).or(Some((other.id, tokens)));
+            }
+            if own.enqueued < stay.left && stay.left <= own.admitted && stay.left > last_left {
+                (company.made_room, last_left) = (Some(other.id), stay.left);
+            }
+        });
+        nearest(&mut neighbours, record.id);
+        Self { record, neighbours, company }
+    }
+}
+
+fn nearest(records: &mut Vec<Record>, id: u64) {
+    records.sort_by_key(|record| record.id);
+    let own = records.partition_point(|record| record.id < id);
+    records.truncate(own + 1 + AFTER);
+    records.drain(..own.saturating_sub(BEFORE));
+}

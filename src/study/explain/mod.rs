@@ -1,0 +1,95 @@
+//! What a point's tail is made of, and which changes cut it: each is simulated on the same requests.
+
+mod remedies;
+
+use rayon::prelude::*;
+use remedies::Remedy;
+
+use super::compare::{Difference, Finding, LOST, TTFT_P95};
+use super::course::{self, Story};
+use super::{Bench, Trial};
+use crate::error::Error;
+use crate::scenario::Scenario;
+
+/// A smaller gain is not worth a change.
+const LEAST_GAIN: f64 = 0.02;
+
+pub struct Explanation {
+    /// Of the point that is explained, and how many the scenario has.
+    pub params: toml::Table,
+    pub points: usize,
+    pub trial: Trial,
+    /// Those that help, the best first; and those that do not.
+    pub fixes: Vec<Fix>,
+    pub no_help: Vec<Fix>,
+    /// That changes the traffic, and so is no fix.
+    pub shorter_prompts: Fix,
+    pub story: Option<Story>,
+}
+
+pub struct Fix {
+    pub remedy: Remedy,
+    pub trial: Trial,
+    pub p95: Difference,
+    pub lost: Difference,
+}
+
+/// Of several points, the one with the longest p95 is explained; one that is "never" only if all are.
+pub fn explain(scenario: &Scenario, request: Option<u64>, bench: &Bench) -> Result<Explanation, Error> {
+    scenario.points()?;
+    let singles = scenario.singles()?;
+    let trials: Vec<_> = singles.par_iter().map(|single| bench.run(single.scenario.clone())).collect();
+    let trials = trials.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let wait = |trial: &Trial| Some(trial.summary().ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(0.0);
+    let worst = singles.iter().zip(trials).rev().max_by(|a, b| wait(&a.1).total_cmp(&wait(&b.1)));
+    let (single, trial) = worst.expect("a scenario has a point");
+    let record = course::find(&trial.resolved.setup, trial.summary(), request);
+    if let (Some(id), None) = (request, &record) {
+        return Err(Error::input(
+            format!("--request {id}: the first repeat has no such request"),
+            "take an id from the requests.csv of `ttft run`",
+        ));
+    }
+
+    let simulate = |remedy: Remedy| {
+        let changed = bench.run(trial.scenario.with(&remedy.set)?)?;
+        let [p95, lost] =
+            [TTFT_P95, LOST].map(|figure| Difference::between(trial.summary(), changed.summary(), figure));
+        Ok::<_, Error>(Fix { remedy, trial: changed, p95, lost })
+    };
+    // A change that this deployment cannot take, such as a width that the heads do not divide into, is left out.
+    let tried: Vec<Fix> = remedies::for_point(&trial)
+        .into_par_iter()
+        .with_max_len(1)
+        .filter_map(|remedy| simulate(remedy).ok())
+        .collect();
+    let (mut fixes, no_help): (Vec<Fix>, Vec<Fix>) = tried.into_iter().partition(Fix::helps);
+    fixes.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).unwrap_or(std::cmp::Ordering::Equal));
+    let (shorter_prompts, story) = rayon::join(
+        || simulate(remedies::shorter_prompts(&trial)),
+        || record.map(|record| Story::of(&trial.resolved.setup, record)),
+    );
+    Ok(Explanation {
+        params: single.params.clone(),
+        points: singles.len(),
+        shorter_prompts: shorter_prompts?,
+        fixes,
+        no_help,
+        story,
+        trial,
+    })
+}
+
+impl Fix {
+    /// Where the p95 stays "never", it takes fewer requests without an answer. Where it falls, it must not take more.
+    fn helps(&self) -> bool {
+        match self.p95.b.is_finite() {
+            true => self.p95.b < (1.0 - LEAST_GAIN) * self.p95.a && self.lost.verdict != Finding::Higher,
+            false => self.p95.a.is_infinite() && self.lost.b < (1.0 - LEAST_GAIN) * self.lost.a,
+        }
+    }
+
+    fn rank(&self) -> (f64, f64, u64) {
+        (self.p95.b, self.lost.b, self.trial.summary().gpus)
+    }
+}

@@ -1,0 +1,66 @@
+//! What a plan chooses among, and the questions that it answers.
+
+use toml::Value;
+
+use crate::cost::Layout;
+use crate::error::Error;
+use crate::scenario::{Scenario, Single};
+
+/// Points that differ in one of these are not rivals: each such set of them gets its own answer.
+const QUESTION: [&str; 6] = ["workload", "classes", "slo", "background", "incident", "seed"];
+/// `--layouts` goes up to two nodes of eight.
+const GPUS: [u32; 5] = [1, 2, 4, 8, 16];
+const WIDEST_TP: u32 = 8;
+
+/// Each question's candidates. A sweep over the figure that is sought is left out.
+pub fn by_question(scenario: &Scenario, sought: &str, all_layouts: bool) -> Result<Vec<Vec<Single>>, Error> {
+    let mut singles = scenario.singles()?;
+    if all_layouts {
+        singles = singles.iter().map(layouts).collect::<Result<Vec<_>, _>>()?.concat();
+    }
+    let mut questions: Vec<(Vec<Option<Value>>, Vec<Single>)> = Vec::new();
+    for mut single in singles {
+        single.params.remove(sought);
+        let mut question = QUESTION.map(|key| single.scenario.given(key).cloned()).to_vec();
+        if let (Some(Value::Table(workload)), Some(key)) = (&mut question[0], sought.strip_prefix("workload.")) {
+            workload.remove(key);
+        }
+        match questions.iter_mut().find(|known| known.0 == question) {
+            Some((_, rivals)) if rivals.iter().any(|rival| rival.params == single.params) => {}
+            Some((_, rivals)) => rivals.push(single),
+            None => questions.push((question, vec![single])),
+        }
+    }
+    Ok(questions.into_iter().map(|(_, rivals)| rivals).collect())
+}
+
+/// Every `tp` within a node. A mixture of experts also gets every `dp`, and its experts whole on each GPU or sliced over all.
+fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
+    if single.scenario.given("timing").is_some() {
+        return Err(Error::input(
+            "--layouts: under [timing] there are no GPUs to lay a model out on",
+            "use [model] and [hardware]",
+        ));
+    }
+    // Only the model's kind is wanted here, so it is given room.
+    let roomy = single.scenario.with(&["hardware.memory=1000TB", "engine.tp=1", "engine.dp=1", "engine.ep=1"])?.sole();
+    let Ok(roomy) = roomy else { return Ok(vec![single.clone()]) };
+    let has_experts =
+        roomy.setup.primary().cost.deployment().is_some_and(|deployment| deployment.model.experts.is_some());
+    let mut layouts = Vec::new();
+    for gpus in GPUS {
+        for tp in GPUS.into_iter().filter(|&tp| tp <= gpus.min(WIDEST_TP) && (has_experts || tp == gpus)) {
+            let splits = [(tp == gpus).then_some(1), (has_experts && gpus > 1).then_some(gpus)];
+            layouts.extend(splits.into_iter().flatten().map(|ep| Layout { tp, dp: gpus / tp, ep }));
+        }
+    }
+    let laid_out = |layout: Layout| {
+        let degrees = [("engine.tp", layout.tp), ("engine.dp", layout.dp), ("engine.ep", layout.ep)];
+        let mut params = single.params.clone();
+        params.extend(
+            degrees.iter().take(if has_experts { 3 } else { 1 }).map(|&(key, degree)| (key.to_owned(), degree.into())),
+        );
+        Ok(Single { params, scenario: single.scenario.with(&degrees.map(|(key, degree)| format!("{key}={degree}")))? })
+    };
+    layouts.into_iter().map(laid_out).collect()
+}

@@ -1,0 +1,162 @@
+//! Judges one candidate's fleets in the steady state.
+
+use crate::error::Error;
+use crate::metrics::Verdict;
+use crate::scenario::{Resolved, Scenario};
+use crate::study::{Bench, Trial};
+use crate::time::Nanos;
+use crate::units::significant;
+use crate::workload::Arrivals;
+
+/// The fewest tasks that are counted; and the fewest beyond an objective's percentile.
+const FEWEST: f64 = 2000.0;
+const FEWEST_BEYOND: f64 = 50.0;
+/// The most that are added to a trial for the sake of those, or of its warm-up.
+const MOST_ADDED: f64 = 300_000.0;
+/// A trial is run so many times at most, to find a warm-up that is long enough.
+const ROUNDS: usize = 4;
+
+/// A fleet's size, and the factor on the scenario's load.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub replicas: u32,
+    pub load: f64,
+}
+
+#[derive(Clone)]
+pub struct Judge<'a> {
+    pub bench: &'a Bench,
+    pub scenario: Scenario,
+    pub given: Resolved,
+    /// The factor on every step's time.
+    slower: f64,
+    /// Seconds that the latest trial took to settle, and a closed loop's tasks a second in it.
+    settling: f64,
+    closed_rate: Option<f64>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(scenario: Scenario, bench: &'a Bench) -> Result<Self, Error> {
+        Ok(Self { bench, given: scenario.sole()?, scenario, slower: 1.0, settling: 0.0, closed_rate: None })
+    }
+
+    pub fn slowed(&self, slower: f64) -> Self {
+        Self { slower, ..self.clone() }
+    }
+
+    /// The utilization that a fleet would have, where that is known without a trial.
+    pub fn foresee(&self, size: Size) -> Result<Option<f64>, Error> {
+        let resolved = self.resolve(&self.scenario.with(&self.sized(size))?)?;
+        let has_fallback = resolved.setup.providers.len() > 1;
+        Ok(self
+            .bench
+            .capacities
+            .foresee(&resolved.setup)
+            .filter(|_| !has_fallback)
+            .map(|load| load.with(1.0))
+            .filter(|load| load.is_finite()))
+    }
+
+    /// An open loop starts empty, which flatters it. So only a trial that holds needs a longer warm-up.
+    pub fn run(&mut self, size: Size) -> Result<Trial, Error> {
+        let is_closed = self.given.setup.workload.rate().is_none();
+        let mut round = 0;
+        loop {
+            let trial = self.run_with(&[self.sized(size), self.window(size)].concat())?;
+            let (summary, workload) = (trial.summary(), &trial.resolved.setup.workload);
+            // The batch's size follows the requests' own times, and slower steps prolong those in turn.
+            let time =
+                if summary.tasks.e2e_all_ms.mean.is_finite() { summary.tasks.e2e_all_ms } else { summary.e2e_ms };
+            let settling = (5.0 * time.mean).max(time.p99) / 1e3;
+            round += 1;
+            if !self.is_adjustable() || !(is_closed || holds(&trial)) || settling.is_nan() {
+                return Ok(trial);
+            }
+            let was_known = !is_closed || self.closed_rate.is_some() && summary.tasks.ended as f64 >= FEWEST / 2.0;
+            if is_closed {
+                self.closed_rate =
+                    Some(summary.tasks.ended as f64 / summary.throughput.window_s).filter(|rate| rate.is_normal());
+            }
+            self.settling = 1.2 * settling;
+            let is_capped = self.rate(size).is_some_and(|rate| 3.0 * workload.warmup.secs() * rate > 0.9 * MOST_ADDED);
+            if round == ROUNDS || was_known && (settling <= workload.warmup.secs() || is_capped) {
+                return Ok(trial);
+            }
+        }
+    }
+
+    pub fn run_with(&self, changes: &[String]) -> Result<Trial, Error> {
+        let scenario = self.scenario.with(changes)?;
+        let resolved = self.resolve(&scenario)?;
+        self.bench.run_resolved(scenario, resolved)
+    }
+
+    /// A trace, an incident and a cold start have their own times, which a warm-up would pass over.
+    pub fn is_adjustable(&self) -> bool {
+        !self.given.setup.follows_script() && !matches!(self.given.setup.workload.arrivals, Arrivals::Trace(_))
+    }
+
+    fn resolve(&self, scenario: &Scenario) -> Result<Resolved, Error> {
+        let mut resolved = scenario.sole()?;
+        resolved.setup.providers.iter_mut().for_each(|provider| provider.cost.slow_down(self.slower));
+        Ok(resolved)
+    }
+
+    fn rate(&self, size: Size) -> Option<f64> {
+        self.given.setup.workload.rate().map(|rate| rate * size.load).or(self.closed_rate)
+    }
+
+    pub fn sized(&self, size: Size) -> Vec<String> {
+        let load = match &self.given.setup.workload.arrivals {
+            _ if size.load == 1.0 => None,
+            Arrivals::Trace(replay) => {
+                Some(format!("workload.speedup={}", significant(replay.speedup() * size.load, 4)))
+            }
+            _ => self.rate(size).map(|rate| format!("workload.rate={}", significant(rate, 4))),
+        };
+        [format!("fleet.replicas={}", size.replicas)].into_iter().chain(load).collect()
+    }
+
+    /// The keys that leave a warm-up out, count enough tasks, and keep the load up until those have ended.
+    fn window(&self, size: Size) -> Vec<String> {
+        let (setup, workload) = (&self.given.setup, &self.given.setup.workload);
+        let mut changes = Vec::new();
+        if !workload.drain {
+            changes.push("workload.drain=true".to_owned());
+        }
+        if !matches!(workload.arrivals, Arrivals::Trace(_)) {
+            changes.push("workload.cooldown=true".to_owned());
+        }
+        if setup.follows_script() && setup.repeats < 5 {
+            changes.push("repeats=5".to_owned());
+        }
+        let Some(rate) = self.rate(size).filter(|_| self.is_adjustable()) else { return changes };
+        let beyond =
+            self.given.objectives.iter().map(|objective| 100.0 * FEWEST_BEYOND / (100.0 - objective.percentile));
+        let fewest =
+            beyond.filter(|tasks| tasks.is_finite()).fold(FEWEST, f64::max).min(MOST_ADDED) / f64::from(setup.repeats);
+        let given = workload
+            .requests
+            .map_or_else(|| (workload.duration - workload.warmup).secs() * rate / size.load, |tasks| tasks as f64);
+        let settling = self.settling.min(MOST_ADDED / 3.0 / rate);
+        let span = (given.max(fewest) / rate).max(2.0 * settling);
+        let warmup = significant(workload.warmup.secs().max(settling).max(span / 10.0), 2);
+        let duration = significant(warmup + span, 3).min(Nanos::YEAR.secs());
+        changes.extend([
+            format!("workload.duration={duration}s"),
+            format!("workload.warmup={}s", warmup.min(duration / 2.0)),
+        ]);
+        changes
+    }
+}
+
+/// Whether every objective is met on its interval's safe side, by a fleet that keeps up.
+pub fn holds(trial: &Trial) -> bool {
+    trial.summary().is_safely_met()
+}
+
+/// The objective that is nearest its limit, or furthest beyond it.
+pub fn tightest(trial: &Trial) -> &Verdict {
+    let verdicts = trial.summary().slo.iter();
+    verdicts.max_by(|a, b| a.strain().total_cmp(&b.strain())).expect("a plan has an objective")
+}

@@ -1,0 +1,78 @@
+//! When a run is too short to be trusted, or its start still shows.
+
+use crate::metrics::{Summary, Warning};
+use crate::sim::Setup;
+use crate::units::{grouped, readable_ms, short};
+use crate::workload::Arrivals;
+
+/// A percentile should rest on so many requests beyond it.
+const ENOUGH_BEYOND: f64 = 10.0;
+/// Where the ends of an interval differ by more than this factor, batches are too short to be
+/// independent, and it covers less often than it says.
+const TOO_WIDE: f64 = 1.5;
+
+/// A run that `is_settled` has a steady state to sample.
+pub fn diagnose(summary: &Summary, setup: &Setup, is_settled: bool) -> Vec<Warning> {
+    let is_trace = matches!(setup.workload.arrivals, Arrivals::Trace(_));
+    let longer =
+        if is_trace { "Use more of the trace." } else { "Raise workload.requests, workload.duration or repeats." };
+    let width = few(summary, longer).or_else(|| is_settled.then(|| wide(summary, setup, longer))?);
+    let start = summary.start_effect.filter(|_| is_settled && !is_trace).map(|(clock, factor)| {
+        let cause = if factor > 1.0 { "all clients begin at once, or caches are empty" } else { "the fleet begins empty" };
+        let message = format!(
+            "The run's start still shows: in its first tenth, the mean {} is {} times what it is later, as when {cause}. \
+             To see the steady state, raise workload.warmup.",
+            clock.name(),
+            short(factor)
+        );
+        Warning::new("start_shows", message)
+    });
+    width.into_iter().chain(start).collect()
+}
+
+/// Of the p99, and of each objective's percentile.
+fn few(summary: &Summary, longer: &str) -> Option<Warning> {
+    let judged = |class: Option<&String>| {
+        let counts = class.map_or(&summary.requests, |class| &summary.classes[class].requests);
+        counts.offered - counts.unfinished
+    };
+    let objectives = summary
+        .slo
+        .iter()
+        .filter(|verdict| verdict.percentile < 100.0)
+        .map(|verdict| (verdict.class.as_ref(), verdict.percentile));
+    let needs = |percentile: f64| (100.0 * ENOUGH_BEYOND / (100.0 - percentile)).round() as u64;
+    let (class, percentile) =
+        objectives.chain([(None, 99.0)]).find(|&(class, percentile)| judged(class) < needs(percentile))?;
+    let message = format!(
+        "Too few requests{} were counted for a p{percentile}: {}, where it takes {} to put ten beyond it. {longer}",
+        class.map_or(String::new(), |class| format!(" of the class {class}")),
+        grouped(judged(class)),
+        grouped(needs(percentile)),
+    );
+    Some(Warning::new("few_requests", message))
+}
+
+fn wide(summary: &Summary, setup: &Setup, longer: &str) -> Option<Warning> {
+    if setup.follows_script() && setup.repeats == 1 {
+        let message = "One run of an incident or a cold start gives no interval. Set repeats = 5.";
+        return Some(Warning::new("short_run", message.to_owned()));
+    }
+    let undecided = summary
+        .slo
+        .iter()
+        .find(|verdict| verdict.interval.low < verdict.limit_ms && verdict.limit_ms < verdict.interval.high);
+    let p95 = summary.intervals.ttft_all_ms.p95;
+    let (figure, interval, doubt) = match undecided {
+        Some(verdict) => (verdict.figure(), verdict.interval, "to tell whether the objective is met"),
+        None if p95.high.is_finite() && p95.high > TOO_WIDE * p95.low => {
+            ("ttft p95".to_owned(), p95, "for its tail, whose interval may itself be too narrow")
+        }
+        None => return None,
+    };
+    let (low, high) = (readable_ms(interval.low), readable_ms(interval.high));
+    Some(Warning::new(
+        "short_run",
+        format!("The run is too short {doubt}: {figure} lies between {low} and {high}. {longer}"),
+    ))
+}

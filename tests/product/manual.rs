@@ -1,0 +1,66 @@
+//! The guides and the claims quote what their commands give. This runs the commands and keeps the
+//! pages fresh; it does not show that the figures are right.
+
+use crate::harness::*;
+
+/// The words of a shell command, which has no quotes but single ones around whole words.
+fn words(command: &str) -> Vec<&str> {
+    let unquoted = command
+        .split('\'')
+        .enumerate()
+        .flat_map(|(at, piece)| if at % 2 == 1 { vec![piece] } else { piece.split_whitespace().collect() });
+    unquoted.filter(|word| *word != "\\").collect()
+}
+
+/// Each figure in bold must be in the report of the next command. A block of TOML is saved under the name in its first line.
+fn check(page: &str) {
+    let (_, sections) = page.split_once("\n## ").unwrap();
+    let (case, pieces) = (Case::new(&[]), sections.split("```").collect::<Vec<_>>());
+    let mut figures: Vec<&str> = Vec::new();
+    for pair in pieces.chunks_exact(2) {
+        figures.extend(pair[0].split("**").skip(1).step_by(2));
+        if let Some(scenario) = pair[1].strip_prefix("toml\n# ") {
+            std::fs::write(case.folder.path().join(scenario.lines().next().unwrap()), format!("# {scenario}")).unwrap();
+            continue;
+        }
+        let (command, status) = pair[1]
+            .strip_prefix("sh\nttft ")
+            .unwrap()
+            .split_once("# exit status ")
+            .map_or((&pair[1][8..], 0), |(command, status)| (command, status.trim().parse().unwrap()));
+        let output = case.call(&[&words(command)[..], &["--no-requests"]].concat());
+        assert_eq!(output.status.code(), Some(status), "ttft {command}: {}", String::from_utf8_lossy(&output.stderr));
+        let printed = String::from_utf8(output.stdout).unwrap();
+        let report = case.read(printed.split_once("Report: ").unwrap().1.lines().next().unwrap());
+        // The words of the plots do not count, nor a figure that is the end of a longer one.
+        let text: String = report.split("<svg").map(|piece| piece.rsplit("</svg>").next().unwrap()).collect();
+        let is_there = |figure: &str| {
+            [">", " ", "("].iter().any(|before| {
+                ["<", " ", ".", ",", ")", ":"].iter().any(|after| text.contains(&format!("{before}{figure}{after}")))
+            })
+        };
+        let missing: Vec<_> = figures.drain(..).filter(|figure| !is_there(figure)).collect();
+        assert!(missing.is_empty(), "{missing:?} are not from ttft {command}\n{printed}");
+    }
+    assert!(pieces.len() > 6 && !pieces[pieces.len() - 1].contains("**"), "a figure stands after the last command");
+}
+
+#[test]
+fn the_claims() {
+    check(include_str!("../../docs/claims.md"));
+}
+
+#[test]
+fn the_guide_to_sizing_a_fleet() {
+    check(include_str!("../../docs/guides/size-a-fleet.md"));
+}
+
+#[test]
+fn the_guide_to_hiding_or_streaming() {
+    check(include_str!("../../docs/guides/hide-or-stream.md"));
+}
+
+#[test]
+fn the_guide_to_the_tail() {
+    check(include_str!("../../docs/guides/why-p95-blows-up.md"));
+}
