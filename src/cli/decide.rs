@@ -106,7 +106,7 @@ impl Compare {
         };
         let (names, a, b) = ([name(&a, &[]), name(&b, &self.set_b)], a.load()?, b.load()?);
         answer(&self.output, &a, "compare", json, |bench, _| {
-            Ok(report::compare(&study::compare::compare(&a, &b, bench)?, &names))
+            Ok(report::compare(&study::compare::compare(&a, &b, &self.set_b, bench)?, &names))
         })
     }
 }

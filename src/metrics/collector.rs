@@ -9,7 +9,7 @@ use super::summary::{ClassSummary, Counts, Summary, TailRatio, Tasks, Tokens};
 use super::throughput::Meter;
 use super::{Batch, Busy, CacheSaving, Clock, Cost, Intervals, Log, MeanParts, Outcome, Record, Stats, Verdict};
 use crate::time::Nanos;
-use crate::workload::Workload;
+use crate::workload::{Arrivals, Workload};
 
 /// Points of the curve that the CDF and the histogram are drawn from.
 const CURVE_POINTS: usize = 2000;
@@ -88,9 +88,12 @@ impl<'a> Collector<'a> {
             let requests = if percentile.is_finite() { samples.0.len() as f64 } else { 0.0 };
             self.totals.parts_by_ttft.between(from * requests, to * requests)
         };
+        // A trace's bursts are no luck: it is judged as it is.
+        let is_trace = matches!(self.workload.arrivals, Arrivals::Trace(_));
+        let by_luck = if is_trace { self.log.batches(true) } else { batches };
         let judge = |objective: &Objective| {
             let totals = objective.class.map_or(&self.totals, |class| &self.classes[usize::from(class)]);
-            objective.judge(samples, &batches, &totals.parts_by_ttft, &self.workload.class_names)
+            objective.judge(samples, &by_luck, &totals.parts_by_ttft, &self.workload.class_names)
         };
         let slo: Vec<Verdict> = objectives.iter().map(judge).collect();
         let tasks = match &self.task_times {

@@ -74,6 +74,11 @@ impl Interval {
         let Self { low, high } = Self::around(0.0, &logs);
         Self { low: figure * low.exp(), high: figure * high.exp() }
     }
+
+    /// Where times fall into groups far apart, a batch's percentile leaps between them, and its scatter says too much.
+    pub fn up_to(self, longest: f64) -> Self {
+        Self { high: if self.high > longest { longest } else { self.high }, ..self }
+    }
 }
 
 impl Intervals {
@@ -81,14 +86,12 @@ impl Intervals {
         let of = |figure: &dyn Fn(&Batch) -> f64| {
             Interval::of_positive(figure(whole), &batches.iter().map(figure).collect::<Vec<_>>())
         };
-        let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] =
-            std::array::from_fn(|clock| StatsIntervals {
-                mean: of(&|batch| batch.clocks[clock].mean),
-                p50: of(&|batch| batch.clocks[clock].p50),
-                p90: of(&|batch| batch.clocks[clock].p90),
-                p95: of(&|batch| batch.clocks[clock].p95),
-                p99: of(&|batch| batch.clocks[clock].p99),
-            });
+        let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] = std::array::from_fn(|clock| {
+            let figures: [fn(Stats) -> f64; 5] = [|s| s.mean, |s| s.p50, |s| s.p90, |s| s.p95, |s| s.p99];
+            let [mean, p50, p90, p95, p99] =
+                figures.map(|figure| of(&|batch| figure(batch.clocks[clock])).up_to(whole.clocks[clock].max));
+            StatsIntervals { mean, p50, p90, p95, p99 }
+        });
         let ttft = super::Clock::Ttft as usize;
         let tail_ratio = RatioIntervals {
             p95_p50: of(&|batch| batch.clocks[ttft].p95 / batch.clocks[ttft].p50),

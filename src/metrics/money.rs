@@ -1,6 +1,6 @@
 //! Tokens as providers bill them, and what a point costs. Money is in dollars.
 
-use std::ops::AddAssign;
+use std::ops::{Add, AddAssign};
 
 use serde::Serialize;
 
@@ -52,8 +52,8 @@ impl AddAssign for Metered {
     }
 }
 
-impl Metered<f64> {
-    pub fn total(&self) -> f64 {
+impl<T: Copy + Add<Output = T>> Metered<T> {
+    pub fn total(&self) -> T {
         self.input + self.cache_write + self.cache_read + self.reasoning + self.answer
     }
 }

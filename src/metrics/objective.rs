@@ -86,7 +86,8 @@ impl Objective {
             percentile: self.percentile,
             limit_ms,
             value_ms,
-            interval: Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>()),
+            interval: Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>())
+                .up_to(times.percentile(100.0)),
             ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
             late_share: times.share_later_than(self.limit),
             goodput,

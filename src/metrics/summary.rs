@@ -95,10 +95,12 @@ impl Summary {
 
     /// Whether the objectives were met, and not just by luck or because the run was short.
     pub fn is_safely_met(&self) -> bool {
-        self.slo_met == Some(true)
-            && self.slo.iter().all(|verdict| verdict.strain() <= 1.0)
-            && !self.warns_of(&["overloaded"])
-            && 20 * self.requests.unfinished <= self.requests.offered
+        self.slo_met == Some(true) && self.slo.iter().all(|verdict| verdict.strain() <= 1.0) && self.is_steady()
+    }
+
+    /// Whether a longer run would go on like this one.
+    pub fn is_steady(&self) -> bool {
+        !self.warns_of(&["overloaded", "over_quota"]) && 20 * self.requests.unfinished <= self.requests.offered
     }
 }
 

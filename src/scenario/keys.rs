@@ -44,7 +44,7 @@ pub fn displaced_by(key: &str) -> &'static [&'static str] {
             "workload.duration",
             "workload.drain",
             "workload.warmup",
-            "workload.cooldown",
+            "workload.sustain",
             "workload.prompt_tokens",
             "workload.answer_tokens",
             "workload.prefix",

@@ -288,7 +288,7 @@ pub struct Workload {
     pub duration: Option<Interval>,
     pub drain: Option<bool>,
     pub warmup: Option<Nanos>,
-    pub cooldown: Option<bool>,
+    pub sustain: Option<bool>,
     pub prompt_scale: Option<Positive>,
     pub reasoning_scale: Option<Amount>,
     pub prompt_tokens: Option<Tokens<1>>,

@@ -17,6 +17,7 @@ const TASKS: RangeInclusive<f64> = 200.0..=5000.0;
 /// A run that follows a script keeps its own length, up to so many tasks.
 const MOST_SCRIPTED: f64 = 10_000.0;
 const MOST_BACKGROUND: f64 = 100_000.0;
+const FEWEST_BESIDE_OTHERS: f64 = 20.0;
 
 /// Those that are not given stay as the scenario has them. Lengths are medians, in tokens.
 #[derive(Debug, Default, Serialize)]
@@ -80,7 +81,11 @@ impl Knobs {
 
     pub fn apply(&self, scenario: &Scenario) -> Result<Scenario, Error> {
         let turned = scenario.with(&self.changes(&scenario.sole()?.setup)?)?;
-        turned.with(&bounds(&turned.sole()?.setup))
+        let setup = turned.sole()?.setup;
+        if beside_others(&setup) < FEWEST_BESIDE_OTHERS {
+            return Err(Error::input("other tenants would send too many requests beside these few", "raise the rate"));
+        }
+        turned.with(&bounds(&setup))
     }
 
     fn changes(&self, setup: &Setup) -> Result<Vec<String>, Error> {
@@ -122,15 +127,18 @@ impl Knobs {
     }
 }
 
+/// Our tasks in the time that other tenants take to send their most.
+fn beside_others(setup: &Setup) -> f64 {
+    let others: f64 = setup.providers.iter().flat_map(|provider| &provider.background).map(|others| others.rate).sum();
+    MOST_BACKGROUND * setup.workload.rate().unwrap_or(f64::INFINITY) / others
+}
+
 /// The keys that keep a point's work within bounds, and leave an open loop's start out.
 fn bounds(setup: &Setup) -> Vec<String> {
     let (workload, provider, rate) = (&setup.workload, setup.primary(), setup.workload.rate());
     let turns = if workload.contents.has_conversations() { 10.0 } else { 1.0 };
     let affordable = STEPS / (Lengths::of(setup).steps * f64::from(provider.rules.ranks));
-    let beside_others = rate
-        .zip(provider.background.as_ref())
-        .map_or(f64::INFINITY, |(rate, others)| MOST_BACKGROUND * rate / others.rate);
-    let tasks = affordable.min(beside_others).clamp(*TASKS.start(), *TASKS.end()) / turns;
+    let tasks = (affordable.clamp(*TASKS.start(), *TASKS.end()) / turns).min(beside_others(setup));
     let own = workload.requests.map_or(rate.unwrap_or(f64::INFINITY) * workload.duration.secs(), |tasks| tasks as f64);
     let (tasks, repeats, warmup) = match (&workload.arrivals, rate) {
         (Arrivals::Trace(_), _) => (tasks, 1.0, 0.0),

@@ -20,7 +20,7 @@ const SLIDERS = {
   concurrency: { name: "Concurrent clients", stops: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024] },
   prompt: { name: "Median prompt, tokens", stops: ladder(20, 120000) },
   reasoning: { name: "Median reasoning, tokens", stops: [0, ...ladder(20, 8000)] },
-  cache: { name: "Cached share of the prompt, %", stops: Array.from({ length: 21 }, (_, at) => 5 * at) },
+  cache: { name: "Shared prefix to cache, % of the prompt", stops: Array.from({ length: 21 }, (_, at) => 5 * at) },
   replicas: { name: "Replicas", stops: [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64] },
 };
 /** Changes of one control that follow each other sooner than this, in ms, are one gesture. */
@@ -124,7 +124,8 @@ function show(point) {
     ["cache hits", (p) => p.hits, share],
   ];
   const tile = ([name, figure, format, interval]) => {
-    const error = interval?.high && figure(point) ? `±${Math.round(100 * (interval.high / figure(point) - 1))}%` : "";
+    const factor = interval?.high && figure(point) ? interval.high / figure(point) : 0;
+    const error = factor > 1.5 ? `(up to ${format(interval.high)})` : factor ? `±${Math.round(100 * (factor - 1))}%` : "";
     const lines = [make("dd", { className: "value" }, format(figure(point))), make("dd", {}, pinned ? `was ${format(figure(pinned))}` : "\u00a0")];
     return make("div", {}, make("dt", {}, `${name} ${error}`), ...lines);
   };

@@ -17,7 +17,7 @@ use crate::workload::{Arrivals, MAX_REQUESTS, Ticket};
 /// A closed loop that has this many requests turned away without time passing never ends.
 const MAX_INSTANT_FAILURES: u32 = 1_000_000;
 
-/// A cool-down has at most this many tasks, and ten for each before it. A task of low priority might never end otherwise.
+/// At most this many tasks sustain the load, and ten for each before them. A task of low priority might never end otherwise.
 const MOST_EXTRA: u64 = 100_000;
 
 /// How a try came to nothing.
@@ -57,7 +57,7 @@ impl World<'_> {
     }
 
     fn plan_task(&mut self, client: u32, time: Nanos) {
-        if self.setup.workload.cooldown || !self.setup.workload.is_over(self.tasks, time) {
+        if self.setup.workload.sustain || !self.setup.workload.is_over(self.tasks, time) {
             self.planned += 1;
             self.agenda.add(time, Event::Send { client });
         }
@@ -67,11 +67,11 @@ impl World<'_> {
         let workload = &self.setup.workload;
         self.planned -= 1;
         let is_extra = workload.is_over(self.tasks, now);
-        if is_extra && workload.cooldown && self.open_tasks == 0 && now >= self.end {
+        if is_extra && workload.sustain && self.open_tasks == 0 && now >= self.end {
             self.stop = now;
             return Ok(());
         }
-        if is_extra && (!workload.cooldown || self.extra_tasks >= MOST_EXTRA + 10 * (self.tasks - self.extra_tasks)) {
+        if is_extra && (!workload.sustain || self.extra_tasks >= MOST_EXTRA + 10 * (self.tasks - self.extra_tasks)) {
             return Ok(());
         }
         *if is_extra { &mut self.extra_tasks } else { &mut self.open_tasks } += 1;

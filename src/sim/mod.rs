@@ -93,7 +93,7 @@ struct World<'a> {
     planned: u32,
     tasks: u64,
     sent: u64,
-    /// Tasks that have not ended, but for those of the cool-down; and how many of those have begun.
+    /// Tasks that have not ended, but for those that only sustain the load; and how many of those have begun.
     open_tasks: u64,
     extra_tasks: u64,
     /// The latest instant at which requests failed, and how many did.

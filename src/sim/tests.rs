@@ -175,7 +175,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "workload.requests = 60",
         "workload.requests = 60",
         "workload.duration = '1s'",
-        "workload.requests = 30\nworkload.cooldown = true",
+        "workload.requests = 30\nworkload.sustain = true",
         "workload.duration = '1s'\nworkload.drain = false",
     ]);
     g.one_of(&["workload.prompt_tokens = { min = 1, max = 100 }", "workload.prompt_tokens = 32"]);
@@ -227,7 +227,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
             || setup.primary().rules.context <= 100;
         if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
             && may_refuse
-            && (setup.workload.requests.is_none() || setup.workload.cooldown)
+            && (setup.workload.requests.is_none() || setup.workload.sustain)
         {
             continue; // Clients that are turned away at once would send without end.
         }

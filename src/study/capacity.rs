@@ -107,7 +107,7 @@ impl Load {
         };
         provider.rules.by_priority = false;
         let alone = Setup {
-            workload: Workload { duration: Nanos::NEVER, drain: true, cooldown: false, ..workload },
+            workload: Workload { duration: Nanos::NEVER, drain: true, sustain: false, ..workload },
             reasoning: ReasoningPolicy::Stream,
             client: Client { max_tokens, ..Client::default() },
             gateway: Gateway::default(),

@@ -15,24 +15,24 @@ const SAMPLING: [&str; 7] = [
     "workload.requests",
     "workload.duration",
     "workload.drain",
-    "workload.cooldown",
+    "workload.sustain",
     "workload.warmup",
 ];
 
 type Figure = fn(&Batch) -> f64;
 
-pub const TTFT_P95: (&str, Figure) = ("ttft p95", |batch| batch.clocks[Clock::Ttft as usize].p95);
-pub const LOST: (&str, Figure) = ("no answer", |batch| batch.lost);
+pub const TTFT_P95: (&str, Figure) = ("ttft_p95_ms", |batch| batch.clocks[Clock::Ttft as usize].p95);
+pub const LOST: (&str, Figure) = ("no_answer_share", |batch| batch.lost);
 const FIGURES: [(&str, Figure); 10] = [
-    ("ttft p50", |batch| batch.clocks[Clock::Ttft as usize].p50),
+    ("ttft_p50_ms", |batch| batch.clocks[Clock::Ttft as usize].p50),
     TTFT_P95,
-    ("ttft p99", |batch| batch.clocks[Clock::Ttft as usize].p99),
-    ("ttfat p50", |batch| batch.clocks[Clock::Ttfat as usize].p50),
-    ("ttfat p95", |batch| batch.clocks[Clock::Ttfat as usize].p95),
-    ("tpot p50", |batch| batch.clocks[Clock::Tpot as usize].p50),
-    ("tpot p95", |batch| batch.clocks[Clock::Tpot as usize].p95),
-    ("e2e p50", |batch| batch.clocks[Clock::E2e as usize].p50),
-    ("e2e p95", |batch| batch.clocks[Clock::E2e as usize].p95),
+    ("ttft_p99_ms", |batch| batch.clocks[Clock::Ttft as usize].p99),
+    ("ttfat_p50_ms", |batch| batch.clocks[Clock::Ttfat as usize].p50),
+    ("ttfat_p95_ms", |batch| batch.clocks[Clock::Ttfat as usize].p95),
+    ("tpot_p50_ms", |batch| batch.clocks[Clock::Tpot as usize].p50),
+    ("tpot_p95_ms", |batch| batch.clocks[Clock::Tpot as usize].p95),
+    ("e2e_p50_ms", |batch| batch.clocks[Clock::E2e as usize].p50),
+    ("e2e_p95_ms", |batch| batch.clocks[Clock::E2e as usize].p95),
     LOST,
 ];
 
@@ -47,7 +47,7 @@ pub struct Pair {
     pub other_traffic: Vec<String>,
 }
 
-/// In milliseconds, or as a share.
+/// The figure's name ends in its unit.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Difference {
     pub figure: &'static str,
@@ -59,23 +59,21 @@ pub struct Difference {
     pub verdict: Finding,
 }
 
+/// Of B beside A.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Finding {
-    #[serde(rename = "B is lower")]
     Lower,
-    #[serde(rename = "B is higher")]
     Higher,
-    #[serde(rename = "no clear difference")]
     Unclear,
 }
 
 impl Difference {
     /// Batch by batch, so that the luck which both runs share drops out.
     pub fn between(a: &Summary, b: &Summary, (name, figure): (&'static str, Figure)) -> Self {
-        let less = |b: f64, a: f64| if a == b { 0.0 } else { b - a };
-        let difference = less(figure(&b.whole), figure(&a.whole));
+        let difference = figure(&b.whole) - figure(&a.whole);
         let paired = a.batches.iter().zip(&b.batches).filter(|_| a.batches.len() == b.batches.len());
-        let batches: Vec<f64> = paired.map(|(a, b)| less(figure(b), figure(a))).collect();
+        let batches: Vec<f64> = paired.map(|(a, b)| figure(b) - figure(a)).collect();
         let interval = Interval::around(difference, &batches);
         // "Never" has no interval. Then all batches must agree, which chance brings about once in 16 times for five.
         let is_clear = match batches.iter().chain([&difference]).any(|difference| difference.is_infinite()) {
@@ -92,8 +90,11 @@ impl Difference {
 }
 
 /// Points are paired by their swept values; a lone point is set beside each of the other's.
-pub fn compare(a: &Scenario, b: &Scenario, bench: &Bench) -> Result<Vec<Pair>, Error> {
-    let (a, b) = (a.singles()?, b.singles()?);
+/// `own` are the changes that were made to B alone, which it keeps.
+pub fn compare(a: &Scenario, b: &Scenario, own: &[String], bench: &Bench) -> Result<Vec<Pair>, Error> {
+    let (a, mut b) = (a.singles()?, b.singles()?);
+    // Cases of one name belong together, in whatever order they stand.
+    b.sort_by_key(|b| a.iter().position(|a| a.params.get("case") == b.params.get("case")));
     let swept = |single: &Single| {
         single
             .params
@@ -111,16 +112,18 @@ pub fn compare(a: &Scenario, b: &Scenario, bench: &Bench) -> Result<Vec<Pair>, E
             return Err(Error::input(message, "choose a case with --case, and end a sweep with --set KEY=VALUE"));
         }
     };
-    let pairs: Vec<_> = pairs.into_par_iter().map(|(a, b)| pair(a, b, bench)).collect();
+    let pairs: Vec<_> = pairs.into_par_iter().map(|(a, b)| pair(a, b, own, bench)).collect();
     pairs.into_iter().collect()
 }
 
-fn pair(a: &Single, b: &Single, bench: &Bench) -> Result<Pair, Error> {
+fn pair(a: &Single, b: &Single, kept: &[String], bench: &Bench) -> Result<Pair, Error> {
     let (settings, own) = (a.scenario.sole()?, b.scenario.sole()?);
     let is_alike = a.scenario.given("workload.trace").is_some() == b.scenario.given("workload.trace").is_some();
     let differs = |key: &&str| settings.setting(key).is_some_and(|value| own.setting(key) != Some(value));
-    let aligned: Vec<&str> =
-        SAMPLING.into_iter().filter(differs).filter(|key| is_alike || !key.starts_with("workload")).collect();
+    let is_kept = |key: &&str| kept.iter().any(|change| change.split('=').next().map(str::trim) == Some(key));
+    let (kept, aligned): (Vec<&str>, Vec<&str>) =
+        SAMPLING.into_iter().filter(differs).filter(|key| is_alike || !key.starts_with("workload")).partition(is_kept);
+    let draws = kept.into_iter().filter(|key| !key.starts_with("workload")).map(String::from);
     let changes: Vec<String> =
         aligned.iter().filter_map(|key| Some(format!("{key}={}", settings.setting(key)?))).collect();
     let scenario = b.scenario.with(&changes)?;
@@ -142,7 +145,7 @@ fn pair(a: &Single, b: &Single, bench: &Bench) -> Result<Pair, Error> {
         params,
         differences: FIGURES.map(|figure| Difference::between(first.summary(), second.summary(), figure)).to_vec(),
         aligned,
-        other_traffic: keys.chain(classes).collect(),
+        other_traffic: draws.chain(keys).chain(classes).collect(),
         a: first,
         b: second,
     })

@@ -87,7 +87,7 @@ impl Course {
     }
 }
 
-/// The record of this request; or else of the counted one whose TTFT is nearest the p95, or the longest.
+/// The record of this request; or else of the counted one whose TTFT is nearest the p95, or the longest of those served.
 pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record> {
     let p95 = Some(summary.ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(summary.ttft_ms.max);
     let distance = |record: &Record| (record.ttft.ms() - p95).abs();

@@ -131,7 +131,27 @@ fn limits(
     let no_incident = provider.incident.filter(|incident| incident.from.secs() > seconds).map(|_| {
         Warning::new("no_effect", format!("The run is over before the incident{place} begins. Lower incident.start."))
     });
-    [memory, budget, no_hits, no_incident].into_iter().flatten()
+    [memory, budget, no_hits, no_incident, over_quota(summary, setup, provider, usage)].into_iter().flatten()
+}
+
+/// A run begins with a whole minute's allowance, and a short one can live on that.
+fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usage) -> Option<Warning> {
+    let minutes = summary.tasks.ended as f64 / setup.workload.rate()? / 60.0;
+    let taken = [usage.attempts - usage.refused.total(), usage.tokens.total()];
+    let limits = [provider.limits.requests_per_minute, provider.limits.tokens_per_minute];
+    let shares = taken.into_iter().zip(limits).filter_map(|(taken, limit)| Some(taken as f64 / minutes / limit?));
+    let share = shares.fold(0.0, f64::max);
+    // Where a limit refuses much, chance alone puts what it lets through a little over it.
+    let is_biting = 50 * usage.refused.rate_limit > usage.attempts;
+    (share > if is_biting { 1.05 } else { 1.0 }).then(|| {
+        let message = format!(
+            "{} took {} of what its [limits] allow in the long run, as a run begins with a whole minute's allowance. \
+             A longer run would be refused more often. Raise workload.warmup to see that.",
+            if provider.name == setup.primary().name { "The fleet" } else { &provider.name },
+            percent(share)
+        );
+        Warning::new("over_quota", message)
+    })
 }
 
 /// One for each way in which requests did not end well.

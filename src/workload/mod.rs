@@ -61,7 +61,7 @@ pub struct Workload {
     /// Whether requests in flight at `duration` are left to finish.
     pub drain: bool,
     /// Whether tasks keep coming, uncounted, until those have finished.
-    pub cooldown: bool,
+    pub sustain: bool,
     pub warmup: Nanos,
 }
 
@@ -107,7 +107,7 @@ impl Default for Workload {
             requests: None,
             duration: Nanos::NEVER,
             drain: true,
-            cooldown: false,
+            sustain: false,
             warmup: Nanos::ZERO,
         }
     }

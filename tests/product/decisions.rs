@@ -21,7 +21,7 @@ fn has_warning(answer: &Value, code: &str) -> bool {
 fn a_plan_finds_the_edge_of_capacity_and_its_scenario_runs() {
     let case = Case::new(&[EVEN]);
     let (status, plan) = case.ask("plan", &[]);
-    assert_eq!((status, &plan["replicas"], &plan["binding"]), (0, &json!(5), &json!("capacity")));
+    assert_eq!((status, &plan["replicas"], &plan["binding"]["kind"]), (0, &json!(5), &json!("capacity")));
     assert_near(figure(&plan, "headroom.rate"), 50.0, 0.01);
     assert_near(figure(&plan, "one_fewer.utilization"), 45.0 / 40.0, 0.001);
     let again = Case::new(&[&case.read("out/plan.toml")]).point(&[]);
@@ -35,7 +35,7 @@ fn a_plan_judges_the_steady_state_which_a_short_run_does_not_reach() {
     let case = Case::new(&[CROWDED]);
     assert_eq!(case.point(&["fleet.replicas=2"])["slo_met"], true);
     let plan = case.ask("plan", &[]).1;
-    assert_eq!((&plan["replicas"], &plan["binding"]), (&json!(8), &json!("tpot p95")));
+    assert_eq!((&plan["replicas"], &plan["binding"]["clock"]), (&json!(8), &json!("tpot")));
     assert_near(figure(&plan, "one_fewer.slo.0.value_ms"), 10.0 / (1.0 - 4.0 / 7.0), 0.01);
     assert_near(figure(&case.ask("plan", &["--max-rate", "--set", "fleet.replicas=3"]).1, "rate"), 3.0 * 5.238, 0.015);
 }
@@ -67,6 +67,34 @@ fn a_plan_stays_on_the_safe_side() {
         (&loose["replicas"], &tight["replicas"], &tight["one_fewer"]["slo"][0]["met"]),
         (&json!(2), &json!(3), &json!(true))
     );
+}
+
+#[test]
+fn an_objective_near_the_floor_is_decided_by_longer_trials() {
+    // Alone, a request takes 10 ms for each of up to 1,000 tokens: 9.51 s at the p95, and 5.01 s at the median.
+    let thinker = "reasoning.policy = 'hide'\nslo.ttft.p50 = '5.1s'\n\
+        workload = { rate = 1, requests = 100, prompt_tokens = 1, reasoning_tokens = { min = 1, max = 1000 }, answer_tokens = 1 }";
+    for seed in 1..=4 {
+        let (status, plan) = Case::new(&[TEN_MS, thinker]).ask("plan", &["--set", &format!("seed={seed}")]);
+        assert_eq!((status, &plan["replicas"]), (0, &json!(1)), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_plan_knows_rate_limits_bounded_queues_and_other_tenants() {
+    let rate = |flags: &[&str]| {
+        let sets: Vec<&str> = flags.iter().flat_map(|change| ["--set", change]).collect();
+        let (status, plan) = Case::new(&[EVEN]).ask("plan", &[&["--max-rate"], &sets[..]].concat());
+        (status, figure(&plan, "rate"))
+    };
+    // The limit is 100 a second. A p95 allows one request in twenty to be refused.
+    let (_, limited) = rate(&["fleet.replicas=50", "limits.requests_per_minute=6000"]);
+    assert!((99.0..=105.3).contains(&limited), "{limited}");
+    assert_eq!(rate(&["background.rate=12", "background.prompt_tokens=1", "background.answer_tokens=1"]).0, 3);
+    // Four replicas serve 40 of the 41 requests a second, and the rest are refused.
+    let shedding = ["--set", "workload.rate=41", "--set", "limits.queue=1", "--set", "slo.ttft.p95=250ms"];
+    assert_eq!(Case::new(&[EVEN]).ask("plan", &shedding).1["replicas"], 4);
+    assert!(warning(&Case::new(&[EVEN]).point(&["limits.requests_per_minute=2000"]), "over_quota").is_some());
 }
 
 #[test]
@@ -186,7 +214,7 @@ fn pairing_shows_a_small_difference_that_the_runs_own_intervals_hide() {
     let case = Case::new(&[MD1]).with("other.toml", &format!("seed = 7\nnetwork.rtt = '2ms'\n{MD1}"));
     let answer = case.ask("compare", &["other.toml"]).1;
     let (pair, p95) = (&answer["pairs"][0], &answer["pairs"][0]["differences"][1]);
-    assert_eq!((&p95["figure"], &p95["verdict"]), (&json!("ttft p95"), &json!("B is higher")));
+    assert_eq!((&p95["figure"], &p95["verdict"]), (&json!("ttft_p95_ms"), &json!("higher")));
     assert_near(figure(p95, "interval.low"), 2.0, 1e-6);
     assert!(
         figure(pair, "a.intervals.ttft_all_ms.p95.high") > figure(p95, "b") + 10.0 && has_warning(&answer, "set_aside")
@@ -215,5 +243,5 @@ fn designs_that_differ_by_luck_alone_seldom_have_a_clear_difference() {
         .1;
     let verdicts = answer["pairs"].as_array().unwrap().iter().map(|pair| &pair["differences"][0]);
     assert!(verdicts.clone().all(|p50| figure(p50, "difference") != 0.0));
-    assert!(verdicts.filter(|p50| p50["verdict"] == "no clear difference").count() >= 52);
+    assert!(verdicts.filter(|p50| p50["verdict"] == "unclear").count() >= 52);
 }

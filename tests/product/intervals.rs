@@ -102,13 +102,13 @@ fn a_run_with_an_incident_takes_its_interval_from_repeats_alone() {
 }
 
 #[test]
-fn a_cooldown_keeps_the_load_up_and_is_not_counted() {
+fn a_sustained_load_goes_on_uncounted() {
     // A step takes 10 ms and 1 ms for each decode. At the end, the last request would have the replica to itself.
     let steady = "timing = { step = '10ms', per_decode_token = '1ms' }\n\
         workload = { rate = 5, arrivals = 'constant', requests = 500, prompt_tokens = 1, answer_tokens = 101 }";
     let case = Case::new(&[steady]);
     let last = |changes: &[&str]| case.run(changes).column("e2e_ms").split_off(499);
     // With n running, each takes 100 × (10 + n) ms, and n is 5 a second times that: 10, and 2 s.
-    assert_near(last(&["workload.cooldown=true"]).iter().sum(), 2030.0, 0.03);
+    assert_near(last(&["workload.sustain=true"]).iter().sum(), 2030.0, 0.03);
     assert!(last(&[])[0] < 1750.0);
 }

@@ -13,22 +13,25 @@ use crate::units::{dollars, grouped, percent};
 
 /// `names` are those of A and B.
 pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
-    let mut blocks = vec![Block::Text(vec![
-        "Both ran on the same requests. An interval is 95%, for the sampling error of the paired difference. The model's error is not in it, \
+    let same =
+        if pairs.iter().all(|pair| pair.other_traffic.is_empty()) { "Both ran on the same requests. " } else { "" };
+    let mut blocks = vec![Block::Text(vec![format!(
+        "{same}An interval is 95%, for the sampling error of the paired difference. The model's error is not in it, \
          and cancels only as far as A and B have the same model, GPU and engine."
-            .to_owned(),
-    ])];
+    )])];
     for pair in pairs {
         let heading = (!pair.params.is_empty()).then(|| format!("At {}:", describe(&pair.params)));
         blocks.extend([Block::Text(heading.into_iter().collect()), Block::Table(table(pair))]);
     }
-    let labelled = |side: &str, pair: &Pair, trial: &Trial| {
-        let mut params = toml::Table::from_iter([("side".to_owned(), side.into())]);
-        params.extend(pair.params.clone());
+    let labelled = |side: usize, pair: &Pair, trial: &Trial| {
+        let label = format!("{}: {}", ["A", "B"][side], names[side]);
+        let mut params = toml::Table::from_iter([("case".to_owned(), label.into())]);
+        let rename = |(key, value): (&String, &toml::Value)| (key.replace("case", "at"), value.clone());
+        params.extend(pair.params.iter().map(rename));
         Point { params, ..trial.point.clone() }
     };
     let points: Vec<Point> =
-        pairs.iter().flat_map(|pair| [labelled("A", pair, &pair.a), labelled("B", pair, &pair.b)]).collect();
+        pairs.iter().flat_map(|pair| [labelled(0, pair, &pair.a), labelled(1, pair, &pair.b)]).collect();
     let warnings = warnings(pairs);
     blocks.extend(small_print(&points, &warnings));
     let of_pair = |pair: &Pair| json!({ "params": pair.params, "differences": pair.differences, "a": pair.a.point.json(), "b": pair.b.point.json() });
@@ -43,7 +46,7 @@ fn table(pair: &Pair) -> Table {
         let signed = |value: f64| match value {
             _ if !value.is_finite() => "-".to_owned(),
             0.0 => "0".to_owned(),
-            _ => format!("{}{}", if value < 0.0 { "-" } else { "+" }, show(value.abs())),
+            _ => format!("{}{}", if value < 0.0 { "-" } else { "+" }, show(value.abs()).replace('%', " points")),
         };
         let ends = [difference.interval.low, difference.interval.high];
         let interval =
@@ -51,10 +54,11 @@ fn table(pair: &Pair) -> Table {
         let verdict = match difference.verdict {
             Finding::Lower => "B is lower",
             Finding::Higher => "B is higher",
+            Finding::Unclear if difference.difference.is_nan() => "",
             Finding::Unclear => "no clear difference",
         };
         vec![
-            difference.figure.to_owned(),
+            difference.figure.trim_end_matches("_ms").trim_end_matches("_share").replace('_', " "),
             show(difference.a),
             show(difference.b),
             signed(difference.difference),
@@ -87,10 +91,8 @@ fn warnings(pairs: &[Pair]) -> Vec<Warning> {
         Warning::new("set_aside", format!("B took A's {keys}, so that both have the same requests."))
     });
     let other = pairs.iter().find(|pair| !pair.other_traffic.is_empty()).map(|pair| {
-        let message = format!(
-            "A and B differ in {}. They draw the same random numbers, but their requests are not the same.",
-            listed(pair.other_traffic.clone())
-        );
+        let message =
+            format!("A and B differ in {}, so their requests are not the same.", listed(pair.other_traffic.clone()));
         Warning::new("other_traffic", message)
     });
     aligned.into_iter().chain(other).collect()

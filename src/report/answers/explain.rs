@@ -14,7 +14,7 @@ use crate::study::explain::{Explanation, Fix};
 use crate::units::{grouped, percent, readable_ms};
 
 pub fn explain(explanation: &Explanation, name: &str) -> Document {
-    let Explanation { trial, fixes, no_help, shorter_prompts, story, .. } = explanation;
+    let Explanation { trial, fixes, no_help, refused, shorter_prompts, story, .. } = explanation;
     let (summary, place) = (trial.summary(), describe(&explanation.params));
     let which = (explanation.points > 1).then(|| {
         format!(
@@ -35,12 +35,16 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
     });
     let intro = match fixes.len() {
         0 => "None of the changes that were tried cuts the p95.",
+        _ if fixes.iter().any(|fix| fix.p95.b.is_infinite()) => {
+            "These changes cut the p95 or, where it stays never, the share without an answer. Each was simulated on the same requests."
+        }
         _ => "These changes cut the p95. Each was simulated on the same requests; a ? marks a gain that may be luck.",
     };
     let commands = fixes.iter().map(|fix| format!("{}: {}", fix.remedy.name, flags(fix)));
     let useless = (!no_help.is_empty()).then(|| {
         format!("Tried, with no gain: {}.", listed(no_help.iter().map(|fix| fix.remedy.name.clone()).collect()))
     });
+    let refused = (!refused.is_empty()).then(|| format!("Not possible here: {}.", listed(refused.clone())));
     let apart = format!(
         "Apart from these, since it changes the traffic: with {}, the p95 is {} ({}).",
         shorter_prompts.remedy.name,
@@ -53,7 +57,7 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
         Block::Text(vec![intro.to_owned()]),
         Block::Table(table(trial, fixes)),
         Block::Commands(commands.collect()),
-        Block::Text(useless.into_iter().chain([apart]).collect()),
+        Block::Text(useless.into_iter().chain(refused).chain([apart]).collect()),
         Block::Text(story.iter().map(|story| tell(story, trial)).collect()),
     ];
     blocks.extend(small_print(std::slice::from_ref(&trial.point), &[]));
@@ -200,12 +204,15 @@ fn parts(story: &Story) -> MeanParts {
 fn tell(story: &Story, trial: &Trial) -> String {
     let (record, company) = (&story.record, story.company);
     let tries = if record.attempts > 1 { format!(" It took {} attempts.", record.attempts) } else { String::new() };
+    let is_last_served =
+        trial.summary().ttft_all_ms.p95.is_infinite() && record.ttft.ms() == trial.summary().ttft_ms.max;
     let sent = format!(
-        "Request {} was sent {} into the run, with {} prompt tokens{}.{tries}",
+        "Request {}{} was sent {} into the run, with a {}-token prompt{}.{tries}",
         record.id,
+        if is_last_served { ", the slowest that got an answer," } else { "" },
         readable_ms(record.arrival.ms()),
         grouped(record.prompt),
-        if record.cached > 0 { format!(", {} of them cached", grouped(record.cached)) } else { String::new() },
+        if record.cached > 0 { format!(", {} of it cached", grouped(record.cached)) } else { String::new() },
     );
     let Some(provider) = record.provider.filter(|_| record.ttft.ms().is_finite()) else {
         return format!("{sent} It never saw a token, and ended as {}.", record.outcome.name());

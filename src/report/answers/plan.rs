@@ -11,8 +11,9 @@ use crate::report::labels::describe;
 use crate::report::tables::{Table, or_dash, time};
 use crate::report::{basis, plot};
 use crate::study::Trial;
-use crate::study::plan::{Answer, Candidate, Fate, Margins, Plan, Sought, tightest};
+use crate::study::plan::{Answer, Candidate, Fate, Margins, Plan, Sought, may_hold, tightest};
 use crate::units::{dollars, grouped, percent, readable_ms, short};
+use crate::workload::Arrivals;
 
 pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     let (chosen, is_rate) = (plan.chosen(), plan.sought == Sought::Rate);
@@ -21,13 +22,19 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
         json!({ "format": 1, "name": name, "replicas": null, "gpus": null, "rate": null, "params": chosen.params });
     let (title, text, details) = match &plan.answer {
         Answer::Fleet(margins) => {
-            (headline(plan, trial, margins), fleet(trial, margins, is_rate), fleet_json(trial, margins))
+            (headline(plan, trial, margins), fleet(trial, margins, is_rate), fleet_json(trial, margins, is_rate))
         }
         Answer::Floor(floor) => {
             let (verdict, parts) = floor.as_ref();
-            let title =
-                format!("Unreachable: no {} meets {}.", if is_rate { "rate" } else { "fleet" }, verdict.objective());
-            (title, unreachable(trial, verdict, parts), json!({ "floor": { "objective": verdict, "parts_ms": parts } }))
+            let (what, objective) = (if is_rate { "rate" } else { "fleet" }, verdict.objective());
+            let title = match may_hold(trial) {
+                true => {
+                    format!("Undecided: no {what} safely meets {objective}, which lies within its floor's interval.")
+                }
+                false => format!("Unreachable: no {what} meets {objective}."),
+            };
+            let json = json!({ "floor": { "objective": verdict, "parts_ms": parts } });
+            (title, unreachable(trial, verdict, parts, is_rate), json)
         }
     };
     let candidates = plan
@@ -102,24 +109,32 @@ fn outcome(verdict: &Verdict) -> String {
     )
 }
 
-/// What fails first: the objective that a smaller fleet misses, unless that cannot keep up at all.
-fn binding<'a>(trial: &'a Trial, margins: &'a Margins) -> Option<&'a Verdict> {
+enum Binding<'a> {
+    Objective(&'a Verdict),
+    Capacity,
+    Nothing,
+}
+
+/// What fails first: the objective that a smaller fleet or a higher rate misses, unless that cannot be kept up at all.
+fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding<'a> {
     match &margins.one_fewer {
-        Some(fewer) if fewer.summary().warns_of(&["overloaded"]) => None,
-        Some(fewer) => Some(tightest(fewer)),
-        None => Some(tightest(trial)).filter(|_| trial.summary().utilization < 0.98 || rate(trial).is_none()),
+        Some(fewer) if fewer.summary().warns_of(&["overloaded"]) => Binding::Capacity,
+        Some(fewer) => Binding::Objective(tightest(fewer)),
+        None if !is_rate || margins.is_unbounded => Binding::Nothing,
+        None if (0.98..1.0).contains(&trial.summary().utilization) => Binding::Capacity,
+        None => Binding::Objective(tightest(trial)),
     }
 }
 
 fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     let (summary, workload) = (trial.summary(), &trial.resolved.setup.workload);
     let mut text: Vec<String> = summary.slo.iter().map(|verdict| format!("Met: {}.", outcome(verdict))).collect();
-    text.push(match binding(trial, margins) {
-        Some(verdict) if is_rate || trial.replicas() > 1 => format!("What binds: {}.", verdict.objective()),
-        Some(verdict) => {
-            format!("Nothing binds, as there is no smaller fleet. Nearest its limit is {}.", verdict.figure())
-        }
-        None => "What binds: capacity, before any objective.".to_owned(),
+    let nearest = format!("Nearest its limit is {}.", tightest(trial).figure());
+    text.push(match binding(trial, margins, is_rate) {
+        Binding::Objective(verdict) => format!("What binds: {}.", verdict.objective()),
+        Binding::Capacity => "What binds: capacity, before any objective.".to_owned(),
+        Binding::Nothing if is_rate => format!("Nothing binds at any rate that was tried. {nearest}"),
+        Binding::Nothing => format!("Nothing binds, as the scenario allows no smaller fleet. {nearest}"),
     });
     text.extend(margins.one_fewer.iter().map(|fewer| {
         let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
@@ -155,12 +170,17 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
             percent(*error)
         )
     }));
-    text.push(format!(
-        "Judged on the safe side of 95% intervals for sampling error, from {} requests after a warm-up of {}{}.",
-        grouped(summary.requests.offered),
-        readable_ms(workload.warmup.ms()),
-        if workload.cooldown { ", with the load kept up until they had ended" } else { "" },
-    ));
+    let (requests, warmup) = (grouped(summary.requests.offered), readable_ms(workload.warmup.ms()));
+    text.push(match workload.arrivals {
+        Arrivals::Trace(_) => format!(
+            "Judged on the trace's {requests} requests as they are; another day may be worse. Loads and rates are its means, \
+             and the fleet must keep up with those, however short the trace."
+        ),
+        _ => format!(
+            "Judged on the safe side of 95% intervals for sampling error, from {requests} requests after a warm-up of {warmup}, \
+             with the load kept up until they had ended."
+        ),
+    });
     text
 }
 
@@ -168,11 +188,21 @@ fn headroom(trial: &Trial, margins: &Margins) -> Option<f64> {
     Some((rate(margins.highest.as_ref()?)? / rate(trial)? - 1.0).max(0.0))
 }
 
-fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts) -> Vec<String> {
-    let floor = format!("Even where requests hardly meet, {}.", outcome(verdict));
+fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate: bool) -> Vec<String> {
+    if verdict.value_ms.is_nan() {
+        return vec![format!("No request has a {}: none is completed with more than one token.", verdict.clock.name())];
+    }
+    let (place, useless) = match is_rate {
+        true => ("Even at the lowest rate that makes a difference", "A lower rate"),
+        false => ("Even where requests hardly meet", "More replicas"),
+    };
+    let floor = format!("{place}, {}.", outcome(verdict));
     let first = parts.ranked().iter().map(|part| part.1).sum::<f64>();
     let is_thinking = parts.ranked().first().is_some_and(|part| part.0 == Part::Reasoning);
     let (made, remedy) = match verdict.clock {
+        _ if trial.summary().warns_of(&["overloaded"]) => {
+            ("The fleet is overloaded all the same.".to_owned(), "Raise fleet.replicas.")
+        }
         _ if !verdict.value_ms.is_finite() => {
             let lost = trial.summary().requests.lost() as f64 / trial.summary().requests.offered as f64;
             (format!("{} of the requests get no answer.", percent(lost)), "Mend what the warnings name.")
@@ -198,7 +228,7 @@ fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts) -> Vec<Strin
             },
         ),
     };
-    vec![format!("{floor} {made}"), format!("More replicas cannot help. {remedy}")]
+    vec![format!("{floor} {made}"), format!("{useless} cannot help. {remedy}")]
 }
 
 /// Nothing for a lone candidate.
@@ -271,13 +301,19 @@ fn trial_json(trial: &Trial) -> Value {
     })
 }
 
-fn fleet_json(trial: &Trial, margins: &Margins) -> Value {
+fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
     let mut json = trial_json(trial);
-    json["binding"] = binding(trial, margins).map_or("capacity".to_owned(), Verdict::figure).into();
+    json["binding"] = match binding(trial, margins, is_rate) {
+        Binding::Objective(verdict) => {
+            json!({ "kind": "objective", "class": verdict.class, "clock": verdict.clock, "percentile": verdict.percentile })
+        }
+        Binding::Capacity => json!({ "kind": "capacity" }),
+        Binding::Nothing => Value::Null,
+    };
+    json["rate_is_unbounded"] = margins.is_unbounded.into();
     json["one_fewer"] = margins.one_fewer.as_ref().map(trial_json).into();
     json["headroom"] = json!({ "rate": margins.highest.as_ref().and_then(rate), "share": headroom(trial, margins) });
-    let slowed =
-        |(error, slowed): &(f64, Option<Trial>)| json!({ "by_share": error, "fleet": slowed.as_ref().map(trial_json) });
+    let slowed = |(error, slowed): &(f64, Option<Trial>)| json!({ "step_factor": 1.0 + error, "fleet": slowed.as_ref().map(trial_json) });
     json["if_slower"] = margins.if_slower.as_ref().map(slowed).into();
     json
 }
@@ -285,7 +321,7 @@ fn fleet_json(trial: &Trial, margins: &Margins) -> Value {
 fn candidate_json(question: usize, candidate: &Candidate) -> Value {
     let (status, mut json) = match &candidate.fate {
         Fate::Holds(trial) => ("holds", trial_json(trial)),
-        Fate::Unreachable(trial) => ("unreachable", json!({ "floor": tightest(trial) })),
+        Fate::Unreachable(trial) => ("unreachable", json!({ "floor": { "objective": tightest(trial) } })),
         Fate::Unfit(reason) => ("does_not_fit", json!({ "reason": reason })),
     };
     (json["question"], json["params"], json["status"]) = (question.into(), json!(candidate.params), status.into());

@@ -111,7 +111,7 @@ pub fn waterfall(story: &Story, place: &str) -> Option<Figure> {
         name: "waterfall",
         title: format!("Request {} and its neighbours on one replica, each up to its first token", own.id),
         note: format!(
-            "A row has a request's number and its prompt. Its parts are summed, and drawn in the order in which they begin. {place}"
+            "A row has a request's number and its prompt. Its parts are summed, and drawn in the order in which they begin. Requests that never saw a token have no row. {place}"
         ),
         legend,
         body: Body::Waterfall {

@@ -6,21 +6,21 @@ use super::figure::{Body, COLOURS, Figure, Marks, Panel};
 use super::y_axis;
 use crate::report::labels::{describe, tail};
 use crate::study::Trial;
-use crate::study::plan::{Candidate, Plan, Sought, tightest};
+use crate::study::plan::{Candidate, Fate, Plan, Sought, tightest};
 
 /// So many candidates have a colour and a name of their own.
 const NAMED: usize = 6;
 
 pub fn frontier(plan: &Plan) -> Option<Figure> {
     let (verdict, candidates) = (tightest(plan.chosen().trial()?), &plan.questions[plan.hardest]);
+    let spot = |trial: &Trial| {
+        let same = trial.summary().slo.iter().find(|other| other.objective() == verdict.objective())?;
+        Some((plan.cost(trial), same.strain() * same.limit_ms))
+    };
     let spots = |candidate: &Candidate| {
-        let keeping_up = candidate.tried.iter().filter(|trial| !trial.summary().warns_of(&["overloaded"]));
-        let spot = |trial: &Trial| {
-            let same = trial.summary().slo.iter().find(|other| other.objective() == verdict.objective())?;
-            Some((plan.cost(trial), same.value_ms))
-        };
+        let keeping_up = candidate.tried.iter().filter(|trial| trial.summary().is_steady());
         // Those that miss by far would flatten all the others.
-        let farthest = 2.0 * verdict.limit_ms.max(verdict.value_ms);
+        let farthest = 2.0 * verdict.limit_ms * verdict.strain().max(1.0);
         keeping_up.filter_map(spot).filter(|spot| spot.1 <= farthest).collect::<Vec<Spot>>()
     };
     let tried: Vec<(String, Vec<Spot>)> = candidates
@@ -41,6 +41,11 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
     let mut best = f64::INFINITY;
     all.retain(|spot| spot.1 < best && std::mem::replace(&mut best, spot.1) > 0.0);
 
+    if let Fate::Holds(chosen) = &plan.chosen().fate {
+        legend.push(("the plan".to_owned(), COLOURS[6]));
+        series.push(spot(chosen).into_iter().collect());
+    }
+
     let what = if plan.is_priced { "dollars an hour" } else { "GPUs" };
     let what = if plan.sought == Sought::Rate { format!("{what} for each request a second") } else { what.to_owned() };
     let x = Axis::fitting(&what, Unit::Plain, costs);
@@ -50,7 +55,7 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
     (!series.is_empty()).then(|| Figure {
         name: "frontier",
         title: "Cost against latency".to_owned(),
-        note: "Each mark is a fleet that was simulated, keeps up and comes near. The solid line is the frontier: those that no other beats in both. The dashed line is the objective.".to_owned(),
+        note: "Each mark is a fleet that was simulated, keeps up and comes near, at the upper end of its interval. The solid line is the frontier: those that no other beats in both. The dashed line is the objective.".to_owned(),
         legend,
         body: Body::Panels { x, y: Some(y), panels: vec![Panel { marks: Marks::Points, guide, frontier: all, ..Panel::lines("", series) }] },
     })

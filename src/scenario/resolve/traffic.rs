@@ -51,19 +51,19 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         .into());
     }
     let is_trace = matches!(arrivals, Arrivals::Trace(_));
-    notes.unused_unless(!is_trace, "workload.cooldown", "a trace has no more requests to send");
+    notes.unused_unless(!is_trace, "workload.sustain", "a trace has no more requests to send");
     notes.unused_unless(contents.has_reasoning(), "workload.reasoning_scale", "no request has reasoning tokens");
-    let cooldown = spec.cooldown == Some(true) && !is_trace;
-    if cooldown && spec.drain == Some(false) {
+    let sustain = spec.sustain == Some(true) && !is_trace;
+    if sustain && spec.drain == Some(false) {
         return Err(Problem::new(
-            "workload.cooldown",
+            "workload.sustain",
             "it cannot stand beside workload.drain = false",
             "remove one of the two",
         )
         .into());
     }
     Ok(Workload {
-        cooldown,
+        sustain,
         prompt_scale: spec.prompt_scale.map_or(1.0, |scale| scale.0),
         reasoning_scale: spec.reasoning_scale.map_or(1.0, |scale| scale.0),
         arrivals,

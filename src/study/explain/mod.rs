@@ -2,6 +2,7 @@
 
 mod remedies;
 
+use rayon::iter::Either;
 use rayon::prelude::*;
 use remedies::Remedy;
 
@@ -22,6 +23,8 @@ pub struct Explanation {
     /// Those that help, the best first; and those that do not.
     pub fixes: Vec<Fix>,
     pub no_help: Vec<Fix>,
+    /// The names of those that this scenario cannot take, such as a width that the heads do not divide into.
+    pub refused: Vec<String>,
     /// That changes the traffic, and so is no fix.
     pub shorter_prompts: Fix,
     pub story: Option<Story>,
@@ -57,12 +60,18 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, bench: &Bench) -> Resu
             [TTFT_P95, LOST].map(|figure| Difference::between(trial.summary(), changed.summary(), figure));
         Ok::<_, Error>(Fix { remedy, trial: changed, p95, lost })
     };
-    // A change that this deployment cannot take, such as a width that the heads do not divide into, is left out.
-    let tried: Vec<Fix> = remedies::for_point(&trial)
+    let tried: Vec<_> = remedies::for_point(&trial)
         .into_par_iter()
         .with_max_len(1)
-        .filter_map(|remedy| simulate(remedy).ok())
+        .map(|remedy| {
+            let name = remedy.name.clone();
+            simulate(remedy).map_err(|_| name)
+        })
         .collect();
+    let (tried, refused): (Vec<Fix>, Vec<String>) = tried.into_par_iter().partition_map(|tried| match tried {
+        Ok(fix) => Either::Left(fix),
+        Err(name) => Either::Right(name),
+    });
     let (mut fixes, no_help): (Vec<Fix>, Vec<Fix>) = tried.into_iter().partition(Fix::helps);
     fixes.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).unwrap_or(std::cmp::Ordering::Equal));
     let (shorter_prompts, story) = rayon::join(
@@ -75,6 +84,7 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, bench: &Bench) -> Resu
         shorter_prompts: shorter_prompts?,
         fixes,
         no_help,
+        refused,
         story,
         trial,
     })

@@ -24,7 +24,11 @@ struct Remedies(Vec<Remedy>);
 
 impl Remedies {
     fn offer(&mut self, applies: bool, name: impl Into<String>, set: &str) {
-        let set: Vec<String> = set.split(' ').map(String::from).collect();
+        self.offer_together(applies, name, &[set]);
+    }
+
+    fn offer_together(&mut self, applies: bool, name: impl Into<String>, set: &[&str]) {
+        let set: Vec<String> = set.iter().copied().map(String::from).collect();
         if applies && self.0.iter().all(|known| known.set != set) {
             self.0.push(Remedy { name: name.into(), set });
         }
@@ -138,7 +142,7 @@ fn caching(remedies: &mut Remedies, setup: &Setup, _: &Summary) {
 
 fn path(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
     let (provider, has) = (setup.primary(), |part| summary.ttft_parts_ms.ms(part) > 0.0);
-    remedies.offer(!setup.client.streams, "stream the response", "client.poll=none client.stream=true");
+    remedies.offer_together(!setup.client.streams, "stream the response", &["client.poll=none", "client.stream=true"]);
     remedies.offer(setup.gateway.buffer_tokens > 1, "no buffer", "gateway.buffer_tokens=1");
     remedies.offer(
         has(Part::Buffering) && provider.rules.stream_interval > 1,
@@ -147,22 +151,22 @@ fn path(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
     );
     remedies.offer(has(Part::Connection), "reuse connections", "network.handshakes=0");
     remedies.offer(!provider.aborts, "cancel what is given up", "engine.abort_on_disconnect=true");
-    remedies.offer(
+    remedies.offer_together(
         has(Part::Retry) || summary.requests.timed_out > 0,
         "do not give up",
-        "client.first_byte_timeout=none gateway.idle_timeout=none",
+        &["client.first_byte_timeout=none", "gateway.idle_timeout=none"],
     );
     let refused = summary.providers[0].refused;
-    remedies.offer(
+    remedies.offer_together(
         refused.rate_limit > 0,
         "no rate limits",
-        "limits.requests_per_minute=none limits.tokens_per_minute=none",
+        &["limits.requests_per_minute=none", "limits.tokens_per_minute=none"],
     );
     remedies.offer(refused.queue_full > 0, "no limit on the queue", "limits.queue=none");
-    remedies.offer(
+    remedies.offer_together(
         refused.down > 0 && setup.client.retries == 0,
         "retry",
-        "client.retries=5 client.backoff=2s client.backoff_factor=2",
+        &["client.retries=5", "client.backoff=2s", "client.backoff_factor=2"],
     );
     let may_trip = has(Part::Fallback) && setup.gateway.breaker.is_none();
     remedies.offer(may_trip, "a circuit breaker", "gateway.breaker={failures=5,cooldown=\"30s\"}");

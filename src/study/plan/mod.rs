@@ -7,8 +7,8 @@ mod steady;
 
 use rayon::prelude::*;
 use search::{Edge, Search};
-pub use steady::tightest;
 use steady::{Judge, Size};
+pub use steady::{may_hold, tightest};
 
 use super::{Bench, Trial};
 use crate::error::Error;
@@ -119,8 +119,7 @@ fn search<'a>(single: &Single, sought: Sought, bench: &'a Bench) -> Result<(Cand
         return Err(single.scenario.refuse("workload", "--max-rate needs a rate to raise", remedy));
     }
     let (replicas, mut search) = (judge.given.setup.primary().replicas, Search::new(judge));
-    let edge = if sought == Sought::Rate { search.highest_load(replicas, None) } else { search.fewest_replicas(1) };
-    let fate = match edge? {
+    let fate = match search.edge(sought, if sought == Sought::Rate { replicas } else { 1 })? {
         Edge::Holds(trial) => Fate::Holds(trial),
         Edge::Floor(trial) => Fate::Unreachable(trial),
     };
@@ -133,16 +132,8 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
     // One in ten of the measurements near it has a larger error.
     let error = Some(chosen.point.trust.error_pct.tpot_p90 / 100.0).filter(|error| error.is_finite());
     let if_slower = || {
-        let slowed = error.map(|error| {
-            let mut slowed = Search::new(search.judge.slowed(1.0 + error));
-            let edge = if sought == Sought::Rate {
-                slowed.highest_load(replicas, None)
-            } else {
-                slowed.fewest_replicas(replicas)
-            };
-            Ok::<_, Error>((error, held(edge?)))
-        });
-        slowed.transpose()
+        let slowed = |error: f64| Search::new(search.judge.slowed(1.0 + error)).edge(sought, replicas);
+        error.map(|error| slowed(error).map(|edge| (error, held(edge)))).transpose()
     };
     if sought == Sought::Rate {
         return Ok(Margins { if_slower: if_slower()?, is_unbounded: search.is_unbounded, ..Margins::default() });
@@ -189,6 +180,7 @@ fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool) -> Vec
             && !point.objectives.iter().any(|objective| is_about_decode(objective.clock))
     });
     let gpu = |at: usize| points[at].subjects[0].deployed.as_ref().map(|deployed| &deployed.gpu);
+    let price = |at: usize| points[at].setup.primary().gpu_hour_price.filter(|_| is_priced);
     let warnings = [
         (
             lets_decode_crawl,
@@ -196,9 +188,9 @@ fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool) -> Vec
             "Requests reason, but [slo] has no objective on ttfat, tpot or e2e. So a fleet passes even if its decode crawls. Add one, such as ttfat = { p95 = \"60s\" }.",
         ),
         (
-            !is_priced && (0..points.len()).any(|at| gpu(at) != gpu(0)),
+            (0..points.len()).any(|at| gpu(at) != gpu(0)) && (0..points.len()).all(|at| price(at) == price(0)),
             "no_price",
-            "The candidates have different GPUs, and are ranked by how many they take. Give each a hardware.price_per_gpu_hour, in [cases], to rank them by cost.",
+            "The candidates have different GPUs but no prices of their own, and so are ranked by how many they take. Give each a hardware.price_per_gpu_hour, in [cases], to rank them by cost.",
         ),
     ];
     warnings

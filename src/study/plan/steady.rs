@@ -15,6 +15,8 @@ const FEWEST_BEYOND: f64 = 50.0;
 const MOST_ADDED: f64 = 300_000.0;
 /// A trial is run so many times at most, to find a warm-up that is long enough.
 const ROUNDS: usize = 4;
+/// Seconds in which a load 3% over a rate limit uses up the minute's allowance that a run begins with.
+const QUOTA_SETTLING: f64 = 2000.0;
 
 /// A fleet's size, and the factor on the scenario's load.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +32,8 @@ pub struct Judge<'a> {
     pub given: Resolved,
     /// The factor on every step's time.
     slower: f64,
+    /// The factor on the tasks that are counted.
+    longer: f64,
     /// Seconds that the latest trial took to settle, and a closed loop's tasks a second in it.
     settling: f64,
     closed_rate: Option<f64>,
@@ -37,22 +41,38 @@ pub struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     pub fn new(scenario: Scenario, bench: &'a Bench) -> Result<Self, Error> {
-        Ok(Self { bench, given: scenario.sole()?, scenario, slower: 1.0, settling: 0.0, closed_rate: None })
+        Ok(Self {
+            bench,
+            given: scenario.sole()?,
+            scenario,
+            slower: 1.0,
+            longer: 1.0,
+            settling: 0.0,
+            closed_rate: None,
+        })
     }
 
     pub fn slowed(&self, slower: f64) -> Self {
         Self { slower, ..self.clone() }
     }
 
-    /// The utilization that a fleet would have, where that is known without a trial.
+    /// Makes trials four times as long, unless they are long already.
+    pub fn lengthen(&mut self) -> bool {
+        let counted = self.rate(Size { replicas: 1, load: 1.0 }).map_or(MOST_ADDED, |rate| self.counted(rate));
+        let can = self.is_adjustable() && 2.0 * counted * f64::from(self.given.setup.repeats) <= MOST_ADDED;
+        self.longer *= if can { 4.0 } else { 1.0 };
+        can
+    }
+
+    /// The utilization that a fleet would have, where that is known without a trial and must stay below 1.
     pub fn foresee(&self, size: Size) -> Result<Option<f64>, Error> {
         let resolved = self.resolve(&self.scenario.with(&self.sized(size))?)?;
-        let has_fallback = resolved.setup.providers.len() > 1;
+        let may_shed = resolved.setup.providers.len() > 1 || resolved.setup.primary().limits.is_set();
         Ok(self
             .bench
             .capacities
             .foresee(&resolved.setup)
-            .filter(|_| !has_fallback)
+            .filter(|_| !may_shed)
             .map(|load| load.with(1.0))
             .filter(|load| load.is_finite()))
     }
@@ -67,9 +87,10 @@ impl<'a> Judge<'a> {
             // The batch's size follows the requests' own times, and slower steps prolong those in turn.
             let time =
                 if summary.tasks.e2e_all_ms.mean.is_finite() { summary.tasks.e2e_all_ms } else { summary.e2e_ms };
-            let settling = (5.0 * time.mean).max(time.p99) / 1e3;
+            let is_over_quota = summary.warns_of(&["over_quota"]);
+            let settling = if is_over_quota { QUOTA_SETTLING } else { (5.0 * time.mean).max(time.p99) / 1e3 };
             round += 1;
-            if !self.is_adjustable() || !(is_closed || holds(&trial)) || settling.is_nan() {
+            if !self.is_adjustable() || !(is_closed || is_over_quota || holds(&trial)) || settling.is_nan() {
                 return Ok(trial);
             }
             let was_known = !is_closed || self.closed_rate.is_some() && summary.tasks.ended as f64 >= FEWEST / 2.0;
@@ -117,6 +138,16 @@ impl<'a> Judge<'a> {
         [format!("fleet.replicas={}", size.replicas)].into_iter().chain(load).collect()
     }
 
+    /// The tasks to count in each repeat, at the scenario's own rate.
+    fn counted(&self, rate: f64) -> f64 {
+        let (repeats, workload) = (f64::from(self.given.setup.repeats), &self.given.setup.workload);
+        let beyond =
+            self.given.objectives.iter().map(|objective| 100.0 * FEWEST_BEYOND / (100.0 - objective.percentile));
+        let fewest = beyond.filter(|tasks| tasks.is_finite()).fold(FEWEST, f64::max) / repeats;
+        let given = workload.requests.map_or((workload.duration - workload.warmup).secs() * rate, |tasks| tasks as f64);
+        given.max((given.max(fewest) * self.longer).min(MOST_ADDED / repeats))
+    }
+
     /// The keys that leave a warm-up out, count enough tasks, and keep the load up until those have ended.
     fn window(&self, size: Size) -> Vec<String> {
         let (setup, workload) = (&self.given.setup, &self.given.setup.workload);
@@ -125,21 +156,14 @@ impl<'a> Judge<'a> {
             changes.push("workload.drain=true".to_owned());
         }
         if !matches!(workload.arrivals, Arrivals::Trace(_)) {
-            changes.push("workload.cooldown=true".to_owned());
+            changes.push("workload.sustain=true".to_owned());
         }
         if setup.follows_script() && setup.repeats < 5 {
             changes.push("repeats=5".to_owned());
         }
         let Some(rate) = self.rate(size).filter(|_| self.is_adjustable()) else { return changes };
-        let beyond =
-            self.given.objectives.iter().map(|objective| 100.0 * FEWEST_BEYOND / (100.0 - objective.percentile));
-        let fewest =
-            beyond.filter(|tasks| tasks.is_finite()).fold(FEWEST, f64::max).min(MOST_ADDED) / f64::from(setup.repeats);
-        let given = workload
-            .requests
-            .map_or_else(|| (workload.duration - workload.warmup).secs() * rate / size.load, |tasks| tasks as f64);
         let settling = self.settling.min(MOST_ADDED / 3.0 / rate);
-        let span = (given.max(fewest) / rate).max(2.0 * settling);
+        let span = (self.counted(rate / size.load) / rate).max(2.0 * settling);
         let warmup = significant(workload.warmup.secs().max(settling).max(span / 10.0), 2);
         let duration = significant(warmup + span, 3).min(Nanos::YEAR.secs());
         changes.extend([
@@ -153,6 +177,13 @@ impl<'a> Judge<'a> {
 /// Whether every objective is met on its interval's safe side, by a fleet that keeps up.
 pub fn holds(trial: &Trial) -> bool {
     trial.summary().is_safely_met()
+}
+
+/// Whether it fails only for the width of its intervals.
+pub fn may_hold(trial: &Trial) -> bool {
+    let summary = trial.summary();
+    let is_near = summary.slo.iter().all(|verdict| verdict.interval.low <= verdict.limit_ms);
+    is_near && summary.is_steady() && !holds(trial)
 }
 
 /// The objective that is nearest its limit, or furthest beyond it.
