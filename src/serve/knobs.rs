@@ -129,8 +129,9 @@ impl Knobs {
 
 /// Our tasks in the time that other tenants take to send their most.
 fn beside_others(setup: &Setup) -> f64 {
-    let others: f64 = setup.providers.iter().flat_map(|provider| &provider.background).map(|others| others.rate).sum();
-    MOST_BACKGROUND * setup.workload.rate().unwrap_or(f64::INFINITY) / others
+    let rates = setup.providers.iter().flat_map(|provider| &provider.background).map(|others| others.rate);
+    // An empty sum would be -0.
+    MOST_BACKGROUND * setup.workload.rate().unwrap_or(f64::INFINITY) / rates.fold(0.0, |sum, rate| sum + rate)
 }
 
 /// The keys that keep a point's work within bounds, and leave an open loop's start out.
