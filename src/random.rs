@@ -24,6 +24,8 @@ pub enum Purpose {
     Backoff = 15,
     Jitter = 16,
     ColdStart = 17,
+    Acceptance = 18,
+    Restart = 19,
 }
 
 /// The randomness of one run.
@@ -33,6 +35,11 @@ pub struct Dice(u64);
 impl Dice {
     pub fn new(seed: u64, repeat: u32) -> Self {
         Self(mix(mix(seed) ^ u64::from(repeat)))
+    }
+
+    /// Dice of its own for something that has many draws of one purpose.
+    pub fn within(self, index: u64) -> Self {
+        Self(mix(self.0 ^ index))
     }
 
     /// The stream for one purpose of the `index`-th request.

@@ -169,6 +169,12 @@ pub fn readable_ms(ms: f64) -> String {
     }
 }
 
+/// Seconds as hours, minutes and seconds, such as 1:05:00.
+pub fn clock_time(seconds: f64) -> String {
+    let whole = seconds.round() as u64;
+    format!("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60)
+}
+
 pub fn readable_bytes(bytes: f64) -> String {
     format!("{} GB", short(bytes / 1e9))
 }

@@ -10,8 +10,10 @@ use super::{Chosen, Output, print};
 use crate::error::Error;
 use crate::report::{self, Document, Folder};
 use crate::scenario::Scenario;
-use crate::study::plan::{Answer, Sought};
+use crate::study::plan::{Answer, Question, Sought};
 use crate::study::{self, Bench};
+use crate::time::Nanos;
+use crate::units::duration;
 
 #[derive(Args)]
 pub struct Plan {
@@ -23,6 +25,13 @@ pub struct Plan {
     /// Try every sensible tp, dp and ep, on up to 16 GPUs a replica
     #[arg(long)]
     layouts: bool,
+    /// Meet the objectives with N replicas of each pool dead
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..100_000))]
+    down: Option<u32>,
+    /// Also give a fleet for each hour of traffic that varies, or for stretches such as --hourly=10m
+    #[arg(long, value_name = "LENGTH", num_args = 0..=1, require_equals = true, default_missing_value = "1h")]
+    #[arg(value_parser = stretch, conflicts_with = "max_rate")]
+    hourly: Option<Nanos>,
     #[command(flatten)]
     output: Output,
 }
@@ -57,12 +66,17 @@ pub struct Compare {
     output: Output,
 }
 
+fn stretch(text: &str) -> Result<Nanos, String> {
+    duration(&text.into()).ok().filter(|&time| time > Nanos::ZERO).ok_or("use a time above 0, such as 10m".to_owned())
+}
+
 impl Plan {
     pub fn run(self, json: bool) -> Result<ExitCode, Error> {
         let (scenario, mut is_met) = (self.chosen.load()?, true);
         let sought = if self.max_rate { Sought::Rate } else { Sought::Replicas };
+        let question = Question { sought, all_layouts: self.layouts, down: self.down, every: self.hourly };
         answer(&self.output, &scenario, "plan", json, |bench, out| {
-            let plan = study::plan::plan(&scenario, sought, self.layouts, bench)?;
+            let plan = study::plan::plan(&scenario, question, bench)?;
             is_met = matches!(plan.answer, Answer::Fleet(_));
             Ok(report::plan(&plan, scenario.name(), out))
         })?;

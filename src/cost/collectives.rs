@@ -4,7 +4,7 @@ use super::constants::soft;
 use super::model::Experts;
 use super::{Constants, Deployment, Format};
 
-/// DeepEP's two ways to move tokens to their experts and back. An engine takes the faster.
+/// DeepEP's two ways to move tokens to their experts and back.
 #[derive(Clone, Copy, Debug)]
 pub enum Kernel {
     /// "Low latency": a copy of the token goes straight to each of its experts.

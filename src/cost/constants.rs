@@ -61,6 +61,8 @@ pub struct Constants {
     pub straggler_reads: f64,
     /// How many more tokens it gets, for each doubling of `ep`.
     pub straggler_tokens: f64,
+    /// What is left of that when a load balancer places the experts, beside what its copies take away.
+    pub placement: f64,
     /// Passes over the tokens to sort them by expert and back.
     pub routing: f64,
 
@@ -98,6 +100,8 @@ pub struct Constants {
     pub nic_bandwidth: f64,
     /// The exponent of `soft` for the links within a node and between nodes.
     pub link_softness: f64,
+    /// The same for one micro-batch's computing and the other's all-to-all.
+    pub overlap_softness: f64,
 
     /// Parsing and tokenizing a request, one at a time.
     pub intake_us: f64,

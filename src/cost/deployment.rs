@@ -6,6 +6,9 @@ use super::{Attention, Format, Gpu, KvFormat, Model};
 /// within 2% of the block counts that vLLM logs.
 pub const RUNTIME_BYTES: f64 = 1.7e9;
 
+/// Beyond so many ways, engines run experts on kernels of their own: grouped GEMMs, as DeepGEMM's.
+const WIDE_EP: u32 = 8;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     /// GPUs that share each attention layer.
@@ -30,20 +33,35 @@ pub struct Deployment {
     pub layout: Layout,
     /// Bytes of each GPU's weights that lie in CPU memory.
     pub offloaded: f64,
+    /// Extra copies of each layer's most popular experts.
+    pub redundant_experts: u32,
+    /// A factor on how much the experts' popularity differs: 0 for even routing.
+    pub expert_skew: f64,
+    /// Tokens that a speculating model's one draft layer proposes in a step.
+    pub draft_tokens: u32,
 }
 
 impl Deployment {
+    pub fn new(model: Model, kv: KvFormat, gpu: Gpu, layout: Layout) -> Self {
+        Self { model, kv, gpu, layout, offloaded: 0.0, redundant_experts: 0, expert_skew: 1.0, draft_tokens: 0 }
+    }
+
+    /// Whether tokens travel to their experts, by all-to-all.
+    pub fn dispatches(&self) -> bool {
+        self.model.experts.is_some() && self.layout.dp > 1 && self.layout.ep > 1
+    }
+
     /// Bytes of weights in the memory of the fullest GPU.
     pub fn weight_bytes(&self) -> f64 {
         self.model.embedding_and_head_params() / f64::from(self.layout.tp) * self.model.embedding_format().bytes()
-            + self.layer_bytes(1.0)
+            + self.layer_bytes(1.0) * (1.0 + f64::from(self.draft_tokens.min(1)) / f64::from(self.model.layers))
             - self.offloaded
     }
 
     /// Bytes of that GPU's layers, with this share of their routed experts.
     pub fn layer_bytes(&self, experts_share: f64) -> f64 {
         let Self { model, layout, .. } = self;
-        let experts = model.experts.map_or(0, |experts| experts.count.div_ceil(layout.ep));
+        let experts = model.experts.map_or(0, |experts| (experts.count + self.redundant_experts).div_ceil(layout.ep));
         let experts_each = f64::from(experts) / f64::from(layout.gpus() / layout.ep);
         model.dense_params(layout.tp) * model.dense_format().bytes()
             + experts_share * experts_each * model.expert_params() * model.weights.bytes()
@@ -51,7 +69,7 @@ impl Deployment {
 
     /// Bytes of the model's files.
     pub fn checkpoint_bytes(&self) -> f64 {
-        Self { layout: Layout { tp: 1, dp: 1, ep: 1 }, offloaded: 0.0, ..self.clone() }.weight_bytes()
+        Self::new(self.model.clone(), self.kv, self.gpu.clone(), Layout { tp: 1, dp: 1, ep: 1 }).weight_bytes()
     }
 
     /// Bytes on each GPU that hold neither weights nor KV. The experts' part is an assumption: a
@@ -66,7 +84,13 @@ impl Deployment {
         f64::from(self.model.layers) * self.model.attention.kv_width(tp) * self.kv.bytes()
     }
 
-    /// The part of that which a block holds: the layers without a window, if there are any.
+    /// Bytes of a prompt's KV, each once, however many GPUs hold copies.
+    pub fn kv_bytes(&self, tokens: u32) -> f64 {
+        let (windowed, window) = (self.model.window_share(), self.model.window.map_or(0, |window| window.tokens));
+        self.kv_bytes_per_token(1) * (f64::from(tokens) * (1.0 - windowed) + f64::from(tokens.min(window)) * windowed)
+    }
+
+    /// The part of a token's KV which a block holds: the layers without a window, if there are any.
     pub fn block_bytes_per_token(&self) -> f64 {
         let unwindowed = Some(1.0 - self.model.window_share()).filter(|&share| share > 0.0);
         self.kv_bytes_per_token(self.layout.tp) * unwindowed.unwrap_or(1.0)
@@ -82,6 +106,7 @@ impl Deployment {
             ("dense", self.model.experts.is_none()),
             ("moe", self.model.experts.is_some()),
             ("latent", matches!(self.model.attention, Attention::Latent { .. })),
+            ("wide_ep", self.dispatches() && self.layout.ep > WIDE_EP),
             ("multi_node", self.gpu.nodes(self.layout.gpus()) > 1),
         ];
         let traits = traits.into_iter().filter_map(|(tag, holds)| holds.then_some(tag));

@@ -24,10 +24,51 @@ pub fn touched(experts: Experts, evenness: f64, tokens: f64) -> f64 {
     f64::from(experts.count) * (1.0 - untouched)
 }
 
-pub fn time(deployment: &Deployment, experts: Experts, constants: &Constants, tokens: f64) -> ExpertTime {
+/// The shape of the experts' popularity, at a deployment's skew.
+pub fn evenness(deployment: &Deployment, constants: &Constants) -> f64 {
+    constants.expert_evenness / deployment.expert_skew.powi(2).max(1e-6)
+}
+
+/// The tokens of the busiest expert rank over those of the mean one.
+pub fn imbalance(deployment: &Deployment, constants: &Constants) -> f64 {
+    let (ep, redundant) = (f64::from(deployment.layout.ep), deployment.redundant_experts);
+    let left = match deployment.model.experts {
+        Some(experts) if redundant > 0 => {
+            constants.placement * scatter(experts.count, redundant) / scatter(experts.count, 0)
+        }
+        _ => 1.0,
+    };
+    (1.0 + constants.straggler_tokens * ep.log2() * deployment.expert_skew * left).min(ep)
+}
+
+/// The coefficient of variation of the load on experts of exponential popularity, once each of
+/// `redundant` copies has gone to the one whose copies were busiest, as DeepSeek's EPLB gives them.
+fn scatter(count: u32, redundant: u32) -> f64 {
+    let popularity = |at: u32| -((f64::from(at) + 0.5) / f64::from(count)).ln();
+    let mut experts: Vec<(f64, f64)> = (0..count).map(|at| (popularity(at), 1.0)).collect();
+    for _ in 0..redundant {
+        experts
+            .iter_mut()
+            .max_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)))
+            .into_iter()
+            .for_each(|most| most.1 += 1.0);
+    }
+    let total: f64 = experts.iter().map(|(load, _)| load).sum();
+    let squares: f64 = experts.iter().map(|(load, copies)| load * load / copies).sum();
+    (squares * f64::from(count + redundant) / (total * total) - 1.0).max(1e-12).sqrt()
+}
+
+pub fn time(
+    deployment: &Deployment,
+    experts: Experts,
+    constants: &Constants,
+    imbalance: f64,
+    tokens: f64,
+) -> ExpertTime {
     let Deployment { model, gpu, layout, .. } = deployment;
     let (gpus, ep) = (f64::from(layout.gpus()), f64::from(layout.ep));
-    let touched = touched(experts, constants.expert_evenness, tokens);
+    let share = touched(experts, evenness(deployment, constants), tokens) / f64::from(experts.count);
+    let touched = share * f64::from(experts.count + deployment.redundant_experts);
     let routed = tokens * f64::from(experts.active);
     let params = model.expert_params() / gpus;
 
@@ -38,11 +79,10 @@ pub fn time(deployment: &Deployment, experts: Experts, constants: &Constants, to
     let sort = constants.routing * sorted_bytes / gpu.memory_bandwidth.0;
 
     // The largest of `ep` binomial counts lies about sqrt(2 ln ep) deviations above their mean.
-    let variance = (1.0 - touched / f64::from(experts.count)) * ep / touched;
+    let variance = (1.0 - share) * ep / touched;
     let more_reads = 1.0 + constants.straggler_reads * (2.0 * ep.ln() * variance).sqrt();
-    let more_tokens = 1.0 + constants.straggler_tokens * ep.log2();
     ExpertTime {
         even: soft(read, multiply, constants.softness) + sort,
-        busiest: soft(read * more_reads, multiply * more_tokens, constants.softness) + sort,
+        busiest: soft(read * more_reads, multiply * imbalance, constants.softness) + sort,
     }
 }

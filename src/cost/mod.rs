@@ -13,6 +13,7 @@ mod roofline;
 #[cfg(test)]
 mod tests;
 
+pub use collectives::Kernel;
 pub use config::{Config, read_config};
 pub use constants::{Calibration, Constants};
 pub use deployment::{Deployment, Layout, RUNTIME_BYTES};
@@ -36,7 +37,8 @@ impl Timing {
         quote.reset();
         quote.shared = self.step;
         for load in loads {
-            let tokens = self.per_prefill_token * load.prompt_tokens + self.per_decode_token * load.decodes.into();
+            let tokens = self.per_prefill_token * load.prompt_tokens
+                + self.per_decode_token * (load.decodes + load.drafts).into();
             quote.push_rank(tokens, Nanos::ZERO, 0.0);
         }
     }

@@ -9,6 +9,8 @@ pub struct Load {
     pub decodes: u32,
     /// The tokens that they attend to.
     pub context: u64,
+    /// The drafted tokens that they verify beside that one.
+    pub drafts: u32,
     /// Sequences that compute a chunk of their prompt.
     pub chunks: u32,
     pub prompt_tokens: u64,
@@ -19,8 +21,9 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn add_decode(&mut self, length: u32) {
+    pub fn add_decode(&mut self, length: u32, drafts: u32) {
         self.decodes += 1;
+        self.drafts += drafts;
         self.context += u64::from(length);
     }
 
@@ -32,7 +35,7 @@ impl Load {
     }
 
     pub fn tokens(&self) -> u64 {
-        u64::from(self.decodes) + self.prompt_tokens
+        u64::from(self.decodes) + u64::from(self.drafts) + self.prompt_tokens
     }
 
     pub fn sequences(&self) -> u32 {
@@ -40,7 +43,11 @@ impl Load {
     }
 
     pub fn without_prompts(&self) -> Self {
-        Self { decodes: self.decodes, context: self.context, ..Self::default() }
+        Self { decodes: self.decodes, context: self.context, drafts: self.drafts, ..Self::default() }
+    }
+
+    pub fn without_drafts(&self) -> Self {
+        Self { drafts: 0, ..self.without_prompts() }
     }
 }
 
@@ -63,6 +70,8 @@ pub struct Quote {
     pub(super) floor: Nanos,
     /// What is left of that however early the CPU began.
     pub(super) least_floor: Nanos,
+    /// Whether more than the KV read would change if the same batch decoded on.
+    pub is_single_use: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

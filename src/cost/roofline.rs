@@ -14,23 +14,30 @@ pub struct Driving {
     /// A step with prompts is replayed from CUDA graphs if it has no more tokens than this.
     pub graph_tokens: u64,
     pub stream_interval: u32,
+    /// Nothing lets each step take the faster.
+    pub kernel: Option<Kernel>,
+    /// Whether a step is cut in two halves, of which one computes while the other's tokens travel.
+    pub two_batch_overlap: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Roofline {
     pub deployment: Deployment,
     pub constants: Constants,
-    driving: Driving,
+    pub driving: Driving,
     /// A factor on every step's time, to see what an error of that size would do.
     pub(super) slower: f64,
     /// For each token of a context, each query-key pair of a prompt, and each sequence.
     kv_read: f64,
     per_pair: f64,
+    /// The arithmetic of one decoded or drafted token, for each token of its context.
+    per_query: f64,
     /// The sequences at which a rank reads their KV at half its speed.
     kv_ramp: f64,
     pub(super) per_sequence: f64,
     /// The kernels to choose from, if tokens travel to their experts.
     all_to_all: Option<[AllToAll; 2]>,
+    imbalance: f64,
 }
 
 /// The terms that depend on one rank's count of tokens alone.
@@ -80,14 +87,17 @@ impl Roofline {
             constants.flops(gpu, if is_narrow { Format::Fp8 } else { Format::Bf16 }, constants.attention_flops);
         let per_pair = |width: f64| 2.0 * f64::from(model.layers) * width / f64::from(layout.tp) / attention_peak;
         let kv_read = deployment.kv_bytes_per_token(layout.tp) / (gpu.memory_bandwidth.0 * constants.kv_bandwidth);
-        let travelling = model.experts.filter(|_| layout.dp > 1 && layout.ep > 1);
+        let travelling = model.experts.filter(|_| deployment.dispatches());
         Self {
             kv_read: kv_read.max(per_pair(model.attention.decode_width())),
+            per_query: per_pair(model.attention.decode_width()),
+            imbalance: experts::imbalance(&deployment, &constants),
             kv_ramp: constants.kv_ramp / f64::from(model.attention.kv_heads().div_ceil(layout.tp)),
             per_pair: per_pair(model.attention.prefill_width()),
             per_sequence: constants.sampling_passes * 4.0 * f64::from(model.vocabulary) / gpu.memory_bandwidth.0,
             all_to_all: travelling.map(|experts| {
-                [Kernel::Direct, Kernel::Bulk].map(|kernel| AllToAll::new(&deployment, experts, &constants, kernel))
+                [Kernel::Direct, Kernel::Bulk]
+                    .map(|kernel| AllToAll::new(&deployment, experts, &constants, driving.kernel.unwrap_or(kernel)))
             }),
             deployment,
             constants,
@@ -101,14 +111,20 @@ impl Roofline {
         quote.reset();
         let (windowed, window) = (model.window_share(), model.window.map_or(0, |window| window.tokens));
         (quote.window, quote.windowed) = (window.into(), windowed);
-        let (mut tokens, mut most_tokens, mut most_sequences, mut prompts) = (0, 0, 0, false);
+        let (mut tokens, mut most_tokens, mut most_sequences, mut prompts, mut drafts) = (0, 0, 0, false, false);
         for load in loads {
             let terms = remembered(&mut memo.rank, load.tokens(), || self.rank_terms(load.tokens() as f64));
             let pairs_in_window = load.pairs.min(f64::from(window) * load.prompt_tokens as f64);
             let attention = self.per_pair * (load.pairs * (1.0 - windowed) + pairs_in_window * windowed)
                 + self.kv_read * (1.0 - windowed) * load.prompt_context as f64;
-            let compute = terms.compute + attention + self.per_sequence * f64::from(load.sequences());
-            let kv_read = 1e9 * self.kv_read * (1.0 + self.kv_ramp / f64::from(load.decodes.max(1)));
+            let (mut compute, mut kv_read) =
+                (terms.compute + attention + self.per_sequence * f64::from(load.sequences()), self.kv_read);
+            if load.drafts > 0 {
+                // The drafts share their sequence's read of the KV, but not its arithmetic.
+                kv_read = kv_read.max(self.per_query * (1.0 + f64::from(load.drafts) / f64::from(load.decodes)));
+                (compute, drafts) = (compute + self.drafting(load), true);
+            }
+            let kv_read = 1e9 * kv_read * (1.0 + self.kv_ramp / f64::from(load.decodes.max(1)));
             quote.push_rank(Nanos::from_secs(compute), terms.all_reduce, kv_read);
             tokens += load.tokens();
             most_tokens = most_tokens.max(load.tokens());
@@ -119,10 +135,11 @@ impl Roofline {
         let terms = remembered(&mut memo.replica, tokens, || self.replica_terms(tokens as f64));
         (quote.all_reduce, quote.offload, quote.straggler) = (terms.all_reduce, terms.offload, terms.straggler);
         if let Some([direct, bulk]) = self.all_to_all {
-            // Every rank waits for the tokens of the one that sends most.
-            let sent = most_tokens as f64 / f64::from(self.deployment.layout.tp);
-            quote.all_to_all =
-                Nanos::from_secs(f64::from(model.expert_layers()) * direct.time(sent).min(bulk.time(sent)));
+            // Every rank waits for the one that sends most, or receives most.
+            let most = (most_tokens as f64).max(self.imbalance * tokens as f64 / loads.len() as f64);
+            let moved = most / f64::from(self.deployment.layout.tp) / self.halves();
+            let exchanges = f64::from(model.expert_layers()) * self.halves();
+            quote.all_to_all = Nanos::from_secs(exchanges * direct.time(moved).min(bulk.time(moved)));
         }
 
         let layers = f64::from(model.layers);
@@ -138,7 +155,8 @@ impl Roofline {
             if self.driving.is_overlapped { (0.0, launch_us.max(cpu_us)) } else { (cpu_us, launch_us + cpu_us) };
         let layer_us = constants.layer_us + if prompts { constants.prompt_layer_us } else { 0.0 };
         let meetings = if loads.len() > 1 { f64::from(model.expert_layers()) } else { 0.0 };
-        let fixed_us = layers * layer_us + meetings * constants.dp_layer_us + constants.step_us + serial_us;
+        let fixed_us =
+            self.halves() * layers * layer_us + meetings * constants.dp_layer_us + constants.step_us + serial_us;
         quote.shared = Nanos::from_secs(terms.experts + 1e-6 * fixed_us)
             + quote.straggler
             + quote.all_to_all
@@ -146,12 +164,40 @@ impl Roofline {
             + quote.offload;
         quote.floor = Nanos::from_secs(1e-6 * floor_us);
         quote.least_floor = Nanos::from_secs(1e-6 * if self.driving.is_overlapped { cpu_us } else { floor_us });
-        if self.slower != 1.0 {
-            quote.scale(self.slower);
+        if self.driving.two_batch_overlap {
+            self.overlap(loads, quote);
+        }
+        // Each drafted token is one more pass through a layer like the model's own.
+        let passes = if drafts { 1.0 + f64::from(self.deployment.draft_tokens) / layers } else { 1.0 };
+        if self.slower * passes != 1.0 {
+            quote.scale(self.slower * passes);
         }
     }
 
+    /// The micro-batches of a step. Each reads the weights, and launches kernels, of its own.
+    fn halves(&self) -> f64 {
+        if self.driving.two_batch_overlap { 2.0 } else { 1.0 }
+    }
+
+    /// Leaves of the all-to-all what computing does not hide.
+    fn overlap(&self, loads: &[Load], quote: &mut Quote) {
+        let rest = quote.shared - quote.all_to_all;
+        let computing = (quote.slowest(loads, 0) + rest).secs();
+        let both = soft(computing, quote.all_to_all.secs(), self.constants.overlap_softness);
+        quote.all_to_all = Nanos::from_secs((both - computing).max(0.0));
+        (quote.shared, quote.is_single_use) = (rest + quote.all_to_all, true);
+    }
+
+    /// The output head, read once for each draft of a row; and each draft's logits.
+    fn drafting(&self, load: &Load) -> f64 {
+        let Deployment { model, gpu, layout, draft_tokens, .. } = &self.deployment;
+        let head = model.head_params() / f64::from(layout.tp) * model.embedding_format().bytes();
+        f64::from(*draft_tokens) * head / (gpu.memory_bandwidth.0 * self.constants.bandwidth)
+            + self.per_sequence * f64::from(load.drafts)
+    }
+
     fn rank_terms(&self, tokens: f64) -> RankTerms {
+        let (halves, tokens) = (self.halves(), tokens / self.halves());
         let (constants, Deployment { model, gpu, layout, .. }) = (&self.constants, &self.deployment);
         let (tp, layers, format) = (f64::from(layout.tp), f64::from(model.layers), model.dense_format());
         let params = model.dense_params(layout.tp);
@@ -173,8 +219,10 @@ impl Roofline {
         // One sum after attention and one after the MLP. Experts that serve several ranks have their own exchange.
         let sums = 2 * model.layers - if layout.dp > 1 { model.expert_layers() } else { 0 };
         RankTerms {
-            compute: weights + activations,
-            all_reduce: Nanos::from_secs(f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens)),
+            compute: halves * (weights + activations),
+            all_reduce: Nanos::from_secs(
+                halves * f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens),
+            ),
         }
     }
 
@@ -186,14 +234,16 @@ impl Roofline {
         // Without expert parallelism every GPU holds a slice of every expert and needs every token:
         // gathering and scattering them moves as much as an all-reduce.
         let gathering = if layout.dp > 1 && layout.ep == 1 { layout.gpus() } else { 1 };
-        let ExpertTime { even, busiest } = experts::time(&self.deployment, experts, &self.constants, tokens);
+        let (halves, half) = (self.halves(), (tokens / self.halves()).max(1.0));
+        let ExpertTime { even, busiest } =
+            experts::time(&self.deployment, experts, &self.constants, self.imbalance, half);
+        let touched = experts::touched(experts, experts::evenness(&self.deployment, &self.constants), half);
         let all_reduce = f64::from(experts.layers) * all_reduce(&self.deployment, &self.constants, gathering, tokens);
         ReplicaTerms {
-            experts: even,
-            straggler: Nanos::from_secs(busiest - even),
+            experts: halves * even,
+            straggler: Nanos::from_secs(halves * (busiest - even)),
             all_reduce: Nanos::from_secs(all_reduce),
-            offload: self
-                .offload(experts::touched(experts, self.constants.expert_evenness, tokens) / f64::from(experts.count)),
+            offload: self.offload(touched / f64::from(experts.count)),
         }
     }
 
@@ -202,6 +252,6 @@ impl Roofline {
     fn offload(&self, experts_touched: f64) -> Nanos {
         let deployment = &self.deployment;
         let bytes = deployment.offloaded * deployment.layer_bytes(experts_touched) / deployment.layer_bytes(1.0);
-        Nanos::from_secs(bytes / (deployment.gpu.host_bandwidth.0 * self.constants.host_bandwidth))
+        Nanos::from_secs(self.halves() * bytes / (deployment.gpu.host_bandwidth.0 * self.constants.host_bandwidth))
     }
 }

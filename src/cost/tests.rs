@@ -5,13 +5,7 @@ use super::*;
 use crate::presets::{CALIBRATION, GPUS, MODELS};
 
 fn deployment(model: &str, gpu: &str, [tp, dp, ep]: [u32; 3]) -> Deployment {
-    Deployment {
-        offloaded: 0.0,
-        model: MODELS[model].clone(),
-        kv: KvFormat::Bf16,
-        gpu: GPUS[gpu].clone(),
-        layout: Layout { tp, dp, ep },
-    }
+    Deployment::new(MODELS[model].clone(), KvFormat::Bf16, GPUS[gpu].clone(), Layout { tp, dp, ep })
 }
 
 fn assert_near(got: f64, want: f64, within: f64) {

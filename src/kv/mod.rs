@@ -190,6 +190,14 @@ impl Pool {
         table.tokens += tokens;
     }
 
+    /// Takes back the last `tokens` of a table, which were drafts that have been rejected.
+    pub fn shrink(&mut self, table: &mut BlockTable, tokens: u32) {
+        table.tokens -= tokens;
+        let blocks = self.shortfall(table, tokens);
+        self.free += blocks;
+        self.blank += blocks;
+    }
+
     /// Lets other requests hit the table's full blocks that lie in `prefix`.
     pub fn share(&mut self, table: &mut BlockTable, prefix: &[Piece]) {
         if self.caching {

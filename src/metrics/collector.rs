@@ -93,7 +93,7 @@ impl<'a> Collector<'a> {
         let by_luck = if is_trace { self.log.batches(true) } else { batches };
         let judge = |objective: &Objective| {
             let totals = objective.class.map_or(&self.totals, |class| &self.classes[usize::from(class)]);
-            objective.judge(samples, &by_luck, &totals.parts_by_ttft, &self.workload.class_names)
+            objective.judge(samples, &by_luck, &totals.parts_by_ttft, self.workload)
         };
         let slo: Vec<Verdict> = objectives.iter().map(judge).collect();
         let tasks = match &self.task_times {
@@ -135,6 +135,7 @@ impl<'a> Collector<'a> {
             gpus: 0,
             cost: Cost::default(),
             cache_saving: CacheSaving::default(),
+            pools: Vec::new(),
             providers: IndexMap::new(),
             slo_met: objective::all_met(&slo),
             goodput: objective::goodput(objectives, samples, None),

@@ -24,6 +24,6 @@ pub use objective::{Clock, Objective, Verdict};
 pub use parts::{MeanParts, Part, Parts};
 pub use percentiles::Stats;
 pub use record::{Outcome, Record, Stay, TaskEnd};
-pub use summary::{Bucket, ProviderSummary, Summary, Turn, Window};
-pub use usage::{Busy, Refusal, Refusals, StepShares, Usage};
+pub use summary::{Bucket, PoolSummary, ProviderSummary, Summary, Turn, Window};
+pub use usage::{Busy, PoolUsage, Refusal, Refusals, StepShares, Usage};
 pub use warning::Warning;

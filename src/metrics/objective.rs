@@ -1,12 +1,16 @@
 //! Service-level objectives.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::parts::PartsByTtft;
+use super::percentiles::Sorted;
 use super::samples::{Sample, Samples};
 use super::{Interval, MeanParts};
 use crate::time::Nanos;
-use crate::units::readable_ms;
+use crate::units::{clock_time, readable_ms};
+use crate::workload::Workload;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,6 +37,8 @@ pub struct Objective {
     pub clock: Clock,
     pub percentile: f64,
     pub limit: Nanos,
+    /// It must hold in each stretch of the run that is this long; `Nanos::NEVER` for the run as a whole.
+    pub window: Nanos,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +49,8 @@ pub struct Verdict {
     pub limit_ms: f64,
     pub value_ms: f64,
     pub interval: Interval,
+    /// The worst window, which those two are of, in seconds of the run; nothing if they are of the whole run.
+    pub window_s: Option<[f64; 2]>,
     /// The share of the requests that took longer than the limit, or never got there.
     pub late_share: f64,
     pub goodput: Goodput,
@@ -65,23 +73,20 @@ pub struct Goodput {
 
 impl Objective {
     /// An objective with no request to judge it by is not met.
-    pub fn judge(
-        &self,
-        samples: &Samples,
-        batches: &[Samples],
-        parts: &PartsByTtft,
-        class_names: &[String],
-    ) -> Verdict {
-        let times = samples.sorted(self.clock, |sample| self.covers(sample));
+    pub fn judge(&self, samples: &Samples, batches: &[Samples], parts: &PartsByTtft, workload: &Workload) -> Verdict {
+        let window_s = self.worst_window(samples, workload.warmup);
+        let is_judged = |sample: &Sample| {
+            self.covers(sample) && window_s.is_none_or(|[from, to]| (from..to).contains(&sample.arrival()))
+        };
+        let times = samples.sorted(self.clock, is_judged);
         let (limit_ms, value_ms) = (self.limit.ms(), times.percentile(self.percentile));
-        let of_batch =
-            |batch: &Samples| batch.sorted(self.clock, |sample| self.covers(sample)).percentile(self.percentile);
+        let of_batch = |batch: &Samples| batch.sorted(self.clock, is_judged).percentile(self.percentile);
         let rank =
             |percent: f64| percent / 100.0 * samples.0.iter().filter(|sample| self.covers(sample)).count() as f64;
         let near = (50.0 - self.percentile / 2.0).clamp(0.05, 2.5);
         let goodput = goodput(&[*self], samples, self.class);
         Verdict {
-            class: self.class.map(|class| class_names[usize::from(class)].clone()),
+            class: self.class.map(|class| workload.class_names[usize::from(class)].clone()),
             clock: self.clock,
             percentile: self.percentile,
             limit_ms,
@@ -89,6 +94,7 @@ impl Objective {
             interval: Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>())
                 .up_to(times.percentile(100.0)),
             ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
+            window_s,
             late_share: times.share_later_than(self.limit),
             goodput,
             error_budget_used: if goodput.share == 1.0 {
@@ -98,6 +104,36 @@ impl Objective {
             },
             met: value_ms <= limit_ms,
         }
+    }
+
+    /// A window with too few requests to put ten beyond the percentile is joined to the next.
+    fn worst_window(&self, samples: &Samples, start: Nanos) -> Option<[f64; 2]> {
+        if self.window == Nanos::NEVER {
+            return None;
+        }
+        let (start, width, enough) = (start.secs(), self.window.secs(), 1000.0 / (100.0 - self.percentile));
+        let mut windows: BTreeMap<u64, Vec<Nanos>> = BTreeMap::new();
+        for sample in samples.0.iter().filter(|sample| self.covers(sample) && sample.has(self.clock)) {
+            let at = ((sample.arrival() - start) / width) as u64;
+            windows.entry(at).or_default().push(sample.clocks[self.clock as usize]);
+        }
+        let mut left: usize = windows.values().map(Vec::len).sum();
+        let mut joined: Vec<([u64; 2], Vec<Nanos>)> = Vec::new();
+        for (at, times) in windows {
+            let count = times.len();
+            match joined.last_mut().filter(|(_, earlier)| (earlier.len().min(left) as f64) < enough) {
+                Some(([_, last], earlier)) => {
+                    *last = at;
+                    earlier.extend(times);
+                }
+                None => joined.push(([at, at], times)),
+            }
+            left -= count;
+        }
+        let values =
+            joined.into_iter().map(|(ends, times)| (ends, Sorted::from_iter(times).percentile(self.percentile)));
+        let ([first, last], _) = values.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some([first, last + 1].map(|at| start + at as f64 * width))
     }
 
     fn covers(&self, sample: &Sample) -> bool {
@@ -149,6 +185,13 @@ impl Verdict {
     pub fn figure(&self) -> String {
         let class = self.class.as_ref().map_or(String::new(), |class| format!("{class}: "));
         format!("{class}{} p{}", self.clock.name(), self.percentile)
+    }
+
+    /// Such as " in the worst window, from 0:05:00 to 0:10:00"; empty for a whole run.
+    pub fn when(&self) -> String {
+        let in_words =
+            |[from, to]: [f64; 2]| format!(" in the worst window, from {} to {}", clock_time(from), clock_time(to));
+        self.window_s.map_or(String::new(), in_words)
     }
 
     /// The objective in words, such as "ttft p95 ≤ 8 s".

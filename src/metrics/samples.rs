@@ -50,6 +50,15 @@ impl Sample {
         }
     }
 
+    /// Seconds.
+    pub fn arrival(&self) -> f64 {
+        self.arrival.into()
+    }
+
+    pub fn has(&self, clock: Clock) -> bool {
+        self.has_tpot || clock != Clock::Tpot
+    }
+
     pub fn is_gap(&self) -> bool {
         self.prompt == 0
     }
@@ -91,7 +100,7 @@ impl Samples<'_> {
     }
 
     fn times(&self, clock: Clock, chosen: impl Fn(&Sample) -> bool) -> Vec<Nanos> {
-        let samples = self.0.iter().filter(|sample| chosen(sample) && (sample.has_tpot || clock != Clock::Tpot));
+        let samples = self.0.iter().filter(|sample| chosen(sample) && sample.has(clock));
         samples.map(|sample| sample.clocks[clock as usize]).collect()
     }
 

@@ -34,7 +34,7 @@ pub struct Summary {
     pub ttft_by_prompt: Vec<Bucket>,
     /// Empty without conversations.
     pub ttft_by_turn: Vec<Turn>,
-    /// Empty unless something happens in the course of the run: an incident, or a fleet that starts cold.
+    /// Empty unless something happens in the course of the run: see `Setup::follows_script`.
     pub timeline: Vec<Window>,
     pub tasks: Tasks,
     pub throughput: Throughput,
@@ -43,11 +43,13 @@ pub struct Summary {
     pub throughput_by_sending: Throughput,
     /// Of the median request.
     pub user_tokens_per_s: f64,
-    /// These four are the first provider's.
+    /// These five are the first provider's; the first three are of its most loaded pool.
     pub utilization: f64,
     pub bound: Option<&'static str>,
     pub step_shares: StepShares,
+    /// The most at once.
     pub gpus: u64,
+    pub pools: Vec<PoolSummary>,
     pub cost: Cost,
     pub cache_saving: CacheSaving,
     pub providers: IndexMap<String, ProviderSummary>,
@@ -200,6 +202,22 @@ pub struct ClassSummary {
     pub goodput: Goodput,
     /// Of its own objectives.
     pub slo_met: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct PoolSummary {
+    pub role: &'static str,
+    /// Those paid for: the most at once, and the mean.
+    pub replicas: u32,
+    pub mean_replicas: f64,
+    pub gpus: u64,
+    pub gpu_hours: f64,
+    /// Of as many replicas as can serve at once.
+    pub utilization: f64,
+    pub bound: Option<&'static str>,
+    pub step_shares: StepShares,
+    /// A prefill pool's prompt tokens, cached ones too; any other's output.
+    pub tokens_per_s_per_gpu: f64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -31,15 +31,23 @@ pub struct Usage {
     /// Those of them that led to no answer.
     pub wasted: Metered,
     pub preemptions: u64,
-    pub cold_starts: u64,
-    /// From the warm-up's end to the last response; and the time in it that replicas were loading or loaded.
+    /// From the warm-up's end to the last response.
     pub seconds: f64,
+    /// In the order of `Provider::pools`.
+    pub pools: [PoolUsage; 2],
+    /// Of those that reached a replica.
+    pub longest_prompt: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolUsage {
+    pub cold_starts: u64,
+    /// The time that replicas were paid for, within `Usage::seconds`; and the most of them at once.
     pub replica_seconds: f64,
+    pub most_replicas: u32,
     pub busy: Busy,
     /// The largest batch on a rank whose KV memory was full.
     pub kv_full_batch: Option<u32>,
-    /// Of those that reached a replica.
-    pub longest_prompt: u32,
 }
 
 /// The time of all steps, summed over the ranks.
@@ -95,9 +103,17 @@ impl Usage {
         self.tokens += other.tokens;
         self.wasted += other.wasted;
         self.preemptions += other.preemptions;
-        self.cold_starts += other.cold_starts;
         self.seconds += other.seconds;
+        self.pools.iter_mut().zip(&other.pools).for_each(|(pool, other)| pool.merge(other));
+        self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
+    }
+}
+
+impl PoolUsage {
+    fn merge(&mut self, other: &Self) {
+        self.cold_starts += other.cold_starts;
         self.replica_seconds += other.replica_seconds;
+        self.most_replicas = self.most_replicas.max(other.most_replicas);
         self.busy.total += other.busy.total;
         self.busy.prefill += other.busy.prefill;
         self.busy.decode += other.busy.decode;
@@ -105,7 +121,6 @@ impl Usage {
         self.busy.offload += other.busy.offload;
         self.busy.kv_blocked += other.busy.kv_blocked;
         self.kv_full_batch = self.kv_full_batch.max(other.kv_full_batch);
-        self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
     }
 }
 

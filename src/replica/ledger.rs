@@ -30,6 +30,8 @@ pub struct Work {
     pub sequences: u32,
     /// The time that it first waited for KV from the cache tiers.
     pub transfer: Nanos,
+    /// The part of `Ledger::decode` that is due to drafts.
+    pub drafting: Nanos,
 }
 
 impl Ledger {
@@ -64,7 +66,9 @@ impl Ledger {
 
     /// Charges this time to a sequence that waited for admission all through it.
     pub fn charge_wait(&self, sequence: &mut Sequence) {
-        if sequence.preemptions > 0 {
+        if sequence.is_remote {
+            sequence.charge(Part::DecodeWait, self.elapsed);
+        } else if sequence.preemptions > 0 {
             sequence.charge(Part::Preempted, self.elapsed);
         } else {
             sequence.charge(Part::KvWait, self.kv_blocked);
@@ -85,7 +89,9 @@ impl Ledger {
         if sequence.scheduled == 0 {
             rest.passed_over().charge_decode(sequence);
         } else if sequence.is_decoding() {
-            rest.charge_decode(sequence);
+            sequence.charge(Part::Speculation, work.drafting);
+            Self { elapsed: rest.elapsed - work.drafting, decode: rest.decode - work.drafting, ..rest }
+                .charge_decode(sequence);
         } else {
             let part = if sequence.computed < sequence.lost { Part::Preempted } else { Part::Prefill };
             let own = (self.computing() - work.transfer).share(sequence.scheduled.into(), work.tokens);

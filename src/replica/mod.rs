@@ -6,63 +6,34 @@
 
 mod cohort;
 mod gate;
+mod handoff;
 mod ledger;
 mod rank;
 mod reserve;
 mod rules;
 mod scheduler;
 mod sequence;
+mod shared;
 mod slowdown;
+mod speculation;
 mod stream;
 #[cfg(test)]
 mod tests;
 
 use gate::Gate;
+pub use handoff::Held;
 use ledger::{Ledger, Work};
 use rank::Rank;
-pub use rules::{Habits, Reserve, Rules, UNLIMITED, UNLIMITED_BLOCKS, Window};
-use sequence::Sequences;
+pub use rules::{Habits, Reserve, Role, Rules, UNLIMITED, UNLIMITED_BLOCKS, Window};
 pub use sequence::{Key, Sequence, Terms};
+pub use shared::Shared;
 pub use slowdown::Slowdown;
+pub use speculation::Speculation;
 use stream::Stream;
 
-use crate::cost::{Load, Overheads, Pricer, Quote, StepCost};
+use crate::cost::{Load, Overheads, Quote};
 use crate::kv::Piece;
-use crate::metrics::{Busy, Gaps};
 use crate::time::Nanos;
-
-/// What all replicas of a fleet share.
-pub struct Shared<'a> {
-    pub rules: &'a Rules,
-    pub pricer: Pricer<'a>,
-    pub stepwise: bool,
-    pub terms: Terms,
-    pub slowdown: Option<Slowdown>,
-    pub sequences: Sequences,
-    pub gaps: Gaps,
-    pub busy: Busy,
-    /// Sequences that a replica is done with, finished or cancelled.
-    pub ended: Vec<Key>,
-    /// The largest batch on a rank whose KV memory was full.
-    pub kv_full_batch: Option<u32>,
-}
-
-impl<'a> Shared<'a> {
-    pub fn new(rules: &'a Rules, cost: &'a StepCost, terms: Terms, gaps: Gaps, stepwise: bool) -> Self {
-        Self {
-            rules,
-            pricer: Pricer::new(cost),
-            stepwise,
-            terms,
-            slowdown: None,
-            sequences: Sequences::with_key(),
-            gaps,
-            busy: Busy::default(),
-            ended: Vec::new(),
-            kv_full_batch: None,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 struct Step {
@@ -76,7 +47,11 @@ struct Step {
 }
 
 #[derive(Debug)]
-pub struct Replica {
+pub struct Replica<'a> {
+    rules: &'a Rules,
+    /// Its pool's, in `Shared::meters`.
+    meter: usize,
+    pub slowdowns: Vec<Slowdown>,
     ranks: Vec<Rank>,
     /// The step in flight, with each rank's work in it and its price.
     step: Option<Step>,
@@ -84,6 +59,8 @@ pub struct Replica {
     quote: Quote,
     /// The price of the same step without its prompts.
     decode_quote: Quote,
+    /// And without its drafts, too.
+    plain_quote: Quote,
     /// The start of the last step. Asynchronous scheduling planned the next one then, and had
     /// this long to launch its kernels.
     planned: Nanos,
@@ -95,20 +72,23 @@ pub struct Replica {
     cancelled: Vec<Key>,
 }
 
-impl Replica {
+impl<'a> Replica<'a> {
     /// A replica whose ranks have `warm` in their caches.
-    pub fn new(shared: &Shared, warm: &[Piece]) -> Self {
-        let rules = shared.rules;
+    pub fn new(rules: &'a Rules, meter: usize, shared: &Shared, warm: &[Piece]) -> Self {
         let mut ranks: Vec<Rank> = (0..rules.ranks).map(|_| Rank::new(rules)).collect();
         for rank in &mut ranks {
             warm.iter().for_each(|&prefix| rank.pool.warm(prefix));
         }
         Self {
+            rules,
+            meter,
+            slowdowns: Vec::new(),
             ranks,
             step: None,
             loads: Vec::new(),
             quote: Quote::default(),
             decode_quote: Quote::default(),
+            plain_quote: Quote::default(),
             planned: Nanos::ZERO,
             head_start: Nanos::ZERO,
             receiving: Gate::new(rules.recv_interval),
@@ -116,6 +96,12 @@ impl Replica {
             stream: Stream::new(rules.stream_interval.max(shared.terms.buffer)),
             cancelled: Vec::new(),
         }
+    }
+
+    /// Forgets its requests and its cache.
+    pub fn reset(&mut self, shared: &Shared) {
+        *self =
+            Self { slowdowns: std::mem::take(&mut self.slowdowns), ..Self::new(self.rules, self.meter, shared, &[]) };
     }
 
     /// When it must next be looked at, or `None` between steps. Repeated steps only get longer,
@@ -132,7 +118,7 @@ impl Replica {
     /// The KV blocks that are held once the events of `now` are over. Looking changes no result.
     pub fn blocks_held(&mut self, now: Nanos, shared: &mut Shared) -> u64 {
         self.catch_up(now + Nanos(1), shared);
-        self.ranks.iter().map(|rank| shared.rules.kv_blocks - rank.pool.free()).sum()
+        self.ranks.iter().map(|rank| self.rules.kv_blocks - rank.pool.free()).sum()
     }
 
     /// How many tokens one of its sequences has by now, and when it got the last. Looking changes no result.
@@ -149,13 +135,23 @@ impl Replica {
         }
     }
 
-    /// Hands a request to the rank that has the fewest.
-    pub fn accept(&mut self, key: Key, now: Nanos, shared: &mut Shared) {
+    /// For each rank, its requests and the tokens that its cache has of a sequence. Looking changes no result.
+    pub fn hits(&mut self, key: Key, now: Nanos, shared: &mut Shared) -> impl Iterator<Item = (u32, u32)> {
+        self.catch_up(now, shared);
+        let sequence = &shared.sequences[key];
+        self.ranks.iter_mut().map(move |rank| {
+            rank.pool.advance(now);
+            (rank.requests(), rank.pool.lookup(sequence.pieces(), sequence.length()).tokens)
+        })
+    }
+
+    /// Hands a request to this rank, or else to the one that has the fewest.
+    pub fn accept(&mut self, key: Key, rank: Option<u32>, now: Nanos, shared: &mut Shared) {
         self.interrupt(now, shared);
-        let emptiest = (0..self.ranks.len()).min_by_key(|&rank| self.ranks[rank].requests()).unwrap_or(0);
+        let emptiest = || (0..self.rules.ranks).min_by_key(|&rank| self.ranks[rank as usize].requests());
         let sequence = &mut shared.sequences[key];
-        sequence.rank = emptiest as u32;
-        self.ranks[emptiest].accept(key, sequence, now, shared.rules);
+        sequence.rank = rank.or_else(emptiest).unwrap_or(0);
+        self.ranks[sequence.rank as usize].accept(key, sequence, now, self.rules);
     }
 
     /// Drops an accepted request before the next step.
@@ -174,43 +170,54 @@ impl Replica {
                 shared.ended.push(key);
             }
         }
-        self.take_in(now, shared);
+        let was_busy = self.take_in(now, shared);
+        let meter = &mut shared.meters[self.meter];
         let may_admit = self.balancing.opens(|| is_balanced(&self.ranks));
         self.loads.clear();
         for rank in &mut self.ranks {
-            rank.schedule(may_admit, shared.rules, &mut shared.sequences);
+            rank.schedule(may_admit, self.rules, &mut shared.sequences);
             #[cfg(test)]
-            rank.check_blocks(shared.rules);
+            rank.check_blocks(self.rules);
+            if !rank.to_fetch.is_empty() {
+                shared.to_fetch.append(&mut rank.to_fetch);
+            }
             self.loads.push(rank.load(&shared.sequences));
             if rank.stop.is_memory {
-                shared.kv_full_batch = shared.kv_full_batch.max(Some(rank.batch_size()));
+                meter.kv_full_batch = meter.kv_full_batch.max(Some(rank.batch_size()));
             }
         }
-        if self.ranks.iter().any(|rank| rank.requests() > 0) {
-            shared.pricer.quote(&self.loads, &mut self.quote);
+        // With no batch, those who wait are waiting for a transfer to end, which needs no step.
+        if self.ranks.iter().any(|rank| rank.batch_size() > 0 || was_busy && !rank.waiting.is_empty()) {
+            meter.pricer.quote(&self.loads, &mut self.quote);
             self.quote.start_early(self.head_start);
             // Fetches share one link, and the step waits for them all.
             let transfer =
                 self.ranks.iter_mut().fold(Nanos::ZERO, |sum, rank| sum + std::mem::take(&mut rank.transfer));
             let time = self.quote.duration(self.quote.slowest(&self.loads, 0)) + transfer;
-            let degraded = shared.slowdown.and_then(|slowdown| slowdown.delay(now, time));
-            let may_repeat = !shared.stepwise && degraded.is_none();
+            let degraded = self.slowdowns.iter().filter_map(|slowdown| slowdown.delay(now, time)).max();
+            let may_repeat = !shared.stepwise && degraded.is_none() && !self.quote.is_single_use;
             let repeats = if may_repeat { self.ranks.iter().map(Rank::repeats).min().unwrap_or(0) } else { 0 };
             let degraded = degraded.unwrap_or_default();
             self.step = Some(Step { start: now, end: now + time + degraded, repeats, transfer, degraded });
         }
     }
 
-    /// Shows the schedulers the arrivals, and the freed slots, that they can know of by now.
-    fn take_in(&mut self, now: Nanos, shared: &Shared) {
+    /// Shows the schedulers the arrivals, and the freed slots, that they can know of by now. Returns whether any has a batch.
+    fn take_in(&mut self, now: Nanos, shared: &mut Shared) -> bool {
+        for rank in self.ranks.iter_mut().filter(|rank| !rank.arriving.is_empty()) {
+            rank.seat_arrivals(now, &mut shared.sequences);
+        }
         // An engine with nothing running has no plan, and nothing to do but look for requests.
         let is_busy = self.ranks.iter().any(|rank| rank.batch_size() > 0);
         if !is_busy {
             self.head_start = Nanos::ZERO;
         }
         let receives = self.receiving.opens(|| !is_busy || self.loads.iter().any(|load| load.chunks > 0));
-        let planned = if is_busy && shared.rules.async_scheduling { self.planned } else { now };
+        let planned = if is_busy && self.rules.async_scheduling { self.planned } else { now };
         for rank in &mut self.ranks {
+            if rank.stop.is_memory {
+                rank.ledger.kv_blocked += now - rank.ledger.elapsed;
+            }
             rank.ledger.elapsed = now;
             if !is_busy {
                 rank.release_leaving();
@@ -219,6 +226,7 @@ impl Replica {
                 rank.take_in(planned, &shared.sequences);
             }
         }
+        is_busy
     }
 
     /// Answers the alarm, and ends the step in flight if its time has come.
@@ -262,7 +270,7 @@ impl Replica {
         self.balancing.pass(steps, || is_balanced(&self.ranks));
         for (index, (rank, load)) in self.ranks.iter_mut().zip(&mut self.loads).enumerate() {
             let spent = spent(rank, step.start - from, self.quote.overheads(index, load, steps, slowest_total));
-            spent.add_to(&mut shared.busy, Nanos::ZERO);
+            spent.add_to(&mut shared.meters[self.meter].busy, Nanos::ZERO);
             rank.repeat(steps, spent);
             load.context = rank.cohort.context();
         }
@@ -272,25 +280,34 @@ impl Replica {
         self.planned = step.start;
         self.head_start = self.quote.head_start(step.end - step.start);
         let tokens = self.loads.iter().map(Load::tokens).sum();
-        let work = Work { tokens, sequences: self.running(), transfer: step.transfer };
+        let mut work = Work { tokens, sequences: self.running(), transfer: step.transfer, drafting: Nanos::ZERO };
         let slowest = self.quote.slowest(&self.loads, 0);
-        let decodes: u64 = self.loads.iter().map(|load| u64::from(load.decodes)).sum();
-        let without_prompts = (shared.terms.hides_reasoning && 0 < decodes && decodes < tokens).then(|| {
-            let loads: Vec<Load> = self.loads.iter().map(Load::without_prompts).collect();
-            shared.pricer.quote(&loads, &mut self.decode_quote);
-            self.decode_quote.slowest(&loads, 0)
-        });
+        let prompts: u64 = self.loads.iter().map(|load| load.prompt_tokens).sum();
+        // Only hidden reasoning needs to know what its steps would take without these.
+        let mut without = |applies: bool, less: fn(&Load) -> Load, quote: &mut Quote| {
+            (applies && shared.terms.hides_reasoning).then(|| {
+                let loads: Vec<Load> = self.loads.iter().map(less).collect();
+                shared.meters[self.meter].pricer.quote(&loads, quote);
+                quote.slowest(&loads, 0)
+            })
+        };
+        let without_prompts = without(0 < prompts && prompts < tokens, Load::without_prompts, &mut self.decode_quote);
+        let without_drafts = without(self.rules.speculation.is_some(), Load::without_drafts, &mut self.plain_quote);
         for (index, (rank, load)) in self.ranks.iter_mut().zip(&self.loads).enumerate() {
             let quoted = step.end - step.start - step.transfer - step.degraded;
             let mut actual = spent(rank, quoted, self.quote.overheads(index, load, 1, slowest));
-            let prefill = if decodes < tokens { actual.decode.share(tokens - decodes, tokens) } else { Nanos::ZERO };
-            actual.add_to(&mut shared.busy, prefill);
+            let prefill = if prompts > 0 { actual.decode.share(prompts, tokens) } else { Nanos::ZERO };
+            actual.add_to(&mut shared.meters[self.meter].busy, prefill);
             actual.stretch(step.transfer, step.degraded);
+            let at =
+                |quote: &Quote, slowest| spent(rank, quote.duration(slowest), quote.overheads(index, load, 1, slowest));
             if let Some(slowest) = without_prompts {
-                let overheads = self.decode_quote.overheads(index, load, 1, slowest);
-                actual.decode = actual.decode.min(spent(rank, self.decode_quote.duration(slowest), overheads).decode);
+                actual.decode = actual.decode.min(at(&self.decode_quote, slowest).decode);
             }
-            rank.complete(actual, work, &mut self.stream, shared);
+            if let Some(slowest) = without_drafts {
+                work.drafting = actual.decode - actual.decode.min(at(&self.plain_quote, slowest).decode);
+            }
+            rank.complete(actual, work, &mut self.stream, self.rules, shared);
         }
         self.stream.end_step(step.end, &mut shared.gaps);
     }

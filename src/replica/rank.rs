@@ -7,12 +7,13 @@ use super::Shared;
 use super::cohort::Cohort;
 use super::ledger::{Ledger, Work};
 use super::reserve::Ratio;
-use super::rules::Rules;
+use super::rules::{Role, Rules};
 use super::scheduler::Stop;
 use super::sequence::{Key, Place, Sequence, Sequences};
 use super::stream::Stream;
 use crate::cost::Load;
 use crate::kv::{BlockTable, Pool, Text};
+use crate::metrics::Part;
 use crate::time::Nanos;
 
 #[derive(Debug)]
@@ -25,6 +26,12 @@ pub struct Rank {
     pub cohort: Cohort,
     /// The rest of the batch, in order of admission.
     pub running: Vec<Key>,
+    /// Sequences that have their blocks, and wait for their KV from the prefill pool or, with that, for a step.
+    pub arriving: Vec<Key>,
+    /// Those of them whose KV has yet to be asked for.
+    pub to_fetch: Vec<Key>,
+    /// Prefilled sequences that have left, but whose KV it keeps until the decode pool has it.
+    pub held: u32,
     /// Finished sequences whose slots and blocks the plan for the next step still counts as taken.
     pub leaving: Vec<(BlockTable, Option<Text>)>,
     /// How many more a static batch takes, and whether memory has closed it before that.
@@ -50,6 +57,9 @@ impl Rank {
             waiting: BTreeSet::new(),
             cohort: Cohort::new(rules.block_size),
             running: Vec::new(),
+            arriving: Vec::new(),
+            to_fetch: Vec::new(),
+            held: 0,
             leaving: Vec::new(),
             seats: u64::MAX,
             is_full: false,
@@ -67,7 +77,7 @@ impl Rank {
     }
 
     pub fn requests(&self) -> u32 {
-        self.batch_size() + (self.waiting.len() + self.inbox.len()) as u32
+        self.batch_size() + (self.waiting.len() + self.inbox.len() + self.arriving.len()) as u32
     }
 
     /// Numbers arrivals and admissions.
@@ -92,6 +102,16 @@ impl Rank {
         }
     }
 
+    /// Moves the sequences whose KV has come into the batch. The step that they came in passed them over.
+    pub fn seat_arrivals(&mut self, now: Nanos, sequences: &mut Sequences) {
+        for key in self.arriving.extract_if(.., |key| !sequences[*key].is_remote).collect::<Vec<_>>() {
+            let sequence = &mut sequences[key];
+            sequence.charge(Part::Interference, now - sequence.last_token);
+            sequence.turn = self.next_turn();
+            self.running.push(key);
+        }
+    }
+
     /// Removes a sequence between steps, wherever it is.
     pub fn cancel(&mut self, key: Key, sequences: &mut Sequences) {
         if self.waiting.remove(&(sequences[key].place, key)) {
@@ -103,6 +123,7 @@ impl Rank {
         }
         self.cohort.remove(key, sequences, self.ledger);
         self.running.retain(|&other| other != key);
+        self.arriving.retain(|&other| other != key);
         self.pool.release(std::mem::take(&mut sequences[key].blocks), None);
     }
 
@@ -124,7 +145,7 @@ impl Rank {
         }
         for sequence in self.running.iter().map(|&key| &sequences[key]).filter(|sequence| sequence.scheduled > 0) {
             if sequence.is_decoding() {
-                load.add_decode(sequence.length());
+                load.add_decode(sequence.length(), sequence.scheduled - 1);
             } else {
                 load.add_chunk(sequence.computed, sequence.scheduled);
             }
@@ -152,7 +173,7 @@ impl Rank {
     }
 
     /// Ends the step in flight, which took `spent`.
-    pub fn complete(&mut self, spent: Ledger, work: Work, stream: &mut Stream, shared: &mut Shared) {
+    pub fn complete(&mut self, spent: Ledger, work: Work, stream: &mut Stream, rules: &Rules, shared: &mut Shared) {
         self.ledger += if self.is_stalled { spent.passed_over() } else { spent };
         let now = self.ledger.elapsed;
         self.pool.advance(now);
@@ -163,30 +184,43 @@ impl Rank {
             self.cohort.advance(1, now);
         }
         while let Some(key) = self.cohort.pop_due(&mut shared.sequences, self.ledger) {
-            if !self.retire_if_finished(key, shared) {
+            if !self.retire_if_finished(key, rules, shared) {
                 self.cohort.join(key, &mut shared.sequences[key], self.ledger);
             }
         }
 
         // Only the head of the batch may join the cohort, so that the batch keeps its order.
-        let mut at_head = !shared.stepwise && !self.is_stalled;
+        let mut at_head = !shared.stepwise && !self.is_stalled && rules.speculation.is_none();
         let mut running = std::mem::take(&mut self.running);
         running.retain(|&key| {
             let sequence = &mut shared.sequences[key];
             spent.charge_step(sequence, work);
-            sequence.computed += std::mem::take(&mut sequence.scheduled);
+            let drafts = sequence.scheduled.saturating_sub(sequence.uncomputed());
+            sequence.computed += std::mem::take(&mut sequence.scheduled) - drafts;
             self.pool.share(&mut sequence.blocks, &sequence.prefix);
             if sequence.uncomputed() > 0 {
                 at_head = false;
                 return true;
+            }
+            if rules.role == Role::Prefill {
+                shared.prefilled.push(key);
+                return false;
             }
             if sequence.generated == 0 {
                 sequence.neighbours = work.sequences;
             } else {
                 stream.add(now, now - sequence.last_token, 1, &mut shared.gaps);
             }
-            sequence.emit(1, now);
-            if self.retire_if_finished(key, shared) {
+            let accepted = rules.speculation.filter(|_| drafts > 0).map_or(0, |speculation| {
+                let accepted = speculation.accepted(drafts, shared.dice, sequence.id, sequence.generated);
+                let accepted = accepted.min(sequence.foreseeable());
+                self.pool.shrink(&mut sequence.blocks, drafts - accepted);
+                sequence.computed += accepted;
+                stream.add(now, Nanos::ZERO, accepted, &mut shared.gaps);
+                accepted
+            });
+            sequence.emit(1 + accepted, now);
+            if self.retire_if_finished(key, rules, shared) {
                 return false;
             }
             if at_head {
@@ -201,14 +235,17 @@ impl Rank {
     #[cfg(test)]
     pub fn check_blocks(&self, rules: &Rules) {
         assert_eq!(self.pool.free(), self.pool.recount());
-        assert_eq!(self.pool.free() == rules.kv_blocks, self.batch_size() == 0 && self.leaving.is_empty());
+        assert_eq!(
+            self.pool.free() == rules.kv_blocks,
+            self.batch_size() + self.held == 0 && self.leaving.is_empty() && self.arriving.is_empty()
+        );
     }
 
-    fn retire_if_finished(&mut self, key: Key, shared: &mut Shared) -> bool {
+    fn retire_if_finished(&mut self, key: Key, rules: &Rules, shared: &mut Shared) -> bool {
         let sequence = &mut shared.sequences[key];
         if sequence.is_finished() {
             let blocks = std::mem::take(&mut sequence.blocks);
-            if shared.rules.async_scheduling {
+            if rules.async_scheduling {
                 self.leaving.push((blocks, sequence.sequel));
             } else {
                 self.pool.release(blocks, sequence.sequel);

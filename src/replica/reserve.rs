@@ -59,14 +59,15 @@ impl Rank {
     pub fn blocks_promised(&self, sequences: &Sequences, rules: &Rules) -> u64 {
         // A member of the cohort is ahead of its own record, and may have its next token's block.
         let members = self.cohort.members().map(|(key, ahead)| (&sequences[key], ahead, u32::from(!self.is_stalled)));
-        let batch = members.chain(self.running.iter().map(|&key| (&sequences[key], 0, sequences[key].scheduled)));
+        let others = self.running.iter().chain(&self.arriving);
+        let batch = members.chain(others.map(|&key| (&sequences[key], 0, sequences[key].scheduled)));
         match rules.habits.reserve {
             Reserve::None => 0,
             Reserve::Expected => {
                 let (mut certain, mut possible) = (0, 0);
                 for (sequence, ahead, scheduled) in batch {
                     let output = u64::from((sequence.allowance() - ahead).min(CLIP));
-                    if sequence.is_decoding() {
+                    if sequence.is_decoding() || sequence.is_remote {
                         possible += output;
                     } else {
                         certain += output + u64::from(sequence.uncomputed() - scheduled);

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::Speculation;
 use crate::kv::Retention;
 
 /// A count of tokens or sequences that is not limited.
@@ -12,6 +13,7 @@ pub const UNLIMITED_BLOCKS: u64 = 1 << 62;
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub habits: Habits,
+    pub role: Role,
     pub ranks: u32,
     pub max_num_seqs: u32,
     pub token_budget: u32,
@@ -40,6 +42,21 @@ pub struct Rules {
     pub recv_interval: u32,
     /// The most steps that prompts are held until every rank has one.
     pub balance_steps: u32,
+    pub speculation: Option<Speculation>,
+}
+
+/// What a pool's replicas do of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Colocated,
+    Prefill,
+    Decode,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        ["colocated", "prefill", "decode"][self as usize]
+    }
 }
 
 /// What sets one engine's scheduler apart from the others'. `presets/engines.toml` has the values.

@@ -10,7 +10,7 @@ use super::rank::Rank;
 use super::reserve::Ratio;
 use super::rules::{Preemption, Reserve, Rules, UNLIMITED};
 use super::sequence::{Key, Sequence, Sequences};
-use crate::kv::Text;
+use crate::kv::{Hit, Text};
 
 /// Why a step admitted no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl Rank {
         if rules.by_priority || rules.habits.preemption != Preemption::Last {
             let others = self.running.iter().map(|&key| &sequences[key]);
             let others: u64 =
-                others.map(|other| self.pool.shortfall(&other.blocks, budget.offer(other.uncomputed()))).sum();
+                others.map(|other| self.pool.shortfall(&other.blocks, budget.offer(other.wanted(rules)))).sum();
             if self.cohort.next_demand() + others > self.pool.free() {
                 self.dissolve_cohort(sequences);
             }
@@ -122,7 +122,7 @@ impl Rank {
         let mut next = 0;
         'batch: while next < self.running.len() && budget.left > 0 {
             let key = self.running[next];
-            let tokens = budget.offer(sequences[key].uncomputed());
+            let tokens = budget.offer(sequences[key].wanted(rules));
             while self.pool.shortfall(&sequences[key].blocks, tokens) > self.pool.free() {
                 preempted = true;
                 let victim = self.victim(rules, sequences);
@@ -198,7 +198,7 @@ impl Rank {
         rules: &Rules,
         sequences: &mut Sequences,
     ) -> Result<(), Stop> {
-        let slots_taken = self.batch_size() + self.leaving.len() as u32;
+        let slots_taken = self.batch_size() + (self.leaving.len() + self.arriving.len()) as u32;
         if budget.left == 0 || self.seats == 0 || slots_taken >= rules.max_num_seqs {
             return Err(Stop::NO_PLACE);
         }
@@ -206,6 +206,9 @@ impl Rank {
             return Err(Stop { is_memory: true, is_lasting: true });
         }
         let sequence = &sequences[key];
+        if sequence.is_remote {
+            return self.make_room_for(key, slots_taken, rules, sequences);
+        }
         let mut hit = self.pool.lookup(sequence.pieces(), sequence.length());
         self.pool.extend(&mut hit, sequence.precomputed);
         let wanted = (sequence.length() - hit.tokens).min(budget.cap);
@@ -246,6 +249,37 @@ impl Rank {
         sequence.turn = self.next_turn();
         self.grant(sequence, tokens, budget, rules);
         self.running.push(key);
+        Ok(())
+    }
+
+    /// Gives a prefilled sequence its slot and its blocks. Only then can its KV be sent.
+    fn make_room_for(
+        &mut self,
+        key: Key,
+        slots_taken: u32,
+        rules: &Rules,
+        sequences: &mut Sequences,
+    ) -> Result<(), Stop> {
+        // Each slot needs a token of every step.
+        if !rules.habits.prefill_first && slots_taken >= rules.token_budget {
+            return Err(Stop::NO_PLACE);
+        }
+        let sequence = &sequences[key];
+        let window = sequence.window_blocks(rules);
+        let watermark = if slots_taken > 0 { rules.watermark_blocks } else { 0 };
+        let needed = self.blocks_wanted(sequence, 0, sequence.prompt, rules) + window + watermark;
+        let is_short = needed > self.pool.free();
+        if is_short || needed + self.blocks_promised(sequences, rules) > self.pool.free() {
+            return Err(Stop { is_memory: true, is_lasting: is_short || rules.habits.reserve == Reserve::All });
+        }
+        self.waiting.pop_first();
+        let sequence = &mut sequences[key];
+        (self.ledger - sequence.mark).charge_wait(sequence);
+        self.seats -= 1;
+        sequence.blocks = self.pool.claim(Hit::default(), window);
+        self.pool.grow(&mut sequence.blocks, sequence.prompt);
+        self.arriving.push(key);
+        self.to_fetch.push(key);
         Ok(())
     }
 }

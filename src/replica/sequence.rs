@@ -3,7 +3,7 @@
 use slotmap::{SlotMap, new_key_type};
 
 use super::ledger::Ledger;
-use super::rules::Rules;
+use super::rules::{Role, Rules};
 use crate::kv::{BlockTable, Piece, Text};
 use crate::metrics::{Part, Parts};
 use crate::time::Nanos;
@@ -76,6 +76,8 @@ pub struct Sequence {
     /// The time to fetch its hit from the cache tiers, in that step.
     pub transfer: Nanos,
     pub blocks: BlockTable,
+    /// Whether its prompt is computed, but its KV has yet to reach the decode pool.
+    pub is_remote: bool,
     pub place: Place,
     pub rank: u32,
     /// Its turn in the batch: the order of admission.
@@ -123,6 +125,7 @@ impl Sequence {
             scheduled: 0,
             transfer: Nanos::ZERO,
             blocks: BlockTable::default(),
+            is_remote: false,
             place: (request.priority, 0),
             rank: 0,
             turn: 0,
@@ -168,11 +171,24 @@ impl Sequence {
     /// The blocks that its sliding-window layers will have grown to by its end. It holds them from
     /// its admission on, which stands in for that growth.
     pub fn window_blocks(&self, rules: &Rules) -> u64 {
-        rules.window.blocks(self.prompt + self.outputs)
+        rules.window.blocks(self.prompt + if rules.role == Role::Prefill { 0 } else { self.outputs })
     }
 
     pub fn uncomputed(&self) -> u32 {
         self.length() - self.computed
+    }
+
+    /// The tokens that it would compute in a step with room for them, drafts included.
+    pub fn wanted(&self, rules: &Rules) -> u32 {
+        match rules.speculation {
+            Some(speculation) if self.is_decoding() => 1 + speculation.draft_tokens.min(self.allowance() - 1),
+            _ => self.uncomputed(),
+        }
+    }
+
+    /// The most drafts that can be right: after its last token, none is.
+    pub fn foreseeable(&self) -> u32 {
+        self.outputs - self.generated - 1
     }
 
     pub fn is_decoding(&self) -> bool {
@@ -215,7 +231,7 @@ impl Sequence {
         milestones.filter(|&count| count > self.generated).fold(self.outputs, u32::min) - self.generated
     }
 
-    /// Notes `tokens` more outputs, the last of them sampled `now`. They pass no milestone.
+    /// Notes `tokens` more outputs, the last of them sampled `now`. They pass no milestone, unless they all come at once.
     pub fn emit(&mut self, tokens: u32, now: Nanos) {
         self.generated += tokens;
         self.last_token = now;

@@ -5,6 +5,8 @@ use serde_json::Value;
 use super::*;
 use crate::cost::{StepCost, Timing};
 use crate::kv::Text;
+use crate::metrics::Gaps;
+use crate::random::Dice;
 use crate::scenario::Scenario;
 use crate::workload::Request;
 
@@ -25,13 +27,13 @@ type Fate = [u64; 3];
 fn decide(rules: &Rules, arrivals: &[(u64, Request)], steps: u64) -> (Vec<Decision>, Vec<Fate>) {
     let cost = StepCost::Timing(Timing { step: STEP, per_prefill_token: Nanos::ZERO, per_decode_token: Nanos::ZERO });
     let terms = Terms { max_tokens: None, hides_reasoning: false, buffer: 1 };
-    let mut shared = Shared::new(rules, &cost, terms, Gaps::new(Nanos::ZERO), true);
-    let mut replica = Replica::new(&shared, &[]);
+    let mut shared = Shared::new([&cost], terms, Dice::new(1, 0), Gaps::new(Nanos::ZERO), true);
+    let mut replica = Replica::new(rules, 0, &shared, &[]);
     let decide = |step: u64| {
         let now = STEP * step;
         for (id, (_, request)) in (0..).zip(arrivals).filter(|(_, arrival)| arrival.0 == step) {
             let key = shared.sequences.insert(Sequence::new(id, request, terms, rules));
-            replica.accept(key, now, &mut shared);
+            replica.accept(key, None, now, &mut shared);
         }
         let before: Vec<(Key, u32)> =
             shared.sequences.iter().map(|(key, sequence)| (key, sequence.preemptions)).collect();
@@ -117,7 +119,7 @@ fn rules(engine: &str) -> Rules {
     let text = format!(
         "timing.step = '1s'\nengine = {{ {engine} }}\nworkload = {{ rate = 1, requests = 1, prompt_tokens = 1, answer_tokens = 1 }}"
     );
-    Scenario::from_toml("rules", &text).unwrap().points().unwrap().remove(0).setup.providers.remove(0).rules
+    Scenario::from_toml("rules", &text).unwrap().points().unwrap().remove(0).setup.providers.remove(0).pool.rules
 }
 
 fn batches(engine: &str, arrivals: &[(u64, Request)], steps: u64) -> Vec<Vec<(u64, u32)>> {

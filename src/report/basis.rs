@@ -1,7 +1,9 @@
 //! What was simulated, and how far to trust it, in words.
 
 use super::Report;
+use crate::replica::Role;
 use crate::scenario::Resolved;
+use crate::sim::Pool;
 use crate::study::Point;
 use crate::trust::Basis;
 use crate::workload::{Arrivals, Contents};
@@ -18,7 +20,9 @@ impl Report<'_> {
         };
         let changes = self.scenario.changes().collect::<Vec<_>>().join(", ");
         let changes = (!changes.is_empty()).then(|| format!("Changed by --set: {changes}."));
-        let replicas = shared(|point| Some(format!("Replicas: {}.", point.setup.primary().replicas)));
+        let replicas = shared(|point| {
+            Some(format!("Replicas: {}.", point.setup.primary().pools().map(count).collect::<Vec<_>>().join(", and ")))
+        });
         [shared(replica), replicas, shared(traffic), changes].into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 }
@@ -48,12 +52,33 @@ fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     texts.filter(|text| seen.insert(*text)).collect()
 }
 
+fn count(pool: &Pool) -> String {
+    let count =
+        pool.autoscale.map_or(pool.replicas.to_string(), |scaling| format!("{} to {}", scaling.min, scaling.max));
+    let role =
+        if pool.rules.role == Role::Colocated { String::new() } else { format!(" to {}", pool.rules.role.name()) };
+    format!("{count}{role}{}", if pool.down > 0 { format!(" ({} dead)", pool.down) } else { String::new() })
+}
+
 pub fn replica(point: &Resolved) -> Option<String> {
-    let (deployment, deployed) = (point.setup.primary().cost.deployment()?, point.subjects[0].deployed.as_ref()?);
-    let degrees = [("tp", deployed.layout.tp), ("dp", deployed.layout.dp), ("ep", deployed.layout.ep)];
-    let degrees: String =
-        degrees.iter().filter(|(_, degree)| *degree > 1).map(|(name, degree)| format!(", {name} {degree}")).collect();
-    Some(format!("A replica is {} on {} × {}{degrees}.", deployment.model.source, deployed.layout.gpus(), deployed.gpu))
+    let (provider, gpu) = (point.setup.primary(), &point.subjects[0].deployed.as_ref()?.gpu);
+    let laid_out = |pool: &Pool| {
+        let layout = pool.cost.deployment()?.layout;
+        let degrees = [("tp", layout.tp), ("dp", layout.dp), ("ep", layout.ep)];
+        let degrees: String = degrees
+            .iter()
+            .filter(|(_, degree)| *degree > 1)
+            .map(|(name, degree)| format!(", {name} {degree}"))
+            .collect();
+        Some(format!("{} × {gpu}{degrees}", layout.gpus()))
+    };
+    let (model, own) = (&provider.pool.cost.deployment()?.model.source, laid_out(&provider.pool)?);
+    Some(match &provider.prefill {
+        None => format!("A replica is {model} on {own}."),
+        Some(prefill) => {
+            format!("A decode replica is {model} on {own}; a prefill replica, on {}.", laid_out(&prefill.pool)?)
+        }
+    })
 }
 
 fn traffic(point: &Resolved) -> Option<String> {
@@ -63,10 +88,13 @@ fn traffic(point: &Resolved) -> Option<String> {
             trace.name
         )),
         (Contents::Trace { trace, .. }, _) => Some(format!("The traffic is {}.", trace.name)),
-        (contents, Arrivals::Poisson { .. } | Arrivals::Constant { .. }) if contents.has_conversations() => {
+        (contents, Arrivals::Random { .. } | Arrivals::Constant { .. }) if contents.has_conversations() => {
             Some("A rate is conversations begun a second, for the whole fleet; each turn is a request.".to_owned())
         }
-        (_, Arrivals::Poisson { .. } | Arrivals::Constant { .. }) => {
+        _ if point.setup.workload.profile.is_some() => {
+            Some("A rate is requests a second for the whole fleet, before the factors that vary it.".to_owned())
+        }
+        (_, Arrivals::Random { .. } | Arrivals::Constant { .. }) => {
             Some("A rate is requests a second, for the whole fleet.".to_owned())
         }
         _ => None,

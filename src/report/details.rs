@@ -1,8 +1,9 @@
-//! Tables of what only some scenarios have: classes, attempts, conversations and money.
+//! Tables of what only some scenarios have: classes, pools, attempts, conversations and money.
 //! Each is empty where it has nothing to say.
 
 use super::tables::{Column, Table, by_point, column, labelled, met, or_dash, time};
-use crate::metrics::Summary;
+use crate::metrics::{PoolSummary, Summary};
+use crate::replica::Role;
 use crate::study::Point;
 use crate::units::{dollars, grouped, percent, short};
 
@@ -17,6 +18,33 @@ pub fn classes(points: &[Point]) -> Table {
         })
     });
     let header = ["\nclass", "\nshare", "ttft\np50", "ttft\np95", "tpot\np50", "e2e\np95", "in\ntime", "\nslo"];
+    let table = labelled(points, header.map(String::from).to_vec(), rows);
+    Table { labels: table.labels + 1, ..table }
+}
+
+/// Each pool, where some point has two, or an autoscaler.
+pub fn pools(points: &[Point]) -> Table {
+    let is_telling = |pool: &PoolSummary| {
+        pool.role != Role::Colocated.name() || pool.mean_replicas < 0.999 * f64::from(pool.replicas)
+    };
+    let shown = points.iter().any(|point| point.summary.pools.iter().any(is_telling));
+    let rows = points.iter().filter(|_| shown).flat_map(|point| {
+        point.summary.pools.iter().rev().map(move |pool| {
+            let cells = [
+                pool.role.to_owned(),
+                grouped(pool.replicas),
+                or_dash(pool.mean_replicas, short),
+                grouped(pool.gpus),
+                short(pool.gpu_hours),
+                or_dash(pool.utilization, percent),
+                or_dash(pool.tokens_per_s_per_gpu, short),
+                pool.bound.unwrap_or("-").to_owned(),
+            ];
+            (point, cells.to_vec())
+        })
+    });
+    let header =
+        ["\npool", "replicas\nat most", "\nmean", "\nGPUs", "GPU-\nhours", "\nutil.", "tokens/s\na GPU", "bound\nby"];
     let table = labelled(points, header.map(String::from).to_vec(), rows);
     Table { labels: table.labels + 1, ..table }
 }
@@ -57,7 +85,6 @@ pub fn path(points: &[Point]) -> Table {
                 column("reasoning\ncut", move |s| share(s.requests.reasoning_cut, s.requests.offered)),
             ),
             (&|s| cold_starts(s) > 0, column("cold\nstarts", move |s| grouped(cold_starts(s)))),
-            (&|s| cold_starts(s) > 0, column("GPU-\nhours", |s| short(s.cost.gpu_hours))),
             (&has_turns, column("task\np50", |s| time(s.tasks.e2e_all_ms.p50))),
             (&has_turns, column("task\np95", |s| time(s.tasks.e2e_all_ms.p95))),
         ],

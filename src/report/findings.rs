@@ -55,6 +55,7 @@ pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
         .chain(tail(points))
         .chain(pace(points))
         .chain(error_budget(points))
+        .chain(worst_window(points))
         .collect()
 }
 
@@ -185,6 +186,22 @@ fn error_budget(points: &[Point]) -> Option<String> {
         worst.objective(),
         percent(worst.goodput.share),
         percent(worst.error_budget_used),
+    ))
+}
+
+/// The table's percentiles are of whole runs, so a verdict that is not needs saying.
+fn worst_window(points: &[Point]) -> Option<String> {
+    let verdicts = points.iter().flat_map(|point| point.summary.slo.iter().map(move |verdict| (point, verdict)));
+    let windowed = verdicts.filter(|(_, verdict)| verdict.window_s.is_some());
+    let (point, worst) =
+        windowed.max_by(|a, b| (a.1.value_ms / a.1.limit_ms).total_cmp(&(b.1.value_ms / b.1.limit_ms)))?;
+    Some(format!(
+        "Objectives are judged window by window (slo.window). Against {}, {} is {}{}{}.",
+        readable_ms(worst.limit_ms),
+        worst.figure(),
+        readable_ms(worst.value_ms),
+        worst.when(),
+        in_brackets(point),
     ))
 }
 

@@ -22,6 +22,8 @@ const TERMS: [(&str, &str); 8] = [
 
 const OBJECTIVES: &str = "A request that is rejected, times out or is never answered is not in time. The error budget \
     is the share that a percentile leaves out: 5% for a p95.";
+const POOLS: &str = "Replicas are counted while they are paid for: loading, serving, draining or dead. A prefill pool's tokens \
+    are prompts, cached ones too; any other's are output. An autoscaled pool's utilization is that of its largest size.";
 const PATH: &str = "Wasted is the share of the GPUs' work that went into attempts which led to no answer. A task is a \
     whole conversation, with its pauses.";
 const MONEY: &str = "For the counted hours of all repeats. A provider is paid by the token if it has a [price], or else by \
@@ -46,6 +48,7 @@ impl Report<'_> {
             (section("Intervals", "They are for sampling error alone. The model's error comes on top.", &tables::intervals(points)))
             (section("Objectives", OBJECTIVES, &tables::objectives(points)))
             (section("Classes", "In time are those that are answered within every limit that holds for them.", &details::classes(points)))
+            (section("Pools", POOLS, &details::pools(points)))
             (section("On the way", PATH, &details::path(points)))
             (section("Money", MONEY, &details::money(points)))
             (section("Providers", "Tokens are priced by kind. Wasted are those of attempts that led to no answer.", &details::providers(points)))

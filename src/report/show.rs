@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::labels::describe;
 use super::{Table, printable};
-use crate::cost::{Attention, Deployment};
+use crate::cost::{Attention, Deployment, Model};
 use crate::presets::{GPUS, MODELS};
-use crate::replica::{Rules, UNLIMITED, UNLIMITED_BLOCKS};
+use crate::replica::{UNLIMITED, UNLIMITED_BLOCKS};
 use crate::scenario::{BUILT_IN, Resolved, Scenario};
+use crate::sim::Pool;
 use crate::time::Nanos;
 use crate::units::{grouped, readable_bytes, readable_ms, short};
 use crate::workload::Distribution;
@@ -15,14 +16,15 @@ use crate::workload::Distribution;
 /// The first point, in full.
 pub fn show(points: &[Resolved], as_json: bool) -> String {
     let (point, provider) = (&points[0], points[0].setup.primary());
-    let (rules, deployment) = (&provider.rules, provider.cost.deployment());
+    let deployment = provider.pool.cost.deployment();
     if as_json {
         let document = json!({
             "points": points.len(),
             "params": point.params(),
-            "gpus": point.setup.primary().gpus(),
+            "gpus": provider.pools().map(Pool::gpus).sum::<u64>(),
             "model": deployment.map(model_json),
-            "memory": memory_json(deployment, rules),
+            "memory": memory_json(&provider.pool),
+            "prefill_memory": provider.prefill.as_ref().map(|prefill| memory_json(&prefill.pool)),
             "scenario": point.settings(),
             "warnings": point.warnings,
         });
@@ -32,7 +34,22 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
     if points.len() > 1 {
         lines.push(format!("The first of {} points: {}", points.len(), describe(point.params())));
     }
-    lines.extend(deployment.into_iter().flat_map(|deployment| facts(deployment, point)));
+    lines.extend(deployment.into_iter().flat_map(|deployment| model_facts(&deployment.model)));
+    for pool in provider.pools() {
+        let heading = provider.prefill.as_ref().map(|_| format!("The {} pool", pool.rules.role.name()));
+        let indent = if heading.is_some() { "  " } else { "" };
+        lines.extend(heading.into_iter().chain(pool_facts(pool).iter().map(|fact| format!("{indent}{fact}"))));
+    }
+    lines.extend(point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}")));
+    lines.extend(point.warnings.iter().map(|warning| format!("Warning: {}", warning.message)));
+    let comments: String = lines.iter().flat_map(|line| line.lines()).map(|line| format!("# {line}\n")).collect();
+    printable(format!("{comments}\n{}", point.settings_toml()).trim_start())
+}
+
+fn pool_facts(pool: &Pool) -> Vec<String> {
+    let Pool { rules, loading, .. } = pool;
+    let mut lines: Vec<String> =
+        pool.cost.deployment().into_iter().flat_map(|deployment| gpu_facts(deployment, pool)).collect();
     if rules.kv_blocks != UNLIMITED_BLOCKS {
         let tokens = grouped(rules.kv_blocks * u64::from(rules.block_size));
         lines.push(format!("KV pool: {tokens} tokens a rank, in {} blocks", grouped(rules.kv_blocks)));
@@ -40,13 +57,13 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
     if rules.context != UNLIMITED {
         lines.push(format!("Context: {} tokens", grouped(rules.context)));
     }
-    if let (Distribution::Fixed(start), true) = (&provider.loading.cold_start, provider.loading.can_be_cold()) {
-        lines.push(format!("Cold start: {}", readable_ms(Nanos(*start).ms())));
+    if let Distribution::Fixed(start @ 1..) = loading.cold_start {
+        lines.push(format!("Cold start: {}", readable_ms(Nanos(start).ms())));
     }
-    if provider.loading.page_in > Nanos::ZERO {
+    if loading.page_in > Nanos::ZERO {
         lines.push(format!(
             "Reading mapped weights: {}, in a replica's first request",
-            readable_ms(provider.loading.page_in.ms())
+            readable_ms(loading.page_in.ms())
         ));
     }
     for tier in &rules.retention.tiers {
@@ -55,15 +72,10 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
             grouped(tier.blocks.saturating_mul(rules.block_size.into()))
         ));
     }
-    lines.extend(point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}")));
-    lines.extend(point.warnings.iter().map(|warning| format!("Warning: {}", warning.message)));
-    let comments: String = lines.iter().flat_map(|line| line.lines()).map(|line| format!("# {line}\n")).collect();
-    printable(format!("{comments}\n{}", point.settings_toml()).trim_start())
+    lines
 }
 
-fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
-    let Deployment { model, gpu, layout, .. } = deployment;
-    let rules = &point.setup.primary().rules;
+fn model_facts(model: &Model) -> Vec<String> {
     let attention = match model.attention {
         Attention::Grouped { heads, kv_heads, head_dim } => {
             format!("{heads} heads of {head_dim}, with {kv_heads} KV heads")
@@ -75,7 +87,6 @@ fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
     let experts = model.experts.map(|experts| {
         format!("Experts: {} of {} for each token, in {} layers", experts.active, experts.count, experts.layers)
     });
-    let per_token = deployment.kv_bytes_per_token(layout.tp);
     let mut lines = vec![
         format!(
             "Model: {}; {}B parameters, {}B active",
@@ -86,8 +97,14 @@ fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
         format!("Shape: {} layers of width {}; {attention}", model.layers, model.hidden),
     ];
     lines.extend(experts);
-    lines.extend([
-        format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), point.setup.primary().gpus(), gpu.source),
+    lines
+}
+
+fn gpu_facts(deployment: &Deployment, pool: &Pool) -> [String; 3] {
+    let (Deployment { gpu, layout, .. }, rules) = (deployment, &pool.rules);
+    let per_token = deployment.kv_bytes_per_token(layout.tp);
+    [
+        format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), pool.gpus(), gpu.source),
         format!(
             "Memory of a GPU: {}, of which weights {}, work space {} and KV {}",
             readable_bytes(gpu.memory.0),
@@ -100,8 +117,7 @@ fn facts(deployment: &Deployment, point: &Resolved) -> Vec<String> {
             grouped(deployment.kv_bytes_per_token(1) as u64),
             grouped(per_token as u64)
         ),
-    ]);
-    lines
+    ]
 }
 
 fn model_json(deployment: &Deployment) -> Value {
@@ -115,7 +131,8 @@ fn model_json(deployment: &Deployment) -> Value {
     })
 }
 
-fn memory_json(deployment: Option<&Deployment>, rules: &Rules) -> Value {
+fn memory_json(pool: &Pool) -> Value {
+    let (deployment, rules) = (pool.cost.deployment(), &pool.rules);
     let blocks = Some(rules.kv_blocks).filter(|&blocks| blocks != UNLIMITED_BLOCKS);
     let bytes = |figure: &dyn Fn(&Deployment) -> f64| deployment.map(|deployment| figure(deployment) as u64);
     json!({

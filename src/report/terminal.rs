@@ -20,6 +20,7 @@ impl Report<'_> {
             [question, context, &self.setting()].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
             tables,
             details::classes(points).to_text(),
+            details::pools(points).to_text(),
             details::path(points).to_text(),
             details::money(points).to_text(),
             texts(findings(self.resolved, points)),

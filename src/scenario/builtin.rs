@@ -25,5 +25,9 @@ pub const BUILT_IN: &[(&str, &str)] = built_in![
     "agent-loop",
     "hosted-cache",
     "interactive-vs-batch",
+    "disaggregation",
+    "speculation",
+    "autoscale",
+    "deepseek-production",
     "starter"
 ];

@@ -13,15 +13,24 @@ pub const PATHS: [&str; 2] = ["workload.trace", "model.config"];
 pub const LIST: &str = "gateway.fallback";
 
 /// The tables that a provider inherits from the top.
-pub const PROVIDER_TABLES: [&str; 9] =
-    ["model", "hardware", "timing", "engine", "fleet", "network", "cache", "limits", "price"];
+pub const PROVIDER_TABLES: [&str; 10] =
+    ["model", "hardware", "timing", "engine", "fleet", "prefill", "network", "cache", "limits", "price"];
 
 /// What `[timing]` takes the place of.
-pub const FOR_GPUS: [&str; 6] =
-    ["model", "hardware", "engine.tp", "engine.ep", "engine.gpu_memory_utilization", "engine.cpu_offload"];
+pub const FOR_GPUS: [&str; 9] = [
+    "model",
+    "hardware",
+    "engine.tp",
+    "engine.ep",
+    "engine.gpu_memory_utilization",
+    "engine.cpu_offload",
+    "engine.redundant_experts",
+    "engine.two_batch_overlap",
+    "engine.all_to_all",
+];
 
 /// Tables of tables, whose names the user chooses.
-pub const NAMED: [&str; 3] = ["cases", "providers", "classes"];
+pub const NAMED: [&str; 4] = ["cases", "providers", "classes", "failures"];
 
 /// Groups of keys of which a point can have only one.
 pub const ALTERNATIVES: [&[&str]; 3] = [
@@ -30,14 +39,17 @@ pub const ALTERNATIVES: [&[&str]; 3] = [
     &["workload.requests", "workload.duration"],
 ];
 
+/// A rate, and what shapes its arrivals.
+const OF_RATE: [&str; 6] =
+    ["workload.rate", "workload.arrivals", "workload.burstiness", "workload.curve", "workload.daily", "workload.spike"];
+
 /// The keys that describe something which `--set` of this key replaces.
-pub fn displaced_by(key: &str) -> &'static [&'static str] {
-    match key {
+pub fn displaced_by(key: &str) -> impl Iterator<Item = &'static str> {
+    let of_rate = if ["workload.concurrency", "workload.trace"].contains(&key) { &OF_RATE[..] } else { &[] };
+    let others: &[&str] = match key {
         "workload.rate" => &["workload.concurrency", "workload.think_time", "workload.trace", "workload.speedup"],
-        "workload.concurrency" => &["workload.rate", "workload.arrivals", "workload.trace", "workload.speedup"],
+        "workload.concurrency" => &["workload.trace", "workload.speedup"],
         "workload.trace" => &[
-            "workload.rate",
-            "workload.arrivals",
             "workload.concurrency",
             "workload.think_time",
             "workload.requests",
@@ -56,7 +68,8 @@ pub fn displaced_by(key: &str) -> &'static [&'static str] {
         "workload.requests" => &["workload.duration", "workload.drain"],
         "workload.duration" => &["workload.requests"],
         _ => &[],
-    }
+    };
+    of_rate.iter().chain(others).copied()
 }
 
 /// Whether `key` is `outer`, or lies inside it.
@@ -92,6 +105,20 @@ pub fn insert(table: &mut Table, key: &str, value: Value) -> Result<(), Problem>
     }
     table.insert(rest.to_owned(), value);
     Ok(())
+}
+
+/// Lays `own` over `inherited`. Tiers and autoscalers are inherited key by key, too; any other table in it is one value.
+pub fn merge(inherited: &mut Table, own: &Table) {
+    for (name, value) in own {
+        match (inherited.get_mut(name), value) {
+            (Some(Value::Table(inner)), Value::Table(keys))
+                if ["cpu", "disk", "autoscale"].contains(&name.as_str()) =>
+            {
+                merge(inner, keys)
+            }
+            _ => drop(inherited.insert(name.clone(), value.clone())),
+        }
+    }
 }
 
 /// Returns whether the key was there.

@@ -154,10 +154,9 @@ impl Scenario {
         let shared = |(key, value): &&(String, Value)| {
             points.iter().all(|point| point.defaults.contains(&(key.clone(), value.clone())))
         };
-        // A provider would inherit a default that was written out, in place of its own.
-        let has_providers = points.iter().any(|point| point.uses("providers"));
-        let is_inherited =
-            |key: &str| has_providers && keys::PROVIDER_TABLES.iter().any(|table| keys::within(key, table));
+        // A provider or a prefill pool would inherit a default that was written out, in place of its own.
+        let has_heirs = points.iter().any(|point| point.uses("providers") || point.uses("prefill"));
+        let is_inherited = |key: &str| has_heirs && keys::PROVIDER_TABLES.iter().any(|table| keys::within(key, table));
         for (key, value) in points[0].defaults.iter().filter(shared).filter(|(key, _)| !is_inherited(key)) {
             keys::insert(&mut table, key, value.clone()).expect("a default's table is a table");
         }
@@ -221,9 +220,9 @@ impl Scenario {
             ));
         }
         let is_changed = |rival: &str| self.changes.iter().any(|change| keys::within(&change.key, rival));
-        for rival in keys::displaced_by(key).iter().filter(|rival| !is_changed(rival)) {
+        for rival in keys::displaced_by(key).filter(|rival| !is_changed(rival)) {
             if keys::remove(&mut self.base, rival) | self.sweep.forget(rival) {
-                self.set_aside.push((*rival).to_owned());
+                self.set_aside.push(rival.to_owned());
             }
         }
         if self.sweep.is_in_cases(key) {

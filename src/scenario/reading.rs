@@ -1,15 +1,20 @@
 //! From a point's table to its `Spec`, with serde's complaints put in a user's words.
 
+use serde::de::DeserializeOwned;
 use toml::Table;
 
 use super::schema::Spec;
 use crate::error::{Problem, suggest};
 
-impl Spec {
-    pub fn read(table: &Table) -> Result<Self, Problem> {
-        serde_path_to_error::deserialize(table.clone())
-            .map_err(|error| reworded(error.path().to_string(), error.inner().message()))
-    }
+pub fn read<T: DeserializeOwned>(table: &Table) -> Result<T, Problem> {
+    serde_path_to_error::deserialize(table.clone())
+        .map_err(|error| reworded(error.path().to_string(), error.inner().message()))
+}
+
+/// The keys of a table that refuses others, as its refusal lists them.
+pub fn keys_of<T: DeserializeOwned>() -> Vec<String> {
+    let refusal = Table::from_iter([("?".to_owned(), true.into())]).try_into::<T>().err();
+    refusal.iter().flat_map(|error| error.message().split('`').skip(3).step_by(2)).map(String::from).collect()
 }
 
 /// The one table that knows a key of this name.
@@ -19,7 +24,13 @@ fn table_with(name: &str) -> Option<&'static str> {
             Table::from_iter([((*table).to_owned(), Table::from_iter([(name.to_owned(), true.into())]).into())]);
         !probe.try_into::<Spec>().is_err_and(|error| error.message().starts_with("unknown field"))
     };
-    let tables = super::keys::PROVIDER_TABLES.into_iter().chain(["gateway", "reasoning", "client", "workload", "slo"]);
+    let tables = super::keys::PROVIDER_TABLES.into_iter().filter(|&table| table != "prefill").chain([
+        "gateway",
+        "reasoning",
+        "client",
+        "workload",
+        "slo",
+    ]);
     let mut knowing = tables.filter(knows);
     knowing.next().filter(|_| knowing.next().is_none())
 }

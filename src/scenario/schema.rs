@@ -7,8 +7,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::values::{
-    Amount, Durations, Factor, Fraction, Interval, Limits, Names, OrNone, Positive, Priority, Storage, Timeout, Tokens,
-    Turns, Whole,
+    Amount, Burstiness, Curve, Durations, Factor, Fraction, Interval, Limits, Names, OrNone, Positive, Priority, Skew,
+    Storage, Timeout, Tokens, Turns, Whole,
 };
 use crate::cost::{Format, KvFormat};
 use crate::metrics::Clock;
@@ -32,12 +32,15 @@ pub struct Spec {
     pub timing: Option<Timing>,
     pub engine: Engine,
     pub fleet: Fleet,
+    /// Its keys are read once they have inherited those of `engine` and `fleet`.
+    pub prefill: Option<OrNone<toml::Table>>,
     pub network: Network,
     pub cache: Cache,
     pub limits: Quotas,
     pub price: Option<Price>,
     pub background: Option<Background>,
     pub incident: Option<Incident>,
+    pub failures: IndexMap<String, Failure>,
     pub providers: IndexMap<String, Provider>,
     pub gateway: Gateway,
     pub reasoning: Reasoning,
@@ -56,12 +59,14 @@ pub struct Provider {
     timing: IgnoredAny,
     engine: IgnoredAny,
     fleet: IgnoredAny,
+    prefill: IgnoredAny,
     network: IgnoredAny,
     cache: IgnoredAny,
     limits: IgnoredAny,
     price: IgnoredAny,
     background: IgnoredAny,
     incident: IgnoredAny,
+    failures: IgnoredAny,
 }
 
 #[derive(Debug, Deserialize)]
@@ -71,6 +76,7 @@ pub struct Model {
     pub config: Option<PathBuf>,
     pub weights: Option<Format>,
     pub kv: Option<KvFormat>,
+    pub expert_skew: Option<Skew>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -126,6 +132,25 @@ pub struct Engine {
     pub tokenization_per_token: Option<Nanos>,
     pub serialization: Option<Nanos>,
     pub abort_on_disconnect: Option<bool>,
+    pub redundant_experts: Option<Whole<0, 1024>>,
+    pub two_batch_overlap: Option<bool>,
+    pub all_to_all: Option<Kernels>,
+    pub speculation: Option<OrNone<Speculation>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kernels {
+    Auto,
+    Normal,
+    LowLatency,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Speculation {
+    pub draft_tokens: Whole<1, 64>,
+    pub acceptance_length: Factor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -146,7 +171,11 @@ pub enum Policy {
 #[serde(deny_unknown_fields)]
 pub struct Fleet {
     pub replicas: Option<Whole<1, 100_000>>,
+    pub down: Option<Whole<0, 100_000>>,
     pub router: Option<Routing>,
+    pub cache_weight: Option<Amount>,
+    pub load_refresh: Option<Nanos>,
+    pub autoscale: Option<OrNone<Autoscale>>,
     pub cold: Option<bool>,
     pub cold_start: Option<Durations>,
     pub storage: Option<Storage>,
@@ -154,6 +183,42 @@ pub struct Fleet {
     pub mmap: Option<bool>,
     pub prewarmed: Option<Whole<0, 100_000>>,
     pub idle_timeout: Option<Timeout>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Autoscale {
+    pub queue: Option<Positive>,
+    pub utilization: Option<Positive>,
+    pub min: Option<Whole<1, 100_000>>,
+    pub max: Whole<1, 100_000>,
+    pub interval: Option<Interval>,
+    pub delay: Option<Nanos>,
+    pub cooldown: Option<Nanos>,
+}
+
+/// What `[prefill]` has beside the keys of `[fleet]` and `[engine]`.
+#[derive(Debug, Deserialize)]
+pub struct Link {
+    pub link: Option<Speed>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Failure {
+    pub start: Option<Nanos>,
+    pub duration: Option<Timeout>,
+    pub pool: Option<PoolName>,
+    pub replica: Option<Whole<0, 100_000>>,
+    pub count: Option<Whole<0, 100_000>>,
+    pub slowdown: Option<Factor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolName {
+    Decode,
+    Prefill,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -280,6 +345,11 @@ pub struct Client {
 pub struct Workload {
     pub rate: Option<Positive>,
     pub arrivals: Option<Spacing>,
+    pub burstiness: Option<Burstiness>,
+    pub curve: Option<OrNone<Curve>>,
+    pub daily: Option<OrNone<Daily>>,
+    pub spike: Option<OrNone<Spike>>,
+    pub start: Option<Nanos>,
     pub concurrency: Option<Whole<1, 1_000_000>>,
     pub think_time: Option<Durations>,
     pub trace: Option<PathBuf>,
@@ -296,6 +366,22 @@ pub struct Workload {
     pub answer_tokens: Option<Tokens<1>>,
     pub prefix: Option<Prefix>,
     pub conversation: Option<Conversation>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Daily {
+    pub swing: Fraction,
+    pub peak: Option<Nanos>,
+    pub period: Option<Interval>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spike {
+    pub start: Nanos,
+    pub duration: Interval,
+    pub factor: Amount,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -344,6 +430,7 @@ pub struct Slo {
     ttfat: Option<Limits>,
     tpot: Option<Limits>,
     e2e: Option<Limits>,
+    pub window: Option<Timeout>,
 }
 
 impl Slo {

@@ -2,6 +2,8 @@
 
 use toml::{Table, Value};
 
+use super::reading::keys_of;
+use super::schema::Engine;
 use super::sweep::Sweep;
 use super::{Resolved, Scenario, keys, resolve};
 use crate::error::{Error, suggest};
@@ -61,6 +63,20 @@ impl Scenario {
     /// The one point of a `Single`'s scenario.
     pub(crate) fn sole(&self) -> Result<Resolved, Error> {
         Ok(self.points()?.remove(0))
+    }
+
+    /// A `Single`'s two pools as one: with the decode pool's engine, and with the prefill pool's if that differs.
+    pub(crate) fn colocated(&self) -> Result<Vec<Self>, Error> {
+        let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Ok(Vec::new()) };
+        let engine_keys = keys_of::<Engine>();
+        let own = prefill.iter().filter(|(key, _)| engine_keys.contains(key));
+        let own: Vec<String> = own.map(|(key, value)| format!("engine.{key}={value}")).collect();
+        // One pool needs both kernels.
+        let either_kernel =
+            self.given("engine.all_to_all").or(prefill.get("all_to_all")).map(|_| "engine.all_to_all=auto");
+        let merged: Vec<&str> = ["prefill=none"].into_iter().chain(either_kernel).collect();
+        let engines = [Some(Vec::new()), (!own.is_empty()).then_some(own)];
+        engines.into_iter().flatten().map(|engine| self.with(&engine)?.with(&merged)).collect()
     }
 
     /// A key as it is given.

@@ -43,6 +43,18 @@ pub struct Turns(pub Distribution);
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Fraction(pub f64);
 
+/// A factor on how much experts' popularity differs.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Skew(pub f64);
+
+/// The shape of the gamma distribution that gaps between arrivals have.
+#[derive(Clone, Copy, Debug)]
+pub struct Burstiness(pub f64);
+
+/// Times in rising order, each with a factor on the rate.
+#[derive(Clone, Debug)]
+pub struct Curve(pub Vec<(Nanos, f64)>);
+
 /// A duration above 0.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Interval(pub Nanos);
@@ -201,6 +213,24 @@ fn limits(value: &Value) -> Result<Limits, Complaint> {
     limits.collect::<Result<_, _>>().map(Limits)
 }
 
+fn curve(value: &Value) -> Result<Curve, Complaint> {
+    let form = "give times with factors on the rate, like { 0s = 0.5, 10m = 2 }";
+    let table = value.as_table().filter(|table| !table.is_empty());
+    let point = |(time, factor): (&String, &Value)| match factor {
+        Value::Table(_) => {
+            Err(complaint(format!("the dot after {time} makes a table"), "put such a time in quotes: \"1.5h\""))
+        }
+        _ => Ok((duration(&time.as_str().into())?, real(factor, |factor| (0.0..=1e6).contains(&factor), form)?)),
+    };
+    let points = table.ok_or_else(|| complaint(format!("{value} is no curve"), form))?.iter().map(point);
+    let mut points: Vec<(Nanos, f64)> = points.collect::<Result<_, _>>()?;
+    points.sort_by_key(|point| point.0);
+    match points.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        Some(pair) => Err(complaint(format!("the time {} s is given twice", pair[0].0.secs()), "remove one")),
+        None => Ok(Curve(points)),
+    }
+}
+
 impl<'de, T: DeserializeOwned> Deserialize<'de> for OrNone<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let read = |value: &Value| match value.as_str() {
@@ -231,6 +261,9 @@ deserialize!(Priority; |value| {
     let is_whole = |number: f64| number.fract() == 0.0 && number.abs() <= 1e9;
     real(value, is_whole, "use a whole number; lower goes first").map(|number| Self(number as i32))
 });
+deserialize!(Skew; |value| real(value, |number| (0.0..=10.0).contains(&number), "use a number from 0 (even) to 10; 1 is the usual skew").map(Self));
+deserialize!(Burstiness; |value| real(value, |number| (0.01..=100.0).contains(&number), "use a number from 0.01 to 100; 1 is Poisson, and lower is burstier").map(Self));
+deserialize!(Curve; curve);
 deserialize!(Names; names);
 deserialize!(Storage; storage);
 deserialize!(Turns; |value| {

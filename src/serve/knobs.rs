@@ -74,7 +74,7 @@ impl Knobs {
             prompt: Some(lengths.prompt),
             reasoning: Some(lengths.reasoning),
             cache: prefix.map(|tokens| (100.0 * tokens / lengths.prompt).round().min(100.0)),
-            replicas: Some(setup.primary().replicas.into()),
+            replicas: Some(setup.primary().pool.most_replicas().into()),
             policy: Some(setup.reasoning),
         }
     }
@@ -118,7 +118,8 @@ impl Knobs {
         });
         let prompt =
             self.prompt.map(|tokens| set("workload.prompt_scale", workload.prompt_scale * tokens / lengths.prompt));
-        let replicas = self.replicas.map(|replicas| set("fleet.replicas", replicas.round()));
+        let pool = &setup.primary().pool;
+        let replicas = self.replicas.map(|replicas| set(&pool.size_key(), replicas.round()));
         let policy = self
             .policy
             .and_then(|policy| toml::Value::try_from(policy).ok())
@@ -136,9 +137,9 @@ fn beside_others(setup: &Setup) -> f64 {
 
 /// The keys that keep a point's work within bounds, and leave an open loop's start out.
 fn bounds(setup: &Setup) -> Vec<String> {
-    let (workload, provider, rate) = (&setup.workload, setup.primary(), setup.workload.rate());
+    let (workload, provider, rate) = (&setup.workload, setup.primary(), setup.workload.mean_rate());
     let turns = if workload.contents.has_conversations() { 10.0 } else { 1.0 };
-    let affordable = STEPS / (Lengths::of(setup).steps * f64::from(provider.rules.ranks));
+    let affordable = STEPS / (Lengths::of(setup).steps * f64::from(provider.pool.rules.ranks));
     let tasks = (affordable.clamp(*TASKS.start(), *TASKS.end()) / turns).min(beside_others(setup));
     let own = workload.requests.map_or(rate.unwrap_or(f64::INFINITY) * workload.duration.secs(), |tasks| tasks as f64);
     let (tasks, repeats, warmup) = match (&workload.arrivals, rate) {
@@ -151,11 +152,11 @@ fn bounds(setup: &Setup) -> Vec<String> {
         _ if setup.follows_script() => (own.clamp(1.0, MOST_SCRIPTED.min(4.0 * tasks)), 1.0, 0.0),
         (_, rate) => (tasks, 1.0, rate.map_or(0.0, |rate| significant(0.2 * tasks / rate, 2))),
     };
-    vec![
-        format!("workload.requests={}", significant(tasks, 2).round()),
-        format!("repeats={repeats}"),
-        format!("workload.warmup={warmup}s"),
-    ]
+    let length = match workload.profile {
+        Some(_) => format!("workload.duration={}s", workload.duration.secs() * tasks / own.max(1.0)),
+        None => format!("workload.requests={}", significant(tasks, 2).round()),
+    };
+    vec![length, format!("repeats={repeats}"), format!("workload.warmup={warmup}s")]
 }
 
 /// Of a sample of the tasks' first requests.
@@ -175,7 +176,7 @@ impl Lengths {
             let mut lengths: Vec<u32> = sample.iter().map(tokens).collect();
             f64::from(*lengths.select_nth_unstable(sample.len() / 2).1)
         };
-        let chunk = setup.primary().rules.token_budget.min(setup.primary().rules.chunk_cap);
+        let chunk = setup.primary().entry().rules.token_budget.min(setup.primary().entry().rules.chunk_cap);
         let steps = sample.iter().map(|request| f64::from(request.reasoning + request.answer + request.prompt / chunk));
         Self {
             prompt: median(|request| request.prompt),

@@ -17,11 +17,37 @@ pub enum Event {
     /// A replica's step may be over.
     Wake {
         provider: u8,
-        replica: u32,
+        server: u32,
+    },
+    /// A prompt's KV reaches its decode replica.
+    Land {
+        provider: u8,
+        turn: u32,
+        key: Key,
     },
     /// An incident begins.
     Incident {
         provider: u8,
+    },
+    /// One of the provider's failures begins, or ends.
+    Fail {
+        provider: u8,
+        failure: u32,
+    },
+    Recover {
+        provider: u8,
+        failure: u32,
+    },
+    /// An autoscaler's order takes effect.
+    Resize {
+        provider: u8,
+        pool: u8,
+        replicas: u32,
+    },
+    /// A replica that was started has loaded.
+    Ready {
+        provider: u8,
+        server: u32,
     },
     /// A call is to be sent or sent on, its response arrives, or somebody's patience runs out.
     Due {
@@ -56,7 +82,12 @@ pub enum Event {
     },
     BeginStep {
         provider: u8,
-        replica: u32,
+        server: u32,
+    },
+    /// An autoscaler looks at its pool.
+    Tick {
+        provider: u8,
+        pool: u8,
     },
 }
 
@@ -72,15 +103,21 @@ impl Entry {
     #[inline(always)]
     fn new(time: Nanos, event: Event) -> Self {
         let (kind, provider, number, key): (u64, _, _, _) = match event {
-            Event::Wake { provider, replica } => (0, provider, replica, 0),
-            Event::Incident { provider } => (1, provider, 0, 0),
-            Event::Due { task, call } => (2, 0, task, call.data().as_ffi()),
-            Event::Send { client } => (3, 0, client, 0),
-            Event::Background { provider } => (4, provider, 0, 0),
-            Event::Arrive { provider, turn, key } => (5, provider, turn, key.data().as_ffi()),
-            Event::Enqueue { provider, turn, key } => (6, provider, turn, key.data().as_ffi()),
-            Event::Cancel { provider, turn, key } => (7, provider, turn, key.data().as_ffi()),
-            Event::BeginStep { provider, replica } => (8, provider, replica, 0),
+            Event::Wake { provider, server } => (0, provider, server, 0),
+            Event::Land { provider, turn, key } => (1, provider, turn, key.data().as_ffi()),
+            Event::Incident { provider } => (2, provider, 0, 0),
+            Event::Fail { provider, failure } => (3, provider, failure, 0),
+            Event::Recover { provider, failure } => (4, provider, failure, 0),
+            Event::Resize { provider, pool, replicas } => (5, provider, replicas, pool.into()),
+            Event::Ready { provider, server } => (6, provider, server, 0),
+            Event::Due { task, call } => (7, 0, task, call.data().as_ffi()),
+            Event::Send { client } => (8, 0, client, 0),
+            Event::Background { provider } => (9, provider, 0, 0),
+            Event::Arrive { provider, turn, key } => (10, provider, turn, key.data().as_ffi()),
+            Event::Enqueue { provider, turn, key } => (11, provider, turn, key.data().as_ffi()),
+            Event::Cancel { provider, turn, key } => (12, provider, turn, key.data().as_ffi()),
+            Event::BeginStep { provider, server } => (13, provider, server, 0),
+            Event::Tick { provider, pool } => (14, provider, 0, pool.into()),
         };
         Self { time, order: kind << 40 | u64::from(provider) << 32 | u64::from(number), key }
     }
@@ -89,15 +126,21 @@ impl Entry {
     fn event(self) -> Event {
         let (provider, number, key) = ((self.order >> 32) as u8, self.order as u32, KeyData::from_ffi(self.key));
         match self.order >> 40 {
-            0 => Event::Wake { provider, replica: number },
-            1 => Event::Incident { provider },
-            2 => Event::Due { task: number, call: key.into() },
-            3 => Event::Send { client: number },
-            4 => Event::Background { provider },
-            5 => Event::Arrive { provider, turn: number, key: key.into() },
-            6 => Event::Enqueue { provider, turn: number, key: key.into() },
-            7 => Event::Cancel { provider, turn: number, key: key.into() },
-            _ => Event::BeginStep { provider, replica: number },
+            0 => Event::Wake { provider, server: number },
+            1 => Event::Land { provider, turn: number, key: key.into() },
+            2 => Event::Incident { provider },
+            3 => Event::Fail { provider, failure: number },
+            4 => Event::Recover { provider, failure: number },
+            5 => Event::Resize { provider, pool: self.key as u8, replicas: number },
+            6 => Event::Ready { provider, server: number },
+            7 => Event::Due { task: number, call: key.into() },
+            8 => Event::Send { client: number },
+            9 => Event::Background { provider },
+            10 => Event::Arrive { provider, turn: number, key: key.into() },
+            11 => Event::Enqueue { provider, turn: number, key: key.into() },
+            12 => Event::Cancel { provider, turn: number, key: key.into() },
+            13 => Event::BeginStep { provider, server: number },
+            _ => Event::Tick { provider, pool: self.key as u8 },
         }
     }
 }

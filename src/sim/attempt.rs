@@ -29,8 +29,12 @@ pub struct Attempt {
     pub call: Option<CallKey>,
     pub is_awaited: bool,
     pub stage: Stage,
-    /// The one that took it.
-    pub replica: u32,
+    /// The one that has it, among all the provider's, and the rank there that the router chose.
+    pub server: u32,
+    pub rank: Option<u32>,
+    /// The replica that computes its prompt, by its number in its pool; and when that passed it on to a decode replica.
+    pub entry: u32,
+    pub prefilled: Nanos,
     pub sent: Nanos,
     connection: Nanos,
     upload: Nanos,
@@ -70,7 +74,10 @@ impl Attempt {
             call,
             is_awaited: call.is_some(),
             stage: Stage::Travelling,
-            replica: 0,
+            server: 0,
+            rank: None,
+            entry: 0,
+            prefilled: Nanos::NEVER,
             sent,
             connection: round_trip * if connects { network.handshakes.into() } else { 0 },
             upload: network
@@ -87,7 +94,7 @@ impl Attempt {
     }
 
     pub fn clocks(&self, sequence: &Sequence, provider: &Provider, setup: &Setup, dice: Dice) -> Clocks {
-        let delivery = provider.front_end.delivery(dice, sequence.id, sequence.neighbours);
+        let delivery = provider.pool.front_end.delivery(dice, sequence.id, sequence.neighbours);
         let broken = self.refusal.map_or(Nanos::NEVER, |(_, time)| time);
         let seen =
             |sent: Nanos| if sent > broken { Nanos::NEVER } else { self.polled(sent + delivery + self.inbound, setup) };
@@ -122,7 +129,7 @@ impl Attempt {
         }
         // Each of its tokens has a fixed share in the step that makes it.
         for (part, tokens) in [(Part::Prefill, 1), (Part::Reasoning, sequence.hidden())] {
-            let sampling = parts[part].min(provider.cost.sampling() * tokens.into());
+            let sampling = parts[part].min(provider.pool.cost.sampling() * tokens.into());
             parts[part] = parts[part] - sampling;
             parts[Part::Sampling] += sampling;
         }

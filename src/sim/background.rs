@@ -24,8 +24,8 @@ impl World<'_> {
     }
 
     pub(super) fn send_background(&mut self, provider: u8, now: Nanos) -> Result<(), Problem> {
+        let is_ours_over = self.is_ours_over();
         let (fleet, count) = (&mut self.fleets[usize::from(provider)], &mut self.background[usize::from(provider)]);
-        let is_ours_over = self.calls.is_empty() && self.planned == 0;
         let Some(background) = fleet.provider.background.as_ref().filter(|_| !is_ours_over) else { return Ok(()) };
         if fleet.attempts.len() > MAX_BACKLOG || u64::from(*count) == MAX_REQUESTS {
             let table = if provider == 0 { String::new() } else { format!("providers.{}.", fleet.provider.name) };

@@ -22,14 +22,14 @@ const MOST_EXTRA: u64 = 100_000;
 
 /// How a try came to nothing.
 #[derive(Clone, Copy)]
-pub struct Failure {
+pub struct Setback {
     pub outcome: Outcome,
     pub may_retry: bool,
     /// When its client learns of it, which may lie ahead.
     pub at: Nanos,
 }
 
-impl Failure {
+impl Setback {
     pub fn timeout(at: Nanos) -> Self {
         Self { outcome: Outcome::TimedOut, may_retry: true, at }
     }
@@ -106,7 +106,7 @@ impl World<'_> {
         self.receive(key, tried, now);
     }
 
-    pub(super) fn retry_or_give_up(&mut self, key: CallKey, Failure { outcome, may_retry, at }: Failure, now: Nanos) {
+    pub(super) fn retry_or_give_up(&mut self, key: CallKey, Setback { outcome, may_retry, at }: Setback, now: Nanos) {
         let (call, client) = (&mut self.calls[key], &self.setup.client);
         if may_retry && call.retry < client.retries {
             let draw = call.ticket.attempt(call.retry);
@@ -138,11 +138,11 @@ impl World<'_> {
             ttft: since_sending(clocks.first_readable),
             ttfat: since_sending(clocks.first_answer),
             stay: Stay {
-                replica: attempt.replica,
+                replica: attempt.entry,
                 enqueued: sequence.enqueued,
                 admitted: sequence.admitted,
-                first_token: sequence.first_token,
-                left: sequence.last_token,
+                first_token: sequence.first_token.min(attempt.prefilled),
+                left: sequence.last_token.min(attempt.prefilled),
             },
             parts: attempt.parts(sequence, clocks, fleet.provider),
             ..call.record(if is_answered { Outcome::Completed } else { Outcome::Unanswered }, Work::of(sequence))

@@ -4,7 +4,7 @@ use super::World;
 use super::agenda::Event;
 use super::attempt::{Attempt, Clocks};
 use super::call::{CallKey, State};
-use super::client::Failure;
+use super::client::Setback;
 use crate::metrics::{Outcome, Refusal};
 use crate::random::Purpose;
 use crate::replica::Key;
@@ -35,7 +35,7 @@ impl World<'_> {
         match call.state {
             State::Pausing => self.send(key, now),
             State::Forwarding if now < call.tried + self.setup.client.first_byte_timeout => self.forward(key, 0, now),
-            State::Forwarding => self.retry_or_give_up(key, Failure::timeout(now), now),
+            State::Forwarding => self.retry_or_give_up(key, Setback::timeout(now), now),
             State::Awaiting { provider, key: attempt } => self.watch(key, provider, attempt, now),
             State::Ended(_) => {}
         }
@@ -79,10 +79,10 @@ impl World<'_> {
         let is_read = clocks.first_readable <= now;
         if client <= now {
             self.abandon(key, provider, attempt, now);
-            self.retry_or_give_up(key, Failure::timeout(now), now);
+            self.retry_or_give_up(key, Setback::timeout(now), now);
         } else if idle <= now || late <= now && !is_read {
             self.abandon(key, provider, attempt, now);
-            self.fall_back(key, provider, is_read, Failure::timeout(now), now);
+            self.fall_back(key, provider, is_read, Setback::timeout(now), now);
         } else {
             if late <= now {
                 self.judge(key, provider, attempt, true, now);
@@ -122,16 +122,16 @@ impl World<'_> {
         self.calls[key].is_judged |= !is_transient;
         self.stop_awaiting(key, provider, attempt, now);
         let outcome = if refusal == Refusal::Down { Outcome::Failed } else { Outcome::Rejected };
-        let failure = Failure { outcome, may_retry: is_transient, at: clocks.end };
-        self.fall_back(key, provider, clocks.first_readable <= clocks.end, failure, now);
+        let setback = Setback { outcome, may_retry: is_transient, at: clocks.end };
+        self.fall_back(key, provider, clocks.first_readable <= clocks.end, setback, now);
     }
 
     /// A response that the user has begun to read cannot be replaced.
-    fn fall_back(&mut self, key: CallKey, provider: u8, is_read: bool, failure: Failure, now: Nanos) {
+    fn fall_back(&mut self, key: CallKey, provider: u8, is_read: bool, setback: Setback, now: Nanos) {
         if usize::from(provider) + 1 < self.fleets.len() && !is_read {
             self.forward(key, provider + 1, now);
         } else {
-            self.retry_or_give_up(key, failure, now);
+            self.retry_or_give_up(key, setback, now);
         }
     }
 

@@ -5,10 +5,13 @@ use crate::time::Nanos;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
     pub time: Nanos,
-    /// Requests on all replicas that are not in a batch, and that are.
+    /// Requests on all replicas that are not in a batch.
     pub waiting: u32,
+    /// Each pool's replicas that are loaded and take requests.
+    pub serving: [u32; 2],
+    /// The replicas that are on in the pool that decodes, the requests in their batches, and the blocks that those hold.
+    pub decoding_replicas: u32,
     pub running: u32,
-    /// Blocks that requests hold, on all ranks.
     pub kv_blocks: u64,
 }
 

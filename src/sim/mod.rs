@@ -16,8 +16,6 @@ mod front_end;
 mod gateway;
 mod gauges;
 mod limits;
-mod loading;
-mod router;
 mod setup;
 #[cfg(test)]
 mod tests;
@@ -27,18 +25,21 @@ use books::Work;
 use breaker::Breaker;
 use call::{Call, CallKey, State};
 use fleet::Fleet;
+pub use fleet::{Autoscale, Loading, Routing, Signal};
 pub use front_end::FrontEnd;
 pub use gauges::{Gauges, Reading};
 pub use limits::Limits;
-pub use loading::Loading;
-pub use router::Routing;
-pub use setup::{Background, Client, Gateway, Incident, Network, Provider, ReasoningPolicy, Setup, Tripping};
+pub use setup::{
+    Background, Client, Failure, Gateway, Incident, Network, Pool, Prefill, Provider, ReasoningPolicy, Setup, Tripping,
+};
 use slotmap::SlotMap;
 
 use crate::error::Problem;
 use crate::metrics::{Gaps, Outcome, Record, Usage};
 use crate::random::Dice;
 use crate::time::Nanos;
+
+const MAX_TICKS: u32 = 10_000_000;
 
 /// Simulates one repeat, and returns what each provider did. Each request's record goes to `sink`
 /// when it ends, and the gaps between tokens to `gaps`.
@@ -65,6 +66,7 @@ pub fn simulate(
         open_tasks: 0,
         extra_tasks: 0,
         instant_failures: (Nanos::ZERO, 0),
+        ticks: 0,
         background: vec![0; providers],
         calls: SlotMap::with_key(),
         breakers: vec![Breaker::new(setup.gateway.breaker); providers],
@@ -98,6 +100,8 @@ struct World<'a> {
     extra_tasks: u64,
     /// The latest instant at which requests failed, and how many did.
     instant_failures: (Nanos, u32),
+    /// The autoscalers' looks so far.
+    ticks: u32,
     /// The requests that other tenants have sent to each provider.
     background: Vec<u32>,
     calls: SlotMap<CallKey, Call>,
@@ -109,9 +113,9 @@ struct World<'a> {
 impl World<'_> {
     fn run(&mut self, gauges: &mut Gauges) -> Result<(), Problem> {
         self.start_clients();
-        for (provider, settings) in (0..).zip(&self.setup.providers) {
+        for provider in 0..self.fleets.len() as u8 {
             self.plan_background(provider, Nanos::ZERO);
-            settings.incident.iter().for_each(|incident| self.agenda.add(incident.from, Event::Incident { provider }));
+            self.fleets[usize::from(provider)].plan(&mut self.agenda);
         }
         while let Some((now, event)) = self.agenda.next().filter(|&(time, _)| time <= self.stop) {
             if now > Nanos::HORIZON {
@@ -139,39 +143,75 @@ impl World<'_> {
     #[inline(always)]
     fn happen(&mut self, event: Event, now: Nanos) -> Result<(), Problem> {
         let (fleets, agenda) = (&mut self.fleets, &mut self.agenda);
-        let (provider, replica) = match event {
+        let (provider, server) = match event {
             Event::Send { client } => return self.begin_task(client, now),
             Event::Background { provider } => return self.send_background(provider, now),
             Event::Due { call, .. } => {
                 self.due(call, now);
                 return Ok(());
             }
-            Event::Incident { provider } => {
-                let broken = fleets[usize::from(provider)].begin_incident(now, agenda);
-                broken.into_iter().for_each(|key| self.attempt_ended(provider, key, now));
-                return Ok(());
+            Event::Incident { provider }
+            | Event::Fail { provider, .. }
+            | Event::Recover { provider, .. }
+            | Event::Resize { provider, .. }
+            | Event::Ready { provider, .. }
+            | Event::Tick { provider, .. } => {
+                self.manage(provider, event, now)?;
+                (provider, None)
             }
+            Event::Land { provider, key, .. } => (provider, fleets[usize::from(provider)].land(key, now, agenda)),
             Event::Arrive { provider, key, .. } => {
                 fleets[usize::from(provider)].arrive(key, now, agenda);
                 (provider, None)
             }
             Event::Enqueue { provider, key, .. } => (provider, fleets[usize::from(provider)].enqueue(key, now)),
             Event::Cancel { provider, key, .. } => (provider, fleets[usize::from(provider)].cancel(key, now)),
-            Event::Wake { provider, replica } => {
-                (provider, fleets[usize::from(provider)].wake(replica, now).then_some(replica))
+            Event::Wake { provider, server } => {
+                (provider, fleets[usize::from(provider)].wake(server, now, agenda).then_some(server))
             }
-            Event::BeginStep { provider, replica } => {
-                fleets[usize::from(provider)].begin_step(replica, now, agenda);
+            Event::BeginStep { provider, server } => {
+                fleets[usize::from(provider)].begin_step(server, now, agenda);
                 (provider, None)
             }
         };
         // A client that sends again at once is in time for the replica's next step.
         self.collect(provider, now);
-        if let Some(replica) = replica {
-            self.fleets[usize::from(provider)].attend(replica, now, &mut self.agenda);
+        if let Some(server) = server {
+            self.fleets[usize::from(provider)].attend(server, now, &mut self.agenda);
             self.collect(provider, now);
         }
         Ok(())
+    }
+
+    /// What happens to a fleet, rather than to a request. None of it goes on once our traffic is over.
+    #[cold]
+    fn manage(&mut self, provider: u8, event: Event, now: Nanos) -> Result<(), Problem> {
+        if self.is_ours_over() {
+            return Ok(());
+        }
+        let (fleet, agenda) = (&mut self.fleets[usize::from(provider)], &mut self.agenda);
+        let mut broken = Vec::new();
+        match event {
+            Event::Incident { .. } => broken = fleet.begin_incident(now, agenda),
+            Event::Fail { failure, .. } => broken = fleet.fail(failure, now, agenda),
+            Event::Recover { failure, .. } => fleet.recover(failure, now, agenda),
+            Event::Resize { pool, replicas, .. } => fleet.resize(pool, replicas, now, agenda),
+            Event::Ready { server, .. } => fleet.ready(server, now),
+            Event::Tick { pool, .. } if self.ticks < MAX_TICKS => {
+                self.ticks += 1;
+                fleet.tick(pool, now, agenda);
+            }
+            _ => {
+                let message = "the autoscaler looks more than ten million times";
+                return Err(Problem::new("fleet.autoscale", message, "lengthen its interval, or shorten the run"));
+            }
+        }
+        broken.into_iter().for_each(|key| self.attempt_ended(provider, key, now));
+        Ok(())
+    }
+
+    fn is_ours_over(&self) -> bool {
+        self.calls.is_empty() && self.planned == 0
     }
 
     /// Passes on the attempts that a fleet has just finished, refused or dropped.
@@ -180,7 +220,7 @@ impl World<'_> {
         let index = usize::from(provider);
         for at in 0..self.fleets[index].shared.ended.len() {
             let key = self.fleets[index].shared.ended[at];
-            self.fleets[index].release(key, now);
+            self.fleets[index].release(key, now, &mut self.agenda);
             self.attempt_ended(provider, key, now);
         }
         self.fleets[index].shared.ended.clear();

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FrontEnd, Limits, Loading, Routing};
+use super::{Autoscale, FrontEnd, Limits, Loading, Routing};
 use crate::cost::StepCost;
 use crate::metrics::Price;
-use crate::replica::{Rules, Terms, UNLIMITED};
+use crate::replica::{Role, Rules, Slowdown, Terms, UNLIMITED};
 use crate::time::Nanos;
 use crate::units::Speed;
 use crate::workload::{Class, Distribution, Workload};
@@ -69,20 +69,51 @@ pub struct Provider {
     pub name: String,
     pub network: Network,
     pub limits: Limits,
-    pub replicas: u32,
-    pub routing: Routing,
-    pub loading: Loading,
-    pub front_end: FrontEnd,
-    pub rules: Rules,
-    pub cost: StepCost,
+    /// The replicas that decode. They prefill too, unless others do.
+    pub pool: Pool,
+    pub prefill: Option<Prefill>,
     /// The shortest prefix that it caches; `UNLIMITED` if it caches none.
     pub min_cached: u32,
     /// Whether it notices that a client has gone.
     pub aborts: bool,
     pub background: Option<Background>,
     pub incident: Option<Incident>,
+    pub failures: Vec<Failure>,
     pub price: Option<Price>,
     pub gpu_hour_price: Option<f64>,
+}
+
+/// Replicas of one kind, behind one router.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    /// At the start; the last `down` of them are dead throughout.
+    pub replicas: u32,
+    pub down: u32,
+    pub autoscale: Option<Autoscale>,
+    pub routing: Routing,
+    /// A rank that has all of a prompt may be this much more loaded than one that has none.
+    pub cache_weight: f64,
+    /// The time between the router's readings of the load; zero if it always knows.
+    pub load_refresh: Nanos,
+    pub loading: Loading,
+    pub front_end: FrontEnd,
+    pub rules: Rules,
+    pub cost: StepCost,
+}
+
+#[derive(Clone, Debug)]
+pub struct Prefill {
+    pub pool: Pool,
+    /// Out of each replica; nothing under `[timing]`, where KV has no size.
+    pub link: Option<Speed>,
+}
+
+/// An incident of some replicas of a pool. If they are down, they lose all they have.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub pool: usize,
+    pub replicas: std::ops::Range<u32>,
+    pub incident: Incident,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -130,7 +161,11 @@ impl Setup {
 
     /// Whether things happen at set times, so that one stretch of the run is not like another.
     pub fn follows_script(&self) -> bool {
-        self.providers.iter().any(|provider| provider.incident.is_some() || provider.loading.starts_cold)
+        let changes = |pool: &Pool| pool.loading.starts_cold || pool.autoscale.is_some();
+        let is_scripted = |provider: &Provider| {
+            provider.incident.is_some() || !provider.failures.is_empty() || provider.pools().any(changes)
+        };
+        self.workload.profile.is_some() || self.providers.iter().any(is_scripted)
     }
 
     /// The longest silence that everybody on the way puts up with.
@@ -149,12 +184,79 @@ impl Provider {
         self.min_cached != UNLIMITED
     }
 
+    /// The one that decodes, and then any that prefills.
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> + Clone {
+        std::iter::once(&self.pool).chain(self.prefill.as_ref().map(|prefill| &prefill.pool))
+    }
+
+    pub fn pools_mut(&mut self) -> impl Iterator<Item = &mut Pool> {
+        std::iter::once(&mut self.pool).chain(self.prefill.as_mut().map(|prefill| &mut prefill.pool))
+    }
+
+    /// The one that computes prompts, and has the prefix cache.
+    pub fn entry(&self) -> &Pool {
+        self.prefill.as_ref().map_or(&self.pool, |prefill| &prefill.pool)
+    }
+
+    /// Of each pool at the start; 0 for one that it does not have.
+    pub fn replicas(&self) -> [u32; 2] {
+        [self.pool.replicas, self.prefill.as_ref().map_or(0, |prefill| prefill.pool.replicas)]
+    }
+
+    /// A prompt must be shorter than this.
+    pub fn context(&self) -> u32 {
+        self.pool.rules.context.min(self.entry().rules.context)
+    }
+
+    pub fn slowdowns(&self, pool: usize, replica: u32) -> impl Iterator<Item = Slowdown> {
+        let own =
+            self.failures.iter().filter(move |failure| failure.pool == pool && failure.replicas.contains(&replica));
+        let incidents = own.map(|failure| failure.incident).chain(self.incident);
+        incidents.filter_map(|Incident { from, until, slowdown }| Some(Slowdown { from, until, factor: slowdown? }))
+    }
+}
+
+impl Pool {
     pub fn gpus_each(&self) -> u32 {
         self.cost.deployment().map_or(self.rules.ranks, |deployment| deployment.layout.gpus())
     }
 
+    pub fn most_replicas(&self) -> u32 {
+        self.autoscale.map_or(self.replicas, |scaling| scaling.max)
+    }
+
+    /// The most that can serve at once.
+    pub fn working(&self) -> u32 {
+        self.most_replicas() - self.down
+    }
+
+    /// The key that makes it larger.
+    pub fn size_key(&self) -> String {
+        format!("{}.{}", self.table("fleet"), if self.autoscale.is_some() { "autoscale.max" } else { "replicas" })
+    }
+
     pub fn gpus(&self) -> u64 {
         u64::from(self.replicas) * u64::from(self.gpus_each())
+    }
+
+    /// The table that has its keys, or those of them that `[engine]` would have.
+    pub fn table<'a>(&self, otherwise: &'a str) -> &'a str {
+        if self.rules.role == Role::Prefill { "prefill" } else { otherwise }
+    }
+}
+
+impl Prefill {
+    /// The time that a prompt's KV takes of the link.
+    pub fn transfer(&self, tokens: u32) -> Nanos {
+        let time =
+            self.pool.cost.deployment().zip(self.link).map(|(deployment, link)| deployment.kv_bytes(tokens) / link.0);
+        Nanos::from_secs(time.unwrap_or(0.0))
+    }
+}
+
+impl Incident {
+    pub fn is_down_at(self, time: Nanos) -> bool {
+        self.slowdown.is_none() && (self.from..self.until).contains(&time)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::metrics::Part;
 use crate::scenario::Scenario;
 use crate::workload::Arrivals;
 
-const SCENARIOS: u64 = 4000;
+const SCENARIOS: u64 = 5000;
 
 struct Generator {
     random: Xoshiro256PlusPlus,
@@ -94,6 +94,67 @@ impl Generator {
         }
     }
 
+    /// Pools, drafts, routers, autoscalers, failures, and traffic that varies.
+    fn fleet(&mut self) {
+        let (has_gpus, is_cold) = (self.text.contains("model.preset"), self.text.contains("fleet.cold_start"));
+        if self.text.contains("engine.ep") {
+            self.one_of(&[
+                "",
+                "engine.two_batch_overlap = true",
+                "engine.redundant_experts = 8\nengine.all_to_all = 'normal'",
+            ]);
+        }
+        self.seldom(&[
+            "engine.speculation = { draft_tokens = 1, acceptance_length = 1.8 }",
+            "engine.speculation = { draft_tokens = 5, acceptance_length = 3 }",
+        ]);
+        self.seldom(&["fleet.load_refresh = '100ms'"]);
+        self.one_of(&[
+            "",
+            "",
+            "prefill = {}",
+            "prefill.replicas = 2",
+            "prefill = { replicas = 2, block_size = 4, kv_blocks = 40, max_num_batched_tokens = 50 }",
+            "prefill.autoscale = { utilization = 0.3, max = 3, interval = '50ms', cooldown = '100ms' }",
+        ]);
+        if has_gpus && self.text.contains("prefill.") {
+            self.one_of(&["", "prefill.link = '100MB/s'"]);
+        }
+        if !is_cold {
+            self.one_of(&[
+                "fleet.cold_start = 0",
+                "fleet.cold_start = '100ms'",
+                "fleet.cold_start = { min = 0, max = '200ms' }",
+            ]);
+            self.seldom(&[
+                "fleet.autoscale = { queue = 1, max = 5, interval = '30ms', delay = '50ms', cooldown = '60ms' }",
+            ]);
+        }
+        if !is_cold && self.text.contains("max_num_seqs") && !self.text.contains("fleet.autoscale") {
+            self.seldom(&["fleet.autoscale = { utilization = 0.8, max = 4, interval = '40ms', cooldown = 0 }"]);
+        }
+        self.seldom(&[
+            "failures.a = { start = '300ms', duration = '100ms' }",
+            "failures.a = { start = '200ms', duration = '200ms' }\nfailures.b = { start = '300ms', duration = '300ms' }",
+            "failures.a = { start = '500ms' }",
+        ]);
+        self.seldom(&[
+            "failures.c = { start = '250ms', duration = '100ms', pool = 'prefill' }",
+            "failures.c = { start = '100ms', duration = '500ms', slowdown = 4 }",
+        ]);
+        if !self.text.contains("fleet.replicas = 1") {
+            self.seldom(&["fleet.down = 1"]);
+        }
+        if self.text.contains("workload.duration") {
+            self.one_of(&[
+                "",
+                "workload.burstiness = 0.2",
+                "workload.curve = { 0s = 0, 500ms = 2 }\nworkload.spike = { start = '600ms', duration = '100ms', factor = 3 }",
+                "workload.daily = { swing = 1, period = '700ms' }",
+            ]);
+        }
+    }
+
     fn trace(&mut self) -> String {
         let mut trace =
             "arrival_s,prompt_tokens,reasoning_tokens,answer_tokens,priority,prefix_id,prefix_tokens\n".to_owned();
@@ -152,7 +213,14 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
     g.one_of(&["", "", "engine.watermark = 0.2"]);
     g.one_of(&["engine.async_scheduling = false", "engine.async_scheduling = true"]);
     g.number("fleet.replicas", 1..4);
-    g.one_of(&["", "fleet.router = 'round-robin'", "fleet.router = 'random'", "fleet.router = 'power-of-two'"]);
+    g.one_of(&[
+        "",
+        "fleet.router = 'round-robin'",
+        "fleet.router = 'random'",
+        "fleet.router = 'power-of-two'",
+        "fleet.router = 'cache-aware'",
+        "fleet.router = 'session-affinity'",
+    ]);
     g.one_of(&["", "network.rtt = '20ms'", "network.rtt = { median = '15ms', p95 = '90ms' }"]);
     g.one_of(&[
         "",
@@ -190,6 +258,9 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
     if !seed.is_multiple_of(3) {
         g.request_path();
     }
+    if seed.is_multiple_of(2) {
+        g.fleet();
+    }
     g.text
 }
 
@@ -222,9 +293,9 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
     // TTFT_SCENARIOS asks for a longer search.
     for seed in 0..std::env::var("TTFT_SCENARIOS").map_or(SCENARIOS, |count| count.parse().unwrap()) {
         let text = random_scenario(seed, folder.path());
-        let setup = Scenario::from_toml("random", &text).unwrap().points().unwrap().remove(0).setup;
-        let may_refuse = ["limits.", "down = true", "conversation"].iter().any(|word| text.contains(word))
-            || setup.primary().rules.context <= 100;
+        let setup = Scenario::from_toml("random", &text).unwrap().points().expect(&text).remove(0).setup;
+        let may_refuse = ["limits.", "down = true", "conversation", "failures."].iter().any(|word| text.contains(word))
+            || setup.primary().context() <= 100;
         if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
             && may_refuse
             && (setup.workload.requests.is_none() || setup.workload.sustain)

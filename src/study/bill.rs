@@ -1,7 +1,8 @@
 //! What a point costs, provider by provider, and what its cache saves.
 
-use crate::metrics::{CacheSaving, Cost, Part, Price, ProviderSummary, Summary, Usage};
-use crate::sim::{Provider, Setup};
+use crate::metrics::{CacheSaving, Cost, Part, PoolSummary, PoolUsage, Price, ProviderSummary, Summary, Usage};
+use crate::replica::Role;
+use crate::sim::{Pool, Provider, Setup};
 
 /// Fills in the providers, the cost and the cache's saving, once the throughput is settled.
 pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f64]) {
@@ -34,15 +35,46 @@ pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f
         CacheSaving { ms: saved_ms(summary, setup.primary()), usd: known(|bill| bill.cache_saving_usd) };
 }
 
+/// Of one of the first provider's pools, once the throughput is settled.
+pub fn pool(summary: &Summary, pool: &Pool, used: &PoolUsage, seconds: f64, utilization: f64) -> PoolSummary {
+    let tokens_per_s = match pool.rules.role {
+        Role::Prefill => {
+            summary.throughput.requests_per_s * summary.tokens.prompt as f64 / summary.requests.completed as f64
+        }
+        _ => summary.throughput.output_tokens_per_s,
+    };
+    let (mean_replicas, step_shares) = (used.replica_seconds / seconds, used.busy.shares());
+    PoolSummary {
+        role: pool.rules.role.name(),
+        replicas: used.most_replicas,
+        mean_replicas,
+        gpus: gpus(pool, used),
+        gpu_hours: gpu_hours(pool, used),
+        utilization,
+        bound: step_shares.bound(),
+        step_shares,
+        tokens_per_s_per_gpu: tokens_per_s / mean_replicas / f64::from(pool.gpus_each()),
+    }
+}
+
+fn gpus(pool: &Pool, used: &PoolUsage) -> u64 {
+    u64::from(used.most_replicas) * u64::from(pool.gpus_each())
+}
+
+fn gpu_hours(pool: &Pool, used: &PoolUsage) -> f64 {
+    used.replica_seconds * f64::from(pool.gpus_each()) / 3600.0
+}
+
 fn bill(provider: &Provider, usage: &Usage, utilization: f64) -> ProviderSummary {
-    let gpu_hours = usage.replica_seconds * f64::from(provider.gpus_each()) / 3600.0;
+    let pools = || provider.pools().zip(&usage.pools);
+    let gpu_hours = pools().map(|(pool, used)| gpu_hours(pool, used)).sum();
     let price = provider.price.unwrap_or(Price::UNKNOWN);
     ProviderSummary {
         attempts: usage.attempts,
         refused: usage.refused,
         utilization,
-        cold_starts: usage.cold_starts,
-        gpus: provider.gpus(),
+        cold_starts: usage.pools.iter().map(|used| used.cold_starts).sum(),
+        gpus: pools().map(|(pool, used)| gpus(pool, used)).sum(),
         gpu_hours,
         gpu_usd: gpu_hours * provider.gpu_hour_price.unwrap_or(f64::NAN),
         tokens: usage.tokens,
@@ -57,8 +89,16 @@ fn bill(provider: &Provider, usage: &Usage, utilization: f64) -> ProviderSummary
 fn saved_ms(summary: &Summary, provider: &Provider) -> f64 {
     let (tokens, requests) = (&summary.tokens, &summary.requests);
     let Some(prompt) = tokens.prompt_of_hits.checked_div(requests.cache_hits) else { return 0.0 };
-    let prefill =
-        |from: u64| provider.cost.prefill(from.min(prompt - 1) as u32..prompt as u32, provider.rules.token_budget).ms();
+    let Pool { cost, rules, .. } = provider.entry();
+    let prefill = |from: u64| cost.prefill(from.min(prompt - 1) as u32..prompt as u32, rules.token_budget).ms();
+    // Between pools, KV has to travel with or without a hit.
+    let between_pools =
+        provider.prefill.as_ref().map(|prefill| prefill.transfer((tokens.prompt / requests.completed) as u32).ms());
+    let fetching = if rules.retention.tiers.is_empty() {
+        0.0
+    } else {
+        summary.ttft_parts_ms.ms(Part::KvTransfer) - between_pools.unwrap_or(0.0)
+    };
     let each = prefill(0) - prefill(tokens.cached / requests.cache_hits);
-    each * requests.cache_hits as f64 / requests.completed as f64 - summary.ttft_parts_ms.ms(Part::KvTransfer)
+    each * requests.cache_hits as f64 / requests.completed as f64 - fetching
 }

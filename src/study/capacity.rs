@@ -1,4 +1,4 @@
-//! What a fleet could serve of a point's traffic, measured by saturating one replica with it.
+//! What a fleet could serve of a point's traffic, measured by saturating one replica of each pool with it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -6,7 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::cost::{StepCost, Timing};
 use crate::metrics::{Gaps, Summary};
 use crate::random::Dice;
-use crate::sim::{Client, Gateway, Gauges, Limits, Loading, Network, Provider, ReasoningPolicy, Setup, simulate};
+use crate::replica::{Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
+use crate::sim::{
+    Client, FrontEnd, Gateway, Gauges, Limits, Loading, Network, Pool, Provider, ReasoningPolicy, Setup, simulate,
+};
 use crate::time::Nanos;
 use crate::workload::{Arrivals, Contents, Distribution, Request, Ticket, Workload};
 
@@ -17,18 +20,18 @@ const LARGEST_BATCH: f64 = 50_000.0;
 #[derive(Default)]
 pub struct Capacities(Mutex<HashMap<String, Arc<OnceLock<f64>>>>);
 
-/// Shares of one provider's capacity.
+/// Shares of the capacity of each of a provider's pools.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Utilization {
     /// If it got each of our requests once; NaN where there is no rate to speak of.
-    pub ours: f64,
-    pub others: f64,
+    ours: [f64; 2],
+    others: [f64; 2],
 }
 
 impl Capacities {
     /// Of a run that has been made.
     pub fn utilization(&self, setup: &Setup, provider: &Provider, summary: &Summary) -> Utilization {
-        let rate = setup.workload.rate().unwrap_or_else(|| {
+        let rate = setup.workload.mean_rate().unwrap_or_else(|| {
             summary.throughput.requests_per_s * summary.tasks.ended.saturating_sub(summary.requests.rejected) as f64
                 / summary.requests.completed as f64
         });
@@ -41,23 +44,25 @@ impl Capacities {
 
     /// Of a run that is yet to be made, unless that depends on how it goes.
     pub fn foresee(&self, setup: &Setup) -> Option<Utilization> {
-        let rate = setup.workload.rate().filter(|_| !setup.workload.contents.has_conversations())?;
+        let rate = setup.workload.mean_rate().filter(|_| !setup.workload.contents.has_conversations())?;
         Some(self.at(setup, setup.primary(), rate, None))
     }
 
     fn at(&self, setup: &Setup, provider: &Provider, rate: f64, cached_share: Option<f64>) -> Utilization {
-        let share = |rate: f64, load: Load| rate * self.seconds_per_task(&load) / f64::from(provider.replicas);
-        let ours = Load::new(
-            setup,
-            provider,
-            Workload { cached_share, ..of_one_replica(setup, provider) },
-            setup.client.max_tokens,
-        );
-        let others = provider.background.as_ref().map(|background| {
-            let contents = Contents::Drawn(vec![background.class.clone()]);
-            share(background.rate, Load::new(setup, provider, Workload { contents, ..Workload::default() }, None))
-        });
-        Utilization { ours: share(rate, ours), others: others.unwrap_or(0.0) }
+        let mut utilization = Utilization::default();
+        for (at, pool) in provider.pools().enumerate() {
+            let share = |rate: f64, workload, max_tokens| {
+                rate * self.seconds_per_task(&Load::new(setup, provider, at, workload, max_tokens))
+                    / f64::from(pool.working())
+            };
+            let ours = Workload { cached_share, ..of_one_replica(setup, provider.entry()) };
+            utilization.ours[at] = share(rate, ours, setup.client.max_tokens);
+            if let Some(background) = &provider.background {
+                let contents = Contents::Drawn(vec![background.class.clone()]);
+                utilization.others[at] = share(background.rate, Workload { contents, ..Workload::default() }, None);
+            }
+        }
+        utilization
     }
 
     fn seconds_per_task(&self, load: &Load) -> f64 {
@@ -68,21 +73,44 @@ impl Capacities {
 
 impl Utilization {
     /// With this share of our requests.
+    pub fn of_pools(self, share: f64) -> [f64; 2] {
+        [0, 1].map(|pool| share * self.ours[pool] + self.others[pool])
+    }
+
+    /// The same of the busiest pool.
     pub fn with(self, share: f64) -> f64 {
-        share * self.ours + self.others
+        self.of_pools(share)[self.busiest()]
+    }
+
+    pub fn busiest(self) -> usize {
+        let [decode, prefill] = self.of_pools(1.0);
+        usize::from(prefill > decode)
     }
 }
 
 /// One replica with one kind of traffic, and nothing in the way.
 struct Load {
     setup: Setup,
+    pool: usize,
 }
 
-fn of_one_replica(setup: &Setup, provider: &Provider) -> Workload {
+/// Makes a pool one that takes next to no time, and never fills.
+fn free(pool: &mut Pool) {
+    pool.cost =
+        StepCost::Timing(Timing { step: Nanos(1), per_prefill_token: Nanos::ZERO, per_decode_token: Nanos::ZERO });
+    pool.front_end = FrontEnd::default();
+    let Rules { ranks, max_num_seqs, token_budget, chunk_cap, kv_blocks, speculation, .. } = &mut pool.rules;
+    (*ranks, *max_num_seqs, *token_budget, *chunk_cap) = (1, UNLIMITED, UNLIMITED, UNLIMITED);
+    (*kv_blocks, *speculation) = (UNLIMITED_BLOCKS, None);
+}
+
+fn of_one_replica(setup: &Setup, entry: &Pool) -> Workload {
     let mut workload = setup.workload.clone();
     match &mut workload.contents {
-        // A router scatters a trace's requests, and with them their cache hits.
-        Contents::Trace { trace, stride, .. } if trace.has_prefixes => *stride = provider.replicas.into(),
+        // A router scatters a trace's requests, and with them their cache hits, unless it seeks those.
+        Contents::Trace { trace, stride, .. } if trace.has_prefixes && !entry.routing.seeks_hits() => {
+            *stride = entry.working().into()
+        }
         Contents::Trace { .. } => {}
         Contents::Drawn(classes) => {
             classes
@@ -95,17 +123,24 @@ fn of_one_replica(setup: &Setup, provider: &Provider) -> Workload {
 }
 
 impl Load {
-    fn new(setup: &Setup, provider: &Provider, workload: Workload, max_tokens: Option<u32>) -> Self {
+    fn new(setup: &Setup, provider: &Provider, pool: usize, workload: Workload, max_tokens: Option<u32>) -> Self {
         let mut provider = Provider {
             network: Network::default(),
             limits: Limits::default(),
-            replicas: 1,
-            loading: Loading::default(),
             background: None,
             incident: None,
+            failures: Vec::new(),
             ..provider.clone()
         };
-        provider.rules.by_priority = false;
+        for (at, each) in provider.pools_mut().enumerate() {
+            (each.replicas, each.down, each.autoscale, each.loading) = (1, 0, None, Loading::default());
+            each.rules.by_priority = false;
+            if at != pool {
+                free(each);
+            }
+        }
+        // A link belongs to its prefill replica.
+        provider.prefill.iter_mut().for_each(|prefill| prefill.link = prefill.link.filter(|_| pool == 1));
         let alone = Setup {
             workload: Workload { duration: Nanos::NEVER, drain: true, sustain: false, ..workload },
             reasoning: ReasoningPolicy::Stream,
@@ -114,13 +149,23 @@ impl Load {
             providers: vec![provider],
             ..*setup
         };
-        Self { setup: alone }
+        Self { setup: alone, pool }
+    }
+
+    fn pool(&self) -> &Pool {
+        self.setup.primary().pools().nth(self.pool).expect("the provider has that pool")
     }
 
     /// Equal for loads that take a replica the same time.
     fn identity(&self) -> String {
-        let (Setup { seed, workload, client, .. }, Provider { rules, cost, front_end, min_cached, .. }) =
-            (&self.setup, self.setup.primary());
+        let (Setup { seed, workload, client, .. }, Pool { rules, cost, front_end, routing, .. }) =
+            (&self.setup, self.pool());
+        let provider = self.setup.primary();
+        let way = (
+            provider.min_cached,
+            provider.prefill.as_ref().map(|prefill| prefill.link),
+            routing.seeks_hits().then_some(routing),
+        );
         let traffic = (
             seed,
             &workload.contents,
@@ -130,16 +175,16 @@ impl Load {
             workload.cached_share,
             client.max_tokens,
         );
-        format!("{:?}", (traffic, rules, cost, front_end, min_cached))
+        format!("{:?}", (traffic, rules, cost, front_end, way))
     }
 
     /// The time between the ends of tasks on a replica whose queue never empties.
     fn seconds_per_task(&self) -> f64 {
-        let (mut setup, Provider { rules, cost, .. }) = (self.setup.clone(), self.setup.primary());
-        let mean = MeanRequest::of(&setup);
-        let batch = mean.batch(&setup);
+        let (mut setup, Pool { rules, cost, .. }) = (self.setup.clone(), self.pool());
+        let mean = MeanRequest::of(&setup).seen_by(rules);
+        let batch = mean.batch(rules);
         if let (StepCost::Timing(timing), true) = (cost, batch > LARGEST_BATCH) {
-            return mean.turns * mean.seconds(timing, batch) / f64::from(rules.ranks);
+            return mean.turns * mean.seconds(timing, rules, batch) / f64::from(rules.ranks);
         }
         let batch = batch.min(LARGEST_BATCH) as u64;
         // Requests of equal length finish in waves, so a span is whole batches. Six spans are
@@ -168,7 +213,8 @@ impl Load {
 
 /// Mean lengths in tokens, and the requests of a task.
 struct MeanRequest {
-    /// The part of the prompt that no other request can share, and the part that is not cached.
+    /// The prompt, the part of it that no other request can share, and the part that is not cached.
+    prompt: f64,
     own_prompt: f64,
     computed: f64,
     output: f64,
@@ -198,25 +244,35 @@ impl MeanRequest {
             request.prefix.last().map(|piece| piece.end).filter(|&end| end >= provider.min_cached).unwrap_or(0)
         };
         Self {
+            prompt: mean(&|request| request.prompt),
             own_prompt: mean(&|request| request.prompt - shared(request)),
             computed: mean(&|request| request.prompt - shared(request).max(request.precomputed)),
-            output: mean(&|request| (request.reasoning + request.answer).min(provider.rules.context)),
+            output: mean(&|request| (request.reasoning + request.answer).min(provider.context())),
             turns: sample.len() as f64 / f64::from(tasks),
         }
     }
 
+    fn seen_by(self, rules: &Rules) -> Self {
+        match rules.role {
+            Role::Colocated => self,
+            Role::Prefill => Self { output: 1.0, ..self },
+            Role::Decode => Self { own_prompt: self.prompt, computed: 0.0, ..self },
+        }
+    }
+
     /// About how many requests a full replica runs at once. It only sizes the measurement.
-    fn batch(&self, setup: &Setup) -> f64 {
-        let rules = &setup.primary().rules;
+    fn batch(&self, rules: &Rules) -> f64 {
         let by_memory = rules.kv_blocks as f64 * f64::from(rules.block_size) / (self.own_prompt + self.output / 2.0);
         let by_budget = f64::from(rules.token_budget) * self.output / (self.computed + self.output - 1.0).max(1.0);
         by_memory.min(by_budget).min(rules.max_num_seqs.into()).ceil() * f64::from(rules.ranks)
     }
 
     /// A rank's time for it, in batches too large to simulate.
-    fn seconds(&self, timing: &Timing, batch: f64) -> f64 {
+    fn seconds(&self, timing: &Timing, rules: &Rules, batch: f64) -> f64 {
+        let verified =
+            rules.speculation.map_or(1.0, |drafts| f64::from(1 + drafts.draft_tokens) / drafts.acceptance_length);
         timing.step.secs() * self.output / batch
             + timing.per_prefill_token.secs() * self.computed
-            + timing.per_decode_token.secs() * (self.output - 1.0)
+            + timing.per_decode_token.secs() * verified * (self.output - 1.0)
     }
 }

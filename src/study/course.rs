@@ -21,10 +21,12 @@ pub struct Level {
     pub seconds: f64,
     /// In the whole fleet.
     pub waiting: f64,
-    /// On the mean rank.
+    /// On the mean rank that decodes.
     pub batch: f64,
     /// NaN if KV memory is unlimited.
     pub kv_share: f64,
+    /// Each pool's replicas that take requests.
+    pub serving: [f64; 2],
 }
 
 /// A request that got a response, among the others on its replica.
@@ -68,16 +70,18 @@ impl Course {
             }
         });
         log.end_repeat();
-        let (rules, replicas) = (&setup.primary().rules, setup.primary().replicas);
-        let ranks = f64::from(replicas) * f64::from(rules.ranks);
+        let rules = &setup.primary().pool.rules;
+        let ranks = f64::from(rules.ranks);
         let blocks = if rules.kv_blocks == UNLIMITED_BLOCKS { f64::NAN } else { rules.kv_blocks as f64 * ranks };
         let level = |readings: &[Reading]| {
             let mean = |figure: fn(&Reading) -> f64| readings.iter().map(figure).sum::<f64>() / readings.len() as f64;
+            let replicas = mean(|reading| reading.decoding_replicas.into());
             Level {
                 seconds: mean(|reading| reading.time.secs()),
                 waiting: mean(|reading| reading.waiting.into()),
-                batch: mean(|reading| reading.running.into()) / ranks,
-                kv_share: mean(|reading| reading.kv_blocks as f64) / blocks,
+                batch: mean(|reading| reading.running.into()) / ranks / replicas,
+                kv_share: mean(|reading| reading.kv_blocks as f64) / blocks / replicas,
+                serving: [mean(|reading| reading.serving[0].into()), mean(|reading| reading.serving[1].into())],
             }
         };
         Self {

@@ -104,7 +104,7 @@ fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations:
     let loads: Vec<f64> =
         utilizations.iter().zip(usages).map(|(utilization, usage)| utilization.with(taken(usage).min(1.0))).collect();
     summary.utilization = utilizations[0].with(1.0);
-    let load_warnings = warnings::load(&summary, setup, &loads);
+    let load_warnings = warnings::load(&summary, setup, &loads, utilizations);
     let keeps_up = summary.utilization.is_finite() && load_warnings.iter().all(|warning| warning.code != "overloaded");
     if keeps_up
         && setup.workload.rate().is_some()
@@ -114,9 +114,13 @@ fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations:
         summary.throughput = summary.throughput_by_sending;
     }
     summary.set_goodput_rates();
-    (summary.gpus, summary.step_shares) = (setup.primary().gpus(), usages[0].busy.shares());
-    summary.bound = summary.step_shares.bound();
+    let pools = setup.primary().pools().zip(&usages[0].pools).zip(utilizations[0].of_pools(1.0));
+    summary.pools =
+        pools.map(|((pool, used), load)| bill::pool(&summary, pool, used, usages[0].seconds, load)).collect();
+    let busiest = summary.pools[utilizations[0].busiest()];
+    (summary.bound, summary.step_shares) = (busiest.bound, busiest.step_shares);
     bill::settle(&mut summary, setup, usages, &loads);
+    summary.gpus = summary.providers[0].gpus;
 
     let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);
     let (own, mut warnings) = (trust(0), [load_warnings, warnings::diagnose(&summary, setup, usages)].concat());

@@ -55,7 +55,7 @@ fn few(summary: &Summary, longer: &str) -> Option<Warning> {
 
 fn wide(summary: &Summary, setup: &Setup, longer: &str) -> Option<Warning> {
     if setup.follows_script() && setup.repeats == 1 {
-        let message = "One run of an incident or a cold start gives no interval. Set repeats = 5.";
+        let message = "Where the load or the fleet changes in its course, one run gives no interval. Set repeats = 5.";
         return Some(Warning::new("short_run", message.to_owned()));
     }
     let undecided = summary

@@ -44,8 +44,9 @@ impl Trial {
         &self.point.summary
     }
 
-    pub fn replicas(&self) -> u32 {
-        self.resolved.setup.primary().replicas
+    /// Of the pool that decodes, and of any that prefills.
+    pub fn replicas(&self) -> [u32; 2] {
+        self.resolved.setup.primary().replicas()
     }
 
     /// Of the first provider's whole fleet, if its GPUs have a price.

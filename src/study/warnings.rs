@@ -1,8 +1,10 @@
 //! When not to trust a point's figures: the symptom, its cause, and what to try.
 
+use super::capacity::Utilization;
 use crate::cost::KvFormat;
-use crate::metrics::{Refusals, Summary, Usage, Warning};
-use crate::sim::{Provider, Setup};
+use crate::metrics::{PoolUsage, Refusals, Summary, Usage, Warning};
+use crate::replica::Role;
+use crate::sim::{Pool, Provider, Setup};
 use crate::time::Nanos;
 use crate::units::{grouped, percent, readable_ms};
 use crate::workload::Arrivals;
@@ -13,26 +15,35 @@ const NEAR_CAPACITY: f64 = 0.85;
 pub const OVERLOADED: f64 = 0.9995;
 
 pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
-    let providers = setup.providers.iter().zip(usages).enumerate();
-    let limits = providers.flat_map(|(at, (provider, usage))| limits(summary, setup, provider, usage, at > 0));
-    limits.chain(retries(summary, setup)).chain(outcomes(summary, setup, usages)).collect()
+    let mut warnings = Vec::new();
+    for (at, (provider, usage)) in setup.providers.iter().zip(usages).enumerate() {
+        let place = if at > 0 { format!(" at {}", provider.name) } else { String::new() };
+        warnings
+            .extend(provider.pools().zip(&usage.pools).filter_map(|(pool, used)| memory(pool, used, usage, &place)));
+        warnings.extend(limits(summary, setup, provider, usage, &place));
+    }
+    warnings.into_iter().chain(retries(summary, setup)).chain(outcomes(summary, setup, usages)).collect()
 }
 
 /// `taken` is each provider's utilization by the requests that it took in.
-pub fn load(summary: &Summary, setup: &Setup, taken: &[f64]) -> Vec<Warning> {
-    let peak_over_mean = match &setup.workload.arrivals {
-        // A closed loop's backlog cannot grow beyond its clients.
-        Arrivals::Closed { .. } => return Vec::new(),
-        Arrivals::Trace(replay) => replay.peak_over_mean(),
-        _ => 1.0,
-    };
+pub fn load(summary: &Summary, setup: &Setup, taken: &[f64], utilizations: &[Utilization]) -> Vec<Warning> {
+    // A closed loop's backlog cannot grow beyond its clients.
+    if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) {
+        return Vec::new();
+    }
+    let peak_over_mean = setup.workload.peak_over_mean();
+    let peak = if setup.workload.profile.is_some() { "at the peak" } else { "in the trace's busiest minute" };
     let warning = |(at, (provider, &taken)): (usize, (&Provider, &f64))| {
         let offered = if at == 0 { summary.utilization } else { taken };
-        let load = format!(
-            "The load is {} of what {} can serve",
-            percent(offered),
-            if at == 0 { "the fleet" } else { &provider.name }
-        );
+        let pool = provider.pools().nth(utilizations[at].busiest())?;
+        let fleet = match (at, pool.rules.role) {
+            (0, Role::Colocated) => "the fleet".to_owned(),
+            (0, role) => format!("the {} pool", role.name()),
+            _ => provider.name.clone(),
+        };
+        let most = if pool.autoscale.is_some() { " at its largest" } else { "" };
+        let (load, size) =
+            (format!("The load is {} of what {fleet} can serve{most}", percent(offered)), pool.size_key());
         let falls_back = at + 1 < setup.providers.len() && setup.gateway.fallback_after != Nanos::NEVER;
         let is_bounded = provider.limits.queue.is_some() || falls_back && provider.aborts;
         let (code, message) = if taken >= OVERLOADED && !is_bounded {
@@ -42,15 +53,12 @@ pub fn load(summary: &Summary, setup: &Setup, taken: &[f64]) -> Vec<Warning> {
                 }
                 _ => "Only requests that are given up keep the backlog from growing without end",
             };
-            ("overloaded", format!("{load}. {effect}. Raise fleet.replicas, or lower the load."))
+            ("overloaded", format!("{load}. {effect}. Raise {size}, or lower the load."))
         } else if offered >= OVERLOADED {
-            (
-                "sheds_load",
-                format!("{load}. The rest is refused or sent elsewhere. Raise fleet.replicas to serve it here."),
-            )
+            ("sheds_load", format!("{load}. The rest is refused or sent elsewhere. Raise {size} to serve it here."))
         } else if offered * peak_over_mean >= OVERLOADED {
             let message = format!(
-                "{load} on average, but about {} in the trace's busiest minute. A backlog builds up then, and makes the tail. \
+                "{load} on average, but about {} {peak}. A backlog builds up then, and makes the tail. \
                  Size the fleet for the peak.",
                 percent(offered * peak_over_mean)
             );
@@ -83,31 +91,36 @@ fn retries(summary: &Summary, setup: &Setup) -> Option<Warning> {
     })
 }
 
+fn memory(pool: &Pool, used: &PoolUsage, usage: &Usage, place: &str) -> Option<Warning> {
+    let (batch, rules) = (grouped(used.kv_full_batch?), &pool.rules);
+    let tokens = grouped(rules.kv_blocks.saturating_mul(rules.block_size.into()));
+    let remedy = match pool.cost.deployment() {
+        Some(deployment) if deployment.kv != KvFormat::Fp8 => "Try model.kv = \"fp8\", or more GPUs",
+        _ => "Try more replicas, or more memory for each",
+    };
+    let message = match rules.role {
+        Role::Prefill => format!(
+            "KV memory ran out in the prefill pool{place}, where a rank holds {tokens} tokens. A prompt's KV stays there until \
+             the decode pool has room for it and the link has carried it: look at decode_wait and kv_transfer first."
+        ),
+        role => format!(
+            "KV memory ran out{}{place}: when it did, at most {batch} requests fit in a rank's {tokens} tokens. Others had to \
+             queue, and there were {} preemptions. {remedy}.",
+            if role == Role::Decode { " in the decode pool" } else { "" },
+            grouped(usage.preemptions),
+        ),
+    };
+    Some(Warning::new("kv_full", message))
+}
+
 fn limits(
     summary: &Summary,
     setup: &Setup,
     provider: &Provider,
     usage: &Usage,
-    is_fallback: bool,
+    place: &str,
 ) -> impl Iterator<Item = Warning> {
-    let rules = &provider.rules;
-    let place = if is_fallback { format!(" at {}", provider.name) } else { String::new() };
-    let memory = usage.kv_full_batch.map(|batch| {
-        let remedy = match provider.cost.deployment() {
-            Some(deployment) if deployment.kv != KvFormat::Fp8 => {
-                "Try model.kv = \"fp8\", or more GPUs"
-            }
-            _ => "Try more replicas, or more memory for each",
-        };
-        let message = format!(
-            "KV memory ran out{place}: when it did, at most {} requests fit in a rank's {} tokens. Others had to queue, and \
-             there were {} preemptions. {remedy}.",
-            grouped(batch),
-            grouped(rules.kv_blocks.saturating_mul(rules.block_size.into())),
-            grouped(usage.preemptions),
-        );
-        Warning::new("kv_full", message)
-    });
+    let rules = &provider.entry().rules;
     let budget = (!rules.chunked_prefill && usage.longest_prompt > rules.token_budget).then(|| {
         let message = format!(
             "A prompt of {} tokens is longer than a whole step{place}. It was chunked here, but an engine without chunked \
@@ -128,15 +141,19 @@ fn limits(
         )
     });
     let seconds = summary.cost.hours * 3600.0 / f64::from(setup.repeats) + setup.workload.warmup.secs();
-    let no_incident = provider.incident.filter(|incident| incident.from.secs() > seconds).map(|_| {
-        Warning::new("no_effect", format!("The run is over before the incident{place} begins. Lower incident.start."))
+    let mut incidents = provider.failures.iter().map(|failure| failure.incident).chain(provider.incident);
+    let no_incident = incidents.any(|incident| incident.from.secs() > seconds).then(|| {
+        Warning::new(
+            "no_effect",
+            format!("The run is over before an incident or a failure{place} begins. Lower its start."),
+        )
     });
-    [memory, budget, no_hits, no_incident, over_quota(summary, setup, provider, usage)].into_iter().flatten()
+    [budget, no_hits, no_incident, over_quota(summary, setup, provider, usage)].into_iter().flatten()
 }
 
 /// A run begins with a whole minute's allowance, and a short one can live on that.
 fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usage) -> Option<Warning> {
-    let minutes = summary.tasks.ended as f64 / setup.workload.rate()? / 60.0;
+    let minutes = summary.tasks.ended as f64 / setup.workload.mean_rate()? / 60.0;
     let taken = [usage.attempts - usage.refused.total(), usage.tokens.total()];
     let limits = [provider.limits.requests_per_minute, provider.limits.tokens_per_minute];
     let shares = taken.into_iter().zip(limits).filter_map(|(taken, limit)| Some(taken as f64 / minutes / limit?));
@@ -157,10 +174,10 @@ fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usa
 /// One for each way in which requests did not end well.
 fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
     let counts = &summary.requests;
-    let context = format!("the context of {} tokens", grouped(setup.primary().rules.context));
+    let context = format!("the context of {} tokens", grouped(setup.primary().context()));
     let more_context = "The context is the lesser of engine.max_model_len and the KV pool: raise that one.";
     let (limit, more_output) = match setup.client.max_tokens {
-        Some(most) if most < setup.primary().rules.context => {
+        Some(most) if most < setup.primary().context() => {
             (format!("client.max_tokens = {most}, or filled the context"), "Raise that limit.")
         }
         _ => (format!("the end of {context}"), more_context),
@@ -179,7 +196,7 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
     let less_silence = format!("{less_silence}, or raise {}.", timeouts.join(" and "));
     // The last provider's refusals are those that clients see.
     let Refusals { too_long, rate_limit, queue_full, .. } = usages[usages.len() - 1].refused;
-    let last_context = grouped(setup.providers[usages.len() - 1].rules.context);
+    let last_context = grouped(setup.providers[usages.len() - 1].context());
     let last = &setup.providers[usages.len() - 1].name;
     let place = if usages.len() > 1 {
         format!(" at {last}, which inherits the top's limits unless it has its own")
@@ -203,7 +220,7 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
         ("unanswered", counts.unanswered, format!("ended while still reasoning, and {never}: they reached {limit}, or a trace gave them no answer. {more_output}")),
         ("cut_short", counts.cut_short, format!("had their answers cut short, as they reached {limit}. {more_output}")),
         ("timed_out", counts.timed_out, format!("got no byte for {patience} and were given up, so they {never}. {less_silence}")),
-        ("failed", counts.failed, format!("found their provider down, and {never}. A gateway.fallback saves those that have read nothing yet; a stream that breaks off takes client.retries.")),
+        ("failed", counts.failed, format!("found their provider down or lost their replica, and {never}. A gateway.fallback saves those that have read nothing yet; a stream that breaks off takes client.retries.")),
         ("unfinished", counts.unfinished, "were in flight when the run stopped. They tend to be the slow ones, and are left out of every percentile and objective. Set workload.drain = true to count them.".to_owned()),
     ];
     let warning = |(code, count, fate): (_, u64, _)| {

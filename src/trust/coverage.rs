@@ -10,17 +10,20 @@ use crate::presets::Version;
 pub struct Coverage {
     /// On GPUs, and on models, that the fit had not seen.
     pub unseen_pct: Errors,
+    /// The same for fleets of two pools, which were measured with one model.
+    pub unseen_pools_pct: Errors,
     /// The presets that have been measured.
     pub models: Vec<String>,
     pub fields: Vec<Field>,
 }
 
-/// The measurements of one GPU, engine and kind of model.
+/// The measurements of one GPU, engine and kind of model, in one pool or in two.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Field {
     pub gpu: String,
     pub engine: String,
     pub kind: Kind,
+    pub has_prefill_pool: bool,
     pub measurements: usize,
     /// The oldest and the newest.
     pub versions: [Version; 2],
@@ -48,6 +51,7 @@ pub struct Errors {
 impl Field {
     pub fn holds(&self, subject: &Subject) -> bool {
         subject.engine == self.engine
+            && subject.prefill.is_some() == self.has_prefill_pool
             && subject.deployed.as_ref().is_some_and(|deployed| deployed.gpu == self.gpu && deployed.kind == self.kind)
     }
 }

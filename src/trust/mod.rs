@@ -7,6 +7,7 @@ pub use coverage::{Coverage, Errors, Field};
 use serde::Serialize;
 pub use subject::{Deployed, Subject};
 
+use crate::cost::{Roofline, StepCost};
 use crate::metrics::{Summary, Usage, Warning};
 use crate::presets::{COVERAGE, ENGINES, Version};
 use crate::replica::{Reserve, UNLIMITED_BLOCKS};
@@ -57,8 +58,10 @@ impl Trust {
             notes: notes(point, provider, summary),
         };
         let Some(deployed) = &subject.deployed else { return trust };
-        let what = format!("{engine} with {} on {}", deployed.kind.plural(), deployed.gpu);
-        let is_multi_node = subject.tags.iter().any(|tag| tag == "multi_node");
+        let pools = if subject.prefill.is_some() { ", in two pools," } else { "" };
+        let what = format!("{engine} with {} on {}{pools}", deployed.kind.plural(), deployed.gpu);
+        // Only fleets of two pools have been measured with such replicas.
+        let is_multi_node = subject.prefill.is_none() && subject.tags.iter().any(|tag| tag == "multi_node");
         if let Some(field) =
             COVERAGE.fields.iter().find(|field| field.holds(subject) && !subject.is_custom_gpu && !is_multi_node)
         {
@@ -73,7 +76,10 @@ impl Trust {
                 format!("{what} is calibrated on {} measurements. {}.", field.measurements, error_pct.in_words(missed));
             trust.not_validated = gaps(subject.version, deployed, field, setup, provider, usage);
         } else {
-            (trust.basis, trust.error_pct) = (Basis::Uncalibrated, COVERAGE.unseen_pct);
+            (trust.basis, trust.error_pct) = (
+                Basis::Uncalibrated,
+                if subject.prefill.is_some() { COVERAGE.unseen_pools_pct } else { COVERAGE.unseen_pct },
+            );
             trust.verdict = format!(
                 "{what}{} is uncalibrated: no measurement has {}. {}; expect no better.",
                 if subject.is_custom_gpu { " with changed figures" } else { "" },
@@ -91,13 +97,13 @@ impl Trust {
 }
 
 fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String> {
-    let (setup, rules) = (&point.setup, &provider.rules);
+    let (setup, rules, entry) = (&point.setup, &provider.pool.rules, provider.entry());
     let reserves_exactly = rules.habits.reserve != Reserve::None
         && setup.client.max_tokens.is_none()
         && rules.kv_blocks != UNLIMITED_BLOCKS;
     let mean_prompt = (summary.tokens.prompt - summary.tokens.cached).checked_div(summary.requests.completed);
     let is_launch_bound =
-        mean_prompt.is_some_and(|tokens| provider.cost.is_launch_bound((tokens as u32).min(rules.token_budget)));
+        mean_prompt.is_some_and(|tokens| entry.cost.is_launch_bound((tokens as u32).min(entry.rules.token_budget)));
     let notes = [
         (
             reserves_exactly,
@@ -123,9 +129,16 @@ fn gaps(
     let [oldest, newest] = field.versions;
     let measured = if oldest == newest { oldest.to_string() } else { format!("{oldest} to {newest}") };
     let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
+    let any_roofline = |holds: fn(&Roofline) -> bool| {
+        provider.pools().any(|pool| matches!(&pool.cost, StepCost::Roofline(roofline) if holds(roofline)))
+    };
     let gaps = [
         (is_open && !field.has_open_loop, "open-loop tails (all were closed loops)".to_owned()),
-        (provider.replicas > 1, "more than one replica".to_owned()),
+        (provider.pool.most_replicas() > 1 && !field.has_prefill_pool, "more than one replica".to_owned()),
+        (provider.pool.rules.speculation.is_some(), "speculation".to_owned()),
+        (any_roofline(|roofline| roofline.driving.two_batch_overlap), "two-batch overlap".to_owned()),
+        (any_roofline(|roofline| roofline.deployment.redundant_experts > 0), "redundant experts".to_owned()),
+        (any_roofline(|roofline| roofline.deployment.expert_skew != 1.0), "another expert skew".to_owned()),
         (!(oldest..=newest).contains(&version), format!("this release (measured: {measured})")),
         (!field.weights.contains(&deployed.weights), "this format of weights".to_owned()),
         (deployed.layout.dp > 1 && !field.has_dp, "data-parallel attention".to_owned()),
@@ -137,13 +150,10 @@ fn gaps(
             usage.longest_prompt > 2 * field.longest_prompt,
             format!("prompts far above {} tokens", grouped(field.longest_prompt)),
         ),
-        (provider.rules.static_batching, "static batching".to_owned()),
-        (
-            provider.cost.deployment().is_some_and(|deployment| deployment.offloaded > 0.0),
-            "offloaded weights".to_owned(),
-        ),
-        (!provider.rules.retention.tiers.is_empty(), "cache tiers".to_owned()),
-        (provider.loading.can_be_cold(), "cold starts".to_owned()),
+        (provider.pool.rules.static_batching, "static batching".to_owned()),
+        (any_roofline(|roofline| roofline.deployment.offloaded > 0.0), "offloaded weights".to_owned()),
+        (!provider.entry().rules.retention.tiers.is_empty(), "cache tiers".to_owned()),
+        (usage.pools.iter().any(|pool| pool.cold_starts > 0), "cold starts".to_owned()),
         (setup.hides_reasoning(), "hidden reasoning as such".to_owned()),
     ];
     gaps.into_iter().filter_map(|(holds, gap)| holds.then_some(gap)).collect()

@@ -15,6 +15,8 @@ pub struct Subject {
     pub is_custom_gpu: bool,
     /// What selects its factors in `constants.toml`.
     pub tags: Vec<String>,
+    /// The prefill pool's, if this is a decode pool's.
+    pub prefill: Option<Box<Subject>>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +48,7 @@ impl Subject {
     pub fn new(engine: &str, version: Version, lineage: &[Version]) -> Self {
         let since = lineage.iter().skip(1).map(|release| format!("{engine}>={release}"));
         let tags = [engine.to_owned()].into_iter().chain(since).collect();
-        Self { engine: engine.to_owned(), version, deployed: None, is_custom_gpu: false, tags }
+        Self { engine: engine.to_owned(), version, deployed: None, is_custom_gpu: false, tags, prefill: None }
     }
 
     pub fn deploy(&mut self, gpu: &str, deployment: &Deployment) {

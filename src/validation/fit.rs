@@ -8,7 +8,9 @@ use crate::error::Error;
 
 /// Constants that the fit leaves alone: the all-to-all has measurements of its own, and too few
 /// points have long prompts, or weights that are unpacked or offloaded, to tell what those cost.
-const SET: [&str; 9] = [
+const SET: [&str; 11] = [
+    "placement",
+    "overlap_softness",
     "attention_flops",
     "dequantization",
     "host_bandwidth",

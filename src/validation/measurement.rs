@@ -13,7 +13,7 @@ use crate::study;
 /// Milliseconds by name, such as `ttft_p50`.
 pub type Figures = BTreeMap<String, f64>;
 
-pub const GROUPS: [&str; 4] = ["dense-open-loop", "dense-closed-loop", "moe", "deepseek-r1"];
+pub const GROUPS: [&str; 5] = ["dense-open-loop", "dense-closed-loop", "moe", "deepseek-r1", "disaggregated"];
 
 /// What is scored, each by the first of its figures that was published.
 pub const METRICS: [(&str, &[&str]); 4] = [
@@ -35,19 +35,19 @@ pub struct Measurement {
     pub peers_ms: BTreeMap<String, Figures>,
 }
 
-/// The points of `GROUPS`. The others have a prefill pool, which is not modelled.
 pub fn read(path: &Path) -> Result<Vec<Measurement>, Error> {
     let text = super::read(path)?;
-    let points = text.lines().map(|line| serde_json::from_str(line).map_err(|cause| Error::io("read", path, cause)));
-    let mut points: Vec<Measurement> = points.collect::<Result<_, _>>()?;
-    points.retain(|point| GROUPS.contains(&point.group.as_str()));
-    Ok(points)
+    text.lines().map(|line| serde_json::from_str(line).map_err(|cause| Error::io("read", path, cause))).collect()
 }
 
 impl Measurement {
     /// A word of its scenario, such as `model.preset`.
     pub fn word(&self, table: &str, key: &str) -> &str {
         self.scenario[table][key].as_str().unwrap_or_default()
+    }
+
+    pub fn has_prefill_pool(&self) -> bool {
+        self.scenario.contains_key("prefill")
     }
 
     pub fn resolve(&self, calibration: &Calibration) -> Result<(Scenario, Resolved), Error> {

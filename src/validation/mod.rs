@@ -94,13 +94,12 @@ fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Cal
     for (at, point) in points.iter().enumerate() {
         let subject = point.resolve(calibration)?.1.subjects.remove(0);
         let deployed = subject.deployed.expect("a measurement has a GPU");
-        by_field.entry((deployed.kind, deployed.gpu.clone(), subject.engine)).or_default().push((
-            at,
-            subject.version,
-            deployed,
-        ));
+        by_field
+            .entry((deployed.kind, deployed.gpu.clone(), subject.engine, subject.prefill.is_some()))
+            .or_default()
+            .push((at, subject.version, deployed));
     }
-    let field = |((kind, gpu, engine), members): (_, Vec<(usize, Version, Deployed)>)| {
+    let field = |((kind, gpu, engine, has_prefill_pool), members): (_, Vec<(usize, Version, Deployed)>)| {
         let versions: BTreeSet<_> = members.iter().map(|member| member.1).collect();
         let workloads = || members.iter().map(|member| &points[member.0].scenario["workload"]);
         let longest = |lengths: &toml::Value| lengths.get("max").unwrap_or(lengths).as_integer();
@@ -113,6 +112,7 @@ fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Cal
             gpu,
             engine,
             kind,
+            has_prefill_pool,
             measurements: members.len(),
             versions: [versions.first(), versions.last()].map(|version| *version.expect("a field has a member")),
             weights: members.iter().map(|member| member.2.weights).collect::<BTreeSet<_>>().into_iter().collect(),
@@ -127,7 +127,10 @@ fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Cal
     let unseen = points.iter().zip(&predictions.without_model).chain(points.iter().zip(&predictions.without_gpu));
     let models: BTreeSet<String> = points.iter().map(|point| point.word("model", "preset").to_owned()).collect();
     Ok(Coverage {
-        unseen_pct: score::errors(unseen),
+        unseen_pct: score::errors(unseen.filter(|(point, _)| !point.has_prefill_pool())),
+        unseen_pools_pct: score::errors(
+            points.iter().zip(&predictions.without_gpu).filter(|(point, _)| point.has_prefill_pool()),
+        ),
         models: models.into_iter().collect(),
         fields: by_field.into_iter().map(field).collect(),
     })

@@ -117,7 +117,7 @@ fn fields(coverage: &Coverage) -> String {
     let rows = coverage.fields.iter().map(|field| {
         let [oldest, newest] = field.versions;
         vec![
-            field.kind.plural().to_owned(),
+            format!("{}{}", field.kind.plural(), if field.has_prefill_pool { ", in two pools" } else { "" }),
             format!("`{}`", field.gpu),
             format!(
                 "{} {oldest}{}",

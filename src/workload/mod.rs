@@ -2,6 +2,7 @@
 
 mod class;
 mod distribution;
+mod profile;
 mod replay;
 mod ticket;
 pub mod trace;
@@ -10,8 +11,9 @@ use std::sync::Arc;
 
 pub use class::{Class, Conversation, Prefix};
 pub use distribution::{Distribution, Knot};
+pub use profile::Profile;
 use rand::RngExt;
-use rand_distr::Exp1;
+use rand_distr::Gamma;
 pub use replay::Replay;
 pub use ticket::Ticket;
 use trace::Trace;
@@ -45,6 +47,10 @@ pub struct Request {
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub arrivals: Arrivals,
+    /// What varies a rate.
+    pub profile: Option<Profile>,
+    /// Where the run begins, on the clock of that or of its trace.
+    pub start: Nanos,
     pub contents: Contents,
     /// Of its classes, if the scenario names them.
     pub class_names: Vec<String>,
@@ -67,8 +73,10 @@ pub struct Workload {
 
 #[derive(Clone, Debug)]
 pub enum Arrivals {
-    Poisson {
+    /// Gaps have a gamma distribution of this shape: 1 is a Poisson process.
+    Random {
         rate: f64,
+        burstiness: f64,
     },
     Constant {
         rate: f64,
@@ -84,9 +92,10 @@ pub enum Arrivals {
 #[derive(Clone, Debug)]
 pub enum Contents {
     Drawn(Vec<Class>),
-    /// One in every `stride` of the first `rows`. `reasoning` is drawn for a trace that has none.
+    /// One in every `stride` of so many `rows`, from the `first`. `reasoning` is drawn for a trace that has none.
     Trace {
         trace: Arc<Trace>,
+        first: usize,
         rows: u64,
         stride: u64,
         reasoning: Option<Distribution>,
@@ -98,6 +107,8 @@ impl Default for Workload {
     fn default() -> Self {
         Self {
             arrivals: Arrivals::Closed { clients: 0, think_time: Distribution::default() },
+            profile: None,
+            start: Nanos::ZERO,
             contents: Contents::Drawn(Vec::new()),
             class_names: Vec::new(),
             cached_share: None,
@@ -114,12 +125,24 @@ impl Default for Workload {
 }
 
 impl Workload {
-    /// Tasks a second, of an open loop.
+    /// Tasks a second, of an open loop; before its profile, if it has one.
     pub fn rate(&self) -> Option<f64> {
         match &self.arrivals {
-            Arrivals::Poisson { rate } | Arrivals::Constant { rate } => Some(*rate),
+            Arrivals::Random { rate, .. } | Arrivals::Constant { rate } => Some(*rate),
             Arrivals::Trace(replay) => Some(replay.rate()),
             Arrivals::Closed { .. } => None,
+        }
+    }
+
+    pub fn mean_rate(&self) -> Option<f64> {
+        Some(self.rate()? * self.profile.as_ref().map_or(1.0, Profile::mean))
+    }
+
+    /// The highest rate over the mean one. A trace's is that of its busiest minute.
+    pub fn peak_over_mean(&self) -> f64 {
+        match (&self.arrivals, &self.profile) {
+            (Arrivals::Trace(replay), _) => replay.peak_over_mean(),
+            (_, profile) => profile.as_ref().map_or(1.0, |profile| profile.peak() / profile.mean()),
         }
     }
 
@@ -131,12 +154,17 @@ impl Workload {
     /// The times at which an open loop sends, without end unless they come from a trace.
     pub fn open_arrivals(&self, dice: Dice) -> impl Iterator<Item = Nanos> {
         let mut gaps = 0.0;
+        let bent = |nominal: f64| {
+            self.profile.as_ref().map_or(Some(nominal), |profile| profile.time_of(nominal)).map(Nanos::from_secs)
+        };
+        let shape = if let Arrivals::Random { burstiness, .. } = self.arrivals { burstiness } else { 1.0 };
+        let gap = Gamma::new(shape, 1.0 / shape).expect("a burstiness is above 0");
         (0..).map_while(move |id: u64| match &self.arrivals {
-            Arrivals::Poisson { rate } => {
-                gaps += dice.stream(Purpose::Arrival, id).sample::<f64, _>(Exp1);
-                Some(Nanos::from_secs(gaps / rate))
+            Arrivals::Random { rate, .. } => {
+                gaps += dice.stream(Purpose::Arrival, id).sample(gap);
+                bent(gaps / rate)
             }
-            Arrivals::Constant { rate } => Some(Nanos::from_secs(id as f64 / rate)),
+            Arrivals::Constant { rate } => bent(id as f64 / rate),
             Arrivals::Trace(replay) => replay.rows().get(id as usize).map(|row| replay.arrival(row)),
             Arrivals::Closed { .. } => None,
         })
@@ -150,12 +178,12 @@ impl Workload {
                 let class = Class::choose(classes, dice, task);
                 Request { class: class as u8, ..classes[class].opening(dice, ticket) }
             }
-            Contents::Trace { trace, rows, stride, reasoning } => {
+            Contents::Trace { trace, first, rows, stride, reasoning } => {
                 // Only the measurement of capacity asks for more than the trace has. Each lap has
                 // texts of its own, so that it finds no hits that the trace doesn't have.
                 let place = task * stride + dice.stream(Purpose::Route, task).random_range(0..*stride);
                 let (lap, row) = (place / rows, (place % rows) as usize);
-                let mut request = trace.rows[row].request.clone();
+                let mut request = trace.rows[first + row].request.clone();
                 request.prefix.iter_mut().for_each(|piece| piece.text.0 += (lap % (1 << 22)) << 40);
                 if let Some(reasoning) = reasoning {
                     request.reasoning = class::tokens(reasoning, dice, Purpose::Reasoning, ticket);

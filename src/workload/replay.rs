@@ -10,16 +10,24 @@ const MINUTE: Nanos = Nanos(60_000_000_000);
 #[derive(Clone, Debug)]
 pub struct Replay {
     trace: Arc<Trace>,
-    /// How many rows are sent, from the first.
-    sent: usize,
+    sent: std::ops::Range<usize>,
     speedup: f64,
+    /// Where the run begins, on the clock of the trace at that speed.
+    start: Nanos,
 }
 
 impl Replay {
-    /// At most `requests` rows, that come before `duration`.
-    pub fn new(trace: Arc<Trace>, speedup: f64, requests: u64, duration: Nanos) -> Self {
-        let whole = Self { sent: trace.rows.len(), trace, speedup };
-        Self { sent: whole.rows().partition_point(|row| whole.arrival(row) < duration).min(requests as usize), ..whole }
+    /// At most `requests` rows, that come within `duration` from `start`.
+    pub fn new(trace: Arc<Trace>, speedup: f64, start: Nanos, requests: u64, duration: Nanos) -> Self {
+        let whole = Self { sent: 0..trace.rows.len(), trace, speedup, start: Nanos::ZERO };
+        let [first, end] =
+            [start, start + duration].map(|time| whole.rows().partition_point(|row| whole.arrival(row) < time));
+        Self { sent: first..end.min(first.saturating_add(requests as usize)), start, ..whole }
+    }
+
+    /// The number of the first row that is sent.
+    pub fn first(&self) -> usize {
+        self.sent.start
     }
 
     pub fn trace(&self) -> &Arc<Trace> {
@@ -31,18 +39,19 @@ impl Replay {
     }
 
     pub fn rows(&self) -> &[Row] {
-        &self.trace.rows[..self.sent]
+        &self.trace.rows[self.sent.clone()]
     }
 
     pub fn arrival(&self, row: &Row) -> Nanos {
         // A float cannot hold every nanosecond of a long time.
-        if self.speedup == 1.0 { row.arrival } else { Nanos::from_f64(row.arrival.0 as f64 / self.speedup) }
+        let time = if self.speedup == 1.0 { row.arrival } else { Nanos::from_f64(row.arrival.0 as f64 / self.speedup) };
+        time - self.start
     }
 
     /// The mean requests a second; NaN if they all come at once.
     pub fn rate(&self) -> f64 {
-        let span = self.arrival(&self.rows()[self.sent - 1]) - self.arrival(&self.rows()[0]);
-        if span == Nanos::ZERO { f64::NAN } else { (self.sent - 1) as f64 / span.secs() }
+        let span = self.arrival(&self.rows()[self.sent.len() - 1]) - self.arrival(&self.rows()[0]);
+        if span == Nanos::ZERO { f64::NAN } else { (self.sent.len() - 1) as f64 / span.secs() }
     }
 
     /// The rate of the busiest minute over the mean rate.

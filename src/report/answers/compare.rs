@@ -73,7 +73,14 @@ fn table(pair: &Pair) -> Table {
     };
     let facts = [
         sides("GPUs", &|trial| {
-            trial.resolved.setup.primary().cost.deployment().map_or("-".to_owned(), |_| grouped(trial.summary().gpus))
+            trial
+                .resolved
+                .setup
+                .primary()
+                .pool
+                .cost
+                .deployment()
+                .map_or("-".to_owned(), |_| grouped(trial.summary().gpus))
         }),
         sides("utilization", &|trial| or_dash(trial.summary().utilization, percent)),
         sides("a million tokens", &|trial| or_dash(trial.summary().cost.usd_per_million_tokens, dollars)),

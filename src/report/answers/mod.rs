@@ -3,6 +3,7 @@
 mod compare;
 mod explain;
 mod plan;
+mod schedule;
 
 use std::path::Path;
 

@@ -1,11 +1,12 @@
 //! What `ttft plan` says.
 
+use std::cmp::Ordering;
 use std::path::Path;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Block, Document, made_of, quoted, small_print, with_interval};
+use super::{Block, Document, made_of, quoted, schedule, small_print, with_interval};
 use crate::metrics::{Clock, MeanParts, Part, Verdict};
 use crate::report::labels::describe;
 use crate::report::tables::{Table, or_dash, time};
@@ -18,8 +19,7 @@ use crate::workload::Arrivals;
 pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     let (chosen, is_rate) = (plan.chosen(), plan.sought == Sought::Rate);
     let trial = chosen.trial().expect("some candidate fits");
-    let mut json =
-        json!({ "format": 1, "name": name, "replicas": null, "gpus": null, "rate": null, "params": chosen.params });
+    let mut json = json!({ "format": 1, "name": name, "replicas": null, "prefill_replicas": null, "gpus": null, "rate": null, "params": chosen.params });
     let (title, text, details) = match &plan.answer {
         Answer::Fleet(margins) => {
             (headline(plan, trial, margins), fleet(trial, margins, is_rate), fleet_json(trial, margins, is_rate))
@@ -60,15 +60,30 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     let choice = (!chosen.params.is_empty()).then(|| format!("Candidate: {}.", describe(&chosen.params)));
     let setting: Vec<String> = [choice, basis::replica(&trial.resolved), which].into_iter().flatten().collect();
     let mut blocks = vec![Block::Text(setting), Block::Text(text), Block::Table(table(plan)), Block::Text(unfit(plan))];
+    let stretches = if let Answer::Fleet(margins) = &plan.answer { &margins.schedule[..] } else { &[] };
+    blocks.extend(schedule::blocks(stretches, trial));
     blocks.extend(small_print(std::slice::from_ref(&trial.point), &plan.warnings));
     let again = format!("ttft run {}", quoted(&out.join("plan.toml").display().to_string()));
     blocks.push(Block::Commands(is_met.then_some(again).into_iter().collect()));
     let scenario = is_met.then(|| trial.scenario.to_toml(&format!("The plan for {name}\n{title}")));
-    Document { name: "plan", title, blocks, figures: plot::frontier(plan).into_iter().collect(), json, scenario }
+    let figures = plot::schedule(stretches).into_iter().chain(plot::frontier(plan)).collect();
+    Document { name: "plan", title, blocks, figures, json, scenario }
 }
 
-fn replicas(count: u32) -> String {
-    format!("{} replica{}", grouped(count), if count == 1 { "" } else { "s" })
+fn replicas(trial: &Trial) -> String {
+    match trial.replicas() {
+        [1, 0] => "1 replica".to_owned(),
+        [count, 0] => format!("{} replicas", grouped(count)),
+        [decode, prefill] => format!("{} prefill and {} decode replicas", grouped(prefill), grouped(decode)),
+    }
+}
+
+/// The same for a table's cell.
+pub(super) fn counts(trial: &Trial) -> String {
+    match trial.replicas() {
+        [count, 0] => grouped(count),
+        [decode, prefill] => format!("{prefill}P + {decode}D"),
+    }
 }
 
 fn rate(trial: &Trial) -> Option<f64> {
@@ -86,10 +101,16 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
         .resolved
         .setup
         .primary()
+        .pool
         .cost
         .deployment()
         .map_or(String::new(), |_| format!(" ({} GPUs{price})", grouped(trial.summary().gpus)));
-    let fleet = format!("{}{gpus}", replicas(trial.replicas()));
+    let down = match trial.resolved.setup.primary().pools().map(|pool| pool.down).collect::<Vec<_>>()[..] {
+        [0] | [0, 0] => String::new(),
+        [decode, prefill] => format!(", of which {prefill} and {decode} may be down"),
+        ref one => format!(", of which {} may be down", one[0]),
+    };
+    let fleet = format!("{}{gpus}{down}", replicas(trial));
     match plan.sought {
         Sought::Replicas => format!("The smallest fleet that meets the objectives: {fleet}."),
         Sought::Rate => format!(
@@ -102,9 +123,10 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
 
 fn outcome(verdict: &Verdict) -> String {
     format!(
-        "{} is {}, against {}",
+        "{} is {}{}, against {}",
         verdict.figure(),
         with_interval(verdict.value_ms, verdict.interval),
+        verdict.when(),
         readable_ms(verdict.limit_ms)
     )
 }
@@ -117,7 +139,7 @@ enum Binding<'a> {
 
 /// What fails first: the objective that a smaller fleet or a higher rate misses, unless that cannot be kept up at all.
 fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding<'a> {
-    match &margins.one_fewer {
+    match margins.one_fewer.iter().flatten().next() {
         Some(fewer) if fewer.summary().warns_of(&["overloaded"]) => Binding::Capacity,
         Some(fewer) => Binding::Objective(tightest(fewer)),
         None if !is_rate || margins.is_unbounded => Binding::Nothing,
@@ -136,16 +158,20 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         Binding::Nothing if is_rate => format!("Nothing binds at any rate that was tried. {nearest}"),
         Binding::Nothing => format!("Nothing binds, as the scenario allows no smaller fleet. {nearest}"),
     });
-    text.extend(margins.one_fewer.iter().map(|fewer| {
+    let pools =
+        margins.one_fewer.iter().zip(&summary.pools).filter_map(|(fewer, pool)| Some((fewer.as_ref()?, pool.role)));
+    text.extend(pools.map(|(fewer, role)| {
+        let one =
+            if summary.pools.len() > 1 { format!("One {role} replica fewer") } else { "One replica fewer".to_owned() };
         let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
         match fewer.summary().warns_of(&["overloaded"]) {
             true => {
-                format!("One replica fewer: the load is {load} of its capacity, and the backlog grows without end.")
+                format!("{one}: the load is {load} of its capacity, and the backlog grows without end.")
             }
             false if verdict.met => {
-                format!("One replica fewer: {}. That may do, but its interval's safe side does not.", outcome(verdict))
+                format!("{one}: {}. That may do, but its interval's safe side does not.", outcome(verdict))
             }
-            false => format!("One replica fewer: {}.", outcome(verdict)),
+            false => format!("{one}: {}.", outcome(verdict)),
         }
     }));
     let more = margins.highest.as_ref().zip(headroom(trial, margins)).map_or(String::new(), |(highest, share)| {
@@ -157,13 +183,22 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         )
     });
     text.push(format!(
-        "Headroom: the load is {} of the fleet's capacity.{more}",
-        or_dash(summary.utilization, percent)
+        "Headroom: the {}load is {}.{more}",
+        if workload.profile.is_some() { "mean " } else { "" },
+        match &summary.pools[..] {
+            [decode, prefill] => format!(
+                "{} of the prefill pool's capacity, and {} of the decode pool's",
+                or_dash(prefill.utilization, percent),
+                or_dash(decode.utilization, percent)
+            ),
+            _ => format!("{} of the fleet's capacity", or_dash(summary.utilization, percent)),
+        }
     ));
+    text.extend(margins.colocated.iter().map(|colocated| beside_colocated(trial, colocated.as_ref())));
     text.extend(margins.if_slower.iter().map(|(error, slowed)| {
         let answer = slowed.as_ref().map_or("no fleet meets the objectives".to_owned(), |slowed| match is_rate {
             true => rate_in_words(slowed),
-            false => format!("{} ({} GPUs)", replicas(slowed.replicas()), grouped(slowed.summary().gpus)),
+            false => format!("{} ({} GPUs)", replicas(slowed), grouped(slowed.summary().gpus)),
         });
         format!(
             "If steps are {} slower, which is the model's error for one measurement in ten: {answer}.",
@@ -174,14 +209,37 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     text.push(match workload.arrivals {
         Arrivals::Trace(_) => format!(
             "Judged on the trace's {requests} requests as they are; another day may be worse. Loads and rates are its means, \
-             and the fleet must keep up with those, however short the trace."
+             and the fleet must keep up with those, however short the trace.{}",
+            if tightest(trial).window_s.is_none() { " Set slo.window to size for its worst minutes." } else { "" }
         ),
+        _ if tightest(trial).interval.high.is_nan() => {
+            format!("Judged on one run of {requests} requests, which gives no interval for sampling error. Set repeats for one.")
+        }
         _ => format!(
             "Judged on the safe side of 95% intervals for sampling error, from {requests} requests after a warm-up of {warmup}, \
              with the load kept up until they had ended."
         ),
     });
     text
+}
+
+fn beside_colocated(trial: &Trial, colocated: Option<&Trial>) -> String {
+    let Some(colocated) = colocated else {
+        return "Colocated: no fleet of one pool meets the objectives, in either pool's layout.".to_owned();
+    };
+    let [split, whole] = [trial, colocated].map(|trial| trial.summary().gpus);
+    let verdict = match split.cmp(&whole) {
+        Ordering::Less => format!("Two pools save {} GPUs.", grouped(whole - split)),
+        Ordering::Equal => "Two pools save nothing.".to_owned(),
+        Ordering::Greater => format!("That is {} GPUs fewer than two pools take.", grouped(split - whole)),
+    };
+    let layout = basis::replica(&colocated.resolved).map_or(String::new(), |layout| layout + " ");
+    format!(
+        "Colocated: {} ({} GPUs), where {}. {layout}{verdict}",
+        replicas(colocated),
+        grouped(whole),
+        outcome(tightest(colocated))
+    )
 }
 
 fn headroom(trial: &Trial, margins: &Margins) -> Option<f64> {
@@ -237,7 +295,7 @@ fn table(plan: &Plan) -> Table {
     let row = |(rank, candidate): (usize, &Candidate)| {
         let (trial, holds) = (candidate.trial()?, matches!(candidate.fate, Fate::Holds(_)));
         let verdict = tightest(trial);
-        let sought = if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { grouped(trial.replicas()) };
+        let sought = if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { counts(trial) };
         let fleet = [
             sought,
             grouped(trial.summary().gpus),
@@ -289,10 +347,11 @@ fn unfit(plan: &Plan) -> Vec<String> {
         .collect()
 }
 
-fn trial_json(trial: &Trial) -> Value {
+pub(super) fn trial_json(trial: &Trial) -> Value {
     let summary = trial.summary();
     json!({
-        "replicas": trial.replicas(),
+        "replicas": trial.replicas()[0],
+        "prefill_replicas": Some(trial.replicas()[1]).filter(|&count| count > 0),
         "gpus": summary.gpus,
         "rate": rate(trial),
         "usd_per_hour": trial.usd_per_hour(),
@@ -311,7 +370,11 @@ fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
         Binding::Nothing => Value::Null,
     };
     json["rate_is_unbounded"] = margins.is_unbounded.into();
-    json["one_fewer"] = margins.one_fewer.as_ref().map(trial_json).into();
+    json["one_fewer"] = margins.one_fewer[0].as_ref().map(trial_json).into();
+    json["one_prefill_fewer"] = margins.one_fewer[1].as_ref().map(trial_json).into();
+    json["colocated"] =
+        margins.colocated.as_ref().map(|fleet| json!({ "fleet": fleet.as_ref().map(trial_json) })).into();
+    json["schedule"] = margins.schedule.iter().map(schedule::json).collect();
     json["headroom"] = json!({ "rate": margins.highest.as_ref().and_then(rate), "share": headroom(trial, margins) });
     let slowed = |(error, slowed): &(f64, Option<Trial>)| json!({ "step_factor": 1.0 + error, "fleet": slowed.as_ref().map(trial_json) });
     json["if_slower"] = margins.if_slower.as_ref().map(slowed).into();

@@ -8,7 +8,9 @@ use super::figure::{Body, COLOURS, Fall, Figure, Panel};
 use super::within::{Sample, legend_of_parts};
 use crate::metrics::{Record, Window};
 use crate::sim::Setup;
+use crate::study::Trial;
 use crate::study::course::{Course, Level, Story};
+use crate::study::plan::Stretch;
 use crate::time::Nanos;
 use crate::units::grouped;
 
@@ -17,11 +19,10 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
     let courses: Vec<Course> =
         setups.par_iter().zip(&sample.points).map(|(setup, point)| Course::of(setup, &point.summary)).collect();
     let end = courses.iter().flat_map(|course| course.levels.last()).map(|level| level.seconds).fold(0.0, f64::max);
-    let (unit, seconds) =
-        [("hours", 3600.0), ("minutes", 60.0)].into_iter().find(|unit| end >= 5.0 * unit.1).unwrap_or(("seconds", 1.0));
+    let (unit, seconds) = unit_for(end);
     let (stretch, name) = shaded(setups).unzip();
     let panel = |heading: &str, unit, series: &dyn Fn(&Course) -> Vec<Spot>| {
-        let band = stretch.map(|ends| ends.map(|time| time.secs() / seconds));
+        let band = stretch.map(|ends| ends.map(|time| time.secs().min(end) / seconds));
         Panel { band, ..Panel::lines(heading, courses.iter().map(series).collect()) }.with_own_axis(unit)
     };
     let of_windows = |heading, unit, figure: fn(&Window) -> f64| {
@@ -39,6 +40,10 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
         })
     };
     let any = |holds: fn(&Window) -> bool| courses.iter().flat_map(|course| &course.windows).any(holds);
+    let varies = |pool: usize| {
+        courses.iter().any(|course| course.levels.windows(2).any(|pair| pair[0].serving[pool] != pair[1].serving[pool]))
+    };
+    let has_pools = setups.iter().any(|setup| setup.primary().prefill.is_some());
     let panels = [
         (true, of_windows("ttft p95 of the requests sent then", Unit::Milliseconds, |window| window.ttft_all_ms.p95)),
         (
@@ -57,6 +62,15 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
                 window.requests as f64 / (window.end_s - window.start_s)
             }),
         ),
+        (
+            varies(0),
+            of_levels(
+                if has_pools { "decode replicas that serve" } else { "replicas that serve" },
+                Unit::Plain,
+                |level| level.serving[0],
+            ),
+        ),
+        (varies(1), of_levels("prefill replicas that serve", Unit::Plain, |level| level.serving[1])),
         (true, of_levels("requests waiting in the fleet", Unit::Plain, |level| level.waiting)),
         (true, of_levels("batch size on the mean rank", Unit::Plain, |level| level.batch)),
         (
@@ -79,15 +93,49 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
     }
 }
 
-/// The incident or else the warm-up, if all points that have one have the same.
+/// Its name and its seconds, for a run of so many seconds.
+fn unit_for(end: f64) -> (&'static str, f64) {
+    [("hours", 3600.0), ("minutes", 60.0)].into_iter().find(|unit| end >= 5.0 * unit.1).unwrap_or(("seconds", 1.0))
+}
+
+/// A plan's replicas, stretch by stretch.
+pub fn schedule(stretches: &[Stretch]) -> Option<Figure> {
+    let end = stretches.last()?.to.secs();
+    let (unit, seconds) = unit_for(end);
+    let steps = |heading: &str, figure: &dyn Fn(&Trial) -> f64| {
+        let step = |stretch: &Stretch| {
+            let level =
+                stretch.trial.as_ref().map_or(0.0, |trial| if stretch.holds { figure(trial) } else { f64::NAN });
+            [stretch.from, stretch.to].map(|time| (time.secs() / seconds, level))
+        };
+        Panel::lines(heading, vec![stretches.iter().flat_map(step).collect()]).with_own_axis(Unit::Plain)
+    };
+    let mut panels = vec![steps("requests a second", &|trial| trial.summary().throughput_by_sending.requests_per_s)];
+    for (at, pool) in stretches.iter().find_map(|stretch| stretch.trial.as_ref())?.summary().pools.iter().enumerate() {
+        panels.push(steps(&format!("{} replicas", pool.role), &|trial| trial.replicas()[at].into()));
+    }
+    Some(Figure {
+        name: "schedule",
+        title: "The smallest fleet for each stretch of the traffic".to_owned(),
+        note: "Its replicas must have loaded when the stretch begins.".to_owned(),
+        legend: vec![(String::new(), COLOURS[0])],
+        body: Body::Stack { x: Axis::linear(&format!("{unit} into the run"), Unit::Plain, end / seconds), panels },
+    })
+}
+
+/// The incident, the first failure or else the warm-up, if all points that have one have the same.
 fn shaded(setups: &[&Setup]) -> Option<([Nanos; 2], &'static str)> {
     let shared = |stretch: fn(&Setup) -> Option<[Nanos; 2]>| {
         let mut stretches = setups.iter().filter_map(|setup| stretch(setup));
         stretches.next().filter(|first| stretches.all(|other| other == *first))
     };
     let incident = shared(|setup| setup.primary().incident.map(|incident| [incident.from, incident.until]));
+    let failure =
+        shared(|setup| setup.primary().failures.first().map(|failure| [failure.incident.from, failure.incident.until]));
     let warmup = shared(|setup| Some([Nanos::ZERO, setup.workload.warmup])).filter(|ends| ends[1] > Nanos::ZERO);
-    incident.map(|ends| (ends, "incident")).or(warmup.map(|ends| (ends, "warm-up")))
+    [(incident, "incident"), (failure, "failure"), (warmup, "warm-up")]
+        .into_iter()
+        .find_map(|(ends, name)| Some((ends?, name)))
 }
 
 /// `place` names the point, among several.

@@ -13,6 +13,7 @@ mod within;
 
 use across::{Measure, alike, unlike, with_intervals};
 use axis::{Axis, Unit};
+pub use courses::schedule;
 pub use figure::Figure;
 use figure::Panel;
 pub use frontier::frontier;

@@ -178,6 +178,8 @@ fn colour(part: Part) -> Colour {
         Part::KvWait => COLOURS[3],
         Part::KvTransfer => RGBColor(153, 204, 85),
         Part::Prefill => COLOURS[0],
+        Part::DecodeWait => RGBColor(136, 34, 85),
+        Part::Speculation => RGBColor(221, 204, 119),
         Part::Reasoning => COLOURS[2],
         Part::Sampling => RGBColor(187, 204, 238),
         Part::Interference => COLOURS[4],

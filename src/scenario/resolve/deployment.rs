@@ -6,11 +6,17 @@ use crate::error::Problem;
 use crate::metrics::Warning;
 use crate::presets::{GPUS, MODELS};
 use crate::scenario::schema::{self, Spec};
-use crate::scenario::values::{Positive, Whole};
+use crate::scenario::values::{Positive, Skew, Whole};
 use crate::units::readable_bytes;
 
 /// The GPU preset's name, and the deployment.
-pub fn resolve(spec: &Spec, dp: u32, files: &Files, notes: &mut Notes) -> Result<(&'static str, Deployment), Fault> {
+pub fn resolve(
+    spec: &Spec,
+    dp: u32,
+    draft_tokens: u32,
+    files: &Files,
+    notes: &mut Notes,
+) -> Result<(&'static str, Deployment), Fault> {
     let missing = |key, line| {
         Problem::new(
             key,
@@ -27,12 +33,18 @@ pub fn resolve(spec: &Spec, dp: u32, files: &Files, notes: &mut Notes) -> Result
     let tp = notes.or("engine.tp", spec.engine.tp, Whole(1)).u32();
     let ep = notes.or("engine.ep", spec.engine.ep, Whole(1)).u32();
     let layout = Layout { tp, dp, ep };
-    check(layout, &model).map_err(Fault::Unfit)?;
+    check(layout, &model, spec.engine.redundant_experts.map_or(0, Whole::u32)).map_err(Fault::Unfit)?;
     let offloaded = spec.engine.cpu_offload.and_then(|bytes| bytes.0).map_or(0.0, |bytes| bytes.0);
     let mut gpu = gpu(hardware, gpu_preset.clone(), model.weights, layout, notes);
     let (key, why_not) = ("hardware.host_bandwidth", "there is no engine.cpu_offload");
     gpu.host_bandwidth = notes.or_if(offloaded > 0.0, key, why_not, hardware.host_bandwidth, gpu.host_bandwidth);
-    let deployment = Deployment { model, kv, gpu, layout, offloaded };
+    let (has_experts, not_spread) = (model.experts.is_some(), "experts are not spread without engine.ep");
+    let expert_skew =
+        notes.or_if(has_experts, "model.expert_skew", "the model has no experts", given.expert_skew, Skew(1.0)).0;
+    let redundant =
+        notes.or_if(ep > 1, "engine.redundant_experts", not_spread, spec.engine.redundant_experts, Whole(0));
+    let redundant_experts = if ep > 1 { redundant.u32() } else { 0 };
+    let deployment = Deployment { model, kv, gpu, layout, offloaded, redundant_experts, expert_skew, draft_tokens };
     if offloaded > deployment.layer_bytes(1.0) {
         let message = format!("a GPU's layers have only {} of weights", readable_bytes(deployment.layer_bytes(1.0)));
         return Err(Fault::Unfit(Problem::new("engine.cpu_offload", message, "offload less: it counts for each GPU")));
@@ -112,7 +124,7 @@ pub fn possible_tp(model: &Model) -> impl Iterator<Item = u32> {
         .filter(move |&tp| heads.is_multiple_of(tp) && (kv_heads.is_multiple_of(tp) || tp.is_multiple_of(kv_heads)))
 }
 
-fn check(layout: Layout, model: &Model) -> Result<(), Problem> {
+fn check(layout: Layout, model: &Model, redundant_experts: u32) -> Result<(), Problem> {
     let one_of = |degrees: Vec<u32>| {
         format!("use one of: {}", degrees.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
     };
@@ -125,13 +137,13 @@ fn check(layout: Layout, model: &Model) -> Result<(), Problem> {
         return Err(Problem::new("engine.tp", message, one_of(possible_tp(model).collect())));
     }
     let (gpus, ep) = (layout.gpus(), layout.ep);
-    match model.experts {
+    match model.experts.map(|experts| experts.count + redundant_experts) {
         None if ep > 1 => {
             Err(Problem::new("engine.ep", "the model has no experts", "remove it; engine.tp spreads a dense model"))
         }
-        Some(experts) if ep > experts.count || !gpus.is_multiple_of(ep) => {
-            let possible = (1..=experts.count).filter(|&ep| gpus.is_multiple_of(ep)).collect();
-            let message = format!("{} experts cannot be split {ep} ways over tp × dp = {gpus} GPUs", experts.count);
+        Some(experts) if ep > experts || !gpus.is_multiple_of(ep) => {
+            let possible = (1..=experts).filter(|&ep| gpus.is_multiple_of(ep)).collect();
+            let message = format!("{experts} experts cannot be split {ep} ways over tp × dp = {gpus} GPUs");
             Err(Problem::new("engine.ep", message, one_of(possible) + "; or change engine.tp or engine.dp"))
         }
         _ => Ok(()),

@@ -2,14 +2,14 @@
 
 use super::memory::{self, Allotment};
 use super::{Fault, Files, Notes, deployment, preset};
-use crate::cost::{Calibration, Deployment, Driving, Roofline, StepCost, Timing};
+use crate::cost::{Calibration, Deployment, Driving, Kernel, Roofline, StepCost, Timing};
 use crate::error::Problem;
 use crate::kv::Retention;
 use crate::metrics::Warning;
 use crate::presets::{self, ENGINES, Release};
-use crate::replica::{Rules, UNLIMITED, UNLIMITED_BLOCKS, Window};
+use crate::replica::{Reserve, Role, Rules, Speculation, UNLIMITED, UNLIMITED_BLOCKS, Window};
 use crate::scenario::keys;
-use crate::scenario::schema::{self, Batching, Policy, Spec};
+use crate::scenario::schema::{self, Batching, Kernels, Policy, Spec};
 use crate::scenario::values::{Fraction, Whole};
 use crate::sim::FrontEnd;
 use crate::time::Nanos;
@@ -32,7 +32,13 @@ struct Limits {
     window: Window,
 }
 
-pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes: &mut Notes) -> Result<Engine, Fault> {
+pub fn resolve(
+    spec: &Spec,
+    role: Role,
+    calibration: &Calibration,
+    files: &mut Files,
+    notes: &mut Notes,
+) -> Result<Engine, Fault> {
     let given = &spec.engine;
     let (kind, engine) =
         preset("engine.kind", &notes.or("engine.kind", given.kind.clone(), "vllm".to_owned()), &ENGINES)?;
@@ -45,11 +51,14 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
         notes.or("engine.async_scheduling", given.async_scheduling, release.async_scheduling && spec.timing.is_none());
     let stream_interval = notes.or("engine.stream_interval", given.stream_interval, Whole(1)).u32();
 
+    let speculation = speculation(given, role, notes)?;
+
     let mut subject = Subject::new(kind, version, &release.lineage);
     let (limits, cost, front_end) = if let Some(timing) = &spec.timing {
         (stated_limits(given), StepCost::Timing(stated_timing(timing, notes)?), FrontEnd::default())
     } else {
-        let (gpu, deployment) = deployment::resolve(spec, ranks, files, notes)?;
+        let draft_tokens = speculation.map_or(0, |speculation| speculation.draft_tokens);
+        let (gpu, deployment) = deployment::resolve(spec, ranks, draft_tokens, files, notes)?;
         if engine.not_on.as_ref().is_some_and(|tag| deployment.gpu.tags.contains(tag)) {
             return Err(Fault::Unfit(Problem::new(
                 "engine.kind",
@@ -61,7 +70,9 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
             .map_err(Fault::Unfit)?;
         subject.deploy(gpu, &deployment);
         let constants = calibration.constants(&subject.tags);
-        let driving = Driving { is_overlapped: async_scheduling, graph_tokens: release.graph_tokens, stream_interval };
+        let (kernel, two_batch_overlap) = dispatching(given, &deployment, notes);
+        let (is_overlapped, graph_tokens) = (async_scheduling, release.graph_tokens);
+        let driving = Driving { is_overlapped, graph_tokens, stream_interval, kernel, two_batch_overlap };
         (
             limits,
             StepCost::Roofline(Roofline::new(deployment, constants, driving).into()),
@@ -76,8 +87,10 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
     let threshold =
         own.or("engine.long_prefill_token_threshold", None, given.long_prefill_token_threshold, Whole(0)).u32();
     let one_rank = (ranks == 1).then_some("engine.dp is 1");
-    let rules = Rules {
+    let mut rules = Rules {
         habits: engine.habits,
+        role,
+        speculation,
         ranks,
         max_num_seqs: limits.max_num_seqs,
         token_budget: limits.token_budget,
@@ -111,7 +124,59 @@ pub fn resolve(spec: &Spec, calibration: &Calibration, files: &mut Files, notes:
         static_batching: notes.or("engine.batching", given.batching, Batching::Continuous) == Batching::Static,
         by_priority: notes.or("engine.policy", given.policy, Policy::Fcfs) == Policy::Priority,
     };
+    specialize(&mut rules, notes);
     Ok(Engine { rules, cost, front_end, subject })
+}
+
+/// Takes from a pool's rules what the other pool does.
+fn specialize(rules: &mut Rules, notes: &mut Notes) {
+    let (keys, why): (&[&str], _) = match rules.role {
+        Role::Colocated => return,
+        Role::Prefill => {
+            (rules.habits.reserve, rules.reserve_full_prompt) = (Reserve::None, true);
+            (
+                &["speculation", "serialization", "abort_on_disconnect", "reserve_full_prompt"],
+                "only the decode pool has that",
+            )
+        }
+        Role::Decode => {
+            rules.prefix_caching = false;
+            (&["prefix_caching", "tokenization_per_token"], "only the prefill pool has that, and sets it itself")
+        }
+    };
+    for key in keys.iter().map(|key| format!("engine.{key}")) {
+        notes.defaults.retain(|(other, _)| *other != key);
+        notes.unused_unless(false, key, why);
+    }
+}
+
+fn speculation(given: &schema::Engine, role: Role, notes: &mut Notes) -> Result<Option<Speculation>, Problem> {
+    let Some(given) = given.speculation.and_then(|given| given.0).filter(|_| role != Role::Prefill) else {
+        return Ok(None);
+    };
+    let (drafts, length) = (given.draft_tokens.u32(), given.acceptance_length.0);
+    if length > f64::from(drafts + 1) {
+        let message = format!("a step yields at most its {drafts} drafts and one token more");
+        let remedy = format!("use a mean from 1 to {}, or raise draft_tokens", drafts + 1);
+        return Err(Problem::new("engine.speculation.acceptance_length", message, remedy));
+    }
+    if !notes.has("timing") {
+        notes
+            .assumptions
+            .push("drafts come from one layer like the model's own, as in multi-token prediction and EAGLE");
+    }
+    Ok(Some(Speculation::new(drafts, length)))
+}
+
+/// The all-to-all's kernel, and whether computing overlaps it.
+fn dispatching(given: &schema::Engine, deployment: &Deployment, notes: &mut Notes) -> (Option<Kernel>, bool) {
+    let (applies, why_not) = (deployment.dispatches(), "there is no all-to-all without engine.dp and engine.ep");
+    let kernel = match notes.or_if(applies, "engine.all_to_all", why_not, given.all_to_all, Kernels::Auto) {
+        Kernels::Auto => None,
+        Kernels::Normal => Some(Kernel::Bulk),
+        Kernels::LowLatency => Some(Kernel::Direct),
+    };
+    (kernel, notes.or_if(applies, "engine.two_batch_overlap", why_not, given.two_batch_overlap, false) && applies)
 }
 
 /// Resolves the keys that not every engine has.

@@ -6,8 +6,8 @@ use super::{Fault, Files, Notes, PRIMARY, check_name, provider};
 use crate::cost::Calibration;
 use crate::error::{Problem, suggest};
 use crate::metrics::Warning;
-use crate::scenario::keys;
 use crate::scenario::schema::Spec;
+use crate::scenario::{keys, reading};
 use crate::sim::Provider;
 use crate::trust::Subject;
 use crate::workload::Workload;
@@ -30,7 +30,7 @@ pub fn resolve(
         let home = format!("providers.{name}");
         let own = keys::get(&notes.given, &home).and_then(Value::as_table).cloned().unwrap_or_default();
         let mut own_notes = Notes { given: inherit(&notes.given, &own), ..Notes::default() };
-        let found = Spec::read(&own_notes.given).map_err(Fault::Key);
+        let found = reading::read(&own_notes.given).map_err(Fault::Key);
         let found = found.and_then(|spec| provider::resolve(name, &spec, workload, calibration, files, &mut own_notes));
         let found = found.map_err(|fault| match fault {
             Fault::Key(problem) | Fault::Unfit(problem) => {
@@ -81,9 +81,10 @@ fn check(spec: &Spec, names: &[String]) -> Result<(), Problem> {
 fn inherit(top: &Table, own: &Table) -> Table {
     let mut table = top.clone();
     let has = |key: &str| keys::get(own, key).is_some();
-    let displaced: [(bool, &[&str]); 6] = [
-        (true, &["background", "incident", "providers"]),
+    let displaced: [(bool, &[&str]); 7] = [
+        (true, &["background", "incident", "failures", "fleet.down", "prefill.down", "providers"]),
         (has("timing"), &keys::FOR_GPUS),
+        (has("timing"), &["prefill"]),
         (has("model") || has("hardware"), &["timing"]),
         (has("hardware.price_per_gpu_hour") && !has("price"), &["price"]),
         (has("model.preset"), &["model.config"]),
@@ -94,23 +95,11 @@ fn inherit(top: &Table, own: &Table) -> Table {
     }
     for (name, value) in own {
         match (table.get_mut(name), value) {
-            (Some(Value::Table(inherited)), Value::Table(keys)) => merge(inherited, keys),
+            (Some(Value::Table(inherited)), Value::Table(keys)) => keys::merge(inherited, keys),
             _ => drop(table.insert(name.clone(), value.clone())),
         }
     }
     table
-}
-
-/// A cache tier is inherited key by key, too. Any other table in a table is a distribution, and one value.
-fn merge(inherited: &mut Table, own: &Table) {
-    for (name, value) in own {
-        match (inherited.get_mut(name), value) {
-            (Some(Value::Table(tier)), Value::Table(keys)) if ["cpu", "disk"].contains(&name.as_str()) => {
-                merge(tier, keys)
-            }
-            _ => drop(inherited.insert(name.clone(), value.clone())),
-        }
-    }
 }
 
 /// Takes over what a provider's resolving had to say. A key of the top's is in use if the provider uses it.
@@ -121,7 +110,7 @@ fn adopt(notes: &mut Notes, own_notes: Notes, home: &str, own: &Table) {
             keys::PROVIDER_TABLES.iter().any(|table| keys::within(key, table)) || key == "gateway.cache_control";
         is_providers && own_notes.has(key) && !is_own(key)
     };
-    notes.unused.retain(|(key, _)| !is_inherited(key) || own_notes.unused.iter().any(|(other, _)| other == key));
+    notes.spare_those_used_by(&own_notes, is_inherited);
     notes.unused.extend(
         own_notes.unused.iter().filter(|(key, _)| is_own(key)).map(|(key, why)| (format!("{home}.{key}"), *why)),
     );
@@ -132,11 +121,5 @@ fn adopt(notes: &mut Notes, own_notes: Notes, home: &str, own: &Table) {
         let message = format!("{home} has another GPU, but inherits {}. Give it its own.", figures.join(", "));
         notes.warnings.push(Warning::new("inherited_key", message));
     }
-    notes.assumptions.extend(own_notes.assumptions);
-    for mut warning in own_notes.warnings {
-        if !notes.warnings.contains(&warning) {
-            warning.message = format!("Under {home}: {}", warning.message);
-            notes.warnings.push(warning);
-        }
-    }
+    notes.take_over(own_notes, home);
 }

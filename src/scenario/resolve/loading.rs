@@ -12,9 +12,11 @@ use crate::workload::Distribution;
 /// An assumption: imports, compiling from a warm cache, and capturing CUDA graphs.
 const ENGINE_START: Nanos = Nanos(30_000_000_000);
 
+/// `started_by` is a key that makes replicas load, beside those that make them cold.
 pub fn resolve(
     given: &Fleet,
     replicas: u32,
+    started_by: Option<String>,
     deployment: Option<&Deployment>,
     notes: &mut Notes,
 ) -> Result<Loading, Problem> {
@@ -31,9 +33,13 @@ pub fn resolve(
             "lower it, or raise that",
         ));
     }
-    let (loads, is_mapped) = (loading.can_be_cold(), given.mmap == Some(true));
-    let never_loads = "no replica loads without fleet.cold or fleet.idle_timeout";
-    notes.unused_unless(loads || is_mapped, "fleet.prewarmed", never_loads);
+    let (loads, is_mapped) = (loading.can_be_cold() || started_by.is_some(), given.mmap == Some(true));
+    let never_loads = "no replica loads without fleet.cold, fleet.idle_timeout, fleet.autoscale or a failure that ends";
+    notes.unused_unless(
+        loading.can_be_cold() || is_mapped,
+        "fleet.prewarmed",
+        "no replica is cold without fleet.cold or fleet.idle_timeout",
+    );
     notes.unused_unless(loads, "fleet.cold_start", never_loads);
     let is_derived = loads && given.cold_start.is_none();
     let why_not = if loads { "fleet.cold_start gives the whole time" } else { never_loads };
@@ -48,7 +54,7 @@ pub fn resolve(
         None if is_derived => {
             let key = if loading.starts_cold { "fleet.cold" } else { "fleet.idle_timeout" };
             return Err(Problem::new(
-                key,
+                started_by.as_deref().unwrap_or(key),
                 "under [timing], there are no weights to time the loading by",
                 "add fleet.cold_start, such as \"30s\"",
             ));
@@ -56,8 +62,10 @@ pub fn resolve(
         None => Nanos::ZERO,
     };
     let (before, after) = if is_mapped { (Nanos::ZERO, reading) } else { (reading, Nanos::ZERO) };
-    loading.cold_start =
-        given.cold_start.clone().map_or(Distribution::Fixed((engine_start + before).0), |times| times.0);
+    if loads {
+        loading.cold_start =
+            given.cold_start.clone().map_or(Distribution::Fixed((engine_start + before).0), |times| times.0);
+    }
     loading.page_in = after;
     if is_derived && given.engine_start.is_none() {
         notes.assumptions.push("an engine takes 30 s to start, beside reading its weights (see fleet.engine_start)");

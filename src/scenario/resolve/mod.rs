@@ -4,11 +4,15 @@ mod cache;
 mod classes;
 mod deployment;
 mod engine;
+mod failures;
 mod fallback;
 mod loading;
 mod memory;
 mod notes;
 mod path;
+mod pool;
+mod prefill;
+mod profile;
 mod provider;
 mod traffic;
 
@@ -17,22 +21,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use notes::Notes;
-pub use provider::MAX_RANKS;
+pub use pool::MAX_RANKS;
 use toml::{Table, Value};
 
-use super::keys;
 use super::schema::Spec;
 use super::sweep::Variant;
 use super::values::Whole;
+use super::{keys, reading};
 use crate::cost::{Calibration, Config, Format, read_config};
 use crate::error::{Error, Problem, suggest};
 use crate::metrics::{Objective, Warning};
 use crate::sim::Setup;
+use crate::time::Nanos;
 use crate::trust::Subject;
+use crate::workload::Workload;
 use crate::workload::trace::{Trace, decode};
 
 /// The name of the provider that the top's tables describe.
 const PRIMARY: &str = "primary";
+
+const LONGEST_WINDOW: Nanos = Nanos(300_000_000_000);
 
 /// One point, ready to run.
 #[derive(Clone, Debug)]
@@ -86,6 +94,16 @@ pub enum Fault {
     Unfit(Problem),
     /// In a file that the scenario names.
     File(Error),
+}
+
+impl Fault {
+    fn map(self, change: impl Fn(Problem) -> Problem) -> Self {
+        match self {
+            Self::Key(problem) => Self::Key(change(problem)),
+            Self::Unfit(problem) => Self::Unfit(change(problem)),
+            in_file => in_file,
+        }
+    }
 }
 
 impl From<Problem> for Fault {
@@ -142,7 +160,7 @@ pub fn resolve(
     files: &mut Files,
 ) -> Result<Resolved, Fault> {
     let mut notes = vary(base, variant)?;
-    let spec = Spec::read(&notes.given)?;
+    let spec: Spec = reading::read(&notes.given)?;
     let seed = notes.or("seed", spec.seed, Whole(1)).0;
     let repeats = notes.or("repeats", spec.repeats, Whole(1)).u32();
     let workload = traffic::resolve(&spec, repeats, files, &mut notes)?;
@@ -153,16 +171,20 @@ pub fn resolve(
     let (client, gateway) = (path::client(&spec.client, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
     let setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
     path::note_unused(&setup, &mut notes);
+    let objectives = objectives(&spec, &setup.workload, &mut notes);
 
     let Notes { given, defaults, unused, mut assumptions, warnings } = notes;
     assumptions.sort_unstable();
     assumptions.dedup();
-    let (objectives, variant) = (objectives(&spec), variant.clone());
+    let variant = variant.clone();
     Ok(Resolved { setup, subjects, objectives, assumptions, warnings, variant, given, defaults, unused })
 }
 
 /// Those of all requests, and then each class's.
-fn objectives(spec: &Spec) -> Vec<Objective> {
+fn objectives(spec: &Spec, workload: &Workload, notes: &mut Notes) -> Vec<Objective> {
+    // A mean over a day would hide its peak.
+    let usual = workload.profile.as_ref().map_or(Nanos::NEVER, |_| workload.duration.share(1, 10).min(LONGEST_WINDOW));
+    let window = spec.slo.window.map_or(usual, |window| window.0);
     let of_classes = (0..).zip(spec.classes.values()).map(|(class, given)| (Some(class), &given.slo));
     let mut objectives = Vec::new();
     for (class, slo) in [(None, &spec.slo)].into_iter().chain(of_classes) {
@@ -172,8 +194,14 @@ fn objectives(spec: &Spec) -> Vec<Objective> {
                 clock,
                 percentile,
                 limit,
+                window: slo.window.map_or(window, |window| window.0),
             }));
         }
+    }
+    notes.unused_unless(!objectives.is_empty(), "slo.window", "there is no objective");
+    for (name, class) in &spec.classes {
+        let has_objective = class.slo.by_clock().next().is_some();
+        notes.unused_unless(has_objective, format!("classes.{name}.slo.window"), "the class has no objective");
     }
     objectives
 }

@@ -32,7 +32,7 @@ impl Notes {
     pub fn or_if<T: Serialize>(
         &mut self,
         applies: bool,
-        key: &'static str,
+        key: &str,
         why_not: &'static str,
         given: Option<T>,
         default: T,
@@ -48,6 +48,22 @@ impl Notes {
     pub fn unused_unless(&mut self, applies: bool, key: impl AsRef<str>, why_not: &'static str) {
         if !applies && self.has(key.as_ref()) {
             self.unused.push((key.as_ref().to_owned(), why_not));
+        }
+    }
+
+    /// A key is in use if an heir that inherits it uses it.
+    pub fn spare_those_used_by(&mut self, heir: &Self, inherits: impl Fn(&str) -> bool) {
+        self.unused.retain(|(key, _)| !inherits(key) || heir.unused.iter().any(|(other, _)| other == key));
+    }
+
+    /// Adds the assumptions and the warnings of an heir, whose keys are under `home`.
+    pub fn take_over(&mut self, heir: Self, home: &str) {
+        self.assumptions.extend(heir.assumptions);
+        for mut warning in heir.warnings {
+            if !self.warnings.contains(&warning) {
+                warning.message = format!("Under {home}: {}", warning.message);
+                self.warnings.push(warning);
+            }
         }
     }
 

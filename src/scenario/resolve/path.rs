@@ -78,7 +78,9 @@ pub fn reasoning(given: &schema::Reasoning, workload: &Workload, notes: &mut Not
 pub fn note_unused(setup: &Setup, notes: &mut Notes) {
     let any = |holds: fn(&Provider) -> bool| setup.providers.iter().any(holds);
     let refuses = any(|provider| {
-        provider.limits.is_set() || provider.incident.is_some_and(|incident| incident.slowdown.is_none())
+        provider.limits.is_set()
+            || provider.failures.iter().any(|failure| failure.incident.slowdown.is_none())
+            || provider.incident.is_some_and(|incident| incident.slowdown.is_none())
     });
     let times_out = setup.patience() != Nanos::NEVER;
     let nothing_fails = "nothing times out or is refused: see client.first_byte_timeout and [limits]";
@@ -101,7 +103,7 @@ pub fn note_unused(setup: &Setup, notes: &mut Notes) {
     for name in &setup.workload.class_names {
         notes.unused_unless(any(Provider::caches), format!("classes.{name}.prefix"), none_caches);
         notes.unused_unless(
-            any(|provider| provider.rules.by_priority),
+            any(|provider| provider.pools().any(|pool| pool.rules.by_priority)),
             format!("classes.{name}.priority"),
             "engine.policy is not priority",
         );

@@ -1,19 +1,16 @@
 //! One provider: its fleet, its network, its limits, its troubles and its prices.
 
-use super::{Fault, Files, Notes, cache, classes, engine, loading};
+use super::{Fault, Files, Notes, cache, classes, failures, pool, prefill};
 use crate::cost::Calibration;
 use crate::error::Problem;
 use crate::metrics::{Metered, Price};
+use crate::replica::Role;
 use crate::scenario::schema::{self, Spec};
 use crate::scenario::values::{Amount, Durations, Whole};
-use crate::sim::{Background, Incident, Limits, Network, Provider, Routing};
+use crate::sim::{Background, Incident, Limits, Network, Pool, Provider};
 use crate::time::Nanos;
 use crate::trust::Subject;
 use crate::workload::Workload;
-
-pub const MAX_RANKS: u64 = 100_000;
-/// The most prefixes that are cached at the start, over all ranks.
-const MAX_WARM: u64 = 10_000_000;
 
 pub fn resolve(
     name: &str,
@@ -23,17 +20,15 @@ pub fn resolve(
     files: &mut Files,
     notes: &mut Notes,
 ) -> Result<(Provider, Subject), Fault> {
-    let engine::Engine { mut rules, cost, front_end, subject } = engine::resolve(spec, calibration, files, notes)?;
-    let replicas = notes.or("fleet.replicas", spec.fleet.replicas, Whole(1)).u32();
-    let ranks = u64::from(replicas) * u64::from(rules.ranks);
-    if ranks > MAX_RANKS {
-        let remedy = format!("keep replicas × dp to {MAX_RANKS}");
-        return Err(Problem::new("fleet.replicas", format!("the fleet has {ranks} ranks"), remedy).into());
+    let own = spec.prefill.as_ref().and_then(|prefill| prefill.0.as_ref());
+    let role = if own.is_some() { Role::Decode } else { Role::Colocated };
+    let (mut pool, mut subject) = pool::resolve(spec, role, workload, calibration, files, notes)?;
+    let mut prefill = None;
+    if let Some(own) = own {
+        let (found, its_subject) = prefill::resolve(own, workload, calibration, files, notes)?;
+        (prefill, subject.prefill) = (Some(found), Some(its_subject.into()));
     }
-    if workload.contents.warm().iter().map(|prefix| u64::from(prefix.groups)).sum::<u64>() * ranks > MAX_WARM {
-        let remedy = format!("keep groups × replicas × dp to {MAX_WARM}");
-        return Err(Problem::new("workload.prefix.groups", "too many to cache at the start", remedy).into());
-    }
+    let Pool { rules, cost, .. } = prefill.as_mut().map_or(&mut pool, |prefill| &mut prefill.pool);
     let background = spec.background.as_ref().filter(|background| background.rate.0 > 0.0);
     let ranks_requests = workload.contents.has_priorities(background.is_some());
     notes.unused_unless(
@@ -41,8 +36,8 @@ pub fn resolve(
         "engine.policy",
         "no class or trace sets requests apart by priority",
     );
-    let min_cached = cache::resolve(spec, workload, cost.deployment(), &mut rules, notes)?;
-    let provider = Provider {
+    let min_cached = cache::resolve(spec, workload, cost.deployment(), rules, notes)?;
+    let mut provider = Provider {
         name: name.to_owned(),
         network: network(&spec.network, notes),
         limits: Limits {
@@ -50,18 +45,8 @@ pub fn resolve(
             tokens_per_minute: spec.limits.tokens_per_minute.and_then(|rate| rate.0).map(|rate| rate.0),
             queue: spec.limits.queue.and_then(|most| most.0).map(Whole::u32),
         },
-        replicas,
-        routing: notes.or_if(
-            replicas > 1,
-            "fleet.router",
-            "there is one replica",
-            spec.fleet.router,
-            Routing::LeastLoaded,
-        ),
-        loading: loading::resolve(&spec.fleet, replicas, cost.deployment(), notes)?,
-        front_end: front_end.stated(spec.engine.tokenization_per_token, spec.engine.serialization),
-        rules,
-        cost,
+        pool,
+        prefill,
         min_cached,
         aborts: spec.engine.abort_on_disconnect.unwrap_or(true),
         background: match background {
@@ -69,9 +54,11 @@ pub fn resolve(
             None => None,
         },
         incident: spec.incident.as_ref().map(|given| incident(given, notes)).transpose()?.flatten(),
+        failures: Vec::new(),
         price: spec.price.as_ref().map(price),
         gpu_hour_price: spec.hardware.as_ref().and_then(|hardware| hardware.price_per_gpu_hour).map(|price| price.0),
     };
+    provider.failures = failures::resolve(spec, &provider, notes)?;
     let may_cache = workload.contents.has_prefixes() && provider.caches();
     for (key, applies, why_not) in [
         ("price.cache_read", may_cache, "nothing is cached"),

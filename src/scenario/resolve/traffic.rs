@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Fault, Files, Notes, classes};
+use super::{Fault, Files, Notes, classes, profile};
 use crate::error::Problem;
 use crate::metrics::Warning;
 use crate::scenario::schema::{self, Spacing, Spec};
 use crate::scenario::values::{Positive, Whole};
 use crate::time::Nanos;
-use crate::workload::{Arrivals, Contents, MAX_REQUESTS, Replay, Workload};
+use crate::workload::{Arrivals, Contents, MAX_REQUESTS, Profile, Replay, Workload};
 
 pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes) -> Result<Workload, Fault> {
     let spec = &whole.workload;
@@ -17,7 +17,10 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
     let trace = spec.trace.as_ref().map(|path| files.trace(path)).transpose()?;
     let speedup =
         notes.or_if(trace.is_some(), "workload.speedup", "there is no workload.trace", spec.speedup, Positive(1.0)).0;
-    let replay = trace.map(|trace| Replay::new(trace, speedup, requests.unwrap_or(u64::MAX), duration));
+    let start = spec.start.unwrap_or_default();
+    let profile = profile::resolve(spec, start, notes)?;
+    notes.unused_unless(trace.is_some() || profile.is_some(), "workload.start", "the traffic is the same at any time");
+    let replay = trace.map(|trace| Replay::new(trace, speedup, start, requests.unwrap_or(u64::MAX), duration));
     let arrivals = arrivals(spec, replay, notes)?;
     let contents = match &arrivals {
         Arrivals::Trace(replay) => from_trace(spec, replay, notes)?,
@@ -26,7 +29,9 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
     let expected = match (&arrivals, spec.requests, spec.duration) {
         (Arrivals::Trace(replay), ..) => replay.rows().len() as f64,
         (_, Some(requests), _) => requests.0 as f64,
-        (Arrivals::Poisson { rate } | Arrivals::Constant { rate }, _, Some(_)) => rate * duration.secs(),
+        (Arrivals::Random { rate, .. } | Arrivals::Constant { rate }, _, Some(_)) => {
+            rate * profile.as_ref().map_or(1.0, Profile::mean) * duration.secs()
+        }
         (Arrivals::Closed { .. }, _, Some(_)) => 0.0,
         (_, None, None) => {
             return Err(Problem::new(
@@ -67,6 +72,8 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         prompt_scale: spec.prompt_scale.map_or(1.0, |scale| scale.0),
         reasoning_scale: spec.reasoning_scale.map_or(1.0, |scale| scale.0),
         arrivals,
+        profile,
+        start,
         contents,
         class_names: whole.classes.keys().cloned().collect(),
         cached_share: None,
@@ -93,8 +100,11 @@ fn arrivals(spec: &schema::Workload, replay: Option<Replay>, notes: &mut Notes) 
         Spacing::Poisson,
     );
     notes.unused_unless(spec.concurrency.is_some(), "workload.think_time", "there is no workload.concurrency");
+    let is_random = spec.rate.is_some() && spacing == Spacing::Poisson;
+    notes.unused_unless(is_random, "workload.burstiness", "arrivals are not drawn at random from a workload.rate");
+    let burstiness = spec.burstiness.map_or(1.0, |shape| shape.0);
     match (spec.rate, spec.concurrency, replay) {
-        (Some(Positive(rate)), ..) if spacing == Spacing::Poisson => Ok(Arrivals::Poisson { rate }),
+        (Some(Positive(rate)), ..) if is_random => Ok(Arrivals::Random { rate, burstiness }),
         (Some(Positive(rate)), ..) => Ok(Arrivals::Constant { rate }),
         (_, Some(clients), _) => {
             let think_time = notes.or_zero("workload.think_time", spec.think_time.clone().map(|time| time.0));
@@ -117,6 +127,13 @@ fn from_trace(spec: &schema::Workload, replay: &Replay, notes: &mut Notes) -> Re
             "classes",
             "their requests are drawn, and cannot stand beside workload.trace",
             remedy,
+        ));
+    }
+    if replay.rows().is_empty() && spec.start.is_some() {
+        return Err(Problem::new(
+            "workload.start",
+            "the trace has no request in the run that begins there",
+            "lower it",
         ));
     }
     if replay.rows().is_empty() {
@@ -147,5 +164,5 @@ fn from_trace(spec: &schema::Workload, replay: &Replay, notes: &mut Notes) -> Re
     }
     let reasoning =
         spec.reasoning_tokens.clone().map(|tokens| tokens.0).filter(|tokens| !trace.has_reasoning && !tokens.is_zero());
-    Ok(Contents::Trace { trace, rows: replay.rows().len() as u64, stride: 1, reasoning })
+    Ok(Contents::Trace { trace, first: replay.first(), rows: replay.rows().len() as u64, stride: 1, reasoning })
 }

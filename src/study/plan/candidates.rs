@@ -2,27 +2,29 @@
 
 use toml::Value;
 
+use super::{Question, Sought};
 use crate::cost::Layout;
 use crate::error::Error;
 use crate::scenario::{Scenario, Single};
+use crate::units::number;
 
 /// Points that differ in one of these are not rivals: each such set of them gets its own answer.
-const QUESTION: [&str; 6] = ["workload", "classes", "slo", "background", "incident", "seed"];
+const QUESTION: [&str; 8] = ["workload", "classes", "slo", "background", "incident", "failures", "fleet.down", "seed"];
 /// `--layouts` goes up to two nodes of eight.
 const GPUS: [u32; 5] = [1, 2, 4, 8, 16];
 const WIDEST_TP: u32 = 8;
 
 /// Each question's candidates. A sweep over the figure that is sought is left out.
-pub fn by_question(scenario: &Scenario, sought: &str, all_layouts: bool) -> Result<Vec<Vec<Single>>, Error> {
+pub fn by_question(scenario: &Scenario, sought: &[&str], all_layouts: bool) -> Result<Vec<Vec<Single>>, Error> {
     let mut singles = scenario.singles()?;
     if all_layouts {
         singles = singles.iter().map(layouts).collect::<Result<Vec<_>, _>>()?.concat();
     }
     let mut questions: Vec<(Vec<Option<Value>>, Vec<Single>)> = Vec::new();
     for mut single in singles {
-        single.params.remove(sought);
+        single.params.retain(|key, _| !sought.contains(&key));
         let mut question = QUESTION.map(|key| single.scenario.given(key).cloned()).to_vec();
-        if let (Some(Value::Table(workload)), Some(key)) = (&mut question[0], sought.strip_prefix("workload.")) {
+        if let (Some(Value::Table(workload)), Some(key)) = (&mut question[0], sought[0].strip_prefix("workload.")) {
             workload.remove(key);
         }
         match questions.iter_mut().find(|known| known.0 == question) {
@@ -34,7 +36,31 @@ pub fn by_question(scenario: &Scenario, sought: &str, all_layouts: bool) -> Resu
     Ok(questions.into_iter().map(|(_, rivals)| rivals).collect())
 }
 
-/// Every `tp` within a node. A mixture of experts also gets every `dp`, and its experts whole on each GPU or sliced over all.
+/// The tables of its pools.
+fn pools(scenario: &Scenario) -> impl Iterator<Item = &'static str> {
+    ["fleet"].into_iter().chain(scenario.given("prefill").is_some_and(Value::is_table).then_some("prefill"))
+}
+
+/// The changes that switch its autoscalers off.
+pub fn without_autoscaling(scenario: &Scenario) -> Vec<String> {
+    let keys = pools(scenario).map(|pool| format!("{pool}.autoscale"));
+    keys.filter(|key| scenario.given(key).is_some_and(Value::is_table)).map(|key| key + "=none").collect()
+}
+
+/// A candidate as a fleet of fixed size, with the replicas down that the question asks for.
+pub fn fixed(scenario: &Scenario, question: Question) -> Result<Scenario, Error> {
+    let mut changes = without_autoscaling(scenario);
+    for pool in pools(scenario) {
+        let count = |key: &str| scenario.given(&format!("{pool}.{key}")).and_then(number).map(|count| count as u32);
+        let given = count("autoscale.max").or(count("replicas"));
+        let least = question.down.filter(|_| question.sought == Sought::Replicas).map(|down| down + 1);
+        changes.extend(given.max(least).map(|replicas| format!("{pool}.replicas={replicas}")));
+        changes.extend(question.down.map(|down| format!("{pool}.down={down}")));
+    }
+    scenario.with(&changes)
+}
+
+/// Of the pool that decodes: every `tp` within a node. A mixture of experts also gets every `dp`, and its experts whole on each GPU or sliced over all.
 fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
     if single.scenario.given("timing").is_some() {
         return Err(Error::input(
@@ -43,10 +69,13 @@ fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
         ));
     }
     // Only the model's kind is wanted here, so it is given room.
-    let roomy = single.scenario.with(&["hardware.memory=1000TB", "engine.tp=1", "engine.dp=1", "engine.ep=1"])?.sole();
+    let roomy = single
+        .scenario
+        .with(&["hardware.memory=1000TB", "engine.tp=1", "engine.dp=1", "engine.ep=1", "prefill=none"])?
+        .sole();
     let Ok(roomy) = roomy else { return Ok(vec![single.clone()]) };
     let has_experts =
-        roomy.setup.primary().cost.deployment().is_some_and(|deployment| deployment.model.experts.is_some());
+        roomy.setup.primary().pool.cost.deployment().is_some_and(|deployment| deployment.model.experts.is_some());
     let mut layouts = Vec::new();
     for gpus in GPUS {
         for tp in GPUS.into_iter().filter(|&tp| tp <= gpus.min(WIDEST_TP) && (has_experts || tp == gpus)) {

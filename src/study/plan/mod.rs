@@ -2,9 +2,11 @@
 
 mod bracket;
 mod candidates;
+mod hourly;
 mod search;
 mod steady;
 
+pub use hourly::Stretch;
 use rayon::prelude::*;
 use search::{Edge, Search};
 use steady::{Judge, Size};
@@ -14,11 +16,22 @@ use super::{Bench, Trial};
 use crate::error::Error;
 use crate::metrics::{Clock, MeanParts, Verdict, Warning};
 use crate::scenario::{Scenario, Single};
+use crate::time::Nanos;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sought {
     Replicas,
     Rate,
+}
+
+#[derive(Clone, Copy)]
+pub struct Question {
+    pub sought: Sought,
+    pub all_layouts: bool,
+    /// The replicas of each pool that are taken to be dead.
+    pub down: Option<u32>,
+    /// Asks for a fleet for each stretch of this length, too.
+    pub every: Option<Nanos>,
 }
 
 pub struct Plan {
@@ -56,20 +69,25 @@ pub enum Answer {
 
 #[derive(Default)]
 pub struct Margins {
-    pub one_fewer: Option<Trial>,
+    /// In each pool.
+    pub one_fewer: [Option<Trial>; 2],
     /// The highest load that its replicas hold, of an open loop; and whether even more may hold.
     pub highest: Option<Trial>,
     pub is_unbounded: bool,
     /// The share by which steps are slowed, and what is sought if they are; nothing if then no fleet holds.
     pub if_slower: Option<(f64, Option<Trial>)>,
+    /// For a fleet of two pools, the smallest of one pool in either's layout; nothing within if none holds.
+    pub colocated: Option<Option<Trial>>,
+    pub schedule: Vec<Stretch>,
 }
 
-pub fn plan(scenario: &Scenario, sought: Sought, all_layouts: bool, bench: &Bench) -> Result<Plan, Error> {
-    let key = if sought == Sought::Rate { "workload.rate" } else { "fleet.replicas" };
-    let rivals = candidates::by_question(scenario, key, all_layouts)?;
+pub fn plan(scenario: &Scenario, question: Question, bench: &Bench) -> Result<Plan, Error> {
+    let sought = question.sought;
+    let keys = if sought == Sought::Rate { &["workload.rate"][..] } else { &["fleet.replicas", "prefill.replicas"] };
+    let rivals = candidates::by_question(scenario, keys, question.all_layouts)?;
     let searched: Vec<Vec<_>> = rivals
         .par_iter()
-        .map(|rivals| rivals.par_iter().with_max_len(1).map(|single| search(single, sought, bench)).collect())
+        .map(|rivals| rivals.par_iter().with_max_len(1).map(|single| search(single, question, bench)).collect())
         .collect();
     let mut searched =
         searched.into_iter().map(|rivals| rivals.into_iter().collect()).collect::<Result<Vec<Vec<_>>, _>>()?;
@@ -80,14 +98,17 @@ pub fn plan(scenario: &Scenario, sought: Sought, all_layouts: bool, bench: &Benc
 
     let trials = || searched.iter().flatten().filter_map(|(candidate, _)| candidate.trial());
     let is_priced = trials().all(|trial| trial.usd_per_hour().is_some());
-    let warnings = warnings(trials(), is_priced);
+    let autoscales =
+        rivals.iter().flatten().any(|single| !candidates::without_autoscaling(&single.scenario).is_empty());
+    let warnings = warnings(trials(), is_priced, autoscales);
     let rank = |candidate: &Candidate| candidate.rank(sought, is_priced);
     let by_rank = |a: &Candidate, b: &Candidate| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal);
     searched.iter_mut().for_each(|rivals| rivals.sort_by(|a, b| by_rank(&a.0, &b.0)));
     let hardest = (0..searched.len()).max_by(|&a, &b| by_rank(&searched[a][0].0, &searched[b][0].0)).unwrap_or(0);
     let answer = match &searched[hardest][0] {
         (Candidate { fate: Fate::Holds(trial), .. }, Some(search)) => {
-            Answer::Fleet(margins(trial, search, sought)?.into())
+            let schedule = question.every.map(|every| hourly::schedule(&search.judge, every)).transpose()?;
+            Answer::Fleet(Margins { schedule: schedule.unwrap_or_default(), ..margins(trial, search, sought)? }.into())
         }
         (candidate, _) => Answer::Floor(floor(candidate.trial().expect("some candidate fits"), bench)?.into()),
     };
@@ -99,9 +120,10 @@ pub fn plan(scenario: &Scenario, sought: Sought, all_layouts: bool, bench: &Benc
     Ok(Plan { sought, is_priced, questions, hardest, answer, warnings })
 }
 
-fn search<'a>(single: &Single, sought: Sought, bench: &'a Bench) -> Result<(Candidate, Option<Search<'a>>), Error> {
+fn search<'a>(single: &Single, question: Question, bench: &'a Bench) -> Result<(Candidate, Option<Search<'a>>), Error> {
     let candidate = |fate| Candidate { params: single.params.clone(), fate, tried: Vec::new() };
-    let judge = match Judge::new(single.scenario.clone(), bench) {
+    let sought = question.sought;
+    let judge = match Judge::new(candidates::fixed(&single.scenario, question)?, bench) {
         Ok(judge) => judge,
         Err(error) => {
             return Ok((candidate(Fate::Unfit(error.unfit_reason().map(String::from).ok_or(error.clone())?)), None));
@@ -118,8 +140,10 @@ fn search<'a>(single: &Single, sought: Sought, bench: &'a Bench) -> Result<(Cand
         let remedy = "give workload.rate, or a trace whose requests are spread over time";
         return Err(single.scenario.refuse("workload", "--max-rate needs a rate to raise", remedy));
     }
-    let (replicas, mut search) = (judge.given.setup.primary().replicas, Search::new(judge));
-    let fate = match search.edge(sought, if sought == Sought::Rate { replicas } else { 1 })? {
+    question.every.map_or(Ok(()), |every| hourly::check(&judge, every))?;
+    let replicas = if sought == Sought::Rate { judge.given.setup.primary().replicas() } else { judge.least() };
+    let mut search = Search::new(judge);
+    let fate = match search.edge(sought, replicas)? {
         Edge::Holds(trial) => Fate::Holds(trial),
         Edge::Floor(trial) => Fate::Unreachable(trial),
     };
@@ -128,31 +152,45 @@ fn search<'a>(single: &Single, sought: Sought, bench: &'a Bench) -> Result<(Cand
 
 fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, Error> {
     let replicas = chosen.replicas();
-    let held = |edge| if let Edge::Holds(trial) = edge { Some(*trial) } else { None };
     // One in ten of the measurements near it has a larger error.
     let error = Some(chosen.point.trust.error_pct.tpot_p90 / 100.0).filter(|error| error.is_finite());
     let if_slower = || {
         let slowed = |error: f64| Search::new(search.judge.slowed(1.0 + error)).edge(sought, replicas);
-        error.map(|error| slowed(error).map(|edge| (error, held(edge)))).transpose()
+        error.map(|error| slowed(error).map(|edge| (error, edge.held()))).transpose()
     };
     if sought == Sought::Rate {
         return Ok(Margins { if_slower: if_slower()?, is_unbounded: search.is_unbounded, ..Margins::default() });
     }
-    let one_fewer = || match search.tried.iter().find(|trial| trial.replicas() + 1 == replicas) {
-        None if replicas > chosen.resolved.setup.primary().loading.prewarmed.max(1) => {
-            search.judge.clone().run(Size { replicas: replicas - 1, load: 1.0 }).map(Some)
-        }
-        tried => Ok(tried.cloned()),
+    let one_fewer = |pool: usize| {
+        let mut fewer = replicas;
+        fewer[pool] = fewer[pool].saturating_sub(1);
+        (replicas[pool] > search.judge.least()[pool])
+            .then(|| search.clone().run(Size { replicas: fewer, load: 1.0 }))
+            .transpose()
     };
     let highest = || {
         let mut raised = Search::new(search.judge.clone());
         let is_open = chosen.resolved.setup.workload.rate().is_some_and(f64::is_finite);
         let edge = is_open.then(|| raised.highest_load(replicas, Some(chosen))).transpose()?;
-        Ok::<_, Error>((edge.and_then(held), raised.is_unbounded))
+        Ok::<_, Error>((edge.and_then(Edge::held), raised.is_unbounded))
     };
-    let (highest, (if_slower, one_fewer)) = rayon::join(highest, || (if_slower(), one_fewer()));
+    let (highest, (if_slower, decode, prefill, colocated)) =
+        rayon::join(highest, || (if_slower(), one_fewer(0), one_fewer(1), colocated(&search.judge)));
     let (highest, is_unbounded) = highest?;
-    Ok(Margins { one_fewer: one_fewer?, highest, is_unbounded, if_slower: if_slower? })
+    let (one_fewer, if_slower, colocated) = ([decode?, prefill?], if_slower?, colocated?);
+    Ok(Margins { one_fewer, highest, is_unbounded, if_slower, colocated, schedule: Vec::new() })
+}
+
+fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
+    let mut best = None;
+    for scenario in judge.scenario.colocated()? {
+        // A prefill layout may have no room to decode in.
+        let Ok(judge) = Judge::new(scenario, judge.bench) else { continue };
+        let least = judge.least();
+        let found = Search::new(judge).edge(Sought::Replicas, least)?.held();
+        best = Some(found.into_iter().chain(best.flatten()).min_by_key(|trial: &Trial| trial.summary().gpus));
+    }
+    Ok(best)
 }
 
 /// Parts end at the first readable token. With the reasoning hidden, that is the answer's first.
@@ -172,7 +210,7 @@ fn floor(trial: &Trial, bench: &Bench) -> Result<(Verdict, MeanParts), Error> {
     Ok((verdict.clone(), same.unwrap_or(verdict).ttft_parts))
 }
 
-fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool) -> Vec<Warning> {
+fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool, autoscales: bool) -> Vec<Warning> {
     let points: Vec<_> = trials.map(|trial| &trial.resolved).collect();
     let lets_decode_crawl = points.iter().any(|point| {
         let is_about_decode = |clock| matches!(clock, Clock::Ttfat | Clock::Tpot | Clock::E2e);
@@ -182,6 +220,11 @@ fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool) -> Vec
     let gpu = |at: usize| points[at].subjects[0].deployed.as_ref().map(|deployed| &deployed.gpu);
     let price = |at: usize| points[at].setup.primary().gpu_hour_price.filter(|_| is_priced);
     let warnings = [
+        (
+            autoscales,
+            "autoscale_off",
+            "A plan is for a fleet of fixed size, so the autoscaler was left out. Its answer is what autoscale.max must reach; --hourly gives a schedule, and `ttft run` shows what the autoscaler does.",
+        ),
         (
             lets_decode_crawl,
             "no_decode_objective",

@@ -1,10 +1,13 @@
 //! The edge of what a candidate holds: its smallest fleet, or its highest load.
 
+use std::ops::RangeInclusive;
+
 use super::Sought;
 use super::bracket::Bracket;
 use super::steady::{Judge, Size, holds, may_hold, tightest};
 use crate::error::Error;
 use crate::scenario::MAX_RANKS;
+use crate::sim::Pool;
 use crate::study::Trial;
 use crate::study::warnings::OVERLOADED;
 use crate::workload::Arrivals;
@@ -23,6 +26,13 @@ pub enum Edge {
     Floor(Box<Trial>),
 }
 
+impl Edge {
+    pub fn held(self) -> Option<Trial> {
+        if let Self::Holds(trial) = self { Some(*trial) } else { None }
+    }
+}
+
+#[derive(Clone)]
 pub struct Search<'a> {
     pub judge: Judge<'a>,
     /// Every trial that it has made.
@@ -37,11 +47,11 @@ impl<'a> Search<'a> {
     }
 
     /// `replicas` is the fleet whose rate is sought, or the fewest to try.
-    pub fn edge(&mut self, sought: Sought, replicas: u32) -> Result<Edge, Error> {
+    pub fn edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
         loop {
             let edge = match sought {
                 Sought::Rate => self.highest_load(replicas, None)?,
-                Sought::Replicas => self.fewest_replicas(replicas)?,
+                Sought::Replicas => self.smallest_fleet(replicas)?,
             };
             if !self.rests_on_luck(&edge) || !self.judge.lengthen() {
                 return Ok(edge);
@@ -51,52 +61,113 @@ impl<'a> Search<'a> {
     }
 
     fn rests_on_luck(&self, edge: &Edge) -> bool {
-        let each = |trial: &Trial| trial.resolved.setup.workload.rate().unwrap_or(1.0) / f64::from(trial.replicas());
+        let each = |trial: &Trial| trial.resolved.setup.workload.rate().unwrap_or(1.0) / trial.summary().gpus as f64;
+        let replicas = |trial: &Trial| trial.replicas().iter().sum::<u32>();
         match edge {
             Edge::Floor(floor) => may_hold(floor),
             Edge::Holds(held) => self.tried.iter().any(|trial| {
-                let is_far = each(trial) > LUCK * each(held) && trial.replicas() + 1 != held.replicas();
+                let is_far = each(trial) > LUCK * each(held) && replicas(trial) + 1 != replicas(held);
                 is_far && trial.summary().slo_met == Some(true) && may_hold(trial)
             }),
         }
     }
 
-    /// Nothing below `least` is tried, nor a fleet that cannot keep up.
-    fn fewest_replicas(&mut self, least: u32) -> Result<Edge, Error> {
-        let (provider, size) = (self.judge.given.setup.primary(), |replicas| Size { replicas, load: 1.0 });
-        let (least, most) = (least.max(provider.loading.prewarmed), self.most_replicas());
-        let needed = self.judge.foresee(size(least))?.map_or(0.0, |load| load * f64::from(least) / OVERLOADED);
-        let mut replicas = (needed as u32).saturating_add(1).clamp(least, most.max(least));
-        let (mut too_few, mut enough, mut bracket) = (replicas - 1, None::<Trial>, Bracket::default());
+    /// The pools grow together, each as its load asks, and are then pared. No fleet is tried that cannot keep up.
+    fn smallest_fleet(&mut self, least: [u32; 2]) -> Result<Edge, Error> {
+        let pools: Vec<&Pool> = self.judge.given.setup.primary().pools().collect();
+        let loads = self.judge.foresee(Size { replicas: least, load: 1.0 })?;
+        let (mut least, mut shares) = (least, [0.0; 2]);
+        for (at, pool) in pools.iter().enumerate() {
+            let needed = loads.map(|loads| loads[at] * f64::from(least[at] - pool.down) / OVERLOADED);
+            let keeps_up = (needed.unwrap_or(0.0) as u32).saturating_add(1 + pool.down);
+            (least[at], shares[at]) =
+                (keeps_up.min(most_replicas(pool)).max(least[at]), needed.unwrap_or(1.0).max(1e-3));
+        }
+        let lead = usize::from(shares[1] > shares[0]);
+        let most = [0, 1].map(|at| self.most_of(at));
+        let together = |count: u32| {
+            let added = |at: usize| (f64::from(count - least[lead]) * shares[at] / shares[lead]).round() as u32;
+            [0, 1].map(|at| (least[at] + added(at)).min(most[at].max(least[at])))
+        };
+        match self.fewest_along(together, least[lead]..=most[lead], None)? {
+            Edge::Holds(trial) if least[1] > 0 => Ok(Edge::Holds(self.pare(*trial, least)?.into())),
+            edge => Ok(edge),
+        }
+    }
+
+    /// Shrinks each of two pools in turn, and trades replicas of one for fewer GPUs of the other, while that gains.
+    fn pare(&mut self, mut best: Trial, least: [u32; 2]) -> Result<Trial, Error> {
+        let gpus: Vec<u32> = self.judge.given.setup.primary().pools().map(Pool::gpus_each).collect();
+        'pare: loop {
+            for at in [0, 1] {
+                let held = best.replicas();
+                let resized = |count| [0, 1].map(|pool| if pool == at { count } else { held[pool] });
+                let (Edge::Holds(trial) | Edge::Floor(trial)) =
+                    self.fewest_along(resized, least[at]..=held[at], Some(best))?;
+                best = *trial;
+            }
+            for (from, to) in [(0, 1), (1, 0)] {
+                let (mut traded, fewer) = (best.replicas(), gpus[to] / gpus[from] + 1);
+                traded[to] += (fewer * gpus[from] - 1) / gpus[to];
+                traded[from] = traded[from].saturating_sub(fewer);
+                if traded[from] >= least[from] && traded[to] <= self.most_of(to) {
+                    let trial = self.run(Size { replicas: traded, load: 1.0 })?;
+                    if holds(&trial) {
+                        best = trial;
+                        continue 'pare;
+                    }
+                }
+            }
+            return Ok(best);
+        }
+    }
+
+    /// The first fleet that holds, of those that grow with a count. `enough` holds, and is that of the last count.
+    fn fewest_along(
+        &mut self,
+        fleet: impl Fn(u32) -> [u32; 2],
+        counts: RangeInclusive<u32>,
+        enough: Option<Trial>,
+    ) -> Result<Edge, Error> {
+        let size = |count| Size { replicas: fleet(count), load: 1.0 };
+        let (mut count, most) = (*counts.start(), *counts.end().max(counts.start()));
+        let (mut too_few, mut enough, mut bracket) = (count - 1, enough.map(|trial| (most, trial)), Bracket::default());
+        if let Some((_, trial)) = &enough {
+            bracket.note(1.0 / f64::from(most), trial);
+            count = (most - 1).max(count);
+        }
         loop {
-            let trial = self.run(size(replicas))?;
-            bracket.note(1.0 / f64::from(replicas), &trial);
+            let trial = self.run(size(count))?;
+            bracket.note(1.0 / f64::from(count), &trial);
             if holds(&trial) {
-                enough = Some(trial);
+                enough = Some((count, trial));
             } else {
-                too_few = replicas;
-                if enough.is_none() && (replicas >= most || self.is_floor(&trial)) {
+                too_few = count;
+                if enough.is_none() && (count >= most || self.is_floor(&trial)) {
                     return Ok(Edge::Floor(trial.into()));
                 }
-                let ample = ((f64::from(replicas) * easing(&trial)) as u32).min(most);
+                let ample = ((f64::from(count) * easing(&trial)) as u32).min(most);
                 if let Some(floor) = self.probe(size(ample), &mut bracket)? {
                     return Ok(Edge::Floor(floor.into()));
                 }
             }
             let guess = (1.0 / bracket.guess()).ceil() as u32;
-            replicas = match enough {
-                Some(trial) if trial.replicas() == too_few + 1 => return Ok(Edge::Holds(trial.into())),
-                Some(ref trial) => guess.clamp(too_few + 1, trial.replicas() - 1),
+            count = match enough {
+                Some((held, trial)) if held <= too_few + 1 => return Ok(Edge::Holds(trial.into())),
+                Some((held, _)) => guess.clamp(too_few + 1, held - 1),
                 None => guess.clamp(too_few + 1, 4 * too_few).min(most),
             };
         }
     }
 
     /// `known` is a trial of these replicas at the given load that holds, where one fewer does not.
-    pub fn highest_load(&mut self, replicas: u32, known: Option<&Trial>) -> Result<Edge, Error> {
+    pub fn highest_load(&mut self, replicas: [u32; 2], known: Option<&Trial>) -> Result<Edge, Error> {
         let size = |load| Size { replicas, load };
         let capacity = match (self.judge.foresee(size(1.0))?, self.judge.foresee(size(2.0))?) {
-            (Some(once), Some(twice)) => 1.0 + (OVERLOADED - once) / (twice - once),
+            (Some(once), Some(twice)) => {
+                let [decode, prefill] = [0, 1].map(|at| 1.0 + (OVERLOADED - once[at]) / (twice[at] - once[at]));
+                decode.min(prefill)
+            }
             _ => f64::INFINITY,
         };
         // Below a hundredth of other tenants' rate, ours makes no difference.
@@ -107,7 +178,8 @@ impl<'a> Search<'a> {
             (known.map(|trial| (1.0, trial.clone())), capacity, Bracket::default());
         known.iter().for_each(|trial| bracket.note(1.0, trial));
         // The load on each replica was too high with one fewer.
-        let first = known.map_or(1.0, |_| f64::from(replicas.max(2)) / f64::from(replicas.max(2) - 1));
+        let most = f64::from(replicas[0].max(replicas[1]).max(2));
+        let first = known.map_or(1.0, |_| most / (most - 1.0));
         let (mut load, margin) = (first.min(capacity / PRECISION.sqrt()).max(lowest), PRECISION.sqrt());
         loop {
             let trial = self.run(size(load))?;
@@ -139,14 +211,24 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn run(&mut self, size: Size) -> Result<Trial, Error> {
+    /// A fleet is run once at the scenario's own load.
+    pub fn run(&mut self, size: Size) -> Result<Trial, Error> {
+        let rate = self.judge.given.setup.workload.rate().map(f64::to_bits);
+        let is_same = |trial: &&Trial| {
+            size.load == 1.0
+                && trial.replicas() == size.replicas
+                && trial.resolved.setup.workload.rate().map(f64::to_bits) == rate
+        };
+        if let Some(known) = self.tried.iter().find(is_same) {
+            return Ok(known.clone());
+        }
         let trial = self.judge.run(size)?;
         self.tried.push(trial.clone());
         Ok(trial)
     }
 
-    fn most_replicas(&self) -> u32 {
-        MAX_RANKS as u32 / self.judge.given.setup.primary().rules.ranks
+    fn most_of(&self, pool: usize) -> u32 {
+        self.judge.given.setup.primary().pools().nth(pool).map_or(0, most_replicas)
     }
 
     /// Whether requests are alone in this trial that missed, and it is no better than the one before.
@@ -172,6 +254,10 @@ impl<'a> Search<'a> {
     }
 }
 
+fn most_replicas(pool: &Pool) -> u32 {
+    MAX_RANKS as u32 / pool.rules.ranks
+}
+
 /// The mean number of requests in flight there.
 fn on_a_rank(trial: &Trial) -> f64 {
     let (setup, summary) = (&trial.resolved.setup, trial.summary());
@@ -181,7 +267,7 @@ fn on_a_rank(trial: &Trial) -> f64 {
         _ => (summary.throughput_by_sending.requests_per_s * summary.e2e_ms.mean / 1e3)
             .min(summary.requests.offered as f64),
     };
-    in_flight / f64::from(trial.replicas()) / f64::from(setup.primary().rules.ranks)
+    in_flight / f64::from(setup.primary().pool.working()) / f64::from(setup.primary().pool.rules.ranks)
 }
 
 /// The factor by which the load on a replica must fall for requests to be alone.

@@ -3,6 +3,7 @@
 use crate::error::Error;
 use crate::metrics::Verdict;
 use crate::scenario::{Resolved, Scenario};
+use crate::sim::Provider;
 use crate::study::{Bench, Trial};
 use crate::time::Nanos;
 use crate::units::significant;
@@ -18,10 +19,10 @@ const ROUNDS: usize = 4;
 /// Seconds in which a load 3% over a rate limit uses up the minute's allowance that a run begins with.
 const QUOTA_SETTLING: f64 = 2000.0;
 
-/// A fleet's size, and the factor on the scenario's load.
+/// Each pool's replicas, and the factor on the scenario's load.
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
-    pub replicas: u32,
+    pub replicas: [u32; 2],
     pub load: f64,
 }
 
@@ -52,20 +53,31 @@ impl<'a> Judge<'a> {
         })
     }
 
+    /// The fewest replicas that the scenario's other keys allow in each pool.
+    pub fn least(&self) -> [u32; 2] {
+        let (provider, mut least) = (self.given.setup.primary(), [0; 2]);
+        for (at, pool) in provider.pools().enumerate() {
+            let failing =
+                provider.failures.iter().filter(|failure| failure.pool == at).map(|failure| failure.replicas.end);
+            least[at] = failing.fold(pool.loading.prewarmed.max(pool.down + 1), u32::max);
+        }
+        least
+    }
+
     pub fn slowed(&self, slower: f64) -> Self {
         Self { slower, ..self.clone() }
     }
 
     /// Makes trials four times as long, unless they are long already.
     pub fn lengthen(&mut self) -> bool {
-        let counted = self.rate(Size { replicas: 1, load: 1.0 }).map_or(MOST_ADDED, |rate| self.counted(rate));
+        let counted = self.rate(Size { replicas: [1, 0], load: 1.0 }).map_or(MOST_ADDED, |rate| self.counted(rate));
         let can = self.is_adjustable() && 2.0 * counted * f64::from(self.given.setup.repeats) <= MOST_ADDED;
         self.longer *= if can { 4.0 } else { 1.0 };
         can
     }
 
-    /// The utilization that a fleet would have, where that is known without a trial and must stay below 1.
-    pub fn foresee(&self, size: Size) -> Result<Option<f64>, Error> {
+    /// The utilization that each pool would have, where that is known without a trial and must stay below 1.
+    pub fn foresee(&self, size: Size) -> Result<Option<[f64; 2]>, Error> {
         let resolved = self.resolve(&self.scenario.with(&self.sized(size))?)?;
         let may_shed = resolved.setup.providers.len() > 1 || resolved.setup.primary().limits.is_set();
         Ok(self
@@ -73,8 +85,8 @@ impl<'a> Judge<'a> {
             .capacities
             .foresee(&resolved.setup)
             .filter(|_| !may_shed)
-            .map(|load| load.with(1.0))
-            .filter(|load| load.is_finite()))
+            .map(|load| load.of_pools(1.0))
+            .filter(|loads| loads.iter().all(|load| load.is_finite())))
     }
 
     /// An open loop starts empty, which flatters it. So only a trial that holds needs a longer warm-up.
@@ -112,14 +124,19 @@ impl<'a> Judge<'a> {
         self.bench.run_resolved(scenario, resolved)
     }
 
-    /// A trace, an incident and a cold start have their own times, which a warm-up would pass over.
+    /// A trace and a script have their own times, which a warm-up would pass over.
     pub fn is_adjustable(&self) -> bool {
         !self.given.setup.follows_script() && !matches!(self.given.setup.workload.arrivals, Arrivals::Trace(_))
     }
 
     fn resolve(&self, scenario: &Scenario) -> Result<Resolved, Error> {
         let mut resolved = scenario.sole()?;
-        resolved.setup.providers.iter_mut().for_each(|provider| provider.cost.slow_down(self.slower));
+        resolved
+            .setup
+            .providers
+            .iter_mut()
+            .flat_map(Provider::pools_mut)
+            .for_each(|pool| pool.cost.slow_down(self.slower));
         Ok(resolved)
     }
 
@@ -135,7 +152,8 @@ impl<'a> Judge<'a> {
             }
             _ => self.rate(size).map(|rate| format!("workload.rate={}", significant(rate, 4))),
         };
-        [format!("fleet.replicas={}", size.replicas)].into_iter().chain(load).collect()
+        let pools = self.given.setup.primary().pools().zip(size.replicas);
+        pools.map(|(pool, replicas)| format!("{}.replicas={replicas}", pool.table("fleet"))).chain(load).collect()
     }
 
     /// The tasks to count in each repeat, at the scenario's own rate.
@@ -158,7 +176,14 @@ impl<'a> Judge<'a> {
         if !matches!(workload.arrivals, Arrivals::Trace(_)) {
             changes.push("workload.sustain=true".to_owned());
         }
-        if setup.follows_script() && setup.repeats < 5 {
+        let tasks = workload
+            .requests
+            .map(|tasks| tasks as f64)
+            .or(workload.mean_rate().map(|rate| rate * workload.duration.secs()));
+        if setup.follows_script()
+            && setup.repeats < 5
+            && !tasks.is_some_and(|tasks| tasks > MOST_ADDED && tasks.is_finite())
+        {
             changes.push("repeats=5".to_owned());
         }
         let Some(rate) = self.rate(size).filter(|_| self.is_adjustable()) else { return changes };

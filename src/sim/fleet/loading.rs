@@ -86,6 +86,10 @@ impl Uptime {
         self.until = now.max(self.paged_in) + self.idle_timeout;
     }
 
+    pub fn stop(&mut self, now: Nanos) {
+        self.until = now;
+    }
+
     /// How much of it lies between two moments.
     pub fn between(&self, from: Nanos, to: Nanos) -> Nanos {
         let from = from.max(self.ordered);

@@ -1,0 +1,61 @@
+//! What `ttft plan --hourly` adds.
+
+use serde_json::{Value, json};
+
+use super::Block;
+use super::plan::{counts, trial_json};
+use crate::report::tables::{Table, or_dash, time};
+use crate::study::Trial;
+use crate::study::plan::{Stretch, tightest};
+use crate::units::{clock_time, dollars, grouped, percent, short};
+
+/// `fixed` is the fleet that serves all the stretches.
+pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
+    let Some(last) = stretches.last() else { return Vec::new() };
+    let row = |stretch: &Stretch| {
+        let cells = stretch.trial.as_ref().map_or(["0", "0", "0", "no requests"].map(String::from), |trial| {
+            let (summary, verdict) = (trial.summary(), tightest(trial));
+            let [replicas, gpus] = if stretch.holds {
+                [counts(trial), grouped(summary.gpus)]
+            } else {
+                ["unreachable", "-"].map(String::from)
+            };
+            let rate = or_dash(summary.throughput_by_sending.requests_per_s, short);
+            [rate, replicas, gpus, format!("{} {}", verdict.figure(), time(verdict.value_ms))]
+        });
+        [clock_time(stretch.from.secs())].into_iter().chain(cells).collect()
+    };
+    let header = ["from", "requests/s", "replicas", "GPUs", "tightest"].map(String::from).to_vec();
+
+    // A stretch that no fleet suits is given the fixed one.
+    let gpus = |stretch: &Stretch| {
+        stretch.trial.as_ref().map_or(0, |trial| if stretch.holds { trial } else { fixed }.summary().gpus)
+    };
+    let scheduled: f64 =
+        stretches.iter().map(|stretch| gpus(stretch) as f64 * (stretch.to - stretch.from).secs() / 3600.0).sum();
+    let throughout = fixed.summary().gpus as f64 * last.to.secs() / 3600.0;
+    let price = fixed
+        .resolved
+        .setup
+        .primary()
+        .gpu_hour_price
+        .map_or(String::new(), |price| format!(" ({})", dollars(price * scheduled)));
+    let total = format!(
+        "This schedule takes {} GPU-hours{price}, which is {} of the fixed fleet's {}. Each stretch is judged alone, after \
+         some of the traffic before it. The time that replicas take to load and to drain comes on top.",
+        short(scheduled),
+        percent(scheduled / throughout),
+        short(throughout),
+    );
+    vec![Block::Table(Table { header, labels: 1, rows: stretches.iter().map(row).collect() }), Block::Text(vec![total])]
+}
+
+pub fn json(stretch: &Stretch) -> Value {
+    let status = match (&stretch.trial, stretch.holds) {
+        (None, _) => "no_requests",
+        (_, true) => "holds",
+        (_, false) => "unreachable",
+    };
+    let fleet = stretch.trial.as_ref().filter(|_| stretch.holds).map(trial_json);
+    json!({ "from_s": stretch.from.secs(), "to_s": stretch.to.secs(), "status": status, "fleet": fleet })
+}

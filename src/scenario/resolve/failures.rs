@@ -1,0 +1,39 @@
+//! `[failures.NAME]`: replicas that die, or slow down.
+
+use super::{Notes, check_name};
+use crate::error::Problem;
+use crate::scenario::schema::{PoolName, Spec};
+use crate::scenario::values::{Timeout, Whole};
+use crate::sim::{Failure, Incident, Provider};
+
+pub fn resolve(spec: &Spec, provider: &Provider, notes: &mut Notes) -> Result<Vec<Failure>, Problem> {
+    let mut failures = Vec::new();
+    for (name, given) in &spec.failures {
+        check_name("failures", name)?;
+        let pool = usize::from(given.pool == Some(PoolName::Prefill));
+        let Some(hit) = provider.pools().nth(pool) else {
+            notes.unused_unless(false, format!("failures.{name}"), "there is no prefill pool");
+            continue;
+        };
+        let first = given.replica.map_or(0, Whole::u32);
+        let replicas = first..first + given.count.map_or(1, Whole::u32);
+        if replicas.end > hit.most_replicas() {
+            let message =
+                format!("it reaches replica {}, and the last is {}", replicas.end - 1, hit.most_replicas() - 1);
+            let remedy = format!(
+                "replicas count from 0: lower its replica or its count, or raise {}.replicas",
+                hit.table("fleet")
+            );
+            return Err(Problem::new(format!("failures.{name}"), message, remedy));
+        }
+        let from = given.start.unwrap_or_default();
+        let (until, slowdown) = (from + Timeout::or_never(given.duration), given.slowdown.map(|factor| factor.0));
+        if !replicas.is_empty() {
+            failures.push(Failure { pool, replicas, incident: Incident { from, until, slowdown } });
+        }
+    }
+    if failures.iter().any(|failure| failure.incident.slowdown.is_none()) {
+        notes.assumptions.push("the router and the clients learn of a replica's death at once");
+    }
+    Ok(failures)
+}

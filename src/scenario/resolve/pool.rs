@@ -1,0 +1,139 @@
+//! `[fleet]`: a pool's replicas, its router and its autoscaler.
+
+use super::{Fault, Files, Notes, engine, loading};
+use crate::cost::Calibration;
+use crate::error::Problem;
+use crate::replica::{Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
+use crate::scenario::schema::{self, PoolName, Spec};
+use crate::scenario::values::{Interval, Whole};
+use crate::sim::{Autoscale, Pool, Routing, Signal};
+use crate::time::Nanos;
+use crate::trust::Subject;
+use crate::workload::Workload;
+
+pub const MAX_RANKS: u64 = 100_000;
+/// The most prefixes that are cached at the start, over all ranks.
+const MAX_WARM: u64 = 10_000_000;
+
+/// SGLang's router leaves a hit for another replica at 1.5 times that one's load (`balance_rel_threshold`).
+const CACHE_WEIGHT: f64 = 0.5;
+/// Kubernetes' sync period, and its window for scaling down.
+const INTERVAL: Nanos = Nanos(15_000_000_000);
+const COOLDOWN: Nanos = Nanos(300_000_000_000);
+
+pub fn resolve(
+    spec: &Spec,
+    role: Role,
+    workload: &Workload,
+    calibration: &Calibration,
+    files: &mut Files,
+    notes: &mut Notes,
+) -> Result<(Pool, Subject), Fault> {
+    let engine::Engine { rules, cost, front_end, subject } = engine::resolve(spec, role, calibration, files, notes)?;
+    let given = &spec.fleet;
+    let scaling = given.autoscale.as_ref().and_then(|scaling| scaling.0.as_ref());
+    let autoscale = scaling.map(|scaling| autoscale(scaling, given, &rules, notes)).transpose()?;
+    let replicas =
+        notes.or("fleet.replicas", given.replicas, Whole(autoscale.map_or(1, |scaling| scaling.min.into()))).u32();
+    let most = autoscale.map_or(replicas, |scaling| scaling.max);
+    let down = given.down.map_or(0, Whole::u32);
+    if down >= replicas {
+        return Err(Problem::new("fleet.down", "it leaves no replica", "lower it, or raise fleet.replicas").into());
+    }
+    let ranks = u64::from(most) * u64::from(rules.ranks);
+    if ranks > MAX_RANKS {
+        let key = if autoscale.is_some() { "fleet.autoscale.max" } else { "fleet.replicas" };
+        return Err(Problem::new(
+            key,
+            format!("the fleet has {ranks} ranks"),
+            format!("keep replicas × dp to {MAX_RANKS}"),
+        )
+        .into());
+    }
+    if workload.contents.warm().iter().map(|prefix| u64::from(prefix.groups)).sum::<u64>() * ranks > MAX_WARM {
+        let remedy = format!("keep groups × replicas × dp to {MAX_WARM}");
+        return Err(Problem::new("workload.prefix.groups", "too many to cache at the start", remedy).into());
+    }
+
+    // The routers that seek hits choose among a replica's ranks, too.
+    let has_hits = role != Role::Decode && workload.contents.has_prefixes() && rules.prefix_caching;
+    let seeks_hits = given.router.is_some_and(Routing::seeks_hits);
+    let has_choice = most > 1 || seeks_hits && rules.ranks > 1;
+    let routing = notes.or_if(has_choice, "fleet.router", "there is one replica", given.router, Routing::LeastLoaded);
+    notes.unused_unless(has_hits || !seeks_hits, "fleet.router", "no prefix is cached, so it routes by load alone");
+    let routing = if seeks_hits && !has_hits { Routing::LeastLoaded } else { routing };
+    let (weighs, weight) = (routing == Routing::CacheAware, given.cache_weight.map(|weight| weight.0));
+    let cache_weight = notes.or_if(weighs, "fleet.cache_weight", "the router is not cache-aware", weight, CACHE_WEIGHT);
+    notes.unused_unless(most > 1 && routing.reads_load(), "fleet.load_refresh", "the router does not read the load");
+
+    let is_of_pool = |failure: &schema::Failure| (failure.pool == Some(PoolName::Prefill)) == (role == Role::Prefill);
+    let returns = |failure: &schema::Failure| {
+        failure.slowdown.is_none() && failure.duration.is_some_and(|time| time.0 != Nanos::NEVER)
+    };
+    let failure = spec.failures.iter().find(|(_, failure)| is_of_pool(failure) && returns(failure));
+    let started_by =
+        autoscale.map(|_| "fleet.autoscale".to_owned()).or(failure.map(|(name, _)| format!("failures.{name}")));
+    let pool = Pool {
+        replicas,
+        down,
+        autoscale,
+        routing,
+        cache_weight,
+        load_refresh: given.load_refresh.unwrap_or_default(),
+        loading: loading::resolve(given, replicas, started_by, cost.deployment(), notes)?,
+        front_end: front_end.stated(spec.engine.tokenization_per_token, spec.engine.serialization),
+        rules,
+        cost,
+    };
+    if autoscale.is_some() && (pool.loading.can_be_cold() || pool.loading.prewarmed > 0) {
+        let message =
+            "it cannot stand beside fleet.cold, fleet.idle_timeout or fleet.prewarmed, which start replicas on demand";
+        return Err(Problem::new("fleet.autoscale", message, "remove those; autoscale.min keeps replicas warm").into());
+    }
+    Ok((pool, subject))
+}
+
+fn autoscale(
+    given: &schema::Autoscale,
+    fleet: &schema::Fleet,
+    rules: &Rules,
+    notes: &mut Notes,
+) -> Result<Autoscale, Problem> {
+    let refuse =
+        |key: &str, message: &str, remedy: &str| Err(Problem::new(format!("fleet.autoscale{key}"), message, remedy));
+    let is_unlimited =
+        rules.role != Role::Prefill && rules.max_num_seqs == UNLIMITED && rules.kv_blocks == UNLIMITED_BLOCKS;
+    let signal = match (given.queue, given.utilization) {
+        (Some(waiting), None) => Signal::Queue(waiting.0),
+        (None, Some(share)) if share.0 > 1.0 => {
+            return refuse(".utilization", "it is above 1", "use a share, such as 0.7");
+        }
+        (None, Some(_)) if is_unlimited => {
+            return refuse(".utilization", "a replica has no limit to be a share of", "add engine.max_num_seqs");
+        }
+        (None, Some(share)) => Signal::Utilization(share.0),
+        _ => {
+            return refuse(
+                "",
+                "it takes one target",
+                "give either queue (waiting requests for each replica) or utilization",
+            );
+        }
+    };
+    let (min, max) = (notes.or("fleet.autoscale.min", given.min, Whole(1)).u32(), given.max.u32());
+    if min > max {
+        return refuse(".min", "it is above max", "lower it, or raise that");
+    }
+    if fleet.replicas.is_some_and(|replicas| !(min..=max).contains(&replicas.u32())) {
+        let message = format!("the run starts with so many, which is not within the autoscaler's {min} to {max}");
+        return Err(Problem::new("fleet.replicas", message, "change it, or fleet.autoscale.min and max"));
+    }
+    Ok(Autoscale {
+        signal,
+        min,
+        max,
+        interval: notes.or("fleet.autoscale.interval", given.interval, Interval(INTERVAL)).0,
+        delay: notes.or("fleet.autoscale.delay", given.delay, Nanos::ZERO),
+        cooldown: notes.or("fleet.autoscale.cooldown", given.cooldown, COOLDOWN),
+    })
+}

@@ -1,0 +1,95 @@
+//! `[prefill]`: a second pool, whose keys stand in place of those of `[engine]` and `[fleet]`.
+
+use toml::{Table, Value};
+
+use super::{Fault, Files, Notes, pool};
+use crate::cost::Calibration;
+use crate::error::{Problem, suggest};
+use crate::replica::Role;
+use crate::scenario::keys;
+use crate::scenario::reading::{keys_of, read};
+use crate::scenario::schema::{Engine, Fleet, Link};
+use crate::sim::{Pool, Prefill};
+use crate::trust::Subject;
+use crate::units::Speed;
+use crate::workload::Workload;
+
+/// Those that say how many replicas are up, which is each pool's own matter; and drafts, which only decodes have.
+const NOT_INHERITED: [&str; 7] = [
+    "fleet.replicas",
+    "fleet.down",
+    "fleet.autoscale",
+    "fleet.cold",
+    "fleet.prewarmed",
+    "fleet.idle_timeout",
+    "engine.speculation",
+];
+
+pub fn resolve(
+    own: &Table,
+    workload: &Workload,
+    calibration: &Calibration,
+    files: &mut Files,
+    notes: &mut Notes,
+) -> Result<(Prefill, Subject), Fault> {
+    let mut heir = Notes { given: inherit(&notes.given, own)?, ..Notes::default() };
+    let found = read(&heir.given).map_err(Fault::Key);
+    let found = found.and_then(|spec| pool::resolve(&spec, Role::Prefill, workload, calibration, files, &mut heir));
+    let (pool, subject) = found.map_err(|fault| fault.map(relocated))?;
+
+    let is_own = |key: &str| in_prefill(key).is_some_and(|key| keys::get(own, key).is_some());
+    notes.spare_those_used_by(&heir, |key| heir.has(key) && !is_own(key));
+    let renamed = |key: &str| Some(format!("prefill.{}", in_prefill(key)?));
+    notes
+        .unused
+        .extend(heir.unused.iter().filter(|(key, _)| is_own(key)).filter_map(|(key, why)| Some((renamed(key)?, *why))));
+    notes.defaults.extend(heir.defaults.iter().filter_map(|(key, value)| Some((renamed(key)?, value.clone()))));
+    notes.take_over(heir, "prefill");
+    Ok((Prefill { link: link(own, &pool, notes)?, pool }, subject))
+}
+
+/// The scenario as the prefill pool sees it.
+fn inherit(top: &Table, own: &Table) -> Result<Table, Problem> {
+    let mut table = top.clone();
+    for key in NOT_INHERITED {
+        keys::remove(&mut table, key);
+    }
+    let homes = [("fleet", keys_of::<Fleet>()), ("engine", keys_of::<Engine>())];
+    for (name, value) in own.iter().filter(|(name, _)| *name != "link") {
+        let Some((home, _)) = homes.iter().find(|(_, keys)| keys.contains(name)) else {
+            let known = homes.iter().flat_map(|(_, keys)| keys).map(String::as_str).chain(["link"]);
+            return Err(Problem::new(format!("prefill.{name}"), "unknown key", suggest(name, known)));
+        };
+        keys::insert(&mut table, &format!("{home}.{name}"), Value::clone(value))?;
+    }
+    Ok(table)
+}
+
+/// A key of `[engine]` or `[fleet]`, as `[prefill]` has it.
+fn in_prefill(key: &str) -> Option<&str> {
+    key.strip_prefix("engine.").or(key.strip_prefix("fleet."))
+}
+
+fn relocated(Problem { key, message, remedy }: Problem) -> Problem {
+    let renamed = |text: String| text.replace("engine.", "prefill.").replace("fleet.", "prefill.");
+    match in_prefill(&key) {
+        Some(_) => Problem::new(renamed(key), renamed(message), renamed(remedy)),
+        None => Problem::new(key, format!("in the prefill pool, {}", renamed(message)), renamed(remedy)),
+    }
+}
+
+fn link(own: &Table, pool: &Pool, notes: &mut Notes) -> Result<Option<Speed>, Problem> {
+    let Link { link } = read(own).map_err(|problem| Problem { key: "prefill.link".to_owned(), ..problem })?;
+    let Some(deployment) = pool.cost.deployment() else {
+        notes.unused_unless(false, "prefill.link", "under [timing], KV has no size, and takes no time to send");
+        return Ok(None);
+    };
+    if link.is_none() {
+        notes.unused.retain(|(key, _)| key != "hardware.nic_bandwidth");
+        notes
+            .assumptions
+            .push("KV leaves a prefill replica at the full speed of all its GPUs' NICs (see prefill.link)");
+    }
+    let nics = Speed(deployment.gpu.nic_bandwidth.0 * f64::from(deployment.layout.gpus()));
+    Ok(Some(notes.or("prefill.link", link, nics)))
+}

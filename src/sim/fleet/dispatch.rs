@@ -1,0 +1,138 @@
+//! An attempt's way into a pool: past the limits, through the router, to a replica that may have yet to load.
+
+use super::router::{Choice, Hit};
+use super::{Duty, Fleet};
+use crate::metrics::{Part, Refusal};
+use crate::random::Purpose;
+use crate::replica::{Key, Sequence};
+use crate::sim::agenda::{Agenda, Event};
+use crate::sim::attempt::Stage;
+use crate::time::Nanos;
+
+impl Fleet<'_> {
+    /// An attempt arrives again when its replica has loaded, and once more at the decode pool.
+    pub fn arrive(&mut self, key: Key, now: Nanos, agenda: &mut Agenda) {
+        let (provider, turn) = (self.index, agenda.turn());
+        match self.stage(key) {
+            Stage::Travelling => {
+                if let Err(refusal) = self.admit(key, now) {
+                    self.attempts[key].refusal.get_or_insert((refusal, now));
+                    return self.shared.ended.push(key);
+                }
+            }
+            Stage::Intake => {}
+            // Its cancellation came first.
+            _ => return,
+        }
+        let server = &mut self.servers[self.attempts[key].server as usize];
+        let (pool, sequence) = (self.groups[server.group].pool, &mut self.shared.sequences[key]);
+        let (ready, loaded) = (server.uptime.ready.max(now), server.uptime.occupy(now, pool.loading.page_in));
+        if loaded > now {
+            sequence.charge(Part::ColdStart, ready - now);
+            sequence.charge(Part::PageIn, loaded - ready);
+            return agenda.add(loaded, Event::Arrive { provider, turn, key });
+        }
+        let intake = if sequence.is_remote { Nanos::ZERO } else { pool.front_end.intake(sequence.prompt) };
+        server.intake_free = server.intake_free.max(now) + intake;
+        sequence.charge(Part::FrontEnd, server.intake_free - now);
+        agenda.add(server.intake_free, Event::Enqueue { provider, turn, key });
+    }
+
+    /// Finds the replica that takes an attempt. Limits hold where it enters, and rate limits are ours alone.
+    fn admit(&mut self, key: Key, now: Nanos) -> Result<(), Refusal> {
+        let (provider, &Sequence { id, prompt, is_remote, .. }) = (self.provider, &self.shared.sequences[key]);
+        let is_metered = self.attempts[key].call.is_some() && !is_remote;
+        if provider.incident.is_some_and(|incident| incident.is_down_at(now)) {
+            return Err(Refusal::Down);
+        }
+        if prompt >= provider.context() {
+            return Err(Refusal::TooLong);
+        }
+        if is_metered && !self.quota.has_room(prompt, now) {
+            return Err(Refusal::RateLimit);
+        }
+        let group = if is_remote { 0 } else { self.groups.len() - 1 };
+        let choice = self.route(group, key, now).ok_or(Refusal::Down)?;
+        let chosen = self.groups[group].servers.start + choice.replica;
+        let at = if self.servers[chosen as usize].uptime.is_ready(now) { chosen } else { self.divert(chosen, id, now) };
+        if provider.limits.queue.is_some_and(|most| !is_remote && self.waiting(at) >= most) {
+            return Err(Refusal::QueueFull);
+        }
+        if is_metered {
+            self.quota.charge([1, prompt], now);
+        }
+        let (place, attempt) = (self.servers[at as usize].place, &mut self.attempts[key]);
+        self.groups[group].router.assign(place, now);
+        (attempt.stage, attempt.server, attempt.rank) = (Stage::Intake, at, choice.rank.filter(|_| at == chosen));
+        if !is_remote {
+            attempt.entry = place;
+        }
+        self.usage.longest_prompt = self.usage.longest_prompt.max(prompt);
+        Ok(())
+    }
+
+    fn route(&mut self, group: usize, key: Key, now: Nanos) -> Option<Choice> {
+        let (group, sequence) = (&mut self.groups[group], &self.shared.sequences[key]);
+        let (id, prompt, session) = (sequence.id, sequence.prompt, sequence.prefix.last().map(|piece| piece.text));
+        let first = group.servers.start;
+        group.router.choose(id, session, now, |place, hits| {
+            let found = self.servers[(first + place) as usize].replica.hits(key, now, &mut self.shared);
+            hits.extend(found.map(|(load, tokens)| Hit { load, share: f64::from(tokens) / f64::from(prompt) }));
+        })
+    }
+
+    /// Nobody waits for a replica to load while another is ready. If that one is busy, a cold one starts to load all the same.
+    fn divert(&mut self, chosen: u32, id: u64, now: Nanos) -> u32 {
+        let group = &self.groups[self.servers[chosen as usize].group];
+        let members = group.servers.clone().filter(|&at| self.servers[at as usize].is_member());
+        let uptime = |at: &u32| &self.servers[*at as usize].uptime;
+        let ready = members.clone().filter(|at| uptime(at).is_ready(now)).min_by_key(|&at| self.load(at));
+        let wanted = match ready {
+            None => Some(chosen).filter(|chosen| uptime(chosen).is_cold(now)),
+            Some(ready) if self.load(ready) > 0 => {
+                [chosen].into_iter().chain(members).find(|at| uptime(at).is_cold(now))
+            }
+            Some(_) => None,
+        };
+        if let Some(at) = wanted {
+            let cold_start = group.pool.loading.cold_start.draw(self.dice, Purpose::ColdStart, id);
+            self.begin_loading(at, Nanos(cold_start), now);
+        }
+        ready.unwrap_or(chosen)
+    }
+
+    /// Pays for a server's last time up, and begins another. Only its first finds warm prefixes.
+    pub(super) fn begin_loading(&mut self, at: u32, cold_start: Nanos, now: Nanos) {
+        if !self.servers[at as usize].uptime.is_new() {
+            self.wipe(at, now);
+        }
+        let server = &mut self.servers[at as usize];
+        let used = &mut self.usage.pools[server.group];
+        used.replica_seconds += server.uptime.between(self.warmup, now).secs();
+        used.cold_starts += u64::from(now >= self.warmup);
+        server.uptime.load(now, cold_start);
+    }
+
+    /// The requests that a server has not finished.
+    pub(super) fn load(&self, at: u32) -> u32 {
+        let server = &self.servers[at as usize];
+        self.groups[server.group].router.load(server.place)
+    }
+
+    /// A request has left a server.
+    pub(super) fn unload(&mut self, at: u32, now: Nanos) {
+        let server = &mut self.servers[at as usize];
+        if self.groups[server.group].router.release(server.place, now) == 0 {
+            server.uptime.vacate(now);
+            if server.duty == Duty::Draining {
+                self.dismiss(at, now);
+            }
+        }
+    }
+
+    /// Tells the router whether it may choose a server.
+    pub(super) fn enrol(&mut self, at: u32) {
+        let server = &self.servers[at as usize];
+        self.groups[server.group].router.enrol(server.place, server.is_member());
+    }
+}

@@ -1,0 +1,236 @@
+//! One provider's side of a run: what becomes of an attempt from its arrival to its end.
+
+mod dispatch;
+mod loading;
+mod outages;
+mod router;
+mod scaling;
+mod server;
+mod transfer;
+
+pub use loading::Loading;
+use router::Router;
+pub use router::Routing;
+use scaling::Scaler;
+pub use scaling::{Autoscale, Signal};
+use server::{Duty, Server};
+use slotmap::SecondaryMap;
+use transfer::Handoff;
+
+use super::agenda::{Agenda, Event};
+use super::attempt::{Attempt, Clocks, Stage};
+use super::books;
+use super::limits::Quota;
+use super::{Pool, Provider, Reading, Setup};
+use crate::kv::Piece;
+use crate::metrics::{Gaps, Usage};
+use crate::random::Dice;
+use crate::replica::{Key, Replica, Sequence, Shared, Terms};
+use crate::time::Nanos;
+use crate::workload::{Prefix, Request, scaled};
+
+pub struct Fleet<'a> {
+    index: u8,
+    pub provider: &'a Provider,
+    dice: Dice,
+    warmup: Nanos,
+    quota: Quota,
+    /// In the order of `Provider::pools`, so requests enter at the last.
+    groups: Vec<Group<'a>>,
+    servers: Vec<Server<'a>>,
+    pub attempts: SecondaryMap<Key, Attempt>,
+    handoffs: SecondaryMap<Key, Handoff>,
+    pub shared: Shared<'a>,
+    usage: Usage,
+}
+
+/// A pool's servers, and what steers them.
+struct Group<'a> {
+    pool: &'a Pool,
+    servers: std::ops::Range<u32>,
+    router: Router,
+    scaler: Scaler,
+}
+
+/// The prefixes that are cached from the start.
+fn warm(setup: &Setup) -> Vec<Piece> {
+    let pieces = |prefix: Prefix| {
+        let tokens = scaled(prefix.tokens, setup.workload.prompt_scale);
+        (0..prefix.groups).map(move |group| Prefix { tokens, ..prefix }.piece(group))
+    };
+    setup.workload.contents.warm().into_iter().flat_map(pieces).collect()
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(setup: &'a Setup, index: u8, dice: Dice, gaps: Gaps, stepwise: bool) -> Self {
+        let provider = &setup.providers[usize::from(index)];
+        let mut fleet = Self {
+            index,
+            provider,
+            dice,
+            warmup: setup.workload.warmup,
+            quota: Quota::new(&provider.limits),
+            groups: Vec::new(),
+            servers: Vec::new(),
+            attempts: SecondaryMap::new(),
+            handoffs: SecondaryMap::new(),
+            shared: Shared::new(provider.pools().map(|pool| &pool.cost), setup.terms(), dice, gaps, stepwise),
+            usage: Usage::default(),
+        };
+        // Prefixes are warm where the traffic has been going, not where it falls back to.
+        let warm = if index == 0 { warm(setup) } else { Vec::new() };
+        for (group, pool) in provider.pools().enumerate() {
+            let first = fleet.servers.len() as u32;
+            let (servers, router) = (first..first + pool.most_replicas(), Router::new(pool, dice));
+            fleet.groups.push(Group { pool, servers, router, scaler: Scaler::new(pool.replicas) });
+            fleet.usage.pools[group].most_replicas = pool.replicas;
+            for place in 0..pool.most_replicas() {
+                let warm = if place < pool.replicas { &warm[..] } else { &[] };
+                let mut replica = Replica::new(&pool.rules, group, &fleet.shared, warm);
+                replica.slowdowns = provider.slowdowns(group, place).collect();
+                fleet.servers.push(Server::new(replica, pool, group, place));
+                fleet.enrol(first + place);
+            }
+        }
+        fleet
+    }
+
+    pub fn get(&self, key: Key) -> (&Attempt, &Sequence) {
+        (&self.attempts[key], &self.shared.sequences[key])
+    }
+
+    pub fn clocks(&self, key: Key, setup: &Setup) -> Clocks {
+        self.attempts[key].clocks(&self.shared.sequences[key], self.provider, setup, self.dice)
+    }
+
+    /// When the gateway's idle timeout would end an attempt, if no more bytes came.
+    pub fn idle_deadline(&mut self, key: Key, clocks: &Clocks, setup: &Setup, now: Nanos) -> Nanos {
+        let is_kept_alive = setup.pulse() <= setup.gateway.idle_timeout && self.attempts[key].first_pulse(setup) <= now;
+        if setup.gateway.idle_timeout == Nanos::NEVER || is_kept_alive {
+            return Nanos::NEVER;
+        }
+        let (generated, last_token) = match self.attempts[key].stage {
+            Stage::Engine | Stage::Cancelling => {
+                self.servers[self.attempts[key].server as usize].replica.progress(key, now, &mut self.shared)
+            }
+            _ => (self.shared.sequences[key].generated, self.shared.sequences[key].last_token),
+        };
+        let chunk = self.provider.pool.rules.stream_interval.max(self.shared.terms.buffer);
+        let last_chunk = self.shared.sequences[key].last_chunk(generated, last_token, chunk);
+        self.attempts[key].last_byte(clocks, last_chunk, setup, now) + setup.gateway.idle_timeout
+    }
+
+    /// Takes note of an attempt that is on its way.
+    pub fn expect(&mut self, attempt: Attempt, request: &Request, id: u64, agenda: &mut Agenda) -> Key {
+        let terms = Terms { max_tokens: attempt.call.and(self.shared.terms.max_tokens), ..self.shared.terms };
+        let key = self.shared.sequences.insert(Sequence::new(id, request, terms, &self.provider.pool.rules));
+        if request.prefix.last().is_some_and(|piece| piece.end < self.provider.min_cached) {
+            self.shared.sequences[key].bypass_cache();
+        }
+        self.attempts.insert(key, attempt);
+        let turn = agenda.turn();
+        agenda.add(attempt.arrival(), Event::Arrive { provider: self.index, turn, key });
+        key
+    }
+
+    /// Returns the server that needs attending to.
+    pub fn enqueue(&mut self, key: Key, now: Nanos) -> Option<u32> {
+        // It is gone if its cancellation overtook it in the front end.
+        let attempt = self.attempts.get_mut(key).filter(|attempt| attempt.stage == Stage::Intake)?;
+        attempt.stage = Stage::Engine;
+        self.servers[attempt.server as usize].replica.accept(key, attempt.rank, now, &mut self.shared);
+        Some(attempt.server)
+    }
+
+    /// The gateway closes an attempt's connection. A server that does not notice runs on with what it has got.
+    pub fn hang_up(&mut self, key: Key, now: Nanos, agenda: &mut Agenda) {
+        let news = now + self.attempts[key].outbound;
+        if self.provider.aborts || news < self.attempts[key].arrival() {
+            let turn = agenda.turn();
+            agenda.add(news, Event::Cancel { provider: self.index, turn, key });
+        }
+    }
+
+    /// Returns the server that needs attending to.
+    pub fn cancel(&mut self, key: Key, now: Nanos) -> Option<u32> {
+        match self.stage(key) {
+            Stage::Travelling | Stage::Intake => self.shared.ended.push(key),
+            Stage::Engine => {
+                self.attempts[key].stage = Stage::Cancelling;
+                let server = self.attempts[key].server;
+                self.servers[server as usize].replica.cancel(key, now, &mut self.shared);
+                return Some(server);
+            }
+            Stage::Cancelling | Stage::Done => {}
+        }
+        None
+    }
+
+    /// Ends the server's side of an attempt in `shared.ended`.
+    pub fn release(&mut self, key: Key, now: Nanos, agenda: &mut Agenda) {
+        if self.shared.sequences[key].is_remote {
+            self.let_go(key, now, agenda);
+        }
+        let attempt = &mut self.attempts[key];
+        if std::mem::replace(&mut attempt.stage, Stage::Done) != Stage::Travelling {
+            if attempt.call.is_some() {
+                // Output counts when it is known. That may overdraw the bucket.
+                self.quota.charge([0, self.shared.sequences[key].generated], now);
+            }
+            let server = attempt.server;
+            self.unload(server, now);
+        }
+    }
+
+    /// Forgets an attempt, and meters it if it counts.
+    pub fn close(&mut self, key: Key, is_counted: bool, is_wasted: bool) {
+        if is_counted {
+            let (attempt, sequence) = (&self.attempts[key], &self.shared.sequences[key]);
+            self.usage.preemptions += u64::from(sequence.preemptions);
+            let refusal = attempt.refusal.map(|(refusal, _)| refusal);
+            self.usage.add_attempt(
+                books::metered(sequence, self.provider.entry().rules.block_size),
+                refusal,
+                is_wasted,
+            );
+        }
+        self.attempts.remove(key);
+        self.shared.sequences.remove(key);
+    }
+
+    pub fn read(&mut self, time: Nanos) -> Reading {
+        let mut reading = Reading { time, ..Reading::default() };
+        for at in 0..self.servers.len() {
+            reading.waiting += self.waiting(at as u32);
+            let server = &mut self.servers[at];
+            reading.serving[server.group] += u32::from(server.is_member() && server.uptime.is_ready(time));
+            if server.group == 0 && server.duty != Duty::Off {
+                reading.kv_blocks += server.replica.blocks_held(time, &mut self.shared);
+                reading.running += server.replica.running();
+                reading.decoding_replicas += 1;
+            }
+        }
+        reading
+    }
+
+    /// Brings every sequence's record up to date, when a run is stopped after the events of `now`.
+    pub fn halt(&mut self, now: Nanos) {
+        self.servers.iter_mut().for_each(|server| server.replica.halt(now, &mut self.shared));
+    }
+
+    /// What it did in a run whose last response came at `end`.
+    pub fn finish(mut self, end: Nanos) -> (Usage, Gaps) {
+        for (used, meter) in self.usage.pools.iter_mut().zip(&self.shared.meters) {
+            (used.busy, used.kv_full_batch) = (meter.busy, meter.kv_full_batch);
+        }
+        for server in &self.servers {
+            self.usage.pools[server.group].replica_seconds += server.uptime.between(self.warmup, end).secs();
+        }
+        self.usage.seconds = (end.max(self.warmup) - self.warmup).secs();
+        (self.usage, self.shared.gaps)
+    }
+
+    fn stage(&self, key: Key) -> Stage {
+        self.attempts.get(key).map_or(Stage::Done, |attempt| attempt.stage)
+    }
+}

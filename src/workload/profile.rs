@@ -1,0 +1,49 @@
+//! A rate that varies in the course of a run.
+//!
+//! Arrivals are drawn at the nominal rate, and their clock is then bent. So the same requests come
+//! in the same order under any profile.
+
+use std::sync::Arc;
+
+/// A factor on the rate: straight between its knots, and level after the last.
+#[derive(Clone, Debug)]
+pub struct Profile(Arc<[Knot]>);
+
+/// Times are in seconds.
+#[derive(Clone, Copy, Debug)]
+struct Knot {
+    time: f64,
+    factor: f64,
+    /// How long the nominal rate takes to send as many as have been sent by then.
+    nominal: f64,
+}
+
+impl Profile {
+    /// Times with their factors, in order, from 0 to the run's end. Two of one time make a jump.
+    pub fn new(points: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        let knots = points.into_iter().scan(Knot { time: 0.0, factor: 0.0, nominal: 0.0 }, |last, (time, factor)| {
+            *last = Knot { time, factor, nominal: last.nominal + (time - last.time) * factor.midpoint(last.factor) };
+            Some(*last)
+        });
+        Self(knots.collect())
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.0.last().map_or(0.0, |last| last.nominal / last.time)
+    }
+
+    pub fn peak(&self) -> f64 {
+        self.0.iter().map(|knot| knot.factor).fold(0.0, f64::max)
+    }
+
+    /// When the request comes that the nominal rate sends at this time; nothing if the rate stays at 0.
+    pub fn time_of(&self, nominal: f64) -> Option<f64> {
+        let at = self.0.partition_point(|knot| knot.nominal <= nominal) - 1;
+        let (from, left) = (self.0[at], nominal - self.0[at].nominal);
+        let slope = self.0.get(at + 1).map_or(0.0, |to| (to.factor - from.factor) / (to.time - from.time));
+        // The root of factor × t + slope × t² / 2 = left, in the form that holds for no slope, too.
+        let reached = (from.factor.powi(2) + 2.0 * slope * left).max(0.0).sqrt();
+        let after = if left == 0.0 && slope > 0.0 { 0.0 } else { left / reached.midpoint(from.factor) };
+        after.is_finite().then_some(from.time + after)
+    }
+}
