@@ -149,8 +149,9 @@ impl Rank {
 
     /// The position in `running` of the sequence to preempt.
     fn victim(&self, rules: &Rules, sequences: &Sequences) -> usize {
-        let batch = self.running.iter().map(|&key| &sequences[key]).enumerate();
+        let mut batch = self.running.iter().map(|&key| &sequences[key]).enumerate();
         let victim = match rules.habits.preemption {
+            Preemption::Last if !rules.by_priority => batch.next_back(),
             Preemption::Last => batch.max_by_key(|(_, sequence)| sequence.place),
             Preemption::Retract => batch.max_by_key(|(_, sequence)| (Reverse(sequence.generated), sequence.prompt)),
         };

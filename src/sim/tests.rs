@@ -302,6 +302,10 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         {
             continue; // Clients that are turned away at once would send without end.
         }
+        let rules = &setup.primary().pool.rules;
+        if setup.workload.sustain && rules.habits.prefill_first && rules.max_num_seqs > 100 && rules.kv_blocks > 1000 {
+            continue; // Prompts could stall the decodes until a hundred thousand wait, which takes minutes.
+        }
         let [fast, plain] = [false, true].map(|stepwise| run(&setup, stepwise, Gauges::new(25, Nanos(1_000_000_000))));
         let unwatched = run(&setup, false, Gauges::none());
         assert!((&unwatched.0, &unwatched.2[0]) == (&fast.0, &fast.2[0]), "looking changed a result\n{text}");
