@@ -106,6 +106,7 @@ impl Deployment {
             ("dense", self.model.experts.is_none()),
             ("moe", self.model.experts.is_some()),
             ("latent", matches!(self.model.attention, Attention::Latent { .. })),
+            ("dispatch", self.dispatches()),
             ("wide_ep", self.dispatches() && self.layout.ep > WIDE_EP),
             ("multi_node", self.gpu.nodes(self.layout.gpus()) > 1),
         ];

@@ -3,13 +3,18 @@
 use rand::RngExt;
 use rand_distr::Exp1;
 
-use crate::cost::Constants;
+use crate::cost::{Constants, Layout};
 use crate::random::{Dice, Purpose};
 use crate::time::Nanos;
+
+/// An assumption: a replica of many ranks has a front end for each node of so many GPUs, as vLLM's and SGLang's can.
+const GPUS_EACH: u32 = 8;
 
 /// Microseconds. The default takes no time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FrontEnd {
+    /// Those that share the work with it.
+    twins: u32,
     intake: f64,
     intake_per_token: f64,
     delivery: f64,
@@ -19,12 +24,14 @@ pub struct FrontEnd {
 
 impl FrontEnd {
     /// An engine that sends several tokens at a time does that much less work for each.
-    pub fn new(constants: &Constants, stream_interval: u32) -> Self {
+    pub fn new(constants: &Constants, layout: Layout, stream_interval: u32) -> Self {
+        let count = layout.gpus().div_ceil(GPUS_EACH).min(layout.dp);
         Self {
+            twins: count - 1,
             intake: constants.intake_us,
             intake_per_token: constants.intake_per_token_us,
             delivery: constants.delivery_us,
-            delivery_per_sequence: constants.delivery_per_sequence_us / f64::from(stream_interval),
+            delivery_per_sequence: constants.delivery_per_sequence_us / f64::from(stream_interval) / f64::from(count),
             delivery_noise: constants.delivery_noise_us,
         }
     }
@@ -39,9 +46,10 @@ impl FrontEnd {
         self
     }
 
-    /// How long a request occupies the one queue into the engine.
-    pub fn intake(&self, prompt: u32) -> Nanos {
-        Nanos::from_f64(1e3 * (self.intake + self.intake_per_token * f64::from(prompt)))
+    /// How long a request takes to pass, and how long it keeps the next one out.
+    pub fn intake(&self, prompt: u32) -> [Nanos; 2] {
+        let time = Nanos::from_f64(1e3 * (self.intake + self.intake_per_token * f64::from(prompt)));
+        [time, if self.twins == 0 { time } else { time.share(1, u64::from(self.twins) + 1) }]
     }
 
     /// How long each of a request's tokens takes from the engine to the wire.

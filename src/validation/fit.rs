@@ -31,6 +31,7 @@ const FOR_EXPERTS: [&str; 4] = ["expert_", "straggler_", "routing", "dp_layer"];
 const SCALES: [f64; 4] = [0.08, 0.14, 0.035, 0.045];
 /// How hard a factor is pulled to 1, and a base to where it started, for each squared logarithm.
 const PULL: f64 = 4.0;
+const POOLS_WEIGHT: f64 = 0.7;
 /// The change of a logarithm by which slopes are measured: wide enough to step over a queue's noise.
 const NUDGE: f64 = 0.06;
 
@@ -38,7 +39,7 @@ const NUDGE: f64 = 0.06;
 type Residuals = [Option<f64>; 4];
 
 /// The slopes of every point's residuals in every constant. A factor has its constant's slopes at
-/// the points that it applies to, so the cost does not grow with the number of factors.
+/// the points that it applies to throughout, so the cost hardly grows with the number of factors.
 pub struct Slopes {
     /// Each fitted number's constant and factor.
     unknowns: Vec<(String, String)>,
@@ -47,7 +48,10 @@ pub struct Slopes {
 }
 
 fn residuals(point: &Measurement, calibration: &Calibration) -> Result<Residuals, Error> {
-    Ok(point.ratios(&point.predict(calibration)?).map(|ratio| ratio.map(f64::ln)))
+    let mut residuals = point.ratios(&point.predict(calibration)?).map(|ratio| ratio.map(f64::ln));
+    // With two pools, measured TTFT holds seconds of routing and set-up that no step time explains.
+    residuals[0] = residuals[0].filter(|_| !point.has_prefill_pool());
+    Ok(residuals)
 }
 
 impl Slopes {
@@ -57,21 +61,26 @@ impl Slopes {
             .flat_map(|(name, factors)| factors.keys().map(move |factor| (name.clone(), factor.clone())))
             .collect();
         let row = |point: &Measurement| {
-            let (tags, here) = (point.resolve(calibration)?.1.subjects.remove(0).tags, residuals(point, calibration)?);
-            let is_dense = tags.iter().any(|tag| tag == "dense");
+            let (pools, here) = (point.tags(calibration)?, residuals(point, calibration)?);
+            let slopes = |name: &str, factor: &str| {
+                let there = residuals(point, &scaled(calibration, [(name, factor, NUDGE)]))?;
+                let slope =
+                    |metric: usize| there[metric].zip(here[metric]).map_or(0.0, |(there, here)| (there - here) / NUDGE);
+                Ok::<[f64; 4], Error>(std::array::from_fn(slope))
+            };
+            let is_dense = pools[0].iter().any(|tag| tag == "dense");
             let mut row = Vec::new();
             for (name, _) in
                 fitted().filter(|(name, _)| !(is_dense && FOR_EXPERTS.iter().any(|start| name.starts_with(start))))
             {
-                let there = residuals(point, &scaled(calibration, [(name.as_str(), "base", NUDGE)]))?;
-                let slopes = std::array::from_fn(|metric| {
-                    there[metric].zip(here[metric]).map_or(0.0, |(there, here)| (there - here) / NUDGE)
-                });
-                let applying = unknowns
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, unknown)| unknown.0 == *name && Calibration::applies(&unknown.1, &tags));
-                row.extend(applying.map(|(at, _)| (at, slopes)));
+                let of_constant = slopes(name, "base")?;
+                for (at, (_, factor)) in unknowns.iter().enumerate().filter(|(_, unknown)| unknown.0 == *name) {
+                    match pools.iter().filter(|tags| Calibration::applies(factor, tags)).count() {
+                        0 => {}
+                        all if all == pools.len() => row.push((at, of_constant)),
+                        _ => row.push((at, slopes(name, factor)?)),
+                    }
+                }
             }
             Ok(row)
         };
@@ -122,13 +131,15 @@ fn scaled<'a>(calibration: &Calibration, changes: impl IntoIterator<Item = (&'a 
     calibration
 }
 
-/// A small group counts for more than its share of the points, so that it is not drowned.
+/// A small group counts for more than its share of the points, so that it is not drowned. Fleets
+/// of two pools count for less, as their engines' settings are not known.
 fn weights(points: &[Measurement], chosen: &[usize]) -> Vec<f64> {
     let size = |group: &str| points.iter().filter(|point| point.group == group).count() as f64;
-    chosen
-        .iter()
-        .map(|&point| (points.len() as f64 / GROUPS.len() as f64 / size(&points[point].group)).sqrt())
-        .collect()
+    let weight = |point: &Measurement| match point.has_prefill_pool() {
+        true => POOLS_WEIGHT,
+        false => (points.len() as f64 / GROUPS.len() as f64 / size(&point.group)).sqrt(),
+    };
+    chosen.iter().map(|&point| weight(&points[point])).collect()
 }
 
 struct Problem<'a> {

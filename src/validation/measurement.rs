@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::throughput::{self, Step};
 use crate::cost::Calibration;
 use crate::error::Error;
 use crate::scenario::{Resolved, Scenario};
@@ -15,6 +16,9 @@ pub type Figures = BTreeMap<String, f64>;
 
 pub const GROUPS: [&str; 5] = ["dense-open-loop", "dense-closed-loop", "moe", "deepseek-r1", "disaggregated"];
 
+/// That of the rows of `fleet.toml`, which are fitted too.
+pub const STEPS_GROUP: &str = "wide-ep";
+
 /// What is scored, each by the first of its figures that was published.
 pub const METRICS: [(&str, &[&str]); 4] = [
     ("ttft", &["ttft_p50", "ttft_mean"]),
@@ -23,7 +27,7 @@ pub const METRICS: [(&str, &[&str]); 4] = [
     ("e2e_mean", &["e2e_mean"]),
 ];
 
-/// One line of `points.jsonl`.
+/// One line of `points.jsonl`, or one row of `fleet.toml`.
 #[derive(Debug, Deserialize)]
 pub struct Measurement {
     pub id: String,
@@ -33,6 +37,9 @@ pub struct Measurement {
     pub measured_ms: Figures,
     #[serde(default)]
     pub peers_ms: BTreeMap<String, Figures>,
+    /// If it is of one step, and not of a run.
+    #[serde(skip)]
+    pub step: Option<Step>,
 }
 
 pub fn read(path: &Path) -> Result<Vec<Measurement>, Error> {
@@ -56,9 +63,18 @@ impl Measurement {
         Ok((scenario, point))
     }
 
+    /// Those of each of its pools.
+    pub fn tags(&self, calibration: &Calibration) -> Result<Vec<Vec<String>>, Error> {
+        let subject = self.resolve(calibration)?.1.subjects.remove(0);
+        Ok([subject.tags].into_iter().chain(subject.prefill.map(|prefill| prefill.tags)).collect())
+    }
+
     /// Our figures for all that was measured.
     pub fn predict(&self, calibration: &Calibration) -> Result<Figures, Error> {
         let (scenario, point) = self.resolve(calibration)?;
+        if let Some(step) = self.step {
+            return Ok(Figures::from([(throughput::FIGURE.to_owned(), 1e3 / step.tokens_per_s(&point))]));
+        }
         let (summary, _) = study::run_point(&scenario, 0, &point, false, &())?;
         let clocks = [("ttft", summary.ttft_ms), ("tpot", summary.tpot_ms), ("e2e", summary.e2e_ms)];
         let figures = clocks.into_iter().flat_map(|(clock, stats)| {

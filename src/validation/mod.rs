@@ -6,6 +6,7 @@ mod page;
 mod score;
 #[cfg(test)]
 mod tests;
+mod throughput;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -37,7 +38,7 @@ pub struct Predictions {
 /// Rewrites the accuracy page's figures and `coverage.toml`, and with `refit` first the constants.
 /// It is here for `examples/validate.rs`, and is no part of the library's interface.
 pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
-    let points = measurement::read(&root.join(POINTS))?;
+    let (points, rows) = (measurements(root)?, throughput::read(root)?);
     let text = read(&root.join(CONSTANTS))?;
     let mut calibration: Calibration =
         toml::from_str(&text).map_err(|cause| Error::io("read", &root.join(CONSTANTS), cause))?;
@@ -63,7 +64,16 @@ pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
     let coverage = coverage(&points, &predictions, &calibration)?;
     let header = "# What has been measured. `cargo run --release --example validate` writes this file.\n\n";
     write(&root.join(COVERAGE), header.to_owned() + &toml::to_string(&coverage).expect("coverage is plain data"))?;
-    page::rewrite(root, &points, &predictions, &coverage)
+    let rows = rows.into_iter().map(|row| Ok((row.predict(&calibration)?, row))).collect::<Result<Vec<_>, Error>>()?;
+    page::rewrite(root, &points, &predictions, &coverage, &rows)
+}
+
+fn measurements(root: &Path) -> Result<Vec<Measurement>, Error> {
+    let mut points = measurement::read(&root.join(POINTS))?;
+    for row in throughput::read(root)? {
+        points.extend(row.measurement()?);
+    }
+    Ok(points)
 }
 
 fn predict(points: &[Measurement], calibration: &Calibration) -> Result<Vec<Figures>, Error> {
@@ -91,7 +101,7 @@ fn left_out(
 
 fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Calibration) -> Result<Coverage, Error> {
     let mut by_field = BTreeMap::<_, Vec<_>>::new();
-    for (at, point) in points.iter().enumerate() {
+    for (at, point) in points.iter().enumerate().filter(|(_, point)| point.step.is_none()) {
         let subject = point.resolve(calibration)?.1.subjects.remove(0);
         let deployed = subject.deployed.expect("a measurement has a GPU");
         by_field
@@ -127,7 +137,7 @@ fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Cal
     let unseen = points.iter().zip(&predictions.without_model).chain(points.iter().zip(&predictions.without_gpu));
     let models: BTreeSet<String> = points.iter().map(|point| point.word("model", "preset").to_owned()).collect();
     Ok(Coverage {
-        unseen_pct: score::errors(unseen.filter(|(point, _)| !point.has_prefill_pool())),
+        unseen_pct: score::errors(unseen.filter(|(point, _)| !point.has_prefill_pool() && point.step.is_none())),
         unseen_pools_pct: score::errors(
             points.iter().zip(&predictions.without_gpu).filter(|(point, _)| point.has_prefill_pool()),
         ),

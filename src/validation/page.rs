@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::measurement::{Figures, GROUPS, METRICS, Measurement};
+use super::measurement::{Figures, GROUPS, METRICS, Measurement, STEPS_GROUP};
 use super::score::{beside, percent, quantile, spread};
+use super::throughput::Row;
 use super::{Predictions, read, write};
 use crate::error::Error;
 use crate::presets::ENGINES;
 use crate::report::Scatter;
 use crate::trust::Coverage;
+use crate::units::grouped;
 
 const PAGE: &str = "docs/accuracy.md";
 const WORST: usize = 8;
@@ -21,11 +23,13 @@ pub fn rewrite(
     points: &[Measurement],
     predictions: &Predictions,
     coverage: &Coverage,
+    rows: &[(f64, Row)],
 ) -> Result<String, Error> {
     let tables = [
         ("errors", errors(points, predictions)),
         ("peers", peers(points, predictions)),
         ("worst", worst(points, &predictions.fitted)),
+        ("throughput", throughput(rows)),
         ("coverage", fields(coverage)),
     ];
     let mut page = read(&root.join(PAGE))?;
@@ -55,7 +59,7 @@ fn errors(points: &[Measurement], predictions: &Predictions) -> String {
     let Predictions { fitted, without_series, without_model, without_gpu } = predictions;
     let ways =
         [("nothing", fitted), ("its series", without_series), ("its model", without_model), ("its GPU", without_gpu)];
-    let rows = GROUPS.iter().flat_map(|group| {
+    let rows = GROUPS.iter().chain([&STEPS_GROUP]).flat_map(|group| {
         ways.iter().enumerate().map(move |(at, (way, predicted))| {
             let pairs = points.iter().zip(*predicted).filter(|(point, _)| point.group == *group);
             let name = if at == 0 { format!("`{group}`, {} points", pairs.clone().count()) } else { String::new() };
@@ -77,7 +81,10 @@ fn peers(points: &[Measurement], predictions: &Predictions) -> String {
                 beside(
                     peer,
                     figure,
-                    points.iter().zip(predicted).filter(|(point, _)| (point.group == GROUPS[3]) == is_r1),
+                    points
+                        .iter()
+                        .zip(predicted)
+                        .filter(|(point, _)| (point.word("model", "preset") == "deepseek-r1") == is_r1),
                 )
             };
             let ((count, [ours, theirs]), (_, [unseen, _])) =
@@ -99,6 +106,7 @@ fn worst(points: &[Measurement], predicted: &[Figures]) -> String {
     points
         .iter()
         .zip(predicted)
+        .filter(|(point, _)| !point.has_prefill_pool() && point.step.is_none())
         .for_each(|(point, ours)| series.entry(&point.series).or_default().push(point.ratios(ours)));
     let bias = |ratios: &[[Option<f64>; 4]]| {
         [0, 2].map(|metric| quantile(ratios.iter().filter_map(|ratios| ratios[metric].map(percent)), 0.5))
@@ -111,6 +119,26 @@ fn worst(points: &[Measurement], predicted: &[Figures]) -> String {
         vec![format!("`{name}`"), format!("{ttft:+.0}"), format!("{tpot:+.0}")]
     };
     table("Series | TTFT | Token time", biases.iter().take(WORST).map(row))
+}
+
+pub fn throughput(rows: &[(f64, Row)]) -> String {
+    let row = |(ours, row): &(f64, Row)| {
+        let figure =
+            |value: f64| if row.per_gpus.is_some() { grouped(value.round() as u64) } else { format!("×{value:.2}") };
+        let unit = row.per_gpus.map_or("", |gpus| if gpus > 1.0 { " a node" } else { " a GPU" });
+        let (name, error) = (format!("EP{} {}", row.gpus, row.name), format!("{:+.0}", percent(ours / row.measured)));
+        vec![format!("`{}`", row.source), name, figure(row.measured) + unit, figure(*ours), error, row.assumed.clone()]
+    };
+    let median = |is_rate: bool| {
+        let chosen = rows.iter().filter(|(_, row)| row.per_gpus.is_some() == is_rate);
+        quantile(chosen.map(|(ours, row)| percent(ours / row.measured).abs()), 0.5)
+    };
+    table("Source | Set-up | Measured, tokens/s | Ours | Error | Assumed", rows.iter().map(row))
+        + &format!(
+            "\nThe median error is {:.0}% on the rates, and {:.0}% on the ratios.\n",
+            median(true),
+            median(false)
+        )
 }
 
 fn fields(coverage: &Coverage) -> String {

@@ -3,7 +3,7 @@ use super::*;
 use crate::presets::{CALIBRATION, COVERAGE};
 
 fn points() -> Vec<Measurement> {
-    measurement::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(POINTS)).unwrap()
+    measurements(Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
 /// The limits are the project's targets for the median error, in percent.
@@ -17,6 +17,11 @@ fn accuracy_has_not_slipped_and_is_ahead_of_the_peers() {
             .map(|[median, _]| median);
         assert!(medians.iter().zip(targets).all(|(&median, target)| median <= target), "{group}: {medians:?}");
     }
+    let [_, _, [tpot, _], [e2e, _]] =
+        score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.has_prefill_pool()));
+    assert!(tpot <= 12.0 && e2e <= 12.0, "two pools: {tpot} and {e2e}");
+    let [_, _, [steps, _], _] = score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.step.is_some()));
+    assert!(steps <= 20.0, "wide expert parallelism: {steps}");
     for (peer, figure) in [
         ("BLIS", "ttft_mean"),
         ("BLIS", "ttft_p99"),
@@ -29,7 +34,7 @@ fn accuracy_has_not_slipped_and_is_ahead_of_the_peers() {
     }
     assert_eq!(
         COVERAGE.fields.iter().map(|field| field.measurements).sum::<usize>(),
-        points.len(),
+        points.iter().filter(|point| point.step.is_none()).count(),
         "run the validate example"
     );
 }
@@ -61,8 +66,7 @@ fn the_fit_finds_constants_that_it_was_not_given() {
 
 #[test]
 fn every_factor_is_made_of_tags_that_some_measurement_has() {
-    let tags: Vec<Vec<String>> =
-        points().iter().map(|point| point.resolve(&CALIBRATION).unwrap().1.subjects.remove(0).tags).collect();
+    let tags: Vec<Vec<String>> = points().iter().flat_map(|point| point.tags(&CALIBRATION).unwrap()).collect();
     for (name, factor) in
         CALIBRATION.0.iter().flat_map(|(name, factors)| factors.keys().map(move |factor| (name, factor)))
     {

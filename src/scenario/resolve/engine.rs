@@ -73,11 +73,8 @@ pub fn resolve(
         let (kernel, two_batch_overlap) = dispatching(given, &deployment, notes);
         let (is_overlapped, graph_tokens) = (async_scheduling, release.graph_tokens);
         let driving = Driving { is_overlapped, graph_tokens, stream_interval, kernel, two_batch_overlap };
-        (
-            limits,
-            StepCost::Roofline(Roofline::new(deployment, constants, driving).into()),
-            FrontEnd::new(&constants, stream_interval),
-        )
+        let front_end = FrontEnd::new(&constants, deployment.layout, stream_interval);
+        (limits, StepCost::Roofline(Roofline::new(deployment, constants, driving).into()), front_end)
     };
 
     let mut own = Own { engine, notes };

@@ -32,10 +32,12 @@ impl Fleet<'_> {
             sequence.charge(Part::PageIn, loaded - ready);
             return agenda.add(loaded, Event::Arrive { provider, turn, key });
         }
-        let intake = if sequence.is_remote { Nanos::ZERO } else { pool.front_end.intake(sequence.prompt) };
-        server.intake_free = server.intake_free.max(now) + intake;
-        sequence.charge(Part::FrontEnd, server.intake_free - now);
-        agenda.add(server.intake_free, Event::Enqueue { provider, turn, key });
+        let [passing, blocking] =
+            if sequence.is_remote { [Nanos::ZERO; 2] } else { pool.front_end.intake(sequence.prompt) };
+        let start = server.intake_free.max(now);
+        server.intake_free = start + blocking;
+        sequence.charge(Part::FrontEnd, start + passing - now);
+        agenda.add(start + passing, Event::Enqueue { provider, turn, key });
     }
 
     /// Finds the replica that takes an attempt. Limits hold where it enters, and rate limits are ours alone.

@@ -1,0 +1,115 @@
+//! Published throughput of wide expert parallelism, against single steps of ours.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::measurement::{Figures, Measurement, STEPS_GROUP};
+use crate::cost::{Calibration, Load, Pricer, Quote};
+use crate::error::Error;
+use crate::scenario::{Resolved, Scenario};
+
+const ROWS: &str = "validation/fleet.toml";
+const MODEL: &str =
+    "model.preset = 'deepseek-r1'\nworkload = { rate = 1, requests = 1, prompt_tokens = 1, answer_tokens = 1 }";
+/// A row's figure as a measurement: a GPU's milliseconds for each token.
+pub const FIGURE: &str = "tpot_mean";
+
+#[derive(Deserialize)]
+struct File {
+    setups: BTreeMap<String, Vec<String>>,
+    rows: Vec<Row>,
+}
+
+#[derive(Deserialize)]
+pub struct Row {
+    pub source: String,
+    pub name: String,
+    setup: String,
+    pub gpus: u32,
+    step: Step,
+    pub measured: f64,
+    /// The GPUs that a figure in tokens a second is for; nothing for a ratio.
+    pub per_gpus: Option<f64>,
+    #[serde(default)]
+    set: Vec<String>,
+    #[serde(default)]
+    without: Vec<String>,
+    #[serde(default)]
+    pub assumed: String,
+}
+
+/// A rank's sequences, each of so many tokens. Without a count, decodes fill its KV memory.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    prompts: Option<u32>,
+    decodes: Option<u32>,
+    tokens: u32,
+}
+
+pub fn read(root: &Path) -> Result<Vec<Row>, Error> {
+    let path = root.join(ROWS);
+    let File { setups, mut rows } =
+        toml::from_str(&super::read(&path)?).map_err(|cause| Error::io("read", &path, cause))?;
+    for row in &mut rows {
+        let kernel = if row.step.prompts.is_some() { "normal" } else { "low-latency" };
+        let own = [
+            format!("engine.dp={}", row.gpus),
+            format!("engine.ep={}", row.gpus),
+            format!("engine.all_to_all={kernel}"),
+        ];
+        row.set = [&own[..], &setups[&row.setup], &row.set].concat();
+    }
+    Ok(rows)
+}
+
+impl Row {
+    fn scenario(&self) -> Result<Scenario, Error> {
+        Scenario::from_toml(&self.name, MODEL)?.with(&self.set)
+    }
+
+    /// Nothing for a ratio.
+    pub fn measurement(&self) -> Result<Option<Measurement>, Error> {
+        let scenario = self.scenario()?.to_toml("").parse().expect("a scenario's text is TOML");
+        Ok(self.per_gpus.map(|gpus| Measurement {
+            id: format!("{}: {}", self.source, self.name),
+            series: self.source.clone(),
+            group: STEPS_GROUP.to_owned(),
+            scenario,
+            measured_ms: Figures::from([(FIGURE.to_owned(), 1e3 * gpus / self.measured)]),
+            peers_ms: BTreeMap::new(),
+            step: Some(self.step),
+        }))
+    }
+
+    pub fn predict(&self, calibration: &Calibration) -> Result<f64, Error> {
+        let rate = |scenario: Scenario| Ok::<_, Error>(self.step.tokens_per_s(&scenario.points_with(calibration)?[0]));
+        let own = rate(self.scenario()?)?;
+        Ok(match self.per_gpus {
+            Some(gpus) => own * gpus,
+            None => own / rate(self.scenario()?.with(&self.without)?)?,
+        })
+    }
+}
+
+impl Step {
+    /// On each GPU.
+    pub fn tokens_per_s(self, point: &Resolved) -> f64 {
+        let (pool, mut load) = (&point.setup.primary().pool, Load::default());
+        let tokens = if let Some(prompts) = self.prompts {
+            (0..prompts).for_each(|_| load.add_chunk(0, self.tokens));
+            f64::from(prompts * self.tokens)
+        } else {
+            let room = pool.rules.kv_blocks * u64::from(pool.rules.block_size) / u64::from(self.tokens);
+            let (drafts, yields) =
+                pool.rules.speculation.map_or((0, 1.0), |its| (its.draft_tokens, its.acceptance_length));
+            (0..self.decodes.unwrap_or(room as u32)).for_each(|_| load.add_decode(self.tokens, drafts));
+            f64::from(load.decodes) * yields
+        };
+        let (loads, mut quote) = (vec![load; pool.rules.ranks as usize], Quote::default());
+        Pricer::new(&pool.cost).quote(&loads, &mut quote);
+        tokens / quote.duration(quote.slowest(&loads, 0)).secs()
+    }
+}
