@@ -220,6 +220,13 @@ pub struct PoolSummary {
     pub tokens_per_s_per_gpu: f64,
 }
 
+impl PoolSummary {
+    /// Whether its size changes in the run.
+    pub fn varies(&self) -> bool {
+        self.mean_replicas < 0.999 * f64::from(self.replicas)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct ProviderSummary {
     pub attempts: u64,

@@ -24,9 +24,7 @@ pub fn classes(points: &[Point]) -> Table {
 
 /// Each pool, where some point has two, or an autoscaler.
 pub fn pools(points: &[Point]) -> Table {
-    let is_telling = |pool: &PoolSummary| {
-        pool.role != Role::Colocated.name() || pool.mean_replicas < 0.999 * f64::from(pool.replicas)
-    };
+    let is_telling = |pool: &PoolSummary| pool.role != Role::Colocated.name() || pool.varies();
     let shown = points.iter().any(|point| point.summary.pools.iter().any(is_telling));
     let rows = points.iter().filter(|_| shown).flat_map(|point| {
         point.summary.pools.iter().rev().map(move |pool| {

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::labels::describe;
-use crate::metrics::Summary;
+use crate::metrics::{PoolSummary, Summary};
 use crate::scenario::Resolved;
 use crate::sim::ReasoningPolicy;
 use crate::study::Point;
@@ -130,7 +130,16 @@ fn smallest_fleet(points: &[Point]) -> Option<String> {
     if !same_traffic || first.slo_met.is_none() || points.iter().all(|point| point.summary.gpus == first.gpus) {
         return None;
     }
-    Some(match points.iter().filter(|point| point.summary.is_safely_met()).min_by_key(|point| point.summary.gpus) {
+    let meeting = || points.iter().filter(|point| point.summary.is_safely_met());
+    if points.iter().flat_map(|point| &point.summary.pools).any(PoolSummary::varies) {
+        let best = meeting().min_by(|a, b| a.summary.cost.gpu_hours.total_cmp(&b.summary.cost.gpu_hours))?;
+        let gpus = short(best.summary.cost.gpu_hours / best.summary.cost.hours);
+        return Some(format!(
+            "Of these fleets, the leanest that meets the objectives has {gpus} GPUs on average{}.",
+            in_brackets(best)
+        ));
+    }
+    Some(match meeting().min_by_key(|point| point.summary.gpus) {
         Some(point) => format!(
             "Of these fleets, the smallest that meets the objectives has {} GPUs{}.",
             point.summary.gpus,

@@ -18,6 +18,11 @@ const TRACE: &str = "arrival_s,prompt_tokens,output_tokens,priority\n0,100,50,0\
 const INCIDENT: &str = "incident={duration='2s',slowdown=2}";
 const BREAKER: &str = "gateway={fallback=['b'],fallback_after='30ms',breaker={failures=1,cooldown='1s'}}";
 const TURNS: &str = "workload.conversation={turns=2,added_tokens=5}";
+const DRAFTS: &str = "engine.speculation={draft_tokens=1,acceptance_length=1.8}";
+const SCALING: &str = "fleet={cold_start=0,autoscale={queue=0.1,max=9,interval='200ms'}}";
+const FAILING: [&str; 3] = ["fleet.replicas=2", "prefill={}", "failures.b.slowdown=2"];
+const DAILY: &str = "workload={rate=6,duration='9s',prompt_tokens=100,answer_tokens=20,\
+    daily={swing=0.5,period='5s'},spike={start='1s',duration='1s',factor=2}}";
 const CLASSES: &str = "classes={a={share=1},b={share=1,answer_tokens=15}}";
 
 /// A scenario, what must be set for a key to matter, and then a change of that key.
@@ -182,6 +187,44 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.prefix={tokens=16}"),
     (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.conversation={turns=2,added_tokens=5}"),
     (PATH, &[CLASSES, "engine.policy=priority"], "classes.b.slo={ttft={p50='1s'}}"),
+    (BUSY, &[], "model.expert_skew=2"),
+    (BUSY, &[], "engine.redundant_experts=8"),
+    (BUSY, &[], "engine.two_batch_overlap=true"),
+    (BUSY, &[], "engine.all_to_all=normal"),
+    (BUSY, &[DRAFTS], "engine.speculation.draft_tokens=3"),
+    (BUSY, &[DRAFTS], "engine.speculation.acceptance_length=1.2"),
+    (BUSY, &[], "fleet.down=1"),
+    (BUSY, &[], "fleet.load_refresh=1s"),
+    (BUSY, &["fleet.router=cache-aware", "workload.prefix.groups=30"], "fleet.cache_weight=9"),
+    (
+        PATH,
+        &["fleet.cold_start=0", "fleet.autoscale={utilization=0.9,max=9,interval='1s'}"],
+        "fleet.autoscale.utilization=0.2",
+    ),
+    (PATH, &[SCALING], "fleet.autoscale.queue=9"),
+    (PATH, &[SCALING], "fleet.autoscale.min=2"),
+    (PATH, &[SCALING], "fleet.autoscale.max=2"),
+    (PATH, &[SCALING], "fleet.autoscale.interval=3s"),
+    (PATH, &[SCALING], "fleet.autoscale.delay=1s"),
+    (PATH, &[SCALING], "fleet.autoscale.cooldown=0"),
+    (BUSY, &["prefill.link=1GB/s"], "prefill={link='9GB/s'}"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.prefill={replicas=2}"),
+    (PATH, &["providers.b={}", BREAKER], "providers.b.failures={a={}}"),
+    (PATH, &FAILING, "failures.b.start=3s"),
+    (PATH, &FAILING, "failures.b.duration=1s"),
+    (PATH, &FAILING, "failures.b.pool=prefill"),
+    (PATH, &FAILING, "failures.b.replica=1"),
+    (PATH, &FAILING, "failures.b.count=2"),
+    (PATH, &FAILING, "failures.b.slowdown=9"),
+    (PATH, &[], "workload.burstiness=0.5"),
+    (PATH, &[DAILY], "workload.curve={0s=1,5s=2}"),
+    (PATH, &[DAILY], "workload.start=1s"),
+    (PATH, &[DAILY], "workload.daily.swing=0.9"),
+    (PATH, &[DAILY], "workload.daily.peak=1s"),
+    (PATH, &[DAILY], "workload.daily.period=9s"),
+    (PATH, &[DAILY], "workload.spike.start=3s"),
+    (PATH, &[DAILY], "workload.spike.duration=3s"),
+    (PATH, &[DAILY], "workload.spike.factor=3"),
 ];
 
 /// `description` and `[slo]` change no figure, and other tests read them.
@@ -216,7 +259,7 @@ fn every_key_has_such_a_change_and_a_place_in_the_manual() {
         // The keys of a provider's tables are those of the top's.
         let is_table =
             key.matches('.').count() < 2 && changed.iter().any(|change| change.starts_with(&format!("{key}.")));
-        if ["providers", "classes"].contains(&key.as_str()) {
+        if ["providers", "classes", "failures"].contains(&key.as_str()) {
             pending.push(format!("{key}.b"));
         } else if is_table {
             pending.extend(keys_in(&format!("{key}.")));

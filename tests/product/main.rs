@@ -3,6 +3,7 @@
 mod accounts;
 mod by_hand;
 mod decisions;
+mod fleets;
 mod harness;
 mod input;
 mod intervals;
@@ -12,6 +13,8 @@ mod memory;
 mod output;
 mod path;
 mod pitfalls;
+mod pools;
 mod providers;
 mod serve;
 mod theory;
+mod traffic;

@@ -14,7 +14,7 @@ use crate::study::explain::{Explanation, Fix};
 use crate::units::{grouped, percent, readable_ms};
 
 pub fn explain(explanation: &Explanation, name: &str) -> Document {
-    let Explanation { trial, fixes, no_help, refused, shorter_prompts, story, .. } = explanation;
+    let Explanation { trial, fixes, no_help, refused, shorter_prompts, story, circumstances, .. } = explanation;
     let (summary, place) = (trial.summary(), describe(&explanation.params));
     let which = (explanation.points > 1).then(|| {
         format!(
@@ -53,7 +53,9 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
     );
     let mut blocks = vec![
         Block::Text(which.into_iter().chain(basis::replica(&trial.resolved)).collect()),
-        Block::Text(waits.chain([why(summary)]).collect()),
+        Block::Text(
+            waits.chain([why(summary)]).chain(circumstances.iter().map(|found| found.sentence.clone())).collect(),
+        ),
         Block::Text(vec![intro.to_owned()]),
         Block::Table(table(trial, fixes)),
         Block::Commands(commands.collect()),
@@ -67,6 +69,7 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
         "params": explanation.params,
         "cause": cause(summary),
         "why": why(summary),
+        "circumstances": circumstances.iter().map(|found| found.code).collect::<Vec<_>>(),
         "p50_ms": summary.ttft_all_ms.p50,
         "p95_ms": summary.ttft_all_ms.p95,
         "fixes": fixes.iter().map(|fix| fix_json(fix, trial)).collect::<Vec<_>>(),

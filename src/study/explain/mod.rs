@@ -1,7 +1,9 @@
 //! What a point's tail is made of, and which changes cut it: each is simulated on the same requests.
 
+mod circumstances;
 mod remedies;
 
+pub use circumstances::Circumstance;
 use rayon::iter::Either;
 use rayon::prelude::*;
 use remedies::Remedy;
@@ -16,6 +18,7 @@ use crate::scenario::Scenario;
 const LEAST_GAIN: f64 = 0.02;
 
 pub struct Explanation {
+    pub circumstances: Vec<Circumstance>,
     /// Of the point that is explained, and how many the scenario has.
     pub params: toml::Table,
     pub points: usize,
@@ -81,6 +84,7 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, bench: &Bench) -> Resu
     Ok(Explanation {
         params: single.params.clone(),
         points: singles.len(),
+        circumstances: circumstances::of(&trial.resolved.setup, trial.summary()),
         shorter_prompts: shorter_prompts?,
         fixes,
         no_help,
