@@ -50,8 +50,12 @@ impl AllToAll {
             Kernel::Direct => (constants.direct_us, constants.direct_bandwidth, copies / nodes, copies),
             Kernel::Bulk => (constants.bulk_us, constants.bulk_bandwidth, distinct(reach * local), distinct(reach)),
         };
-        // FP8 models dispatch in FP8, with a 32-bit scale for 128 elements. All combine in 16 bits.
-        let dispatch = if model.weights == Format::Fp8 { 1.0 + 4.0 / 128.0 } else { 2.0 };
+        // Experts that multiply narrow activations are sent those: FP8 with a 32-bit scale for 128 elements. All combine in 16 bits.
+        let dispatch = match model.weights {
+            Format::Fp8 => 1.0 + 4.0 / 128.0,
+            Format::Nvfp4 if gpu.fp4_tflops.is_some() => Format::Nvfp4.bytes(),
+            _ => 2.0,
+        };
         let bytes = f64::from(model.hidden) * (dispatch + 2.0);
         let within = within * (1.0 - local.recip()) * bytes / (gpu.link(layout.gpus()) * efficiency);
         let between = between * (1.0 - nodes.recip()) * bytes / (gpu.nic_bandwidth.0 * constants.nic_bandwidth);

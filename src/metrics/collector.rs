@@ -88,12 +88,13 @@ impl<'a> Collector<'a> {
             let requests = if percentile.is_finite() { samples.0.len() as f64 } else { 0.0 };
             self.totals.parts_by_ttft.between(from * requests, to * requests)
         };
-        // A trace's bursts are no luck: it is judged as it is.
+        // A trace's bursts are no luck: it is judged as it is. And a window lies in just one stretch of a run.
         let is_trace = matches!(self.workload.arrivals, Arrivals::Trace(_));
-        let by_luck = if is_trace { self.log.batches(true) } else { batches };
+        let repeats = self.log.batches(true);
         let judge = |objective: &Objective| {
             let totals = objective.class.map_or(&self.totals, |class| &self.classes[usize::from(class)]);
-            objective.judge(samples, &by_luck, &totals.parts_by_ttft, self.workload)
+            let by_luck = if is_trace || objective.window != Nanos::NEVER { &repeats } else { &batches };
+            objective.judge(samples, by_luck, &totals.parts_by_ttft, self.workload)
         };
         let slo: Vec<Verdict> = objectives.iter().map(judge).collect();
         let tasks = match &self.task_times {

@@ -115,6 +115,11 @@ impl<'a> Replica<'a> {
         self.ranks.iter().map(Rank::batch_size).sum()
     }
 
+    /// Those, and the ones whose KV is on its way to it.
+    pub fn seated(&self) -> u32 {
+        self.ranks.iter().map(|rank| rank.batch_size() + rank.arriving.len() as u32).sum()
+    }
+
     /// The KV blocks that are held once the events of `now` are over. Looking changes no result.
     pub fn blocks_held(&mut self, now: Nanos, shared: &mut Shared) -> u64 {
         self.catch_up(now + Nanos(1), shared);
@@ -278,6 +283,7 @@ impl<'a> Replica<'a> {
 
     fn complete(&mut self, step: Step, shared: &mut Shared) {
         self.planned = step.start;
+        shared.meters[self.meter].stepping += step.end - step.start;
         self.head_start = self.quote.head_start(step.end - step.start);
         let tokens = self.loads.iter().map(Load::tokens).sum();
         let mut work = Work { tokens, sequences: self.running(), transfer: step.transfer, drafting: Nanos::ZERO };

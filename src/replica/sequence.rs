@@ -154,6 +154,11 @@ impl Sequence {
         (self.prefix, self.sequel) = (Box::default(), None);
     }
 
+    /// What it has in common with the other turns of its conversation, or with the requests of the same prefix.
+    pub fn session(&self) -> Option<Text> {
+        self.prefix.last().map(|piece| piece.text)
+    }
+
     pub fn length(&self) -> u32 {
         self.prompt + self.generated
     }

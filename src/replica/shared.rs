@@ -4,6 +4,7 @@ use super::sequence::{Key, Sequences, Terms};
 use crate::cost::{Pricer, StepCost};
 use crate::metrics::{Busy, Gaps};
 use crate::random::Dice;
+use crate::time::Nanos;
 
 pub struct Shared<'a> {
     pub stepwise: bool,
@@ -24,6 +25,8 @@ pub struct Shared<'a> {
 pub struct Meter<'a> {
     pub pricer: Pricer<'a>,
     pub busy: Busy,
+    /// The whole time of the steps that were not repeats, which a prefill pool has none of.
+    pub stepping: Nanos,
     /// The largest batch on a rank whose KV memory was full.
     pub kv_full_batch: Option<u32>,
 }
@@ -36,7 +39,12 @@ impl<'a> Shared<'a> {
         gaps: Gaps,
         stepwise: bool,
     ) -> Self {
-        let meter = |cost| Meter { pricer: Pricer::new(cost), busy: Busy::default(), kv_full_batch: None };
+        let meter = |cost| Meter {
+            pricer: Pricer::new(cost),
+            busy: Busy::default(),
+            stepping: Nanos::ZERO,
+            kv_full_batch: None,
+        };
         Self {
             stepwise,
             terms,

@@ -69,12 +69,23 @@ impl Scenario {
     pub(crate) fn colocated(&self) -> Result<Vec<Self>, Error> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Ok(Vec::new()) };
         let engine_keys = keys_of::<Engine>();
-        let own = prefill.iter().filter(|(key, _)| engine_keys.contains(key));
-        let own: Vec<String> = own.map(|(key, value)| format!("engine.{key}={value}")).collect();
+        let moved = |table: &str, is_chosen: &dyn Fn(&String) -> bool| -> Vec<String> {
+            prefill
+                .iter()
+                .filter(|(key, _)| is_chosen(key))
+                .map(|(key, value)| format!("{table}.{key}={value}"))
+                .collect()
+        };
+        let own = moved("engine", &|key| engine_keys.contains(key));
+        // It has the router that finds the hits, and both pools' failures, with room for them.
+        let mut merged = moved("fleet", &|key| ["router", "cache_weight", "load_refresh"].contains(&key.as_str()));
+        let failures = self.given("failures").and_then(Value::as_table).into_iter().flat_map(Table::keys);
+        merged.extend(failures.map(|name| format!("failures.{name}.pool=decode")));
+        let replicas = self.sole()?.setup.primary().replicas();
+        merged.extend([format!("fleet.replicas={}", replicas[0].max(replicas[1])), "prefill=none".to_owned()]);
         // One pool needs both kernels.
-        let either_kernel =
-            self.given("engine.all_to_all").or(prefill.get("all_to_all")).map(|_| "engine.all_to_all=auto");
-        let merged: Vec<&str> = ["prefill=none"].into_iter().chain(either_kernel).collect();
+        let has_kernel = self.given("engine.all_to_all").or(prefill.get("all_to_all")).is_some();
+        merged.extend(has_kernel.then(|| "engine.all_to_all=auto".to_owned()));
         let engines = [Some(Vec::new()), (!own.is_empty()).then_some(own)];
         engines.into_iter().flatten().map(|engine| self.with(&engine)?.with(&merged)).collect()
     }

@@ -183,10 +183,10 @@ impl World<'_> {
         Ok(())
     }
 
-    /// What happens to a fleet, rather than to a request. None of it goes on once our traffic is over.
+    /// What happens to a fleet, rather than to a request. None of it goes on once the run is over.
     #[cold]
     fn manage(&mut self, provider: u8, event: Event, now: Nanos) -> Result<(), Problem> {
-        if self.is_ours_over() {
+        if self.is_ours_over() && self.setup.workload.drain {
             return Ok(());
         }
         let (fleet, agenda) = (&mut self.fleets[usize::from(provider)], &mut self.agenda);

@@ -208,6 +208,17 @@ impl Provider {
         self.pool.rules.context.min(self.entry().rules.context)
     }
 
+    /// What a pool at its largest has left, in replicas, once the failures that outlast `until` have begun.
+    pub fn working(&self, pool: usize, until: Nanos) -> f64 {
+        let Some(own) = self.pools().nth(pool) else { return 0.0 };
+        let lasting = || self.failures.iter().filter(|failure| failure.pool == pool && failure.incident.until >= until);
+        let speed = |replica: u32| {
+            let hits = lasting().filter(|failure| failure.replicas.contains(&replica));
+            hits.map(|failure| failure.incident.slowdown.map_or(0.0, f64::recip)).fold(1.0, f64::min)
+        };
+        (0..own.most_replicas()).filter(|&replica| !own.is_down(replica)).map(speed).sum()
+    }
+
     pub fn slowdowns(&self, pool: usize, replica: u32) -> impl Iterator<Item = Slowdown> {
         let own =
             self.failures.iter().filter(move |failure| failure.pool == pool && failure.replicas.contains(&replica));
@@ -225,9 +236,8 @@ impl Pool {
         self.autoscale.map_or(self.replicas, |scaling| scaling.max)
     }
 
-    /// The most that can serve at once.
-    pub fn working(&self) -> u32 {
-        self.most_replicas() - self.down
+    pub fn is_down(&self, replica: u32) -> bool {
+        (self.replicas - self.down..self.replicas).contains(&replica)
     }
 
     /// The key that makes it larger.

@@ -42,18 +42,19 @@ impl Capacities {
         self.at(setup, provider, rate, setup.workload.contents.has_conversations().then_some(cached_share))
     }
 
-    /// Of a run that is yet to be made, unless that depends on how it goes.
+    /// Of a run that is yet to be made, unless its hits depend on how it goes or on the fleet's size.
     pub fn foresee(&self, setup: &Setup) -> Option<Utilization> {
-        let rate = setup.workload.mean_rate().filter(|_| !setup.workload.contents.has_conversations())?;
+        let has_own_hits = setup.workload.contents.has_conversations() || setup.primary().entry().routing.seeks_hits();
+        let rate = setup.workload.mean_rate().filter(|_| !has_own_hits)?;
         Some(self.at(setup, setup.primary(), rate, None))
     }
 
     fn at(&self, setup: &Setup, provider: &Provider, rate: f64, cached_share: Option<f64>) -> Utilization {
         let mut utilization = Utilization::default();
-        for (at, pool) in provider.pools().enumerate() {
+        for at in 0..provider.pools().count() {
             let share = |rate: f64, workload, max_tokens| {
                 rate * self.seconds_per_task(&Load::new(setup, provider, at, workload, max_tokens))
-                    / f64::from(pool.working())
+                    / provider.working(at, setup.workload.duration)
             };
             let ours = Workload { cached_share, ..of_one_replica(setup, provider.entry()) };
             utilization.ours[at] = share(rate, ours, setup.client.max_tokens);
@@ -109,10 +110,15 @@ fn of_one_replica(setup: &Setup, entry: &Pool) -> Workload {
     match &mut workload.contents {
         // A router scatters a trace's requests, and with them their cache hits, unless it seeks those.
         Contents::Trace { trace, stride, .. } if trace.has_prefixes && !entry.routing.seeks_hits() => {
-            *stride = entry.working().into()
+            *stride = entry.most_replicas().into()
         }
         Contents::Trace { .. } => {}
         Contents::Drawn(classes) => {
+            // Such a router gives each replica its share of the prefixes, at best.
+            for prefix in classes.iter_mut().flat_map(|class| &mut class.prefix).filter(|_| entry.routing.seeks_hits())
+            {
+                prefix.groups = prefix.groups.div_ceil(entry.most_replicas());
+            }
             classes
                 .iter_mut()
                 .flat_map(|class| &mut class.conversation)

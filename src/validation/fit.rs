@@ -8,9 +8,8 @@ use crate::error::Error;
 
 /// Constants that the fit leaves alone: the all-to-all has measurements of its own, and too few
 /// points have long prompts, or weights that are unpacked or offloaded, to tell what those cost.
-const SET: [&str; 11] = [
+const SET: [&str; 10] = [
     "placement",
-    "overlap_softness",
     "attention_flops",
     "dequantization",
     "host_bandwidth",
@@ -26,12 +25,13 @@ const SET: [&str; 11] = [
 const EFFICIENCIES: [&str; 7] =
     ["narrow_bandwidth", "narrow_gemm", "expert_bandwidth", "bandwidth", "gemm", "kv_bandwidth", "expert_gemm"];
 /// How the names of constants begin that no dense model has: its slopes in them need no measuring.
-const FOR_EXPERTS: [&str; 4] = ["expert_", "straggler_", "routing", "dp_layer"];
+const FOR_EXPERTS: [&str; 5] = ["overlap_", "expert_", "straggler_", "routing", "dp_layer"];
 /// For each metric, the error at which a point counts half, near the scatter of repeated benchmarks.
 const SCALES: [f64; 4] = [0.08, 0.14, 0.035, 0.045];
 /// How hard a factor is pulled to 1, and a base to where it started, for each squared logarithm.
 const PULL: f64 = 4.0;
-const POOLS_WEIGHT: f64 = 0.7;
+/// Fleets of two pools scatter so many times as much, as their engines' settings are not known.
+const POOLS_SCATTER: f64 = 3.0;
 /// The change of a logarithm by which slopes are measured: wide enough to step over a queue's noise.
 const NUDGE: f64 = 0.06;
 
@@ -50,7 +50,10 @@ pub struct Slopes {
 fn residuals(point: &Measurement, calibration: &Calibration) -> Result<Residuals, Error> {
     let mut residuals = point.ratios(&point.predict(calibration)?).map(|ratio| ratio.map(f64::ln));
     // With two pools, measured TTFT holds seconds of routing and set-up that no step time explains.
-    residuals[0] = residuals[0].filter(|_| !point.has_prefill_pool());
+    if point.has_prefill_pool() {
+        residuals[0] = None;
+        residuals.iter_mut().flatten().for_each(|residual| *residual /= POOLS_SCATTER);
+    }
     Ok(residuals)
 }
 
@@ -131,15 +134,13 @@ fn scaled<'a>(calibration: &Calibration, changes: impl IntoIterator<Item = (&'a 
     calibration
 }
 
-/// A small group counts for more than its share of the points, so that it is not drowned. Fleets
-/// of two pools count for less, as their engines' settings are not known.
+/// A small group counts for more than its share of the points, so that it is not drowned.
 fn weights(points: &[Measurement], chosen: &[usize]) -> Vec<f64> {
     let size = |group: &str| points.iter().filter(|point| point.group == group).count() as f64;
-    let weight = |point: &Measurement| match point.has_prefill_pool() {
-        true => POOLS_WEIGHT,
-        false => (points.len() as f64 / GROUPS.len() as f64 / size(&point.group)).sqrt(),
-    };
-    chosen.iter().map(|&point| weight(&points[point])).collect()
+    chosen
+        .iter()
+        .map(|&point| (points.len() as f64 / GROUPS.len() as f64 / size(&points[point].group)).sqrt())
+        .collect()
 }
 
 struct Problem<'a> {

@@ -23,7 +23,7 @@ use crate::trust::{Coverage, Deployed, Field};
 const POINTS: &str = "validation/points.jsonl";
 const CONSTANTS: &str = "src/presets/constants.toml";
 const COVERAGE: &str = "src/presets/coverage.toml";
-const FIT_ROUNDS: usize = 3;
+const FIT_ROUNDS: usize = 2;
 const STEPS: usize = 6;
 const SERIES_FOLDS: usize = 8;
 

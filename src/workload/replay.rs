@@ -14,15 +14,19 @@ pub struct Replay {
     speedup: f64,
     /// Where the run begins, on the clock of the trace at that speed.
     start: Nanos,
+    /// The length of the run, if it is a stretch of a longer trace.
+    stretch: Option<Nanos>,
 }
 
 impl Replay {
     /// At most `requests` rows, that come within `duration` from `start`.
     pub fn new(trace: Arc<Trace>, speedup: f64, start: Nanos, requests: u64, duration: Nanos) -> Self {
-        let whole = Self { sent: 0..trace.rows.len(), trace, speedup, start: Nanos::ZERO };
+        let whole = Self { sent: 0..trace.rows.len(), trace, speedup, start: Nanos::ZERO, stretch: None };
         let [first, end] =
             [start, start + duration].map(|time| whole.rows().partition_point(|row| whole.arrival(row) < time));
-        Self { sent: first..end.min(first.saturating_add(requests as usize)), start, ..whole }
+        let sent = first..end.min(first.saturating_add(requests as usize));
+        let is_stretch = duration != Nanos::NEVER && sent.end == end && sent.len() < whole.sent.len();
+        Self { sent, start, stretch: is_stretch.then_some(duration), ..whole }
     }
 
     /// The number of the first row that is sent.
@@ -50,6 +54,9 @@ impl Replay {
 
     /// The mean requests a second; NaN if they all come at once.
     pub fn rate(&self) -> f64 {
+        if let Some(length) = self.stretch {
+            return self.sent.len() as f64 / length.secs();
+        }
         let span = self.arrival(&self.rows()[self.sent.len() - 1]) - self.arrival(&self.rows()[0]);
         if span == Nanos::ZERO { f64::NAN } else { (self.sent.len() - 1) as f64 / span.secs() }
     }

@@ -137,3 +137,30 @@ fn a_fleet_that_cannot_be_is_refused() {
         assert!(case.refusal(&[change]).contains(words), "{change}");
     }
 }
+
+#[test]
+fn failures_that_last_count_against_capacity() {
+    // Of five replicas one is dead and one at half speed: 45 requests a second meet 35.
+    let point =
+        Case::new(&[EVEN, "fleet.replicas = 5\nfailures = { a = {}, b = { replica = 1, slowdown = 2 } }"]).point(&[]);
+    assert_near(figure(&point, "utilization"), 45.0 / 35.0, 0.001);
+    assert!(warning(&point, "overloaded").is_some());
+}
+
+#[test]
+fn a_plan_counts_on_the_hits_that_its_router_finds() {
+    // A hit takes 10 ms and a miss 1 s, and a replica holds two of the eight prefixes. Blind, it would take over 14 replicas.
+    let shared = "timing = { step = '1ms', per_prefill_token = '1ms' }\nengine = { kv_blocks = 140, max_num_seqs = 1 }\n\
+        fleet.router = 'cache-aware'\nslo.ttft.p90 = '100ms'\n\
+        workload = { rate = 20, requests = 2000, prompt_tokens = 1001, answer_tokens = 1, prefix = { tokens = 992, groups = 8 } }";
+    assert!((4.0..=8.0).contains(&figure(&Case::new(&[shared]).ask("plan", &[]).1, "replicas")));
+}
+
+#[test]
+fn a_prefill_pool_that_is_slowed_grows() {
+    // Five steps a second of 100 ms, slowed four times, keep two replicas busy: half of four.
+    let slowed = "timing.step = '100ms'\nincident = { duration = '1h', slowdown = 4 }\nfleet.replicas = 2\n\
+        prefill = { max_num_seqs = 1, cold_start = 0, autoscale = { utilization = 0.55, max = 9, cooldown = 0 } }\n\
+        workload = { rate = 5, arrivals = 'constant', duration = '20m', warmup = '10m', prompt_tokens = 1, answer_tokens = 1 }";
+    assert_near(figure(&Case::new(&[slowed]).point(&[]), "pools.1.mean_replicas"), 4.0, 1e-6);
+}

@@ -213,7 +213,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
             if tightest(trial).window_s.is_none() { " Set slo.window to size for its worst minutes." } else { "" }
         ),
         _ if tightest(trial).interval.high.is_nan() => {
-            format!("Judged on one run of {requests} requests, which gives no interval for sampling error. Set repeats for one.")
+            format!("Judged on one run of {requests} requests, which gives no interval for sampling error. Set repeats = 5 for one.")
         }
         _ => format!(
             "Judged on the safe side of 95% intervals for sampling error, from {requests} requests after a warm-up of {warmup}, \

@@ -49,7 +49,8 @@ pub fn resolve(
     let chunked_prefill = notes.or("engine.chunked_prefill", given.chunked_prefill, engine.chunked_prefill);
     let async_scheduling =
         notes.or("engine.async_scheduling", given.async_scheduling, release.async_scheduling && spec.timing.is_none());
-    let stream_interval = notes.or("engine.stream_interval", given.stream_interval, Whole(1)).u32();
+    let stream_interval =
+        notes.or("engine.stream_interval", given.stream_interval.filter(|_| role != Role::Prefill), Whole(1)).u32();
 
     let speculation = speculation(given, role, notes)?;
 
@@ -132,13 +133,16 @@ fn specialize(rules: &mut Rules, notes: &mut Notes) {
         Role::Prefill => {
             (rules.habits.reserve, rules.reserve_full_prompt) = (Reserve::None, true);
             (
-                &["speculation", "serialization", "abort_on_disconnect", "reserve_full_prompt"],
+                &["speculation", "stream_interval", "serialization", "abort_on_disconnect", "reserve_full_prompt"],
                 "only the decode pool has that",
             )
         }
         Role::Decode => {
-            rules.prefix_caching = false;
-            (&["prefix_caching", "tokenization_per_token"], "only the prefill pool has that, and sets it itself")
+            (rules.prefix_caching, rules.balance_steps) = (false, 1);
+            (
+                &["prefix_caching", "dp_balance_steps", "tokenization_per_token"],
+                "only the prefill pool has that, and sets it itself",
+            )
         }
     };
     for key in keys.iter().map(|key| format!("engine.{key}")) {

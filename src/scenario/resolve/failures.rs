@@ -26,6 +26,12 @@ pub fn resolve(spec: &Spec, provider: &Provider, notes: &mut Notes) -> Result<Ve
             );
             return Err(Problem::new(format!("failures.{name}"), message, remedy));
         }
+        let is_moot = replicas.clone().all(|replica| hit.is_down(replica));
+        notes.unused_unless(
+            !is_moot,
+            format!("failures.{name}"),
+            "it hits no replica, or only those that are down throughout",
+        );
         let from = given.start.unwrap_or_default();
         let (until, slowdown) = (from + Timeout::or_never(given.duration), given.slowdown.map(|factor| factor.0));
         if !replicas.is_empty() {

@@ -59,6 +59,10 @@ pub fn resolve(
         gpu_hour_price: spec.hardware.as_ref().and_then(|hardware| hardware.price_per_gpu_hour).map(|price| price.0),
     };
     provider.failures = failures::resolve(spec, &provider, notes)?;
+    let seeks_in_vain = provider.entry().routing.seeks_hits() && !provider.caches();
+    for key in ["fleet.router", "prefill.router"].into_iter().filter(|_| seeks_in_vain) {
+        notes.unused_unless(false, key, "no prefix is cached, so it routes by load alone");
+    }
     let may_cache = workload.contents.has_prefixes() && provider.caches();
     for (key, applies, why_not) in [
         ("price.cache_read", may_cache, "nothing is cached"),

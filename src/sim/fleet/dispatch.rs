@@ -64,7 +64,7 @@ impl Fleet<'_> {
             self.quota.charge([1, prompt], now);
         }
         let (place, attempt) = (self.servers[at as usize].place, &mut self.attempts[key]);
-        self.groups[group].router.assign(place, now);
+        self.groups[group].router.assign(place, self.shared.sequences[key].session(), now);
         (attempt.stage, attempt.server, attempt.rank) = (Stage::Intake, at, choice.rank.filter(|_| at == chosen));
         if !is_remote {
             attempt.entry = place;
@@ -75,11 +75,14 @@ impl Fleet<'_> {
 
     fn route(&mut self, group: usize, key: Key, now: Nanos) -> Option<Choice> {
         let (group, sequence) = (&mut self.groups[group], &self.shared.sequences[key]);
-        let (id, prompt, session) = (sequence.id, sequence.prompt, sequence.prefix.last().map(|piece| piece.text));
+        let (id, prompt, session) = (sequence.id, sequence.prompt, sequence.session());
         let first = group.servers.start;
         group.router.choose(id, session, now, |place, hits| {
-            let found = self.servers[(first + place) as usize].replica.hits(key, now, &mut self.shared);
-            hits.extend(found.map(|(load, tokens)| Hit { load, share: f64::from(tokens) / f64::from(prompt) }));
+            let server = &mut self.servers[(first + place) as usize];
+            // A cold replica's cache is as good as gone.
+            let kept = if server.uptime.is_cold(now) { 0.0 } else { 1.0 };
+            let found = server.replica.hits(key, now, &mut self.shared);
+            hits.extend(found.map(|(load, tokens)| Hit { load, share: kept * f64::from(tokens) / f64::from(prompt) }));
         })
     }
 

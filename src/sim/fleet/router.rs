@@ -150,10 +150,9 @@ impl Router {
     }
 
     /// A session stays where it began, for as long as that replica takes requests.
-    fn home_of(&mut self, session: Text) -> Choice {
+    fn home_of(&self, session: Text) -> Choice {
         let known = self.sessions.get(&session.0).copied().filter(|&replica| self.seen[replica as usize] != ABSENT);
         let replica = known.unwrap_or_else(|| self.least_loaded());
-        self.sessions.insert(session.0, replica);
         let rank = self.dice.within(session.0).stream(Purpose::Route, 0).random_range(0..self.ranks);
         Choice { replica, rank: Some(rank) }
     }
@@ -162,7 +161,10 @@ impl Router {
         self.in_flight[replica as usize]
     }
 
-    pub fn assign(&mut self, replica: u32, now: Nanos) {
+    pub fn assign(&mut self, replica: u32, session: Option<Text>, now: Nanos) {
+        if let (Routing::SessionAffinity, Some(session)) = (self.routing, session) {
+            self.sessions.insert(session.0, replica);
+        }
         self.set_load(replica, self.load(replica) + 1, now);
     }
 

@@ -79,16 +79,14 @@ impl Fleet<'_> {
         let (rules, servers) = (&self.groups[group].pool.rules, self.groups[group].servers.clone());
         let ranks = f64::from(rules.ranks);
         if rules.role == Role::Prefill {
-            let busy = self.shared.meters[group].busy.total;
-            return (busy - std::mem::replace(&mut self.groups[group].scaler.busy, busy)).secs()
-                / ranks
-                / interval.secs();
+            let busy = self.shared.meters[group].stepping;
+            return (busy - std::mem::replace(&mut self.groups[group].scaler.busy, busy)).secs() / interval.secs();
         }
         let (mut load, mut running, mut blocks) = (0, 0, 0);
         for at in servers {
             load += self.load(at);
             let replica = &mut self.servers[at as usize].replica;
-            (running, blocks) = (running + replica.running(), blocks + replica.blocks_held(now, &mut self.shared));
+            (running, blocks) = (running + replica.seated(), blocks + replica.blocks_held(now, &mut self.shared));
         }
         let each = (blocks as f64 / f64::from(running.max(1)) / rules.kv_blocks as f64)
             .max(1.0 / f64::from(rules.max_num_seqs));

@@ -49,7 +49,7 @@ impl<'a> Server<'a> {
             place,
             uptime,
             duty: if is_spare { Duty::Off } else { Duty::Serving },
-            outages: u32::from(!is_spare && place + pool.down >= pool.replicas),
+            outages: u32::from(pool.is_down(place)),
             intake_free: Nanos::ZERO,
             link_free: Nanos::ZERO,
             holding: 0,
@@ -65,10 +65,10 @@ impl<'a> Server<'a> {
 }
 
 impl Fleet<'_> {
-    /// Its requests that are not in a batch, nor done with it.
+    /// Its requests that have no slot, and are not done with one.
     pub(super) fn waiting(&self, at: u32) -> u32 {
         let server = &self.servers[at as usize];
-        self.load(at) - server.replica.running() - server.holding
+        self.load(at) - server.replica.seated() - server.holding
     }
 
     /// Makes it forget its requests and its cache.

@@ -9,7 +9,8 @@ use crate::scenario::{Scenario, Single};
 use crate::units::number;
 
 /// Points that differ in one of these are not rivals: each such set of them gets its own answer.
-const QUESTION: [&str; 8] = ["workload", "classes", "slo", "background", "incident", "failures", "fleet.down", "seed"];
+const QUESTION: [&str; 9] =
+    ["workload", "classes", "slo", "background", "incident", "failures", "fleet.down", "prefill.down", "seed"];
 /// `--layouts` goes up to two nodes of eight.
 const GPUS: [u32; 5] = [1, 2, 4, 8, 16];
 const WIDEST_TP: u32 = 8;

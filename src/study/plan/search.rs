@@ -74,12 +74,13 @@ impl<'a> Search<'a> {
 
     /// The pools grow together, each as its load asks, and are then pared. No fleet is tried that cannot keep up.
     fn smallest_fleet(&mut self, least: [u32; 2]) -> Result<Edge, Error> {
-        let pools: Vec<&Pool> = self.judge.given.setup.primary().pools().collect();
+        let setup = &self.judge.given.setup;
         let loads = self.judge.foresee(Size { replicas: least, load: 1.0 })?;
         let (mut least, mut shares) = (least, [0.0; 2]);
-        for (at, pool) in pools.iter().enumerate() {
-            let needed = loads.map(|loads| loads[at] * f64::from(least[at] - pool.down) / OVERLOADED);
-            let keeps_up = (needed.unwrap_or(0.0) as u32).saturating_add(1 + pool.down);
+        for (at, pool) in setup.primary().pools().enumerate() {
+            let lost = f64::from(pool.replicas) - setup.primary().working(at, setup.workload.duration);
+            let needed = loads.map(|loads| loads[at] * (f64::from(least[at]) - lost) / OVERLOADED);
+            let keeps_up = ((needed.unwrap_or(0.0) + lost) as u32).saturating_add(1);
             (least[at], shares[at]) =
                 (keeps_up.min(most_replicas(pool)).max(least[at]), needed.unwrap_or(1.0).max(1e-3));
         }
@@ -234,8 +235,10 @@ impl<'a> Search<'a> {
     /// Whether requests are alone in this trial that missed, and it is no better than the one before.
     fn is_floor(&self, missed: &Trial) -> bool {
         let has_gained = |before: &Trial| tightest(missed).value_ms < 0.99 * tightest(before).value_ms;
-        let utilization = missed.summary().utilization;
-        let is_idle = on_a_rank(missed) <= ALONE && (utilization < ALONE || utilization.is_nan());
+        let peak =
+            missed.resolved.setup.workload.profile.as_ref().map_or(1.0, |profile| profile.peak() / profile.mean());
+        let utilization = peak * missed.summary().utilization;
+        let is_idle = peak * on_a_rank(missed) <= ALONE && (utilization < ALONE || utilization.is_nan());
         is_idle && self.tried.iter().nth_back(1).is_some_and(|before| !has_gained(before))
     }
 
@@ -267,7 +270,7 @@ fn on_a_rank(trial: &Trial) -> f64 {
         _ => (summary.throughput_by_sending.requests_per_s * summary.e2e_ms.mean / 1e3)
             .min(summary.requests.offered as f64),
     };
-    in_flight / f64::from(setup.primary().pool.working()) / f64::from(setup.primary().pool.rules.ranks)
+    in_flight / f64::from(trial.replicas()[0] - setup.primary().pool.down) / f64::from(setup.primary().pool.rules.ranks)
 }
 
 /// The factor by which the load on a replica must fall for requests to be alone.

@@ -57,8 +57,11 @@ impl<'a> Judge<'a> {
     pub fn least(&self) -> [u32; 2] {
         let (provider, mut least) = (self.given.setup.primary(), [0; 2]);
         for (at, pool) in provider.pools().enumerate() {
-            let failing =
-                provider.failures.iter().filter(|failure| failure.pool == at).map(|failure| failure.replicas.end);
+            let failing = provider
+                .failures
+                .iter()
+                .filter(|failure| failure.pool == at)
+                .map(|failure| failure.replicas.end + pool.down);
             least[at] = failing.fold(pool.loading.prewarmed.max(pool.down + 1), u32::max);
         }
         least
@@ -180,7 +183,7 @@ impl<'a> Judge<'a> {
             .requests
             .map(|tasks| tasks as f64)
             .or(workload.mean_rate().map(|rate| rate * workload.duration.secs()));
-        if setup.follows_script()
+        if (setup.follows_script() || self.given.objectives.iter().any(|objective| objective.window != Nanos::NEVER))
             && setup.repeats < 5
             && !tasks.is_some_and(|tasks| tasks > MOST_ADDED && tasks.is_finite())
         {
