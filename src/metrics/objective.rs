@@ -95,7 +95,10 @@ impl Objective {
                 .up_to(times.percentile(100.0)),
             ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
             window_s,
-            late_share: times.share_later_than(self.limit),
+            late_share: match window_s {
+                Some(_) => samples.sorted(self.clock, |sample| self.covers(sample)).share_later_than(self.limit),
+                None => times.share_later_than(self.limit),
+            },
             goodput,
             error_budget_used: if goodput.share == 1.0 {
                 0.0

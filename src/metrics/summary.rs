@@ -91,6 +91,14 @@ impl Summary {
         Part::ALL.into_iter().filter(|&part| adds(part) > 1e-3).max_by(|&a, &b| adds(a).total_cmp(&adds(b)))
     }
 
+    /// The first provider's GPUs that are paid for, on average.
+    pub fn mean_gpus(&self) -> f64 {
+        let mean = |pool: &PoolSummary| {
+            pool.gpus as f64 * if pool.varies() { pool.mean_replicas / f64::from(pool.replicas) } else { 1.0 }
+        };
+        self.pools.iter().map(mean).sum()
+    }
+
     pub fn warns_of(&self, codes: &[&str]) -> bool {
         self.warnings.iter().any(|warning| codes.contains(&warning.code))
     }

@@ -31,10 +31,12 @@ impl Replica<'_> {
     pub fn land(&mut self, key: Key, now: Nanos, shared: &mut Shared) {
         self.interrupt(now, shared);
         let sequence = &mut shared.sequences[key];
-        (sequence.is_remote, sequence.neighbours) = (false, self.running() + 1);
+        (sequence.is_remote, sequence.neighbours) = (false, self.batch + 1);
         sequence.emit(1, now);
         if sequence.is_finished() {
-            self.ranks[sequence.rank as usize].cancel(key, &mut shared.sequences);
+            let rank = sequence.rank as usize;
+            self.ranks[rank].cancel(key, &mut shared.sequences);
+            self.requests[rank] -= 1;
             shared.ended.push(key);
         }
     }

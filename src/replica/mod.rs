@@ -53,6 +53,9 @@ pub struct Replica<'a> {
     meter: usize,
     pub slowdowns: Vec<Slowdown>,
     ranks: Vec<Rank>,
+    /// Each one's requests, and those in all batches as the last step began. Counting them anew is slow in a wide replica.
+    requests: Vec<u32>,
+    batch: u32,
     /// The step in flight, with each rank's work in it and its price.
     step: Option<Step>,
     loads: Vec<Load>,
@@ -83,6 +86,8 @@ impl<'a> Replica<'a> {
             rules,
             meter,
             slowdowns: Vec::new(),
+            requests: vec![0; ranks.len()],
+            batch: 0,
             ranks,
             step: None,
             loads: Vec::new(),
@@ -153,9 +158,10 @@ impl<'a> Replica<'a> {
     /// Hands a request to this rank, or else to the one that has the fewest.
     pub fn accept(&mut self, key: Key, rank: Option<u32>, now: Nanos, shared: &mut Shared) {
         self.interrupt(now, shared);
-        let emptiest = || (0..self.rules.ranks).min_by_key(|&rank| self.ranks[rank as usize].requests());
+        let emptiest = || (0..self.rules.ranks).min_by_key(|&rank| self.requests[rank as usize]);
         let sequence = &mut shared.sequences[key];
         sequence.rank = rank.or_else(emptiest).unwrap_or(0);
+        self.requests[sequence.rank as usize] += 1;
         self.ranks[sequence.rank as usize].accept(key, sequence, now, self.rules);
     }
 
@@ -179,8 +185,10 @@ impl<'a> Replica<'a> {
         let meter = &mut shared.meters[self.meter];
         let may_admit = self.balancing.opens(|| is_balanced(&self.ranks));
         self.loads.clear();
-        for rank in &mut self.ranks {
+        self.batch = 0;
+        for (rank, requests) in self.ranks.iter_mut().zip(&mut self.requests) {
             rank.schedule(may_admit, self.rules, &mut shared.sequences);
+            (*requests, self.batch) = (rank.requests(), self.batch + rank.batch_size());
             #[cfg(test)]
             rank.check_blocks(self.rules);
             if !rank.to_fetch.is_empty() {
@@ -192,7 +200,7 @@ impl<'a> Replica<'a> {
             }
         }
         // With no batch, those who wait are waiting for a transfer to end, which needs no step.
-        if self.ranks.iter().any(|rank| rank.batch_size() > 0 || was_busy && !rank.waiting.is_empty()) {
+        if self.batch > 0 || was_busy && self.ranks.iter().any(|rank| !rank.waiting.is_empty()) {
             meter.pricer.quote(&self.loads, &mut self.quote);
             self.quote.start_early(self.head_start);
             // Fetches share one link, and the step waits for them all.
@@ -286,7 +294,7 @@ impl<'a> Replica<'a> {
         shared.meters[self.meter].stepping += step.end - step.start;
         self.head_start = self.quote.head_start(step.end - step.start);
         let tokens = self.loads.iter().map(Load::tokens).sum();
-        let mut work = Work { tokens, sequences: self.running(), transfer: step.transfer, drafting: Nanos::ZERO };
+        let mut work = Work { tokens, sequences: self.batch, transfer: step.transfer, drafting: Nanos::ZERO };
         let slowest = self.quote.slowest(&self.loads, 0);
         let prompts: u64 = self.loads.iter().map(|load| load.prompt_tokens).sum();
         // Only hidden reasoning needs to know what its steps would take without these.
@@ -314,6 +322,7 @@ impl<'a> Replica<'a> {
                 work.drafting = actual.decode - actual.decode.min(at(&self.plain_quote, slowest).decode);
             }
             rank.complete(actual, work, &mut self.stream, self.rules, shared);
+            self.requests[index] = rank.requests();
         }
         self.stream.end_step(step.end, &mut shared.gaps);
     }

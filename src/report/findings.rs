@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::labels::describe;
-use crate::metrics::{PoolSummary, Summary};
+use crate::metrics::{Clock, PoolSummary, Summary};
 use crate::scenario::Resolved;
 use crate::sim::ReasoningPolicy;
 use crate::study::Point;
@@ -56,6 +56,7 @@ pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
         .chain(pace(points))
         .chain(error_budget(points))
         .chain(worst_window(points))
+        .chain(hidden_miss(points))
         .collect()
 }
 
@@ -132,8 +133,8 @@ fn smallest_fleet(points: &[Point]) -> Option<String> {
     }
     let meeting = || points.iter().filter(|point| point.summary.is_safely_met());
     if points.iter().flat_map(|point| &point.summary.pools).any(PoolSummary::varies) {
-        let best = meeting().min_by(|a, b| a.summary.cost.gpu_hours.total_cmp(&b.summary.cost.gpu_hours))?;
-        let gpus = short(best.summary.cost.gpu_hours / best.summary.cost.hours);
+        let best = meeting().min_by(|a, b| a.summary.mean_gpus().total_cmp(&b.summary.mean_gpus()))?;
+        let gpus = short(best.summary.mean_gpus());
         return Some(format!(
             "Of these fleets, the leanest that meets the objectives has {gpus} GPUs on average{}.",
             in_brackets(best)
@@ -195,6 +196,23 @@ fn error_budget(points: &[Point]) -> Option<String> {
         worst.objective(),
         percent(worst.goodput.share),
         percent(worst.error_budget_used),
+    ))
+}
+
+/// The first miss that the table has no column for.
+fn hidden_miss(points: &[Point]) -> Option<String> {
+    let is_hidden =
+        |point: &&Point| point.summary.slo.iter().all(|verdict| verdict.met || verdict.clock != Clock::Ttft);
+    let (point, missed) = points
+        .iter()
+        .filter(is_hidden)
+        .find_map(|point| Some((point, point.summary.slo.iter().find(|verdict| !verdict.met)?)))?;
+    let (value, limit) = (Some(missed.value_ms).filter(|ms| !ms.is_nan())?, readable_ms(missed.limit_ms));
+    Some(format!(
+        "What is missed{} is {}: {}, against {limit}.",
+        in_brackets(point),
+        missed.figure(),
+        readable_ms(value)
     ))
 }
 

@@ -150,7 +150,7 @@ pub enum Kernels {
 #[serde(deny_unknown_fields)]
 pub struct Speculation {
     pub draft_tokens: Whole<1, 64>,
-    pub acceptance_length: Factor,
+    pub acceptance_length: Amount,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]

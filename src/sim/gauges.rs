@@ -9,7 +9,7 @@ pub struct Reading {
     pub waiting: u32,
     /// Each pool's replicas that are loaded and take requests.
     pub serving: [u32; 2],
-    /// The replicas that are on in the pool that decodes, the requests in their batches, and the blocks that those hold.
+    /// The replicas that serve or drain in the pool that decodes, the requests in their batches, and the blocks that those hold.
     pub decoding_replicas: u32,
     pub running: u32,
     pub kv_blocks: u64,

@@ -208,12 +208,14 @@ impl Provider {
         self.pool.rules.context.min(self.entry().rules.context)
     }
 
-    /// What a pool at its largest has left, in replicas, once the failures that outlast `until` have begun.
-    pub fn working(&self, pool: usize, until: Nanos) -> f64 {
+    /// What a pool at its largest has left at this time, in replicas.
+    pub fn working(&self, pool: usize, time: Nanos) -> f64 {
         let Some(own) = self.pools().nth(pool) else { return 0.0 };
-        let lasting = || self.failures.iter().filter(|failure| failure.pool == pool && failure.incident.until >= until);
+        let is_on = |failure: &&Failure| {
+            failure.pool == pool && (failure.incident.from..failure.incident.until).contains(&time)
+        };
         let speed = |replica: u32| {
-            let hits = lasting().filter(|failure| failure.replicas.contains(&replica));
+            let hits = self.failures.iter().filter(is_on).filter(|failure| failure.replicas.contains(&replica));
             hits.map(|failure| failure.incident.slowdown.map_or(0.0, f64::recip)).fold(1.0, f64::min)
         };
         (0..own.most_replicas()).filter(|&replica| !own.is_down(replica)).map(speed).sum()

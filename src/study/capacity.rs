@@ -8,10 +8,11 @@ use crate::metrics::{Gaps, Summary};
 use crate::random::Dice;
 use crate::replica::{Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
 use crate::sim::{
-    Client, FrontEnd, Gateway, Gauges, Limits, Loading, Network, Pool, Provider, ReasoningPolicy, Setup, simulate,
+    Client, FrontEnd, Gateway, Gauges, Limits, Loading, Network, Pool, Provider, ReasoningPolicy, Routing, Setup,
+    simulate,
 };
 use crate::time::Nanos;
-use crate::workload::{Arrivals, Contents, Distribution, Request, Ticket, Workload};
+use crate::workload::{Arrivals, Class, Contents, Distribution, Request, Ticket, Workload};
 
 /// A replica's batch is taken to be no larger.
 const LARGEST_BATCH: f64 = 50_000.0;
@@ -54,7 +55,7 @@ impl Capacities {
         for at in 0..provider.pools().count() {
             let share = |rate: f64, workload, max_tokens| {
                 rate * self.seconds_per_task(&Load::new(setup, provider, at, workload, max_tokens))
-                    / provider.working(at, setup.workload.duration)
+                    / useful_replicas(setup, provider, at)
             };
             let ours = Workload { cached_share, ..of_one_replica(setup, provider.entry()) };
             utilization.ours[at] = share(rate, ours, setup.client.max_tokens);
@@ -93,6 +94,18 @@ impl Utilization {
 struct Load {
     setup: Setup,
     pool: usize,
+}
+
+/// Those that are left at the run's end, and that the router gives work to. Without any, requests are refused and no backlog grows.
+fn useful_replicas(setup: &Setup, provider: &Provider, at: usize) -> f64 {
+    let (pool, classes) =
+        (provider.pools().nth(at).expect("the provider has that pool"), setup.workload.contents.classes());
+    let working = Some(provider.working(at, setup.workload.last_moment())).filter(|&working| working > 0.0);
+    let sessions =
+        |class: &Class| class.prefix.filter(|_| class.conversation.is_none()).map(|prefix| f64::from(prefix.groups));
+    let is_pinned = pool.routing == Routing::SessionAffinity && !classes.is_empty();
+    let sessions = classes.iter().map(sessions).sum::<Option<f64>>().filter(|_| is_pinned);
+    working.unwrap_or(pool.most_replicas().into()).min(sessions.unwrap_or(f64::INFINITY))
 }
 
 /// Makes a pool one that takes next to no time, and never fills.

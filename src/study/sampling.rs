@@ -64,7 +64,11 @@ fn wide(summary: &Summary, setup: &Setup, longer: &str) -> Option<Warning> {
         .find(|verdict| verdict.interval.low < verdict.limit_ms && verdict.limit_ms < verdict.interval.high);
     let p95 = summary.intervals.ttft_all_ms.p95;
     let (figure, interval, doubt) = match undecided {
-        Some(verdict) => (verdict.figure(), verdict.interval, "to tell whether the objective is met"),
+        Some(verdict) => (
+            verdict.figure() + &verdict.when() + if verdict.window_s.is_some() { "," } else { "" },
+            verdict.interval,
+            "to tell whether the objective is met",
+        ),
         None if p95.high.is_finite() && p95.high > TOO_WIDE * p95.low => {
             ("ttft p95".to_owned(), p95, "for its tail, whose interval may itself be too narrow")
         }

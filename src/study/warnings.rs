@@ -4,7 +4,7 @@ use super::capacity::Utilization;
 use crate::cost::KvFormat;
 use crate::metrics::{PoolUsage, Refusals, Summary, Usage, Warning};
 use crate::replica::Role;
-use crate::sim::{Pool, Provider, Setup};
+use crate::sim::{Pool, Provider, Routing, Setup};
 use crate::time::Nanos;
 use crate::units::{grouped, percent, readable_ms};
 use crate::workload::Arrivals;
@@ -31,8 +31,8 @@ pub fn load(summary: &Summary, setup: &Setup, taken: &[f64], utilizations: &[Uti
     if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) {
         return Vec::new();
     }
-    let peak_over_mean = setup.workload.peak_over_mean();
-    let peak = if setup.workload.profile.is_some() { "at the peak" } else { "in the trace's busiest minute" };
+    let when = if setup.workload.profile.is_some() { "at the peak" } else { "in the trace's busiest minute" };
+    let peak = (setup.workload.peak_over_mean(), when);
     let warning = |(at, (provider, &taken)): (usize, (&Provider, &f64))| {
         let offered = if at == 0 { summary.utilization } else { taken };
         let pool = provider.pools().nth(utilizations[at].busiest())?;
@@ -44,6 +44,17 @@ pub fn load(summary: &Summary, setup: &Setup, taken: &[f64], utilizations: &[Uti
         let most = if pool.autoscale.is_some() { " at its largest" } else { "" };
         let (load, size) =
             (format!("The load is {} of what {fleet} can serve{most}", percent(offered)), pool.size_key());
+        let left = |time| provider.working(utilizations[at].busiest(), time);
+        let in_failures =
+            provider.failures.iter().filter(|failure| failure.incident.from <= setup.workload.last_moment());
+        let in_failures = in_failures
+            .map(|failure| (left(setup.workload.last_moment()) / left(failure.incident.from), "while replicas fail"));
+        let peaks = in_failures.filter(|peak| peak.0.is_finite()).chain([peak]);
+        let (peak_over_mean, peak) = peaks.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let advice = match pool.routing {
+            Routing::SessionAffinity => " Session affinity gives a prefix one replica, however many there are.",
+            _ => "",
+        };
         let falls_back = at + 1 < setup.providers.len() && setup.gateway.fallback_after != Nanos::NEVER;
         let is_bounded = provider.limits.queue.is_some() || falls_back && provider.aborts;
         let (code, message) = if taken >= OVERLOADED && !is_bounded {
@@ -53,7 +64,7 @@ pub fn load(summary: &Summary, setup: &Setup, taken: &[f64], utilizations: &[Uti
                 }
                 _ => "Only requests that are given up keep the backlog from growing without end",
             };
-            ("overloaded", format!("{load}. {effect}. Raise {size}, or lower the load."))
+            ("overloaded", format!("{load}. {effect}. Raise {size}, or lower the load.{advice}"))
         } else if offered >= OVERLOADED {
             ("sheds_load", format!("{load}. The rest is refused or sent elsewhere. Raise {size} to serve it here."))
         } else if offered * peak_over_mean >= OVERLOADED {

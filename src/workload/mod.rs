@@ -138,6 +138,15 @@ impl Workload {
         Some(self.rate()? * self.profile.as_ref().map_or(1.0, Profile::mean))
     }
 
+    /// About when the last task begins; late, if that is not known.
+    pub fn last_moment(&self) -> Nanos {
+        let tasks =
+            if let Arrivals::Trace(replay) = &self.arrivals { Some(replay.rows().len() as u64) } else { self.requests };
+        let sending =
+            tasks.zip(self.rate()).map_or(Nanos::HORIZON, |(tasks, rate)| Nanos::from_secs(tasks as f64 / rate));
+        sending.min(self.duration - Nanos(1))
+    }
+
     /// The highest rate over the mean one. A trace's is that of its busiest minute.
     pub fn peak_over_mean(&self) -> f64 {
         match (&self.arrivals, &self.profile) {

@@ -164,3 +164,25 @@ fn a_prefill_pool_that_is_slowed_grows() {
         workload = { rate = 5, arrivals = 'constant', duration = '20m', warmup = '10m', prompt_tokens = 1, answer_tokens = 1 }";
     assert_near(figure(&Case::new(&[slowed]).point(&[]), "pools.1.mean_replicas"), 4.0, 1e-6);
 }
+
+#[test]
+fn a_failure_that_ends_is_a_peak_and_one_that_never_begins_is_nothing() {
+    let case = Case::new(&[EVEN, "fleet.replicas = 6\nfleet.cold_start = 0"]);
+    let point = case.point(&["failures.a={start='10s',duration='10s',count=3}"]);
+    assert!(warning(&point, "overloaded_peak").unwrap().contains("150% while replicas fail"));
+    assert_near(figure(&case.point(&["failures.a={start='1h',count=3}"]), "utilization"), 0.75, 0.001);
+}
+
+#[test]
+fn a_plan_names_the_router_that_no_fleet_makes_up_for() {
+    let case = Case::new(&[EVEN]);
+    let pinned = [
+        "fleet.router=session-affinity",
+        "workload.prompt_tokens=32",
+        "workload.prefix.tokens=16",
+        "workload.duration=10s",
+    ];
+    let output = case
+        .call(&[&["plan", "case.toml", "--no-plots"], &pinned.map(|change| ["--set", change]).concat()[..]].concat());
+    assert!(output.status.code() == Some(3) && String::from_utf8_lossy(&output.stdout).contains("router crowds"));
+}

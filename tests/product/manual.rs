@@ -64,3 +64,8 @@ fn the_guide_to_hiding_or_streaming() {
 fn the_guide_to_the_tail() {
     check(include_str!("../../docs/guides/why-p95-blows-up.md"));
 }
+
+#[test]
+fn the_guide_to_a_real_day() {
+    check(include_str!("../../docs/guides/a-real-day.md"));
+}

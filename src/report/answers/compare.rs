@@ -6,10 +6,10 @@ use super::{Block, Document, listed, small_print};
 use crate::metrics::Warning;
 use crate::report::labels::describe;
 use crate::report::plot;
-use crate::report::tables::{Table, or_dash, time};
+use crate::report::tables::{Table, met, or_dash, time};
 use crate::study::compare::{Difference, Finding, LOST, Pair};
 use crate::study::{Point, Trial};
-use crate::units::{dollars, grouped, percent};
+use crate::units::{dollars, percent, short};
 
 /// `names` are those of A and B.
 pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
@@ -72,7 +72,7 @@ fn table(pair: &Pair) -> Table {
         (a != "-" || b != "-").then(|| vec![name.to_owned(), a, b, String::new(), String::new(), String::new()])
     };
     let facts = [
-        sides("GPUs", &|trial| {
+        sides("mean GPUs", &|trial| {
             trial
                 .resolved
                 .setup
@@ -80,7 +80,12 @@ fn table(pair: &Pair) -> Table {
                 .pool
                 .cost
                 .deployment()
-                .map_or("-".to_owned(), |_| grouped(trial.summary().gpus))
+                .map_or("-".to_owned(), |_| short(trial.summary().mean_gpus()))
+        }),
+        sides("objectives", &|trial| trial.summary().slo_met.map_or("-", met).to_owned()),
+        sides("worst window", &|trial| {
+            let windowed = trial.summary().slo.iter().find(|verdict| verdict.window_s.is_some());
+            windowed.map_or("-".to_owned(), |verdict| time(verdict.value_ms))
         }),
         sides("utilization", &|trial| or_dash(trial.summary().utilization, percent)),
         sides("a million tokens", &|trial| or_dash(trial.summary().cost.usd_per_million_tokens, dollars)),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Block, Document, listed, made_of, quoted, small_print, with_interval};
-use crate::metrics::{MeanParts, Outcome, Summary};
+use crate::metrics::{MeanParts, Outcome, PoolSummary, Summary};
 use crate::report::labels::describe;
 use crate::report::tables::{Table, or_dash, time};
 use crate::report::{basis, plot};
@@ -11,7 +11,7 @@ use crate::study::Trial;
 use crate::study::compare::Finding;
 use crate::study::course::Story;
 use crate::study::explain::{Explanation, Fix};
-use crate::units::{grouped, percent, readable_ms};
+use crate::units::{grouped, percent, readable_ms, short};
 
 pub fn explain(explanation: &Explanation, name: &str) -> Document {
     let Explanation { trial, fixes, no_help, refused, shorter_prompts, story, circumstances, .. } = explanation;
@@ -28,7 +28,7 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
     ];
     let waits = waits.into_iter().filter(|wait| wait.1.is_finite()).map(|(which, ms, interval, parts)| {
         format!(
-            "The {which} request waits {} for its first token: about {}.",
+            "The {which} request waits {} for its first token; those around it, on average {}.",
             with_interval(ms, interval),
             made_of(parts)
         )
@@ -153,7 +153,7 @@ fn table(trial: &Trial, fixes: &[Fix]) -> Table {
     let row = |name: &str, gain: String, s: &Summary| {
         let others = [s.ttft_all_ms.p50, s.ttfat_all_ms.p95, s.tpot_ms.p50, s.e2e_all_ms.p95].map(time);
         let lost = loses.then(|| or_dash(s.whole.lost, percent));
-        [name.to_owned(), time(s.ttft_all_ms.p95), gain, grouped(s.gpus)]
+        [name.to_owned(), time(s.ttft_all_ms.p95), gain, short(s.mean_gpus())]
             .into_iter()
             .chain(others)
             .chain(lost)
@@ -168,7 +168,8 @@ fn table(trial: &Trial, fixes: &[Fix]) -> Table {
         false => "-".to_owned(),
     };
     let rows = fixes.iter().map(|fix| row(&fix.remedy.name, gain(fix), fix.trial.summary()));
-    let header = ["\nchange", "ttft\np95", "\ngain", "\nGPUs", "ttft\np50", "ttfat\np95", "tpot\np50", "e2e\np95"];
+    let gpus = if trial.summary().pools.iter().any(PoolSummary::varies) { "mean\nGPUs" } else { "\nGPUs" };
+    let header = ["\nchange", "ttft\np95", "\ngain", gpus, "ttft\np50", "ttfat\np95", "tpot\np50", "e2e\np95"];
     Table {
         header: header.into_iter().chain(loses.then_some("no\nanswer")).map(String::from).collect(),
         labels: 1,
@@ -188,6 +189,7 @@ fn fix_json(fix: &Fix, before: &Trial) -> Value {
         "p95_ms": fix.p95.b,
         "change": fix.p95,
         "gpus": summary.gpus,
+        "mean_gpus": summary.mean_gpus(),
         "added_gpus": summary.gpus as i64 - before.summary().gpus as i64,
         "no_answer_share": summary.whole.lost,
         "ttft_all_ms": summary.ttft_all_ms,

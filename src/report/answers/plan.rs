@@ -11,8 +11,10 @@ use crate::metrics::{Clock, MeanParts, Part, Verdict};
 use crate::report::labels::describe;
 use crate::report::tables::{Table, or_dash, time};
 use crate::report::{basis, plot};
+use crate::sim::{Pool, Routing};
 use crate::study::Trial;
 use crate::study::plan::{Answer, Candidate, Fate, Margins, Plan, Sought, may_hold, tightest};
+use crate::time::Nanos;
 use crate::units::{dollars, grouped, percent, readable_ms, short};
 use crate::workload::Arrivals;
 
@@ -78,7 +80,11 @@ fn replicas(trial: &Trial) -> String {
     }
 }
 
-/// The same for a table's cell.
+fn gpus(trial: &Trial) -> String {
+    format!("{} GPU{}", grouped(trial.summary().gpus), if trial.summary().gpus == 1 { "" } else { "s" })
+}
+
+/// Its replicas, for a table's cell.
 pub(super) fn counts(trial: &Trial) -> String {
     match trial.replicas() {
         [count, 0] => grouped(count),
@@ -104,10 +110,10 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
         .pool
         .cost
         .deployment()
-        .map_or(String::new(), |_| format!(" ({} GPUs{price})", grouped(trial.summary().gpus)));
+        .map_or(String::new(), |_| format!(" ({}{price})", gpus(trial)));
     let down = match trial.resolved.setup.primary().pools().map(|pool| pool.down).collect::<Vec<_>>()[..] {
         [0] | [0, 0] => String::new(),
-        [decode, prefill] => format!(", of which {prefill} and {decode} may be down"),
+        [decode, prefill] => format!(", with {prefill} prefill and {decode} decode replicas down"),
         ref one => format!(", of which {} may be down", one[0]),
     };
     let fleet = format!("{}{gpus}{down}", replicas(trial));
@@ -198,7 +204,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     text.extend(margins.if_slower.iter().map(|(error, slowed)| {
         let answer = slowed.as_ref().map_or("no fleet meets the objectives".to_owned(), |slowed| match is_rate {
             true => rate_in_words(slowed),
-            false => format!("{} ({} GPUs)", replicas(slowed), grouped(slowed.summary().gpus)),
+            false => format!("{} ({})", replicas(slowed), gpus(slowed)),
         });
         format!(
             "If steps are {} slower, which is the model's error for one measurement in ten: {answer}.",
@@ -257,7 +263,17 @@ fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate: boo
     let floor = format!("{place}, {}.", outcome(verdict));
     let first = parts.ranked().iter().map(|part| part.1).sum::<f64>();
     let is_thinking = parts.ranked().first().is_some_and(|part| part.0 == Part::Reasoning);
+    let is_blind = |pool: &Pool| {
+        pool.routing == Routing::SessionAffinity || pool.routing.reads_load() && pool.load_refresh > Nanos::ZERO
+    };
+    let is_queueing =
+        parts.ranked().first().is_some_and(|part| matches!(part.0, Part::Queue | Part::KvWait | Part::DecodeWait));
     let (made, remedy) = match verdict.clock {
+        _ if is_queueing && trial.resolved.setup.primary().pools().any(is_blind) => {
+            let crowded = format!("Even on {}, {}.", replicas(trial), outcome(verdict));
+            let remedy = "Try fleet.router = \"power-of-two\" or \"cache-aware\", or a shorter fleet.load_refresh.";
+            return vec![format!("{crowded} The router crowds the requests onto a few of them."), remedy.to_owned()];
+        }
         _ if trial.summary().warns_of(&["overloaded"]) => {
             ("The fleet is overloaded all the same.".to_owned(), "Raise fleet.replicas.")
         }

@@ -42,7 +42,7 @@ pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
         .map_or(String::new(), |price| format!(" ({})", dollars(price * scheduled)));
     let total = format!(
         "This schedule takes {} GPU-hours{price}, which is {} of the fixed fleet's {}. Each stretch is judged alone, after \
-         some of the traffic before it. The time that replicas take to load and to drain comes on top.",
+         some of the traffic before it, and has its own luck. The time that replicas take to load and to drain comes on top.",
         short(scheduled),
         percent(scheduled / throughout),
         short(throughout),

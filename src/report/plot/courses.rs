@@ -72,10 +72,21 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
         ),
         (varies(1), of_levels("prefill replicas that serve", Unit::Plain, |level| level.serving[1])),
         (true, of_levels("requests waiting in the fleet", Unit::Plain, |level| level.waiting)),
-        (true, of_levels("batch size on the mean rank", Unit::Plain, |level| level.batch)),
+        (
+            true,
+            of_levels(
+                if has_pools { "batch size on the mean rank that decodes" } else { "batch size on the mean rank" },
+                Unit::Plain,
+                |level| level.batch,
+            ),
+        ),
         (
             courses.iter().flat_map(|course| &course.levels).any(|level| level.kv_share > 0.0),
-            of_levels("KV memory in use", Unit::Share, |level| level.kv_share),
+            of_levels(
+                if has_pools { "KV memory in use where requests decode" } else { "KV memory in use" },
+                Unit::Share,
+                |level| level.kv_share,
+            ),
         ),
     ];
     Figure {
@@ -112,7 +123,9 @@ pub fn schedule(stretches: &[Stretch]) -> Option<Figure> {
     };
     let mut panels = vec![steps("requests a second", &|trial| trial.summary().throughput_by_sending.requests_per_s)];
     for (at, pool) in stretches.iter().find_map(|stretch| stretch.trial.as_ref())?.summary().pools.iter().enumerate() {
-        panels.push(steps(&format!("{} replicas", pool.role), &|trial| trial.replicas()[at].into()));
+        panels.push(steps(format!("{} replicas", pool.role).trim_start_matches("colocated "), &|trial| {
+            trial.replicas()[at].into()
+        }));
     }
     Some(Figure {
         name: "schedule",

@@ -17,8 +17,12 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
         let same = trial.summary().slo.iter().find(|other| other.objective() == verdict.objective())?;
         Some((plan.cost(trial), same.strain() * same.limit_ms))
     };
+    let meets_the_others = |trial: &Trial| {
+        let mut others = trial.summary().slo.iter().filter(|other| other.objective() != verdict.objective());
+        verdict.strain() > 1.0 || others.all(|other| other.strain() <= 1.0)
+    };
     let spots = |candidate: &Candidate| {
-        let keeping_up = candidate.tried.iter().filter(|trial| trial.summary().is_steady());
+        let keeping_up = candidate.tried.iter().filter(|trial| trial.summary().is_steady() && meets_the_others(trial));
         // Those that miss by far would flatten all the others.
         let farthest = 2.0 * verdict.limit_ms * verdict.strain().max(1.0);
         keeping_up.filter_map(spot).filter(|spot| spot.1 <= farthest).collect::<Vec<Spot>>()
@@ -55,7 +59,7 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
     (!series.is_empty()).then(|| Figure {
         name: "frontier",
         title: "Cost against latency".to_owned(),
-        note: "Each mark is a fleet that was simulated, keeps up and comes near, at the upper end of its interval. The solid line is the frontier: those that no other beats in both. The dashed line is the objective.".to_owned(),
+        note: "Each mark is a fleet that was simulated, keeps up, comes near and meets any other objectives, at the upper end of its interval. The solid line is the frontier: those that no other beats in both. The dashed line is the objective.".to_owned(),
         legend,
         body: Body::Panels { x, y: Some(y), panels: vec![Panel { marks: Marks::Points, guide, frontier: all, ..Panel::lines("", series) }] },
     })

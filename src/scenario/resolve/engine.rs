@@ -156,9 +156,10 @@ fn speculation(given: &schema::Engine, role: Role, notes: &mut Notes) -> Result<
         return Ok(None);
     };
     let (drafts, length) = (given.draft_tokens.u32(), given.acceptance_length.0);
-    if length > f64::from(drafts + 1) {
-        let message = format!("a step yields at most its {drafts} drafts and one token more");
-        let remedy = format!("use a mean from 1 to {}, or raise draft_tokens", drafts + 1);
+    if !(1.0..=f64::from(drafts + 1)).contains(&length) {
+        let message =
+            format!("it counts tokens, and is no rate: a step yields one, and at most its {drafts} drafts more");
+        let remedy = format!("use a mean from 1 to {}", drafts + 1);
         return Err(Problem::new("engine.speculation.acceptance_length", message, remedy));
     }
     if !notes.has("timing") {

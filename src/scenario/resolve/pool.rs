@@ -85,6 +85,12 @@ pub fn resolve(
         rules,
         cost,
     };
+    // An autoscaler that is switched off leaves its keys to whoever switches it on again.
+    if given.autoscale.is_some() && autoscale.is_none() {
+        notes
+            .unused
+            .retain(|(key, _)| !["fleet.cold_start", "fleet.engine_start", "fleet.storage"].contains(&key.as_str()));
+    }
     if autoscale.is_some() && (pool.loading.can_be_cold() || pool.loading.prewarmed > 0) {
         let message =
             "it cannot stand beside fleet.cold, fleet.idle_timeout or fleet.prewarmed, which start replicas on demand";

@@ -5,6 +5,7 @@ use toml::{Table, Value};
 use super::{Fault, Files, Notes, pool};
 use crate::cost::Calibration;
 use crate::error::{Problem, suggest};
+use crate::metrics::Warning;
 use crate::replica::Role;
 use crate::scenario::keys;
 use crate::scenario::reading::{keys_of, read};
@@ -44,6 +45,13 @@ pub fn resolve(
         .unused
         .extend(heir.unused.iter().filter(|(key, _)| is_own(key)).filter_map(|(key, why)| Some((renamed(key)?, *why))));
     notes.defaults.extend(heir.defaults.iter().filter_map(|(key, value)| Some((renamed(key)?, value.clone()))));
+    if own.contains_key("tp") && !own.contains_key("dp") && pool.rules.ranks > 1 {
+        let (dp, gpus) = (pool.rules.ranks, pool.gpus_each());
+        let message = format!(
+            "[prefill] has its own tp but inherits dp = {dp}, which makes {gpus} GPUs a replica. Give it its own dp."
+        );
+        notes.warnings.push(Warning::new("inherited_key", message));
+    }
     notes.take_over(heir, "prefill");
     Ok((Prefill { link: link(own, &pool, notes)?, pool }, subject))
 }

@@ -2,6 +2,7 @@
 
 use super::Notes;
 use crate::error::Problem;
+use crate::metrics::Warning;
 use crate::scenario::schema;
 use crate::scenario::values::Interval;
 use crate::time::Nanos;
@@ -39,6 +40,11 @@ pub fn resolve(given: &schema::Workload, start: Nanos, notes: &mut Notes) -> Res
         if duration.0 / period.0 >= MOST_PERIODS {
             let message = format!("the run has more than {MOST_PERIODS} of them");
             return Err(Problem::new("workload.daily.period", message, "lengthen it, or shorten the run"));
+        }
+        if duration < period.share(1, 2) && given.start.is_none() {
+            let message = "The run covers less than half of workload.daily's period, from a start at 0, which by default is its \
+                trough. Lengthen workload.duration, shorten the period, or choose the time of day with workload.start.";
+            notes.warnings.push(Warning::new("part_of_day", message.to_owned()));
         }
         let knots = 0..KNOTS_A_PERIOD * (duration.0 / period.0 + 1);
         times.extend(knots.map(|knot| start + period.share(knot, KNOTS_A_PERIOD)));

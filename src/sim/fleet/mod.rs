@@ -204,7 +204,7 @@ impl<'a> Fleet<'a> {
             reading.waiting += self.waiting(at as u32);
             let server = &mut self.servers[at];
             reading.serving[server.group] += u32::from(server.is_member() && server.uptime.is_ready(time));
-            if server.group == 0 && server.duty != Duty::Off {
+            if server.group == 0 && server.outages == 0 && matches!(server.duty, Duty::Serving | Duty::Draining) {
                 reading.kv_blocks += server.replica.blocks_held(time, &mut self.shared);
                 reading.running += server.replica.running();
                 reading.decoding_replicas += 1;

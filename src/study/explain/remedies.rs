@@ -8,7 +8,7 @@ use crate::sim::{Pool, Routing, Setup, Signal};
 use crate::study::Trial;
 use crate::time::Nanos;
 use crate::units::{grouped, significant};
-use crate::workload::Ticket;
+use crate::workload::{Distribution, Ticket};
 
 /// The load that more replicas are to bring an overloaded fleet down to.
 const EASY_LOAD: f64 = 0.7;
@@ -134,7 +134,10 @@ fn scaling(remedies: &mut Remedies, setup: &Setup, _: &Summary) {
         remedies.offer(true, format!("scale {}up sooner", of(pool)), &format!("{fleet}.autoscale.{sooner}"));
         let at_once = format!("{fleet}.autoscale.delay=0");
         remedies.offer(scaling.delay > Nanos::ZERO, format!("scale {}with no delay", of(pool)), &at_once);
-        remedies.offer(true, format!("load {}from the page cache", of(pool)), &format!("{fleet}.storage=page-cache"));
+        if let Distribution::Fixed(time @ 1..) = pool.loading.cold_start {
+            let half = format!("{fleet}.cold_start={}s", significant(Nanos(time).secs() / 2.0, 3));
+            remedies.offer(true, format!("{}cold starts half as long", of(pool)), &half);
+        }
     }
 }
 
@@ -145,7 +148,7 @@ fn steps(remedies: &mut Remedies, setup: &Setup, _: &Summary) {
         // DeepSeek-V3's report has 85 to 90% of its one draft accepted.
         None => remedies.offer(
             provider.pool.cost.deployment().is_some(),
-            "a draft token, if 85% are right",
+            "one draft at 85% acceptance",
             "engine.speculation={draft_tokens=1,acceptance_length=1.85}",
         ),
     }

@@ -11,7 +11,7 @@ use crate::study::Trial;
 use crate::time::Nanos;
 use crate::workload::{Arrivals, Workload};
 
-/// The traffic before a stretch that is sent too, so that its fleet does not begin empty.
+/// The most traffic before a stretch that is sent too, so that its fleet does not begin empty.
 const LEAD_IN: Nanos = Nanos(300_000_000_000);
 const MOST_STRETCHES: u64 = 1000;
 
@@ -64,7 +64,7 @@ pub fn schedule(judge: &Judge, every: Nanos) -> Result<Vec<Stretch>, Error> {
     let window = (window != Nanos::NEVER).then(|| format!("slo.window={}s", window.secs()));
     let stretch = |at: u64| {
         let (from, to) = (every * at, (every * (at + 1)).min(length));
-        let lead = LEAD_IN.min(every).min(workload.start + from);
+        let lead = LEAD_IN.min(every.share(1, 10)).min(workload.start + from);
         let times = [("start", workload.start + from - lead), ("duration", lead + (to - from)), ("warmup", lead)];
         let changes = times.into_iter().map(|(key, time)| format!("workload.{key}={}s", time.secs()));
         let scenario = judge.scenario.with(&changes.chain(window.clone()).collect::<Vec<_>>())?;

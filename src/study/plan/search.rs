@@ -78,7 +78,7 @@ impl<'a> Search<'a> {
         let loads = self.judge.foresee(Size { replicas: least, load: 1.0 })?;
         let (mut least, mut shares) = (least, [0.0; 2]);
         for (at, pool) in setup.primary().pools().enumerate() {
-            let lost = f64::from(pool.replicas) - setup.primary().working(at, setup.workload.duration);
+            let lost = f64::from(pool.replicas) - setup.primary().working(at, setup.workload.last_moment());
             let needed = loads.map(|loads| loads[at] * (f64::from(least[at]) - lost) / OVERLOADED);
             let keeps_up = ((needed.unwrap_or(0.0) + lost) as u32).saturating_add(1);
             (least[at], shares[at]) =
