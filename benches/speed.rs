@@ -1,4 +1,4 @@
-//! The figures of `docs/speed.md`: `cargo bench`.
+//! The figures of `docs/speed.md`: `cargo bench --bench speed`.
 
 use std::time::Instant;
 
