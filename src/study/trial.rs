@@ -49,6 +49,11 @@ impl Trial {
         self.resolved.setup.primary().replicas()
     }
 
+    /// False under `[timing]`, which names no GPU.
+    pub fn has_hardware(&self) -> bool {
+        self.resolved.setup.primary().pool.cost.deployment().is_some()
+    }
+
     /// Of the first provider's whole fleet, if its GPUs have a price.
     pub fn usd_per_hour(&self) -> Option<f64> {
         Some(self.resolved.setup.primary().gpu_hour_price? * self.summary().gpus as f64)

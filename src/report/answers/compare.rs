@@ -73,14 +73,7 @@ fn table(pair: &Pair) -> Table {
     };
     let facts = [
         sides("mean GPUs", &|trial| {
-            trial
-                .resolved
-                .setup
-                .primary()
-                .pool
-                .cost
-                .deployment()
-                .map_or("-".to_owned(), |_| short(trial.summary().mean_gpus()))
+            if trial.has_hardware() { short(trial.summary().mean_gpus()) } else { "-".to_owned() }
         }),
         sides("objectives", &|trial| trial.summary().slo_met.map_or("-", met).to_owned()),
         sides("worst window", &|trial| {

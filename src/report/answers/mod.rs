@@ -3,7 +3,6 @@
 mod compare;
 mod explain;
 mod plan;
-mod schedule;
 
 use std::path::Path;
 

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::Block;
-use super::plan::{counts, trial_json};
+use super::counts;
+use super::json::trial_json;
+use crate::report::answers::Block;
 use crate::report::tables::{Table, or_dash, time};
 use crate::study::Trial;
 use crate::study::plan::{Stretch, tightest};

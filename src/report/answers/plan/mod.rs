@@ -1,20 +1,25 @@
 //! What `ttft plan` says.
 
+mod candidates;
+mod floor;
+mod json;
+mod schedule;
+
 use std::cmp::Ordering;
 use std::path::Path;
 
-use indexmap::IndexMap;
-use serde_json::{Value, json};
+use candidates::{table, unfit};
+use floor::unreachable;
+use json::{candidate_json, fleet_json};
+use serde_json::json;
 
-use super::{Block, Document, made_of, quoted, schedule, small_print, with_interval};
-use crate::metrics::{Clock, MeanParts, Part, Verdict};
+use super::{Block, Document, quoted, small_print, with_interval};
+use crate::metrics::Verdict;
 use crate::report::labels::describe;
-use crate::report::tables::{Table, or_dash, time};
+use crate::report::tables::or_dash;
 use crate::report::{basis, plot};
-use crate::sim::{Pool, Routing};
 use crate::study::Trial;
-use crate::study::plan::{Answer, Candidate, Fate, Margins, Plan, Sought, may_hold, tightest};
-use crate::time::Nanos;
+use crate::study::plan::{Answer, Margins, Plan, Sought, may_hold, tightest};
 use crate::units::{dollars, grouped, percent, readable_ms, short};
 use crate::workload::Arrivals;
 
@@ -85,7 +90,7 @@ fn gpus(trial: &Trial) -> String {
 }
 
 /// Its replicas, for a table's cell.
-pub(super) fn counts(trial: &Trial) -> String {
+fn counts(trial: &Trial) -> String {
     match trial.replicas() {
         [count, 0] => grouped(count),
         [decode, prefill] => format!("{prefill}P + {decode}D"),
@@ -103,14 +108,7 @@ fn rate_in_words(trial: &Trial) -> String {
 
 fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
     let price = trial.usd_per_hour().map_or(String::new(), |usd| format!(", {} an hour", dollars(usd)));
-    let gpus = trial
-        .resolved
-        .setup
-        .primary()
-        .pool
-        .cost
-        .deployment()
-        .map_or(String::new(), |_| format!(" ({}{price})", gpus(trial)));
+    let gpus = if trial.has_hardware() { format!(" ({}{price})", gpus(trial)) } else { String::new() };
     let down = match trial.resolved.setup.primary().pools().map(|pool| pool.down).collect::<Vec<_>>()[..] {
         [0] | [0, 0] => String::new(),
         [decode, prefill] => format!(", with {prefill} prefill and {decode} decode replicas down"),
@@ -250,159 +248,4 @@ fn beside_colocated(trial: &Trial, colocated: Option<&Trial>) -> String {
 
 fn headroom(trial: &Trial, margins: &Margins) -> Option<f64> {
     Some((rate(margins.highest.as_ref()?)? / rate(trial)? - 1.0).max(0.0))
-}
-
-fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate: bool) -> Vec<String> {
-    if verdict.value_ms.is_nan() {
-        return vec![format!("No request has a {}: none is completed with more than one token.", verdict.clock.name())];
-    }
-    let (place, useless) = match is_rate {
-        true => ("Even at the lowest rate that makes a difference", "A lower rate"),
-        false => ("Even where requests hardly meet", "More replicas"),
-    };
-    let floor = format!("{place}, {}.", outcome(verdict));
-    let first = parts.ranked().iter().map(|part| part.1).sum::<f64>();
-    let is_thinking = parts.ranked().first().is_some_and(|part| part.0 == Part::Reasoning);
-    let is_blind = |pool: &Pool| {
-        pool.routing == Routing::SessionAffinity || pool.routing.reads_load() && pool.load_refresh > Nanos::ZERO
-    };
-    let is_queueing =
-        parts.ranked().first().is_some_and(|part| matches!(part.0, Part::Queue | Part::KvWait | Part::DecodeWait));
-    let (made, remedy) = match verdict.clock {
-        _ if is_queueing && trial.resolved.setup.primary().pools().any(is_blind) => {
-            let crowded = format!("Even on {}, {}.", replicas(trial), outcome(verdict));
-            let remedy = "Try fleet.router = \"power-of-two\" or \"cache-aware\", or a shorter fleet.load_refresh.";
-            return vec![format!("{crowded} The router crowds the requests onto a few of them."), remedy.to_owned()];
-        }
-        _ if trial.summary().warns_of(&["overloaded"]) => {
-            ("The fleet is overloaded all the same.".to_owned(), "Raise fleet.replicas.")
-        }
-        _ if !verdict.value_ms.is_finite() => {
-            let lost = trial.summary().requests.lost() as f64 / trial.summary().requests.offered as f64;
-            (format!("{} of the requests get no answer.", percent(lost)), "Mend what the warnings name.")
-        }
-        Clock::Tpot => (
-            "That floor is one step of a lone request.".to_owned(),
-            "It takes a faster GPU, a wider engine.tp or narrower model.weights.",
-        ),
-        Clock::E2e => (
-            format!(
-                "That floor is about {} for the answer's tokens, after {}.",
-                readable_ms((verdict.value_ms - first).max(0.0)),
-                made_of(parts)
-            ),
-            "It takes shorter outputs or faster steps.",
-        ),
-        clock => (
-            format!("That floor is made of {}.", made_of(parts)),
-            match (is_thinking, clock) {
-                (true, Clock::Ttfat) => "Set a reasoning.budget, or make steps faster.",
-                (true, _) => "The reasoning is hidden: stream it (reasoning.policy), or set a reasoning.budget.",
-                _ => "Shorten the largest part, or relax the objective.",
-            },
-        ),
-    };
-    vec![format!("{floor} {made}"), format!("{useless} cannot help. {remedy}")]
-}
-
-/// Nothing for a lone candidate.
-fn table(plan: &Plan) -> Table {
-    let is_rate = plan.sought == Sought::Rate;
-    let row = |(rank, candidate): (usize, &Candidate)| {
-        let (trial, holds) = (candidate.trial()?, matches!(candidate.fate, Fate::Holds(_)));
-        let verdict = tightest(trial);
-        let sought = if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { counts(trial) };
-        let fleet = [
-            sought,
-            grouped(trial.summary().gpus),
-            trial.usd_per_hour().map_or("-".to_owned(), dollars),
-            or_dash(trial.summary().utilization, percent),
-        ];
-        let note = match (holds, rank, trial.summary().warns_of(&["uncalibrated"])) {
-            (false, ..) => "unreachable",
-            (_, 0, false) => "best",
-            (_, 0, true) => "best, uncalibrated",
-            (_, _, true) => "uncalibrated",
-            _ => "",
-        };
-        let fleet = fleet.map(|cell| if holds { cell } else { "-".to_owned() });
-        let figure = format!("{} {}", verdict.figure(), time(verdict.value_ms));
-        Some(
-            [describe(&candidate.params)].into_iter().chain(fleet).chain([figure, note.to_owned()]).collect::<Vec<_>>(),
-        )
-    };
-    let mut rows: Vec<_> = plan.questions.iter().flat_map(|rivals| rivals.iter().enumerate().filter_map(row)).collect();
-    let header = ["candidate", if is_rate { "rate" } else { "replicas" }, "GPUs", "an hour", "util.", "tightest", ""];
-    let mut header = header.map(String::from).to_vec();
-    if rows.iter().all(|row| row[3] == "-") {
-        rows.iter_mut().chain([&mut header]).for_each(|row| drop(row.remove(3)));
-    }
-    rows.retain(|_| plan.questions.iter().map(Vec::len).sum::<usize>() > 1);
-    Table { header, labels: 1, rows }
-}
-
-/// A line for each kind of reason, with the figures of the last candidate that has it. The JSON has each one's.
-fn unfit(plan: &Plan) -> Vec<String> {
-    let mut kinds: IndexMap<&str, (Vec<String>, &str)> = IndexMap::new();
-    for candidate in &plan.questions[plan.hardest] {
-        if let Fate::Unfit(reason) = &candidate.fate {
-            let (names, last) = kinds.entry(reason.split(':').next().unwrap_or_default()).or_default();
-            names.push(describe(&candidate.params));
-            *last = reason;
-        }
-    }
-    kinds
-        .values()
-        .map(|(names, reason)| {
-            format!(
-                "Left out: {}. The reason{}: {reason}.",
-                names.join("; "),
-                if names.len() > 1 { ", with the last one's figures" } else { "" }
-            )
-        })
-        .collect()
-}
-
-pub(super) fn trial_json(trial: &Trial) -> Value {
-    let summary = trial.summary();
-    json!({
-        "replicas": trial.replicas()[0],
-        "prefill_replicas": Some(trial.replicas()[1]).filter(|&count| count > 0),
-        "gpus": summary.gpus,
-        "rate": rate(trial),
-        "usd_per_hour": trial.usd_per_hour(),
-        "utilization": summary.utilization,
-        "slo": summary.slo,
-    })
-}
-
-fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
-    let mut json = trial_json(trial);
-    json["binding"] = match binding(trial, margins, is_rate) {
-        Binding::Objective(verdict) => {
-            json!({ "kind": "objective", "class": verdict.class, "clock": verdict.clock, "percentile": verdict.percentile })
-        }
-        Binding::Capacity => json!({ "kind": "capacity" }),
-        Binding::Nothing => Value::Null,
-    };
-    json["rate_is_unbounded"] = margins.is_unbounded.into();
-    json["one_fewer"] = margins.one_fewer[0].as_ref().map(trial_json).into();
-    json["one_prefill_fewer"] = margins.one_fewer[1].as_ref().map(trial_json).into();
-    json["colocated"] =
-        margins.colocated.as_ref().map(|fleet| json!({ "fleet": fleet.as_ref().map(trial_json) })).into();
-    json["schedule"] = margins.schedule.iter().map(schedule::json).collect();
-    json["headroom"] = json!({ "rate": margins.highest.as_ref().and_then(rate), "share": headroom(trial, margins) });
-    let slowed = |(error, slowed): &(f64, Option<Trial>)| json!({ "step_factor": 1.0 + error, "fleet": slowed.as_ref().map(trial_json) });
-    json["if_slower"] = margins.if_slower.as_ref().map(slowed).into();
-    json
-}
-
-fn candidate_json(question: usize, candidate: &Candidate) -> Value {
-    let (status, mut json) = match &candidate.fate {
-        Fate::Holds(trial) => ("holds", trial_json(trial)),
-        Fate::Unreachable(trial) => ("unreachable", json!({ "floor": { "objective": tightest(trial) } })),
-        Fate::Unfit(reason) => ("does_not_fit", json!({ "reason": reason })),
-    };
-    (json["question"], json["params"], json["status"]) = (question.into(), json!(candidate.params), status.into());
-    json
 }

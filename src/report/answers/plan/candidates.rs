@@ -1,0 +1,67 @@
+//! The candidates of a plan: ranked, or left out with the reason.
+
+use indexmap::IndexMap;
+
+use super::{counts, rate};
+use crate::report::labels::describe;
+use crate::report::tables::{Table, or_dash, time};
+use crate::study::plan::{Candidate, Fate, Plan, Sought, tightest};
+use crate::units::{dollars, grouped, percent, short};
+
+/// Nothing for a lone candidate.
+pub fn table(plan: &Plan) -> Table {
+    let is_rate = plan.sought == Sought::Rate;
+    let row = |(rank, candidate): (usize, &Candidate)| {
+        let (trial, holds) = (candidate.trial()?, matches!(candidate.fate, Fate::Holds(_)));
+        let verdict = tightest(trial);
+        let sought = if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { counts(trial) };
+        let fleet = [
+            sought,
+            grouped(trial.summary().gpus),
+            trial.usd_per_hour().map_or("-".to_owned(), dollars),
+            or_dash(trial.summary().utilization, percent),
+        ];
+        let note = match (holds, rank, trial.summary().warns_of(&["uncalibrated"])) {
+            (false, ..) => "unreachable",
+            (_, 0, false) => "best",
+            (_, 0, true) => "best, uncalibrated",
+            (_, _, true) => "uncalibrated",
+            _ => "",
+        };
+        let fleet = fleet.map(|cell| if holds { cell } else { "-".to_owned() });
+        let figure = format!("{} {}", verdict.figure(), time(verdict.value_ms));
+        Some(
+            [describe(&candidate.params)].into_iter().chain(fleet).chain([figure, note.to_owned()]).collect::<Vec<_>>(),
+        )
+    };
+    let mut rows: Vec<_> = plan.questions.iter().flat_map(|rivals| rivals.iter().enumerate().filter_map(row)).collect();
+    let header = ["candidate", if is_rate { "rate" } else { "replicas" }, "GPUs", "an hour", "util.", "tightest", ""];
+    let mut header = header.map(String::from).to_vec();
+    if rows.iter().all(|row| row[3] == "-") {
+        rows.iter_mut().chain([&mut header]).for_each(|row| drop(row.remove(3)));
+    }
+    rows.retain(|_| plan.questions.iter().map(Vec::len).sum::<usize>() > 1);
+    Table { header, labels: 1, rows }
+}
+
+/// A line for each kind of reason, with the figures of the last candidate that has it. The JSON has each one's.
+pub fn unfit(plan: &Plan) -> Vec<String> {
+    let mut kinds: IndexMap<&str, (Vec<String>, &str)> = IndexMap::new();
+    for candidate in &plan.questions[plan.hardest] {
+        if let Fate::Unfit(reason) = &candidate.fate {
+            let (names, last) = kinds.entry(reason.split(':').next().unwrap_or_default()).or_default();
+            names.push(describe(&candidate.params));
+            *last = reason;
+        }
+    }
+    kinds
+        .values()
+        .map(|(names, reason)| {
+            format!(
+                "Left out: {}. The reason{}: {reason}.",
+                names.join("; "),
+                if names.len() > 1 { ", with the last one's figures" } else { "" }
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,62 @@
+//! An objective that no fleet meets: its floor, what that is made of, and what would lower it.
+
+use super::{outcome, replicas};
+use crate::metrics::{Clock, MeanParts, Part, Verdict};
+use crate::report::answers::made_of;
+use crate::sim::{Pool, Routing};
+use crate::study::Trial;
+use crate::time::Nanos;
+use crate::units::{percent, readable_ms};
+
+pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate: bool) -> Vec<String> {
+    if verdict.value_ms.is_nan() {
+        return vec![format!("No request has a {}: none is completed with more than one token.", verdict.clock.name())];
+    }
+    let (place, useless) = match is_rate {
+        true => ("Even at the lowest rate that makes a difference", "A lower rate"),
+        false => ("Even where requests hardly meet", "More replicas"),
+    };
+    let floor = format!("{place}, {}.", outcome(verdict));
+    let first = parts.ranked().iter().map(|part| part.1).sum::<f64>();
+    let is_thinking = parts.ranked().first().is_some_and(|part| part.0 == Part::Reasoning);
+    let is_blind = |pool: &Pool| {
+        pool.routing == Routing::SessionAffinity || pool.routing.reads_load() && pool.load_refresh > Nanos::ZERO
+    };
+    let is_queueing =
+        parts.ranked().first().is_some_and(|part| matches!(part.0, Part::Queue | Part::KvWait | Part::DecodeWait));
+    let (made, remedy) = match verdict.clock {
+        _ if is_queueing && trial.resolved.setup.primary().pools().any(is_blind) => {
+            let crowded = format!("Even on {}, {}.", replicas(trial), outcome(verdict));
+            let remedy = "Try fleet.router = \"power-of-two\" or \"cache-aware\", or a shorter fleet.load_refresh.";
+            return vec![format!("{crowded} The router crowds the requests onto a few of them."), remedy.to_owned()];
+        }
+        _ if trial.summary().warns_of(&["overloaded"]) => {
+            ("The fleet is overloaded all the same.".to_owned(), "Raise fleet.replicas.")
+        }
+        _ if !verdict.value_ms.is_finite() => {
+            let lost = trial.summary().requests.lost() as f64 / trial.summary().requests.offered as f64;
+            (format!("{} of the requests get no answer.", percent(lost)), "Mend what the warnings name.")
+        }
+        Clock::Tpot => (
+            "That floor is one step of a lone request.".to_owned(),
+            "It takes a faster GPU, a wider engine.tp or narrower model.weights.",
+        ),
+        Clock::E2e => (
+            format!(
+                "That floor is about {} for the answer's tokens, after {}.",
+                readable_ms((verdict.value_ms - first).max(0.0)),
+                made_of(parts)
+            ),
+            "It takes shorter outputs or faster steps.",
+        ),
+        clock => (
+            format!("That floor is made of {}.", made_of(parts)),
+            match (is_thinking, clock) {
+                (true, Clock::Ttfat) => "Set a reasoning.budget, or make steps faster.",
+                (true, _) => "The reasoning is hidden: stream it (reasoning.policy), or set a reasoning.budget.",
+                _ => "Shorten the largest part, or relax the objective.",
+            },
+        ),
+    };
+    vec![format!("{floor} {made}"), format!("{useless} cannot help. {remedy}")]
+}
