@@ -25,6 +25,8 @@ const SLIDERS = {
 };
 /** Changes of one control that follow each other sooner than this, in ms, are one gesture. */
 const GESTURE = 1200;
+/** In px. Any narrower, and the pictures' labels leave no room for their bars. */
+const NARROWEST = 240;
 
 /** @param {string} id @returns {any} */
 const byId = (id) => document.getElementById(id);
@@ -143,7 +145,7 @@ function show(point) {
 
 function draw() {
   if (!shown) return;
-  const width = byId("distribution").clientWidth;
+  const width = Math.max(byId("distribution").clientWidth, NARROWEST);
   byId("distribution").replaceChildren(distribution(shown, pinned, width));
   byId("parts").replaceChildren(...parts(shown, pinned, width));
 }

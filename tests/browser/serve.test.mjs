@@ -105,3 +105,10 @@ test("a phone needs no scrolling sideways", async () => {
   await page.screenshot({ path: `${target}browser/phone.png`, fullPage: true });
   assert.deepEqual(faults, []);
 });
+
+test("a window narrower than the pictures' margins draws no broken shape", async () => {
+  const { page, faults } = await open(100, 720);
+  const widths = await page.locator("#parts > svg rect").evaluateAll((bars) => bars.map((bar) => Number(bar.getAttribute("width"))));
+  assert.ok(widths.length > 0 && widths.every((width) => width > 0), String(widths));
+  assert.deepEqual(faults, []);
+});
