@@ -12,10 +12,14 @@ struct Arguments {
     /// Fit src/presets/constants.toml again first
     #[arg(long)]
     fit: bool,
+    /// Only print how well `ttft calibrate` predicts each series from two of its points
+    #[arg(long, conflicts_with = "fit")]
+    calibrate: bool,
 }
 
 fn main() -> ExitCode {
-    match ttft::validate(Path::new(env!("CARGO_MANIFEST_DIR")), Arguments::parse().fit) {
+    let (root, Arguments { fit, calibrate }) = (Path::new(env!("CARGO_MANIFEST_DIR")), Arguments::parse());
+    match if calibrate { ttft::validate_calibration(root) } else { ttft::validate(root, fit) } {
         Ok(table) => {
             print!("{table}");
             ExitCode::SUCCESS

@@ -35,6 +35,12 @@ impl Error {
         Self { text: format!("{message}\n  = help: {remedy}"), is_bad_input: true, unfit: None }
     }
 
+    /// Bad input in a file, from a fault and a remedy with a line break between them.
+    pub(crate) fn complaint(file: &str, complaint: &str) -> Self {
+        let (fault, remedy) = complaint.rsplit_once('\n').unwrap_or((complaint, ""));
+        Self::input(format!("{file}: {fault}"), remedy)
+    }
+
     pub(crate) fn io(action: &str, path: &Path, cause: impl Display) -> Self {
         Self::system(format!("cannot {action} {}: {cause}", path.display()))
     }

@@ -28,12 +28,19 @@
 //! Inside, data flows one way: `scenario` → `workload` → `sim` (over `replica`, `kv` and `cost`)
 //! → `metrics` → `report`. `study` runs many points, `cli` is the command, and `serve` its page.
 
+#![cfg_attr(not(feature = "probe"), allow(dead_code, unused_imports))]
+
+mod algebra;
+mod benchmark;
 mod cli;
 mod cost;
 mod error;
 mod kv;
 mod metrics;
 mod presets;
+#[cfg(feature = "probe")]
+mod probe;
+mod profile;
 mod random;
 mod replica;
 mod report;
@@ -53,4 +60,4 @@ pub use error::Error;
 pub use scenario::Scenario;
 pub use study::{Options, Point, Results};
 #[doc(hidden)]
-pub use validation::validate;
+pub use validation::{validate, validate_calibration};

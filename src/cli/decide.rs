@@ -6,14 +6,13 @@ use std::process::ExitCode;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Chosen, Output, print};
+use super::{Chosen, Output, interval, print};
 use crate::error::Error;
 use crate::report::{self, Document, Folder};
 use crate::scenario::Scenario;
 use crate::study::plan::{Answer, Question, Sought};
 use crate::study::{self, Bench};
 use crate::time::Nanos;
-use crate::units::duration;
 
 #[derive(Args)]
 pub struct Plan {
@@ -30,7 +29,7 @@ pub struct Plan {
     down: Option<u32>,
     /// Also give a fleet for each hour of traffic that varies, or for stretches such as --hourly=10m
     #[arg(long, value_name = "LENGTH", num_args = 0..=1, require_equals = true, default_missing_value = "1h")]
-    #[arg(value_parser = stretch, conflicts_with = "max_rate")]
+    #[arg(value_parser = interval, conflicts_with = "max_rate")]
     hourly: Option<Nanos>,
     #[command(flatten)]
     output: Output,
@@ -64,10 +63,6 @@ pub struct Compare {
     set_b: Vec<String>,
     #[command(flatten)]
     output: Output,
-}
-
-fn stretch(text: &str) -> Result<Nanos, String> {
-    duration(&text.into()).ok().filter(|&time| time > Nanos::ZERO).ok_or("use a time above 0, such as 10m".to_owned())
 }
 
 impl Plan {
@@ -126,7 +121,7 @@ impl Compare {
 }
 
 /// Works an answer out, writes its files and prints it.
-fn answer(
+pub fn answer(
     output: &Output,
     scenario: &Scenario,
     command: &str,

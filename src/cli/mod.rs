@@ -1,6 +1,9 @@
 //! The command line.
 
+mod calibrate;
 mod decide;
+#[cfg(feature = "probe")]
+mod probe;
 mod run;
 
 use std::io::Write;
@@ -15,6 +18,8 @@ use crate::report;
 use crate::scenario::{BUILT_IN, FLAGSHIP, Scenario};
 use crate::serve::Server;
 use crate::study::Options;
+use crate::time::Nanos;
+use crate::units::duration;
 
 /// Simulates how long people wait for a large language model.
 #[derive(Parser)]
@@ -41,6 +46,11 @@ enum Command {
     Explain(decide::Explain),
     /// Run two designs on the same requests, and print their differences with intervals
     Compare(decide::Compare),
+    /// Fit the timings to your own benchmark results, and write profile.toml
+    Calibrate(calibrate::Calibrate),
+    /// Measure a live OpenAI-compatible endpoint, for calibrate
+    #[cfg(feature = "probe")]
+    Probe(probe::Probe),
     /// Serve a page with sliders, on this machine
     Serve {
         #[command(flatten)]
@@ -123,6 +133,9 @@ pub fn main() -> ExitCode {
         Command::Plan(plan) => plan.run(json),
         Command::Explain(explain) => explain.run(json),
         Command::Compare(compare) => compare.run(json),
+        Command::Calibrate(calibrate) => calibrate.run(json),
+        #[cfg(feature = "probe")]
+        Command::Probe(probe) => probe.run(json),
         Command::Serve { chosen, port } => serve(&chosen, port, json),
         Command::Show(chosen) => chosen.load().and_then(|scenario| print(&report::show(&scenario.points()?, json))),
         Command::List => print(&report::list(json)),
@@ -133,6 +146,10 @@ pub fn main() -> ExitCode {
         let _ = writeln!(std::io::stderr(), "error: {}", report::printable(&error.to_string()));
         ExitCode::from(if error.is_bad_input() { 2 } else { 1 })
     })
+}
+
+fn interval(text: &str) -> Result<Nanos, String> {
+    duration(&text.into()).ok().filter(|&time| time > Nanos::ZERO).ok_or("use a time above 0, such as 10m".to_owned())
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

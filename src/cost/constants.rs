@@ -15,6 +15,12 @@ impl Calibration {
         factor == "base" || factor.split('+').all(|wanted| tags.iter().any(|tag| tag == wanted))
     }
 
+    /// Changes whenever a constant does.
+    pub fn checksum(&self) -> f64 {
+        let sum: f64 = self.0.values().flat_map(BTreeMap::values).map(|value| value.ln()).sum();
+        (1e5 * sum).round() / 1e5
+    }
+
     /// The constants of a deployment with these tags.
     pub fn constants(&self, tags: &[String]) -> Constants {
         let values = self.0.iter().map(|(name, factors)| {

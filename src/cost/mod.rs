@@ -12,6 +12,7 @@ mod quote;
 mod roofline;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 pub use collectives::Kernel;
 pub use config::{Config, read_config};
@@ -21,15 +22,20 @@ pub use gpu::Gpu;
 pub use model::{Attention, Format, KvFormat, Model};
 pub use quote::{Load, Overheads, Quote};
 pub use roofline::{Driving, Roofline};
+use serde::{Deserialize, Serialize};
+pub use tuning::{Factor, Tuning};
 
 use crate::time::Nanos;
 
-/// Step times stated outright, by `[timing]`.
-#[derive(Clone, Copy, Debug)]
+/// Step times stated outright, by `[timing]` or by a profile.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Timing {
     pub step: Nanos,
     pub per_prefill_token: Nanos,
     pub per_decode_token: Nanos,
+    /// Of each token's way out, which holds up no step.
+    pub latency: Nanos,
 }
 
 impl Timing {
@@ -56,10 +62,14 @@ impl StepCost {
         if let Self::Roofline(roofline) = self { Some(&roofline.deployment) } else { None }
     }
 
-    /// Stated times have no error, and stay as they are.
     pub fn slow_down(&mut self, factor: f64) {
-        if let Self::Roofline(roofline) = self {
-            roofline.slower = factor;
+        match self {
+            Self::Roofline(roofline) => roofline.slower = factor,
+            Self::Timing(Timing { step, per_prefill_token, per_decode_token, .. }) => {
+                for time in [step, per_prefill_token, per_decode_token].into_iter().filter(|_| factor != 1.0) {
+                    *time = Nanos::from_f64(time.0 as f64 * factor);
+                }
+            }
         }
     }
 

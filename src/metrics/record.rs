@@ -98,10 +98,10 @@ impl Record {
         Self { outcome: Outcome::Unfinished, wasted_prompt: 0, wasted: 0, ..clockless }
     }
 
-    /// Nothing for a completed request of one token.
+    /// Nothing for a completed request of one token, or of tokens that nobody counted.
     pub fn tpot(&self) -> Option<Nanos> {
         match (self.outcome, u64::from(self.outputs())) {
-            (Outcome::Completed, 1) => None,
+            (Outcome::Completed, ..=1) => None,
             (Outcome::Completed, outputs) => Some(Nanos((self.generating.0 + (outputs - 1) / 2) / (outputs - 1))),
             _ => Some(Nanos::NEVER),
         }

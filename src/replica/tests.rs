@@ -25,7 +25,7 @@ type Fate = [u64; 3];
 
 /// The first `steps` decisions for requests that arrive at the given steps.
 fn decide(rules: &Rules, arrivals: &[(u64, Request)], steps: u64) -> (Vec<Decision>, Vec<Fate>) {
-    let cost = StepCost::Timing(Timing { step: STEP, per_prefill_token: Nanos::ZERO, per_decode_token: Nanos::ZERO });
+    let cost = StepCost::Timing(Timing { step: STEP, ..Timing::default() });
     let terms = Terms { max_tokens: None, hides_reasoning: false, buffer: 1 };
     let mut shared = Shared::new([&cost], terms, Dice::new(1, 0), Gaps::new(Nanos::ZERO), true);
     let mut replica = Replica::new(rules, 0, &shared, &[]);

@@ -82,7 +82,7 @@ impl<'a> RequestsCsv<'a> {
             if (point, repeat) == (0, 0) {
                 write_header(&mut out)?;
             }
-            records.iter().try_for_each(|record| write_row(&mut out, point, setup, repeat, record))?;
+            records.iter().try_for_each(|record| write_row(&mut out, point, Some(setup), repeat, record))?;
             out.flush()
         };
         write().map_err(|cause| self.folder.failed(REQUESTS, cause))
@@ -107,6 +107,16 @@ impl<'a> RequestsCsv<'a> {
     }
 }
 
+/// `requests.csv` for requests to a real endpoint, by point.
+pub fn measured<'a>(points: impl Iterator<Item = &'a [Record]>) -> Vec<u8> {
+    let mut out = Vec::new();
+    let mut rows = points.enumerate().flat_map(|(point, records)| records.iter().map(move |record| (point, record)));
+    write_header(&mut out)
+        .and_then(|()| rows.try_for_each(|(point, record)| write_row(&mut out, point, None, 0, record)))
+        .expect("memory takes any write");
+    out
+}
+
 fn write_header(out: &mut impl Write) -> io::Result<()> {
     write!(out, "point,id,arrival_ms,outcome,prompt_tokens,cached_tokens,reasoning_tokens,answer_tokens,preemptions,")?;
     write!(out, "ttfb_ms,ttft_ms,ttfat_ms,e2e_ms")?;
@@ -114,19 +124,29 @@ fn write_header(out: &mut impl Write) -> io::Result<()> {
     writeln!(out, ",repeat,task,turn,class,provider,attempts,wasted_tokens,task_ms")
 }
 
-fn write_row(out: &mut impl Write, point: usize, setup: &Setup, repeat: u32, record: &Record) -> io::Result<()> {
+/// Without a `setup` the request was measured, and its parts are not known.
+fn write_row(
+    out: &mut impl Write,
+    point: usize,
+    setup: Option<&Setup>,
+    repeat: u32,
+    record: &Record,
+) -> io::Result<()> {
     let Record { id, prompt, cached, reasoning, answer, preemptions, .. } = record;
     write!(out, "{point},{id}")?;
     write_ms(out, record.arrival)?;
     write!(out, ",{},{prompt},{cached},{reasoning},{answer},{preemptions}", record.outcome.name())?;
-    let parts = Part::ALL.map(|part| if record.ttft == Nanos::NEVER { Nanos::NEVER } else { record.parts[part] });
+    let has_parts = setup.is_some() && record.ttft != Nanos::NEVER;
+    let parts = Part::ALL.map(|part| if has_parts { record.parts[part] } else { Nanos::NEVER });
     [record.ttfb, record.ttft, record.ttfat, record.e2e]
         .into_iter()
         .chain(parts)
         .try_for_each(|time| write_ms(out, time))?;
     // Names hold no comma or quote, and begin with a letter.
-    let class = setup.workload.class_names.get(usize::from(record.class)).map_or("", String::as_str);
-    let provider = record.provider.map_or("", |provider| &setup.providers[usize::from(provider)].name);
+    let class =
+        setup.and_then(|setup| setup.workload.class_names.get(usize::from(record.class))).map_or("", String::as_str);
+    let provider =
+        record.provider.zip(setup).map_or("", |(provider, setup)| &setup.providers[usize::from(provider)].name);
     write!(
         out,
         ",{repeat},{},{},{class},{provider},{},{}",

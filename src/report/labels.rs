@@ -9,7 +9,7 @@ use crate::units::{duration, number};
 /// A swept key without its table, where that is clear enough: `rate` for `workload.rate`.
 pub fn short_key(key: &str) -> &str {
     match key.split_once('.') {
-        Some(("workload" | "fleet" | "network" | "client" | "timing" | "hardware" | "gateway", rest)) => rest,
+        Some(("workload" | "fleet" | "network" | "client" | "timing" | "hardware" | "gateway" | "probe", rest)) => rest,
         Some(("engine", rest)) if !["policy", "kind"].contains(&rest) => rest,
         _ => key,
     }

@@ -13,7 +13,9 @@ mod show;
 mod tables;
 mod terminal;
 
-pub use answers::{Document, compare, explain, plan, why};
+#[cfg(feature = "probe")]
+pub use answers::probe;
+pub use answers::{Document, calibrate, compare, explain, plan, why};
 pub use basis::replica;
 pub use csv::RequestsCsv;
 pub use folder::Folder;
@@ -22,7 +24,7 @@ pub use plot::{Scatter, colour_of};
 use rayon::prelude::*;
 pub use show::{list, show};
 use tables::Table;
-pub use terminal::printable;
+pub use terminal::{paragraph, printable};
 
 use crate::error::Error;
 use crate::scenario::{Resolved, Scenario};

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use crate::error::Problem;
 
 /// Keys whose values are paths.
-pub const PATHS: [&str; 2] = ["workload.trace", "model.config"];
+pub const PATHS: [&str; 4] = ["workload.trace", "model.config", "engine.profile", "prefill.profile"];
 
 /// The one key whose value is a list.
 pub const LIST: &str = "gateway.fallback";
@@ -146,7 +146,7 @@ pub fn anchor_paths(table: &mut Table, prefix: &str, folder: &Path) {
 pub fn anchor(value: &mut Value, folder: &Path) {
     match value {
         Value::Array(values) => values.iter_mut().for_each(|value| anchor(value, folder)),
-        Value::String(path) => {
+        Value::String(path) if path != "none" => {
             let joined = folder.join(&path);
             *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
         }

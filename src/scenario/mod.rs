@@ -1,5 +1,6 @@
 //! Scenarios: from a TOML file and `--set` to one checked setup for each point.
 
+mod benchmarked;
 mod builtin;
 mod keys;
 mod reading;
@@ -20,6 +21,7 @@ pub use single::Single;
 use source::{Origin, Source};
 use sweep::{Assignment, Sweep};
 use toml::{Table, Value};
+pub use values::tokens;
 
 use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
@@ -40,8 +42,8 @@ pub struct Scenario {
     /// What `set` has changed, and the keys that had to make way.
     changes: Vec<Assignment>,
     set_aside: Vec<String>,
-    /// Those that a study has read, and need not read again for each trial.
-    traces: resolve::Traces,
+    /// The files that a study has read, and need not read again for each trial.
+    known: resolve::Known,
 }
 
 impl Scenario {
@@ -93,7 +95,7 @@ impl Scenario {
             sweep,
             changes: Vec::new(),
             set_aside: Vec::new(),
-            traces: resolve::Traces::new(),
+            known: resolve::Known::default(),
         })
     }
 
@@ -180,7 +182,7 @@ impl Scenario {
     }
 
     fn files(&self) -> resolve::Files<'_> {
-        resolve::Files::new(&self.folder, self.traces.clone())
+        resolve::Files::new(&self.folder, self.known.clone())
     }
 
     fn error_of(&self, fault: resolve::Fault, variant: &sweep::Variant, others_pass: bool) -> Error {

@@ -108,6 +108,7 @@ pub struct Timing {
 pub struct Engine {
     pub kind: Option<String>,
     pub version: Option<Version>,
+    pub profile: Option<OrNone<PathBuf>>,
     pub tp: Option<Degree>,
     pub dp: Option<Degree>,
     pub ep: Option<Degree>,

@@ -45,7 +45,7 @@ impl Scenario {
                 Err(fault) => return Err(self.error_of(fault, variant, at > 0)),
             };
             let base = given.map_err(|problem| self.locate_in(&problem, variant, at > 0))?;
-            let scenario = Self { base, sweep: Sweep::default(), traces: files.traces.clone(), ..self.clone() };
+            let scenario = Self { base, sweep: Sweep::default(), known: files.known.clone(), ..self.clone() };
             Ok(Single { params: variant.params.clone(), scenario })
         };
         variants.iter().enumerate().map(single).collect()

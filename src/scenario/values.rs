@@ -199,6 +199,11 @@ fn distribution(
     }
 }
 
+/// Nothing if the value is no distribution of tokens.
+pub fn tokens(value: &Value) -> Option<Distribution> {
+    Tokens::<1>::deserialize(value.clone()).ok().map(|tokens| tokens.0)
+}
+
 fn interval(value: &Value) -> Result<Nanos, Complaint> {
     Some(duration(value)?)
         .filter(|&time| time > Nanos::ZERO)

@@ -36,6 +36,11 @@ impl FrontEnd {
         }
     }
 
+    /// One that only delays each token by this much.
+    pub fn of_latency(latency: Nanos) -> Self {
+        Self { delivery: latency.0 as f64 / 1e3, ..Self::default() }
+    }
+
     /// With a stated time for each prompt token, or for each token's way out, in place of the fitted one.
     pub fn stated(mut self, tokenization: Option<Nanos>, serialization: Option<Nanos>) -> Self {
         let micros = |time: Nanos| time.0 as f64 / 1e3;

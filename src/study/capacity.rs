@@ -111,7 +111,7 @@ fn useful_replicas(setup: &Setup, provider: &Provider, at: usize) -> f64 {
 /// Makes a pool one that takes next to no time, and never fills.
 fn free(pool: &mut Pool) {
     pool.cost =
-        StepCost::Timing(Timing { step: Nanos(1), per_prefill_token: Nanos::ZERO, per_decode_token: Nanos::ZERO });
+        StepCost::Timing(Timing { step: Nanos(1), ..Timing::default() });
     pool.front_end = FrontEnd::default();
     let Rules { ranks, max_num_seqs, token_budget, chunk_cap, kv_blocks, speculation, .. } = &mut pool.rules;
     (*ranks, *max_num_seqs, *token_budget, *chunk_cap) = (1, UNLIMITED, UNLIMITED, UNLIMITED);

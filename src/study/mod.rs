@@ -1,6 +1,7 @@
 //! All that runs many simulations: every point of a scenario, in parallel; and plans, explanations and comparisons.
 
 mod bill;
+pub mod calibrate;
 mod capacity;
 pub mod compare;
 pub mod course;
@@ -126,7 +127,8 @@ fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations:
     let (own, mut warnings) = (trust(0), [load_warnings, warnings::diagnose(&summary, setup, usages)].concat());
     warnings.extend(sampling::diagnose(&summary, setup, keeps_up || setup.workload.rate().is_none()));
     for provider in (0..usages.len()).filter(|&provider| provider == 0 || usages[provider].attempts > 0) {
-        warnings.extend(trust(provider).warning().filter(|warning| !warnings.contains(warning)));
+        let new: Vec<_> = trust(provider).warnings.into_iter().filter(|warning| !warnings.contains(warning)).collect();
+        warnings.extend(new);
     }
     summary.warnings = [warnings, point.warnings.clone()].concat();
     Point { params: point.params().clone(), summary, trust: own }

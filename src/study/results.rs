@@ -52,9 +52,11 @@ impl Results {
 
     /// The text of `summary.json`.
     pub fn to_json(&self) -> String {
-        let json =
-            ResultsJson { format: FORMAT, name: &self.name, points: self.points.iter().map(Point::json).collect() };
-        serde_json::to_string_pretty(&json).expect("results are plain data") + "\n"
+        serde_json::to_string_pretty(&self.json()).expect("results are plain data") + "\n"
+    }
+
+    pub(crate) fn json(&self) -> impl Serialize {
+        ResultsJson { format: FORMAT, name: &self.name, points: self.points.iter().map(Point::json).collect() }
     }
 }
 

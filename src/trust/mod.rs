@@ -1,6 +1,7 @@
 //! How far to trust a point: whether measurements lie near it, and what error they showed.
 
 mod coverage;
+mod profiled;
 mod subject;
 
 pub use coverage::{Coverage, Errors, Field};
@@ -24,12 +25,14 @@ pub enum Basis {
     Uncalibrated,
     /// The scenario gives the step times.
     Stated,
+    /// Nothing is simulated: `probe` has timed a real endpoint.
+    Measured,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Trust {
-    engine: String,
-    version: Version,
+    engine: Option<String>,
+    version: Option<Version>,
     pub basis: Basis,
     measurements: usize,
     /// What to expect, in percent.
@@ -40,22 +43,33 @@ pub struct Trust {
     pub not_validated: Vec<String>,
     /// What else its figures rest on.
     pub notes: Vec<String>,
+    #[serde(skip)]
+    pub warnings: Vec<Warning>,
 }
 
 impl Trust {
     /// Of one of a point's providers.
     pub fn judge(point: &Resolved, provider: usize, summary: &Summary, usage: &Usage) -> Self {
+        let (trust, subject) = (Self::built_in(point, provider, summary, usage), &point.subjects[provider]);
+        match &subject.profile {
+            Some(profile) => trust.with_profile(profile, subject, (provider == 0).then_some(summary)),
+            None => trust,
+        }
+    }
+
+    fn built_in(point: &Resolved, provider: usize, summary: &Summary, usage: &Usage) -> Self {
         let (subject, setup, provider) = (&point.subjects[provider], &point.setup, &point.setup.providers[provider]);
         let engine = format!("{} {}", ENGINES[&subject.engine].name, subject.version);
         let mut trust = Self {
-            engine: subject.engine.clone(),
-            version: subject.version,
+            engine: Some(subject.engine.clone()),
+            version: Some(subject.version),
             basis: Basis::Stated,
             measurements: 0,
             error_pct: Errors::UNKNOWN,
             verdict: format!("The scheduler is that of {engine}; step times are those of [timing]."),
             not_validated: Vec::new(),
             notes: notes(point, provider, summary),
+            warnings: Vec::new(),
         };
         let Some(deployed) = &subject.deployed else { return trust };
         let pools = if subject.prefill.is_some() { ", in two pools," } else { "" };
@@ -86,13 +100,26 @@ impl Trust {
                 if is_multi_node { "a replica of several nodes" } else { "that GPU, engine and kind of model" },
                 trust.error_pct.in_words("GPUs and models that were left out of the fit were missed")
             );
+            let remedy =
+                "Before you buy on it, run a benchmark and `ttft calibrate`; docs/accuracy.md lists what is measured.";
+            trust.warnings.push(Warning::new("uncalibrated", format!("{} {remedy}", trust.verdict)));
         }
         trust
     }
 
-    pub fn warning(&self) -> Option<Warning> {
-        let remedy = "Check it against a benchmark before you buy on it; docs/accuracy.md lists what is measured.";
-        (self.basis == Basis::Uncalibrated).then(|| Warning::new("uncalibrated", format!("{} {remedy}", self.verdict)))
+    pub fn measured() -> Self {
+        Self {
+            engine: None,
+            version: None,
+            basis: Basis::Measured,
+            measurements: 0,
+            error_pct: Errors::UNKNOWN,
+            verdict: "These times are measured, at the client. What they are made of cannot be seen from there."
+                .to_owned(),
+            not_validated: Vec::new(),
+            notes: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 }
 

@@ -1,9 +1,14 @@
 //! What is being simulated, in the terms by which constants are chosen and measurements are filed.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::cost::{Attention, Deployment, Format, Gpu, Layout, Model};
 use crate::presets::{GPUS, MODELS, Version};
+use crate::profile::Profile;
+use crate::units::short;
 
 #[derive(Clone, Debug)]
 pub struct Subject {
@@ -15,6 +20,9 @@ pub struct Subject {
     pub is_custom_gpu: bool,
     /// What selects its factors in `constants.toml`.
     pub tags: Vec<String>,
+    /// What a profile must share with it, by scenario key. Empty under `[timing]`.
+    pub settings: BTreeMap<String, String>,
+    pub profile: Option<Arc<Profile>>,
     /// The prefill pool's, if this is a decode pool's.
     pub prefill: Option<Box<Subject>>,
 }
@@ -48,7 +56,16 @@ impl Subject {
     pub fn new(engine: &str, version: Version, lineage: &[Version]) -> Self {
         let since = lineage.iter().skip(1).map(|release| format!("{engine}>={release}"));
         let tags = [engine.to_owned()].into_iter().chain(since).collect();
-        Self { engine: engine.to_owned(), version, deployed: None, is_custom_gpu: false, tags, prefill: None }
+        Self {
+            engine: engine.to_owned(),
+            version,
+            deployed: None,
+            is_custom_gpu: false,
+            tags,
+            settings: BTreeMap::new(),
+            profile: None,
+            prefill: None,
+        }
     }
 
     pub fn deploy(&mut self, gpu: &str, deployment: &Deployment) {
@@ -68,6 +85,20 @@ impl Subject {
             weights: model.weights.as_timed(),
             layout: *layout,
         });
+        let size = || format!("one of {} B parameters in {} layers", short(model.total_params() / 1e9), model.layers);
+        let settings = [
+            ("model", preset.map_or_else(size, String::from)),
+            ("model.weights", format!("{:?}", model.weights.as_timed()).to_lowercase()),
+            ("model.kv", format!("{} bits", 8.0 * deployment.kv.bytes())),
+            ("hardware.gpu", gpu.to_owned()),
+            ("engine.kind", self.engine.clone()),
+            ("engine.version", self.version.to_string()),
+            ("engine.tp", layout.tp.to_string()),
+            ("engine.dp", layout.dp.to_string()),
+            ("engine.ep", layout.ep.to_string()),
+            ("engine.speculation.draft_tokens", deployment.draft_tokens.to_string()),
+        ];
+        self.settings = settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
         let speeds = |gpu: &Gpu| {
             let links = (gpu.scale_up_bandwidth.0, gpu.scale_up_domain, gpu.nic_bandwidth.0);
             (gpu.memory_bandwidth.0, gpu.bf16_tflops, gpu.fp8_tflops, gpu.fp4_tflops, links)

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::measurement::{GROUPS, Measurement};
+use crate::algebra::solve;
 use crate::cost::Calibration;
 use crate::error::Error;
 
@@ -238,17 +239,4 @@ impl Problem<'_> {
         }
         changes
     }
-}
-
-/// Gauss–Jordan elimination. The matrix is positive definite, so it needs no pivoting.
-fn solve(mut system: Vec<Vec<f64>>) -> Vec<f64> {
-    for pivot in 0..system.len() {
-        let unit: Vec<f64> = system[pivot].iter().map(|entry| entry / system[pivot][pivot]).collect();
-        for row in &mut system {
-            let times = row[pivot];
-            row.iter_mut().zip(&unit).for_each(|(entry, unit)| *entry -= times * unit);
-        }
-        system[pivot] = unit;
-    }
-    system.iter().map(|row| row[row.len() - 1]).collect()
 }

@@ -6,13 +6,11 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::throughput::{self, Step};
+pub use crate::benchmark::Figures;
 use crate::cost::Calibration;
 use crate::error::Error;
 use crate::scenario::{Resolved, Scenario};
 use crate::study;
-
-/// Milliseconds by name, such as `ttft_p50`.
-pub type Figures = BTreeMap<String, f64>;
 
 pub const GROUPS: [&str; 5] = ["dense-open-loop", "dense-closed-loop", "moe", "deepseek-r1", "disaggregated"];
 
@@ -76,12 +74,7 @@ impl Measurement {
             return Ok(Figures::from([(throughput::FIGURE.to_owned(), 1e3 / step.tokens_per_s(&point))]));
         }
         let (summary, _) = study::run_point(&scenario, 0, &point, false, &())?;
-        let clocks = [("ttft", summary.ttft_ms), ("tpot", summary.tpot_ms), ("e2e", summary.e2e_ms)];
-        let figures = clocks.into_iter().flat_map(|(clock, stats)| {
-            [("mean", stats.mean), ("p50", stats.p50), ("p99", stats.p99)]
-                .map(|(figure, ms)| (format!("{clock}_{figure}"), ms))
-        });
-        Ok(figures.filter(|(name, _)| self.measured_ms.contains_key(name)).collect())
+        Ok(study::calibrate::figures(&summary, &self.measured_ms))
     }
 
     /// Predicted over measured, for each of `METRICS` that was published.

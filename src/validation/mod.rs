@@ -1,5 +1,6 @@
 //! Holds the simulator against published measurements, and fits its constants to them.
 
+mod calibration;
 mod fit;
 mod measurement;
 mod page;
@@ -66,6 +67,11 @@ pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
     write(&root.join(COVERAGE), header.to_owned() + &toml::to_string(&coverage).expect("coverage is plain data"))?;
     let rows = rows.into_iter().map(|row| Ok((row.predict(&calibration)?, row))).collect::<Result<Vec<_>, Error>>()?;
     page::rewrite(root, &points, &predictions, &coverage, &rows)
+}
+
+/// The table of `docs/calibration.md`. Like `validate`, it is no part of the library's interface.
+pub fn validate_calibration(root: &Path) -> Result<String, Error> {
+    calibration::table(&measurement::read(&root.join(POINTS))?)
 }
 
 fn measurements(root: &Path) -> Result<Vec<Measurement>, Error> {

@@ -1,16 +1,8 @@
 //! Errors against measurements, in percent.
 
 use super::measurement::{Figures, Measurement};
+pub use crate::benchmark::quantile;
 use crate::trust::Errors;
-
-/// The value that a `share` of them lie below; NaN if there are none.
-pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
-    let position = share * last as f64;
-    values[position.floor() as usize].midpoint(values[position.ceil() as usize])
-}
 
 pub fn percent(ratio: f64) -> f64 {
     100.0 * (ratio - 1.0)

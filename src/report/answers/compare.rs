@@ -37,7 +37,7 @@ pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
     let of_pair = |pair: &Pair| json!({ "params": pair.params, "differences": pair.differences, "a": pair.a.point.json(), "b": pair.b.point.json() });
     let json = json!({ "format": 1, "a": names[0], "b": names[1], "pairs": pairs.iter().map(of_pair).collect::<Vec<_>>(), "warnings": warnings });
     let title = format!("A is {}. B is {}.", names[0], names[1]);
-    Document { name: "compare", title, blocks, figures: plot::overlay(&points), json, scenario: None }
+    Document { name: "compare", title, blocks, figures: plot::overlay(&points), json, files: Vec::new() }
 }
 
 fn table(pair: &Pair) -> Table {

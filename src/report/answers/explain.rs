@@ -86,7 +86,7 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
         blocks,
         figures,
         json,
-        scenario: None,
+        files: Vec::new(),
     }
 }
 

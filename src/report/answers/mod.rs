@@ -1,15 +1,21 @@
-//! What `plan`, `explain` and `compare` say: one document each, for the terminal, a page and JSON.
+//! What `plan`, `explain`, `compare`, `calibrate` and `probe` say: one document each, for the terminal, a page and JSON.
 
+mod calibrate;
 mod compare;
 mod explain;
 mod plan;
+#[cfg(feature = "probe")]
+mod probe;
 
 use std::path::Path;
 
+pub use calibrate::calibrate;
 pub use compare::compare;
 pub use explain::{explain, why};
 use maud::html;
 pub use plan::plan;
+#[cfg(feature = "probe")]
+pub use probe::probe;
 
 use super::findings::{Caution, cautions};
 use super::plot::Figure;
@@ -26,8 +32,8 @@ pub struct Document {
     blocks: Vec<Block>,
     figures: Vec<Figure>,
     json: serde_json::Value,
-    /// A scenario to go with it.
-    scenario: Option<String>,
+    /// Other files to go with it, by name.
+    files: Vec<(&'static str, Vec<u8>)>,
 }
 
 enum Block {
@@ -45,7 +51,7 @@ impl Document {
 
     pub fn write(&self, folder: &Folder, with_plots: bool) -> Result<(), Error> {
         folder.write(&format!("{}.json", self.name), self.to_json())?;
-        self.scenario.iter().try_for_each(|text| folder.write(&format!("{}.toml", self.name), text))?;
+        self.files.iter().try_for_each(|(name, content)| folder.write(name, content))?;
         if !with_plots {
             return Ok(());
         }

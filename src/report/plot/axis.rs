@@ -14,8 +14,8 @@ pub enum Unit {
 #[derive(Clone)]
 pub struct Axis {
     pub title: String,
-    from: f64,
-    to: f64,
+    pub(super) from: f64,
+    pub(super) to: f64,
     pub is_log: bool,
     pub is_words: bool,
     pub ticks: Vec<(f64, String)>,

@@ -1,6 +1,7 @@
 //! The plots of a run: which there are, and in what order.
 
 mod across;
+mod agreement;
 mod axis;
 mod bars;
 mod canvas;
@@ -12,6 +13,7 @@ mod scatter;
 mod within;
 
 use across::{Measure, alike, unlike, with_intervals};
+pub use agreement::agreement;
 use axis::{Axis, Unit};
 pub use courses::schedule;
 pub use figure::Figure;
@@ -66,26 +68,7 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
             .extend([within::by_turn(&sample), alike(&grid, "task_time", title, ("time", Unit::Milliseconds), times)]);
     }
     figures.extend(by_class(&grid, points));
-    if any(|s| s.tokens.reasoning > 0) {
-        let clocks: &[Measure] = &[
-            ("ttft p50", &|s| s.ttft_all_ms.p50),
-            ("ttfat p50", &|s| s.ttfat_all_ms.p50),
-            ("ttft p95", &|s| s.ttft_all_ms.p95),
-            ("ttfat p95", &|s| s.ttfat_all_ms.p95),
-        ];
-        let title = "The first readable token (ttft) beside the answer's first (ttfat)";
-        let figure = alike(&grid, "ttft_vs_ttfat", title, ("time from sending", Unit::Milliseconds), clocks);
-        figures.push(with_intervals(
-            figure,
-            &grid,
-            [
-                |s| s.intervals.ttft_all_ms.p50,
-                |s| s.intervals.ttfat_all_ms.p50,
-                |s| s.intervals.ttft_all_ms.p95,
-                |s| s.intervals.ttfat_all_ms.p95,
-            ],
-        ));
-    }
+    figures.extend(any(|s| s.tokens.reasoning > 0).then(|| ttft_and_ttfat(&grid)));
     if let Some(limit) = patience(points) {
         let title = format!("Users who still see nothing after {}", readable_ms(limit));
         figures.push(alike(
@@ -96,36 +79,70 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
             &[("", &still_waiting)],
         ));
     }
-    let percentiles: &[Measure] =
-        &[("p50", &|s| s.ttft_all_ms.p50), ("p95", &|s| s.ttft_all_ms.p95), ("p99", &|s| s.ttft_all_ms.p99)];
-    let percentiles =
-        alike(&grid, "ttft_percentiles", "Time to first token", ("TTFT", Unit::Milliseconds), percentiles);
-    let percentiles = with_intervals(
-        percentiles,
-        &grid,
-        [|s| s.intervals.ttft_all_ms.p50, |s| s.intervals.ttft_all_ms.p95, |s| s.intervals.ttft_all_ms.p99],
-    );
     let is_headed = |verdict: &Verdict, heading: &str| {
         (verdict.clock, &verdict.class) == (Clock::Ttft, &None) && format!("p{}", verdict.percentile) == heading
     };
-    figures
-        .push(across::with_limits(percentiles, |heading| shared_limit(points, |verdict| is_headed(verdict, heading))));
+    figures.push(across::with_limits(percentiles(&grid), |heading| {
+        shared_limit(points, |verdict| is_headed(verdict, heading))
+    }));
     if points.len() > 1 {
         figures.extend(trade_offs(&grid).into_iter().chain(shares(&grid)));
     }
-    let ratios: &[Measure] =
-        &[("p95 / p50", &|s| ratio(s, s.tail_ratio.p95_p50)), ("p99 / p50", &|s| ratio(s, s.tail_ratio.p99_p50))];
-    let title = "How much longer the tail waits than the median";
-    let ratios = alike(&grid, "tail_ratios", title, ("ratio of TTFTs", Unit::Times), ratios);
-    figures.push(with_intervals(
-        ratios,
-        &grid,
-        [|s| s.intervals.tail_ratio.p95_p50, |s| s.intervals.tail_ratio.p99_p50],
-    ));
+    figures.push(tail_ratios(&grid));
     figures.push(within::parts(&Sample::new(&grid, MOST_BAR_GROUPS, points.len())));
     figures.extend([within::cdf(&sample), within::histogram(&sample), within::by_prompt(&sample)]);
     figures.extend(over_time.into_iter().chain(waterfall));
     figures
+}
+
+/// Those of a run's that need no look inside the server.
+pub fn measured(points: &[Point]) -> Vec<Figure> {
+    let grid = Grid::new(points);
+    let sample = Sample::new(&grid, MOST_SERIES, points.len());
+    let reasons = points.iter().any(|point| point.summary.ttfat_ms.mean > point.summary.ttft_ms.mean);
+    let across = [Some(percentiles(&grid)), reasons.then(|| ttft_and_ttfat(&grid)), trade_offs(&grid), shares(&grid)];
+    let within = [tail_ratios(&grid), within::cdf(&sample), within::histogram(&sample), within::by_prompt(&sample)];
+    across.into_iter().flatten().chain(within).collect()
+}
+
+fn ttft_and_ttfat(grid: &Grid) -> Figure {
+    let clocks: &[Measure] = &[
+        ("ttft p50", &|s| s.ttft_all_ms.p50),
+        ("ttfat p50", &|s| s.ttfat_all_ms.p50),
+        ("ttft p95", &|s| s.ttft_all_ms.p95),
+        ("ttfat p95", &|s| s.ttfat_all_ms.p95),
+    ];
+    let title = "The first readable token (ttft) beside the answer's first (ttfat)";
+    let figure = alike(grid, "ttft_vs_ttfat", title, ("time from sending", Unit::Milliseconds), clocks);
+    with_intervals(
+        figure,
+        grid,
+        [
+            |s| s.intervals.ttft_all_ms.p50,
+            |s| s.intervals.ttfat_all_ms.p50,
+            |s| s.intervals.ttft_all_ms.p95,
+            |s| s.intervals.ttfat_all_ms.p95,
+        ],
+    )
+}
+
+fn percentiles(grid: &Grid) -> Figure {
+    let percentiles: &[Measure] =
+        &[("p50", &|s| s.ttft_all_ms.p50), ("p95", &|s| s.ttft_all_ms.p95), ("p99", &|s| s.ttft_all_ms.p99)];
+    let percentiles = alike(grid, "ttft_percentiles", "Time to first token", ("TTFT", Unit::Milliseconds), percentiles);
+    with_intervals(
+        percentiles,
+        grid,
+        [|s| s.intervals.ttft_all_ms.p50, |s| s.intervals.ttft_all_ms.p95, |s| s.intervals.ttft_all_ms.p99],
+    )
+}
+
+fn tail_ratios(grid: &Grid) -> Figure {
+    let ratios: &[Measure] =
+        &[("p95 / p50", &|s| ratio(s, s.tail_ratio.p95_p50)), ("p99 / p50", &|s| ratio(s, s.tail_ratio.p99_p50))];
+    let title = "How much longer the tail waits than the median";
+    let ratios = alike(grid, "tail_ratios", title, ("ratio of TTFTs", Unit::Times), ratios);
+    with_intervals(ratios, grid, [|s| s.intervals.tail_ratio.p95_p50, |s| s.intervals.tail_ratio.p99_p50])
 }
 
 /// What one point's tail is made of, one request's wait, and the run over time.

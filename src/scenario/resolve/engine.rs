@@ -7,6 +7,7 @@ use crate::error::Problem;
 use crate::kv::Retention;
 use crate::metrics::Warning;
 use crate::presets::{self, ENGINES, Release};
+use crate::profile::Profile;
 use crate::replica::{Reserve, Role, Rules, Speculation, UNLIMITED, UNLIMITED_BLOCKS, Window};
 use crate::scenario::keys;
 use crate::scenario::schema::{self, Batching, Kernels, Policy, Spec};
@@ -44,19 +45,22 @@ pub fn resolve(
         preset("engine.kind", &notes.or("engine.kind", given.kind.clone(), "vllm".to_owned()), &ENGINES)?;
     let version = notes.or("engine.version", given.version, engine.newest());
     let release = engine.release(version);
+    let profile =
+        given.profile.as_ref().and_then(|path| path.0.as_ref()).map(|path| files.profile(path)).transpose()?;
+    let timing = timing(spec, profile.as_deref(), notes)?;
     let ranks = notes.or("engine.dp", given.dp, Whole(1)).u32();
     let block_size = notes.or("engine.block_size", given.block_size, Whole(engine.block_size.into())).u32();
     let chunked_prefill = notes.or("engine.chunked_prefill", given.chunked_prefill, engine.chunked_prefill);
     let async_scheduling =
-        notes.or("engine.async_scheduling", given.async_scheduling, release.async_scheduling && spec.timing.is_none());
+        notes.or("engine.async_scheduling", given.async_scheduling, release.async_scheduling && timing.is_none());
     let stream_interval =
         notes.or("engine.stream_interval", given.stream_interval.filter(|_| role != Role::Prefill), Whole(1)).u32();
 
-    let speculation = speculation(given, role, notes)?;
+    let speculation = speculation(given, role, timing.is_some(), notes)?;
 
     let mut subject = Subject::new(kind, version, &release.lineage);
-    let (limits, cost, front_end) = if let Some(timing) = &spec.timing {
-        (stated_limits(given), StepCost::Timing(stated_timing(timing, notes)?), FrontEnd::default())
+    let (limits, cost, front_end) = if let Some(timing) = timing {
+        (stated_limits(given), StepCost::Timing(timing), FrontEnd::of_latency(timing.latency))
     } else {
         let draft_tokens = speculation.map_or(0, |speculation| speculation.draft_tokens);
         let (gpu, deployment) = deployment::resolve(spec, ranks, draft_tokens, files, notes)?;
@@ -70,13 +74,17 @@ pub fn resolve(
         let limits = gpu_limits(given, engine, &release, &deployment, block_size, chunked_prefill, notes)
             .map_err(Fault::Unfit)?;
         subject.deploy(gpu, &deployment);
-        let constants = calibration.constants(&subject.tags);
+        let mut constants = calibration.constants(&subject.tags);
+        let factors = profile.as_deref().and_then(Profile::factors).into_iter().flatten();
+        factors.for_each(|(factor, &value)| factor.apply(value, &mut constants));
         let (kernel, two_batch_overlap) = dispatching(given, &deployment, notes);
         let (is_overlapped, graph_tokens) = (async_scheduling, release.graph_tokens);
         let driving = Driving { is_overlapped, graph_tokens, stream_interval, kernel, two_batch_overlap };
         let front_end = FrontEnd::new(&constants, deployment.layout, stream_interval);
         (limits, StepCost::Roofline(Roofline::new(deployment, constants, driving).into()), front_end)
     };
+
+    subject.profile = profile;
 
     let mut own = Own { engine, notes };
     let is_limited = limits.kv_blocks != UNLIMITED_BLOCKS;
@@ -151,7 +159,12 @@ fn specialize(rules: &mut Rules, notes: &mut Notes) {
     }
 }
 
-fn speculation(given: &schema::Engine, role: Role, notes: &mut Notes) -> Result<Option<Speculation>, Problem> {
+fn speculation(
+    given: &schema::Engine,
+    role: Role,
+    is_stated: bool,
+    notes: &mut Notes,
+) -> Result<Option<Speculation>, Problem> {
     let Some(given) = given.speculation.and_then(|given| given.0).filter(|_| role != Role::Prefill) else {
         return Ok(None);
     };
@@ -162,7 +175,7 @@ fn speculation(given: &schema::Engine, role: Role, notes: &mut Notes) -> Result<
         let remedy = format!("use a mean from 1 to {}", drafts + 1);
         return Err(Problem::new("engine.speculation.acceptance_length", message, remedy));
     }
-    if !notes.has("timing") {
+    if !is_stated {
         notes
             .assumptions
             .push("drafts come from one layer like the model's own, as in multi-token prediction and EAGLE");
@@ -207,15 +220,30 @@ impl Own<'_> {
     }
 }
 
-fn stated_timing(timing: &schema::Timing, notes: &mut Notes) -> Result<Timing, Problem> {
-    if let Some(key) = keys::FOR_GPUS.into_iter().find(|key| notes.has(key)) {
-        return Err(Problem::new(key, "[timing] takes the place of the model and its GPUs", "remove one of the two"));
+/// A profile's times, or else those of `[timing]`. Nothing if step times come from the model and its GPUs.
+fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<Option<Timing>, Problem> {
+    let for_gpus = keys::FOR_GPUS.into_iter().find(|key| notes.has(key));
+    let refuse = |message: &str| Err(Problem::new("engine.profile", message, "calibrate with this scenario"));
+    match (profile.map(Profile::timing), &spec.timing, for_gpus) {
+        (Some(Some(_)), None, Some(_)) => {
+            refuse("it was fitted under [timing], and knows nothing of a model or its GPUs")
+        }
+        (Some(None), Some(_), _) => refuse("it was fitted with a model and its GPUs, and cannot stand beside [timing]"),
+        (_, Some(_), Some(key)) => {
+            Err(Problem::new(key, "[timing] takes the place of the model and its GPUs", "remove one of the two"))
+        }
+        (Some(Some(fitted)), ..) => {
+            notes.unused_unless(false, "timing", "engine.profile has the fitted times");
+            Ok(Some(fitted))
+        }
+        (_, Some(given), _) => Ok(Some(Timing {
+            step: given.step.0,
+            per_prefill_token: notes.or("timing.per_prefill_token", given.per_prefill_token, Nanos::ZERO),
+            per_decode_token: notes.or("timing.per_decode_token", given.per_decode_token, Nanos::ZERO),
+            latency: Nanos::ZERO,
+        })),
+        (_, None, _) => Ok(None),
     }
-    Ok(Timing {
-        step: timing.step.0,
-        per_prefill_token: notes.or("timing.per_prefill_token", timing.per_prefill_token, Nanos::ZERO),
-        per_decode_token: notes.or("timing.per_decode_token", timing.per_decode_token, Nanos::ZERO),
-    })
 }
 
 fn stated_limits(given: &schema::Engine) -> Limits {

@@ -81,10 +81,12 @@ fn check(spec: &Spec, names: &[String]) -> Result<(), Problem> {
 fn inherit(top: &Table, own: &Table) -> Table {
     let mut table = top.clone();
     let has = |key: &str| keys::get(own, key).is_some();
-    let displaced: [(bool, &[&str]); 7] = [
+    let displaced: [(bool, &[&str]); 9] = [
         (true, &["background", "incident", "failures", "fleet.down", "prefill.down", "providers"]),
         (has("timing"), &keys::FOR_GPUS),
         (has("timing"), &["prefill"]),
+        (has("timing") || has("model") || has("hardware.gpu"), &["engine.profile", "prefill.profile"]),
+        (has("engine.profile"), &["timing"]),
         (has("model") || has("hardware"), &["timing"]),
         (has("hardware.price_per_gpu_hour") && !has("price"), &["price"]),
         (has("model.preset"), &["model.config"]),

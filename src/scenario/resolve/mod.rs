@@ -6,6 +6,7 @@ mod deployment;
 mod engine;
 mod failures;
 mod fallback;
+mod files;
 mod loading;
 mod memory;
 mod notes;
@@ -17,9 +18,8 @@ mod provider;
 mod traffic;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
+pub use files::{Files, Known};
 use notes::Notes;
 pub use pool::MAX_RANKS;
 use toml::{Table, Value};
@@ -28,14 +28,13 @@ use super::schema::Spec;
 use super::sweep::Variant;
 use super::values::Whole;
 use super::{keys, reading};
-use crate::cost::{Calibration, Config, Format, read_config};
+use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
 use crate::metrics::{Objective, Warning};
 use crate::sim::Setup;
 use crate::time::Nanos;
 use crate::trust::Subject;
 use crate::workload::Workload;
-use crate::workload::trace::{Trace, decode};
 
 /// The name of the provider that the top's tables describe.
 const PRIMARY: &str = "primary";
@@ -109,47 +108,6 @@ impl Fault {
 impl From<Problem> for Fault {
     fn from(problem: Problem) -> Self {
         Self::Key(problem)
-    }
-}
-
-/// Reads the files that a scenario names, each once.
-pub struct Files<'a> {
-    folder: &'a Path,
-    pub traces: Traces,
-}
-
-pub type Traces = BTreeMap<PathBuf, Arc<Trace>>;
-
-impl<'a> Files<'a> {
-    pub fn new(folder: &'a Path, traces: Traces) -> Self {
-        Self { folder, traces }
-    }
-
-    fn trace(&mut self, path: &Path) -> Result<Arc<Trace>, Fault> {
-        if !self.traces.contains_key(path) {
-            let (name, bytes) = self.read("workload.trace", path)?;
-            self.traces.insert(path.to_owned(), Trace::parse(&name, &bytes).map_err(Fault::File)?.into());
-        }
-        Ok(Arc::clone(&self.traces[path]))
-    }
-
-    fn config(&self, path: &Path, weights: Option<Format>) -> Result<Config, Fault> {
-        let (name, bytes) = self.read("model.config", path)?;
-        Ok(read_config(&name, &decode(&bytes), weights).map_err(|complaint| {
-            let (fault, remedy) = complaint.split_once('\n').unwrap_or_default();
-            Problem::new("model.config", format!("in {name}, {fault}"), remedy)
-        })?)
-    }
-
-    /// The file's name for messages, and its content.
-    fn read(&self, key: &str, path: &Path) -> Result<(String, Vec<u8>), Fault> {
-        let path = self.folder.join(path);
-        if !path.exists() || path.is_dir() {
-            let remedy = "check the path; in a scenario, it is relative to the scenario's file";
-            return Err(Problem::new(key, format!("there is no file {}", path.display()), remedy).into());
-        }
-        let bytes = std::fs::read(&path).map_err(|cause| Fault::File(Error::io("read", &path, cause)))?;
-        Ok((path.display().to_string(), bytes))
     }
 }
 

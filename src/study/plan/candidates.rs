@@ -63,7 +63,7 @@ pub fn fixed(scenario: &Scenario, question: Question) -> Result<Scenario, Error>
 
 /// Of the pool that decodes: every `tp` within a node. A mixture of experts also gets every `dp`, and its experts whole on each GPU or sliced over all.
 fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
-    if single.scenario.given("timing").is_some() {
+    if single.scenario.given("hardware").is_none() {
         return Err(Error::input(
             "--layouts: under [timing] there are no GPUs to lay a model out on",
             "use [model] and [hardware]",

@@ -74,7 +74,14 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     blocks.push(Block::Commands(is_met.then_some(again).into_iter().collect()));
     let scenario = is_met.then(|| trial.scenario.to_toml(&format!("The plan for {name}\n{title}")));
     let figures = plot::schedule(stretches).into_iter().chain(plot::frontier(plan)).collect();
-    Document { name: "plan", title, blocks, figures, json, scenario }
+    Document {
+        name: "plan",
+        title,
+        blocks,
+        figures,
+        json,
+        files: Vec::from_iter(scenario.map(|text| ("plan.toml", text.into()))),
+    }
 }
 
 fn replicas(trial: &Trial) -> String {

@@ -1,0 +1,64 @@
+//! JSON as Python writes it.
+
+use serde_json::Value;
+
+use crate::units::{Complaint, complaint};
+
+/// One document, one on each line, or a list of them.
+pub fn documents(text: &str) -> Result<Vec<Value>, Complaint> {
+    let text = quote_constants(text);
+    let documents: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let documents = documents.map_err(|cause| {
+        complaint(format!("its JSON is broken: {cause}"), "give the whole file, as the tool wrote it")
+    })?;
+    Ok(documents.into_iter().flat_map(|json| if let Value::Array(list) = json { list } else { vec![json] }).collect())
+}
+
+/// Python writes `Infinity` and `NaN` bare, which JSON does not allow.
+fn quote_constants(text: &str) -> String {
+    let (mut quoted, mut rest) = (String::with_capacity(text.len()), text);
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    while let Some(next) = rest.chars().next() {
+        if let Some(word) =
+            ["Infinity", "-Infinity", "NaN"].into_iter().find(|word| !is_in_string && rest.starts_with(word))
+        {
+            quoted.extend(["\"", word, "\""]);
+            rest = &rest[word.len()..];
+            continue;
+        }
+        is_in_string ^= next == '"' && !is_escaped;
+        is_escaped = next == '\\' && !is_escaped;
+        quoted.push(next);
+        rest = &rest[next.len_utf8()..];
+    }
+    quoted
+}
+
+/// A number, in quotes or not. It may be infinite.
+pub fn number(json: &Value) -> Option<f64> {
+    json.as_f64().or_else(|| json.as_str()?.trim().parse().ok()).filter(|number| !number.is_nan())
+}
+
+/// The number at a path such as `metrics/request_totals/total`.
+pub fn needed(json: &Value, path: &str) -> Result<f64, Complaint> {
+    let found =
+        json.pointer(&format!("/{path}")).and_then(number).filter(|number| (0.0..f64::INFINITY).contains(number));
+    found.ok_or_else(|| {
+        complaint(
+            format!("{} is missing, or is no number from 0 up", path.replace('/', ".")),
+            "give the whole result, as the tool wrote it",
+        )
+    })
+}
+
+pub fn list(json: &Value) -> &[Value] {
+    json.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The first of these paths that leads to a text.
+pub fn text(json: &Value, paths: &[&str]) -> Option<String> {
+    paths
+        .iter()
+        .find_map(|path| json.pointer(&format!("/{path}"))?.as_str().filter(|text| !text.is_empty()))
+        .map(String::from)
+}

@@ -1,0 +1,156 @@
+//! `ttft probe`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, value_parser};
+use indexmap::IndexSet;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Map, Value, json};
+
+use super::{interval, print};
+use crate::error::Error;
+use crate::probe::{self, Access, Endpoint, Grid, Prefix};
+use crate::report::{self, Folder};
+use crate::time::Nanos;
+use crate::units::grouped;
+
+/// Not a provider's own variable: that key would go to whatever address is typed.
+const KEY_VARIABLE: &str = "TTFT_API_KEY";
+const MOST_POINTS: usize = 200;
+
+#[derive(Args)]
+pub struct Probe {
+    /// Such as http://localhost:8000/v1
+    url: String,
+    /// The model's name on the server [default: its only one]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The environment variable that holds the key [default: TTFT_API_KEY, if it is set]
+    #[arg(long, value_name = "VARIABLE")]
+    key_env: Option<String>,
+    /// The sizes of the prompts
+    #[arg(long, value_name = "N,..", value_delimiter = ',', default_value = "256,1536")]
+    #[arg(value_parser = value_parser!(u32).range(64..=1_000_000))]
+    prompt_tokens: Vec<u32>,
+    /// Clients that send at once, up to 64; for more, use GuideLLM or AIPerf
+    #[arg(long, value_name = "N,..", value_delimiter = ',', default_value = "1,2,4")]
+    #[arg(value_parser = value_parser!(u32).range(1..=64))]
+    concurrency: Vec<u32>,
+    /// How the prompts begin
+    #[arg(long, value_name = "KIND,..", value_delimiter = ',', default_value = "cold,repeated")]
+    prefix: Vec<Prefix>,
+    /// Add `hinted` to --prefix, and report whether the hints are honoured
+    #[arg(long)]
+    cache_control: bool,
+    /// The mean limit on a response, reasoning included
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u32).range(4..=100_000))]
+    output_tokens: u32,
+    /// For each point [default: 12, or three for each client if that is more]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    requests: Option<u32>,
+    /// The most tokens to spend, prompts and output together
+    #[arg(long, value_name = "N", default_value_t = 300_000)]
+    token_cap: u64,
+    /// For one whole response
+    #[arg(long, value_name = "TIME", default_value = "120s", value_parser = interval)]
+    timeout: Nanos,
+    /// More fields for each request, such as '{"ignore_eos": true}'
+    #[arg(long, value_name = "JSON", value_parser = object)]
+    extra: Option<Map<String, Value>>,
+    /// Say what it would spend, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Where the files go
+    #[arg(long, value_name = "DIR", default_value = "output/probe")]
+    out: PathBuf,
+    /// Write no plots and no report
+    #[arg(long)]
+    no_plots: bool,
+    /// Write no requests.csv
+    #[arg(long)]
+    no_requests: bool,
+}
+
+fn object(text: &str) -> Result<Map<String, Value>, String> {
+    serde_json::from_str(text).map_err(|_| "write a JSON object, such as '{\"ignore_eos\": true}'".to_owned())
+}
+
+impl Probe {
+    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+        let (grid, key) = (self.grid()?, self.key()?);
+        let extra = self.extra.unwrap_or_default();
+        let mut endpoint =
+            Endpoint::new(Access { url: self.url, key, model: self.model, extra, timeout: self.timeout })?;
+        let (requests, tokens) = grid.cost();
+        let plan = format!("{} requests of at most {} tokens in all", grouped(requests), grouped(tokens));
+        if tokens > self.token_cap {
+            return Err(Error::input(
+                format!("this grid takes {plan}, and the cap is {}", grouped(self.token_cap)),
+                "raise --token-cap, or lower --requests, --prompt-tokens or --output-tokens",
+            ));
+        }
+        let exposed = if endpoint.exposes_key { " Without https, the key can be read on the way." } else { "" };
+        let plan =
+            format!("To send to {}: {plan}, under a cap of {}.{exposed}", endpoint.url(), grouped(self.token_cap));
+        let plan = report::printable(&report::paragraph(&plan));
+        if self.dry_run {
+            return print(&if json {
+                format!("{}\n", json!({ "requests": requests, "tokens": tokens }))
+            } else {
+                plan
+            });
+        }
+        // A folder that cannot be written must show before anything is spent.
+        let folder = Folder::stage(&self.out)?;
+        let _ = writeln!(std::io::stderr(), "{plan}");
+        endpoint.choose_model()?;
+
+        let style = ProgressStyle::with_template("{bar:40} point {pos} of {len}").expect("the template is valid");
+        let bar = ProgressBar::new(grid.cells().count() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+        let probed = probe::probe(&mut endpoint, &grid, self.token_cap, || bar.inc(1));
+        drop(bar);
+        let document = report::probe(&probed, &endpoint, &self.out, !self.no_requests)?;
+        document.write(&folder, !self.no_plots)?;
+        let files = folder.publish()?;
+        print(&if json { document.to_json() } else { report::printable(&document.terminal(&self.out, &files)) })?;
+        Ok(ExitCode::from(u8::from(probed.stopped.is_some())))
+    }
+
+    fn grid(&self) -> Result<Grid, Error> {
+        let rising = |values: &[u32]| Vec::from_iter(values.iter().copied().collect::<std::collections::BTreeSet<_>>());
+        let prefixes = self.prefix.iter().copied().chain(self.cache_control.then_some(Prefix::Hinted));
+        let clients = self.concurrency.iter().copied().max().unwrap_or(1);
+        let grid = Grid {
+            prompt_tokens: rising(&self.prompt_tokens),
+            concurrencies: rising(&self.concurrency),
+            prefixes: prefixes.collect::<IndexSet<_>>().into_iter().collect(),
+            output_tokens: self.output_tokens,
+            requests: self.requests.unwrap_or((3 * clients).max(12)),
+        };
+        if grid.requests < clients {
+            let message = format!("--requests {} cannot keep {clients} clients busy", grid.requests);
+            return Err(Error::input(message, "raise it, or lower --concurrency"));
+        }
+        if grid.cells().nth(MOST_POINTS).is_some() {
+            return Err(Error::input(
+                format!("the grid has more than {MOST_POINTS} points"),
+                "give fewer sizes or concurrencies",
+            ));
+        }
+        Ok(grid)
+    }
+
+    /// The error does not repeat the name, in case it is the key itself.
+    fn key(&self) -> Result<Option<String>, Error> {
+        let key = std::env::var(self.key_env.as_deref().unwrap_or(KEY_VARIABLE)).ok();
+        match key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()) {
+            None if self.key_env.is_some() => Err(Error::input(
+                "--key-env: no variable of that name is set",
+                "give the variable's name, not its value, and export it first",
+            )),
+            key => Ok(key),
+        }
+    }
+}

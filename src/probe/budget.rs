@@ -1,0 +1,74 @@
+//! What a probe has spent, and when it must stop.
+
+use super::failure::{Failure, Kind};
+use super::stream::Reply;
+use crate::units::grouped;
+
+/// After so many, to go on would only burden the server.
+const MOST_FAILURES_IN_A_ROW: u32 = 8;
+
+/// The most that a request takes. A prompt's tokens are an estimate until the server has counted them.
+pub fn most(prompt_tokens: u32, output_limit: u32) -> u64 {
+    u64::from(prompt_tokens) * 11 / 10 + 32 + u64::from(output_limit)
+}
+
+#[derive(Default)]
+pub struct Budget {
+    cap: u64,
+    in_a_row: u32,
+    pub requests: u64,
+    /// Spent, or held for the requests in flight.
+    pub tokens: u64,
+    pub failures: Vec<(Failure, u64)>,
+    pub stopped: Option<String>,
+}
+
+impl Budget {
+    pub fn new(cap: u64) -> Self {
+        Self { cap, ..Self::default() }
+    }
+
+    /// Whether a request that takes at most so many tokens may be sent.
+    pub fn begin(&mut self, tokens: u64) -> bool {
+        let may = self.stopped.is_none() && self.take(tokens);
+        self.requests += u64::from(may);
+        may
+    }
+
+    pub fn take(&mut self, tokens: u64) -> bool {
+        let has_room = self.tokens + tokens <= self.cap;
+        if has_room {
+            self.tokens += tokens;
+        } else {
+            self.stopped.get_or_insert(format!("it reached its cap of {} tokens (--token-cap)", grouped(self.cap)));
+        }
+        has_room
+    }
+
+    pub fn end(&mut self, held: u64, reply: &Result<Reply, Failure>) {
+        let spent = match reply {
+            Ok(reply) => reply.usage.map_or(held, |usage| u64::from(usage.prompt) + u64::from(usage.output)),
+            Err(failure) if failure.kind.is_free() => 0,
+            Err(_) => held,
+        };
+        self.tokens = self.tokens - held + spent;
+        match reply {
+            Ok(_) => self.in_a_row = 0,
+            Err(failure) if failure.kind == Kind::OtherLimit => {}
+            Err(failure) => self.count(failure),
+        }
+    }
+
+    fn count(&mut self, failure: &Failure) {
+        match self.failures.iter_mut().find(|(known, _)| known.kind == failure.kind) {
+            Some((_, count)) => *count += 1,
+            None => self.failures.push((failure.clone(), 1)),
+        }
+        self.in_a_row += 1;
+        if failure.kind.is_lasting() {
+            self.stopped.get_or_insert("every other request would fail in the same way".to_owned());
+        } else if self.in_a_row >= MOST_FAILURES_IN_A_ROW {
+            self.stopped.get_or_insert(format!("{MOST_FAILURES_IN_A_ROW} requests in a row failed"));
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The server's address, its key, and one request to it. The key goes no further than this file.
+
+use std::io::{BufReader, Read};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use serde_json::{Map, Value, json};
+use ureq::http::{Response, Uri};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body, Proxy, RequestBuilder};
+
+use super::failure::{Failure, Kind};
+use super::prompts::Prompt;
+use super::since;
+use super::stream::{self, Reply};
+use crate::error::Error;
+use crate::time::Nanos;
+
+const CHAT: &str = "/chat/completions";
+/// OpenAI's reasoning models take only the second, and DeepSeek only the first.
+const LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
+const OWN_FIELDS: [&str; 7] = ["model", "messages", "n", "stream", "stream_options", LIMITS[0], LIMITS[1]];
+const LONGEST_COMPLAINT: usize = 300;
+
+/// What the user says of the endpoint.
+pub struct Access {
+    pub url: String,
+    pub key: Option<String>,
+    pub model: Option<String>,
+    /// More fields for each request's body.
+    pub extra: Map<String, Value>,
+    pub timeout: Nanos,
+}
+
+pub struct Endpoint {
+    agent: Agent,
+    /// Without the query, which may hold a secret.
+    base: String,
+    query: String,
+    key: Option<String>,
+    model: Option<String>,
+    extra: Map<String, Value>,
+    limit: &'static str,
+    /// Whether the key crosses a network without TLS.
+    pub exposes_key: bool,
+}
+
+impl Endpoint {
+    /// Nothing is sent yet.
+    pub fn new(Access { url, key, model, extra, timeout }: Access) -> Result<Self, Error> {
+        let refuse =
+            |fault: &str| Error::input(fault, "write it like http://localhost:8000/v1; a key goes in TTFT_API_KEY");
+        let uri: Uri = url.parse().map_err(|_| refuse("the URL cannot be read"))?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+            return Err(refuse("the URL does not begin with http:// or https://"));
+        };
+        if authority.as_str().contains('@') {
+            return Err(refuse("the URL holds a user name or a password"));
+        }
+        if key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(Error::input("the key has spaces or unusual characters", "put the key alone in its variable"));
+        }
+        if let Some(field) = OWN_FIELDS.iter().find(|field| extra.contains_key(**field)) {
+            return Err(Error::input(format!("--extra: the probe sets {field} itself"), "remove it"));
+        }
+        let path = match uri.path().trim_end_matches('/') {
+            "" => "/v1",
+            path => path.strip_suffix(CHAT).unwrap_or(path),
+        };
+        let host = authority.host().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds on every platform")]
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(Proxy::try_from_env().filter(|_| !is_local))
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_global(Some(Duration::from_nanos(timeout.0)))
+            .max_idle_connections(usize::MAX)
+            .max_idle_connections_per_host(usize::MAX)
+            .user_agent(concat!("ttft/", env!("CARGO_PKG_VERSION")));
+        Ok(Self {
+            agent: config.build().new_agent(),
+            base: format!("{scheme}://{authority}{path}"),
+            query: uri.query().map_or(String::new(), |query| format!("?{query}")),
+            exposes_key: key.is_some() && scheme == "http" && !is_local,
+            key,
+            model,
+            extra,
+            limit: LIMITS[0],
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}{CHAT}", self.base)
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    /// Takes the server's only model, if none is given. A server that lists none is asked without a name.
+    pub fn choose_model(&mut self) -> Result<(), Error> {
+        if self.model.is_some() {
+            return Ok(());
+        }
+        let response = self.signed(self.agent.get(format!("{}/models{}", self.base, self.query))).call();
+        let text = response.and_then(|mut response| response.body_mut().read_to_string()).unwrap_or_default();
+        let json: Value = serde_json::from_str(&self.without_secrets(&text)).unwrap_or_default();
+        let names: Vec<&str> =
+            json["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str()).collect();
+        if names.len() > 1 {
+            let remedy = format!("choose one with --model, such as: {}", names[..names.len().min(10)].join(", "));
+            return Err(Error::input(format!("the server has {} models", names.len()), remedy));
+        }
+        self.model = names.first().map(|&name| name.to_owned());
+        Ok(())
+    }
+
+    pub(super) fn use_other_limit(&mut self) {
+        self.limit = LIMITS[1];
+    }
+
+    pub(super) fn ask(
+        &self,
+        prompt: &Prompt,
+        limit: u32,
+        may_go_on: &mut dyn FnMut() -> bool,
+    ) -> Result<Reply, Failure> {
+        let request = self.signed(self.agent.post(self.url() + &self.query));
+        let request = request.content_type("application/json").header("accept", "text/event-stream");
+        let (body, start) = (self.body(prompt, limit), Instant::now());
+        let reply = match request.send(body) {
+            Ok(response) if response.status().is_success() => {
+                stream::read(BufReader::new(response.into_body().into_reader()), || since(start), may_go_on)
+            }
+            Ok(response) => Err(self.refusal(response)),
+            Err(ureq::Error::Timeout(_)) => Err(Kind::Timeout.saying("")),
+            Err(cause) => Err(Kind::Connection.saying(cause)),
+        };
+        reply.map_err(|Failure { kind, said }| {
+            let words = self.without_secrets(&said).split_whitespace().collect::<Vec<_>>().join(" ");
+            kind.saying(words.chars().take(LONGEST_COMPLAINT).collect::<String>())
+        })
+    }
+
+    fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        match &self.key {
+            Some(key) => request.header("authorization", format!("Bearer {key}")),
+            None => request,
+        }
+    }
+
+    fn body(&self, prompt: &Prompt, limit: u32) -> String {
+        let content = match prompt.is_hinted {
+            true => json!([
+                { "type": "text", "text": prompt.shared, "cache_control": { "type": "ephemeral" } },
+                { "type": "text", "text": prompt.own },
+            ]),
+            false => json!(format!("{}{}", prompt.shared, prompt.own)),
+        };
+        let mut body = Value::from(self.extra.clone());
+        self.model.iter().for_each(|model| body["model"] = json!(model));
+        body["messages"] = json!([{ "role": "user", "content": content }]);
+        (body["stream"], body["stream_options"]) = (json!(true), json!({ "include_usage": true }));
+        body[self.limit] = json!(limit);
+        body.to_string()
+    }
+
+    fn refusal(&self, response: Response<Body>) -> Failure {
+        let header = |name| Some(response.headers().get(name)?.to_str().ok()?.split('?').next()?.to_owned());
+        let (status, location, wait) = (response.status().as_u16(), header("location"), header("retry-after"));
+        let mut body = Vec::new();
+        // What has come of a body that breaks off still says something.
+        let _ = response.into_body().into_reader().take(1 << 16).read_to_end(&mut body);
+        let said = stream::complaint(&String::from_utf8_lossy(&body));
+        let wants_other =
+            status == 400 && self.limit == LIMITS[0] && said.contains(LIMITS[1]) && said.contains("supported");
+        let said = location.unwrap_or(said) + &wait.map_or(String::new(), |wait| format!(" (retry after {wait})"));
+        if wants_other { Kind::OtherLimit } else { Kind::Status(status) }.saying(said)
+    }
+
+    /// Servers repeat what they were sent.
+    fn without_secrets(&self, text: &str) -> String {
+        let secrets = self.key.iter().map(String::as_str).chain(self.query.strip_prefix('?'));
+        secrets.filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| text.replace(secret, "…"))
+    }
+}

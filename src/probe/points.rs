@@ -1,0 +1,166 @@
+//! From timed requests to the records and the summary that a simulated point has.
+
+use toml::{Table, Value};
+
+use super::stream::{Reply, Usage};
+use super::{Cell, Exchange};
+use crate::benchmark::{lengths, mean};
+use crate::metrics::{Collector, MeanParts, Outcome, Parts, Record, Stats, Stay, Warning};
+use crate::study::Point;
+use crate::time::Nanos;
+use crate::trust::Trust;
+use crate::workload::Workload;
+
+pub struct Measured {
+    pub cell: Cell,
+    pub point: Point,
+    pub records: Vec<Record>,
+    /// Requests whose streams came whole.
+    pub timed: u64,
+    /// Of their prompts' tokens, if `usage` says.
+    pub cached_share: Option<f64>,
+    /// What `calibrate` needs, under the names of `Benchmark`. Nothing without counts of tokens.
+    pub traffic: Option<serde_json::Value>,
+}
+
+impl Measured {
+    /// Nothing if no request was sent.
+    pub fn new(cell: Cell, exchanges: Vec<Exchange>) -> Option<Self> {
+        exchanges.first()?;
+        let mut records: Vec<Record> = (0..).zip(&exchanges).map(record).collect();
+        let replies: Vec<Reply> = exchanges.into_iter().filter_map(|exchange| exchange.reply.ok()).collect();
+        let workload = Workload::default();
+        let mut collector = Collector::new(&workload);
+        records.iter().for_each(|record| _ = collector.add(record));
+        collector.end_repeat();
+        // Chunks are not tokens, so the gaps between tokens are not known.
+        let mut summary = collector.summarize(Stats::of(Vec::new()), &[], false);
+        let parts = [&mut summary.ttft_parts_ms, &mut summary.ttft_median_parts_ms, &mut summary.ttft_tail_parts_ms];
+        parts.into_iter().for_each(|parts| *parts = MeanParts::default());
+        // A stream that ends in its reasoning has been timed like any other, but is no answer.
+        for record in
+            records.iter_mut().filter(|record| record.outcome == Outcome::Completed && record.ttfat == Nanos::NEVER)
+        {
+            record.outcome = Outcome::Unanswered;
+            summary.requests.completed -= 1;
+            summary.requests.unanswered += 1;
+        }
+        summary.warnings = warnings(&replies);
+        let params = Table::from_iter([
+            ("probe.prompt_tokens".to_owned(), Value::from(cell.prompt_tokens)),
+            ("probe.prefix".to_owned(), cell.prefix.name().into()),
+            ("probe.concurrency".to_owned(), cell.concurrency.into()),
+        ]);
+        let usages: Vec<Usage> = replies.iter().filter_map(|reply| reply.usage).collect();
+        let is_reported = usages.iter().any(|usage| usage.cached.is_some());
+        Some(Self {
+            cell,
+            timed: replies.len() as u64,
+            cached_share: is_reported.then(|| summary.tokens.cached as f64 / summary.tokens.prompt as f64),
+            traffic: traffic(cell, &replies),
+            point: Point { params, summary, trust: Trust::measured() },
+            records,
+        })
+    }
+}
+
+/// A request that failed has no times, whatever came of it first.
+fn record((id, Exchange { sent, reply }): (u64, &Exchange)) -> Record {
+    let (timed, never) = (reply.as_ref().ok(), Nanos::NEVER);
+    let usage = timed.and_then(|reply| reply.usage);
+    let output = usage.map_or(0, |usage| usage.output);
+    let reasoning = match timed {
+        Some(Reply { first_answer: None, .. }) => output,
+        _ => usage.and_then(|usage| usage.reasoning).unwrap_or(0),
+    };
+    // Hidden tokens are taken to come at the pace of the others.
+    let generating = |reply: &Reply| {
+        let gaps = [output, output - reply.hidden()].map(|tokens| u64::from(tokens.max(2) - 1));
+        (reply.last_token - reply.first_token()).share(gaps[0], gaps[1])
+    };
+    Record {
+        id,
+        task: id as u32,
+        turn: 0,
+        class: 0,
+        arrival: *sent,
+        outcome: reply.as_ref().map_or_else(|failure| failure.kind.outcome(), |_| Outcome::Completed),
+        provider: None,
+        attempts: 1,
+        fell_back: false,
+        prompt: usage.map_or(0, |usage| usage.prompt),
+        cached: usage.and_then(|usage| usage.cached).unwrap_or(0),
+        reasoning,
+        answer: output - reasoning,
+        wasted_prompt: 0,
+        wasted: 0,
+        cut_short: false,
+        reasoning_cut: false,
+        preemptions: 0,
+        ttfb: timed.map_or(never, |reply| reply.first_byte),
+        ttft: timed.map_or(never, Reply::first_token),
+        ttfat: timed.and_then(|reply| reply.first_answer).unwrap_or(never),
+        e2e: timed.map_or(never, |reply| reply.last_token),
+        generating: timed.map_or(never, generating),
+        stay: Stay::default(),
+        task_end: None,
+        parts: Parts::default(),
+    }
+}
+
+fn traffic(cell: Cell, replies: &[Reply]) -> Option<serde_json::Value> {
+    let usages: Vec<(Usage, u32)> =
+        replies.iter().map(|reply| Some((reply.usage?, reply.hidden()))).collect::<Option<_>>()?;
+    let each =
+        |tokens: fn(&(Usage, u32)) -> u32| usages.iter().map(|usage| f64::from(tokens(usage))).collect::<Vec<_>>();
+    let (prompts, hidden) = (each(|(usage, _)| usage.prompt), each(|(_, hidden)| *hidden));
+    let mut workload = Table::from_iter([
+        ("concurrency".to_owned(), cell.concurrency.into()),
+        ("requests".to_owned(), (replies.len() as u32).into()),
+        ("prompt_tokens".to_owned(), lengths(&prompts)?),
+        ("answer_tokens".to_owned(), lengths(&each(|(usage, hidden)| usage.output - hidden))?),
+    ]);
+    if mean(&hidden) > 0.0 {
+        workload.insert("reasoning_tokens".to_owned(), lengths(&hidden)?);
+    }
+    let mut cached = each(|(usage, _)| usage.cached.unwrap_or(0));
+    cached.sort_by(f64::total_cmp);
+    if let tokens @ 1.. = cached[cached.len() / 2] as u32 {
+        workload.insert("prefix".to_owned(), toml::toml! { tokens = tokens warm = true }.into());
+    }
+    let outputs = each(|(usage, _)| usage.output);
+    Some(serde_json::json!({ "prompt_tokens": mean(&prompts), "output_tokens": mean(&outputs), "workload": workload }))
+}
+
+fn warnings(replies: &[Reply]) -> Vec<Warning> {
+    let any = |holds: fn(&Reply) -> bool| replies.iter().any(holds);
+    let found = [
+        (
+            "unanswered",
+            any(|reply| reply.first_answer.is_none()),
+            "Some streams reached their limit while still reasoning. They are timed, but have no ttfat: raise --output-tokens for that.",
+        ),
+        (
+            "no_usage",
+            any(|reply| reply.usage.is_none()),
+            "The server sent no usage, so tokens are not counted: there is no tpot, and calibrate cannot use these points.",
+        ),
+        (
+            "no_reasoning_count",
+            any(|reply| {
+                reply
+                    .first_reasoning
+                    .and(reply.first_answer)
+                    .and(reply.usage)
+                    .is_some_and(|usage| usage.reasoning.is_none())
+            }),
+            "The server's usage does not count reasoning tokens apart, so they stand among the answer's. No time depends on that.",
+        ),
+        (
+            "few_tokens",
+            any(|reply| reply.usage.is_some_and(|usage| usage.output - reply.hidden() < 4)),
+            "Some responses have under 4 tokens, which says little of tpot. vLLM, SGLang and llama.cpp take --extra '{\"ignore_eos\": true}'.",
+        ),
+    ];
+    found.into_iter().filter(|found| found.1).map(|(code, _, message)| Warning::new(code, message.to_owned())).collect()
+}

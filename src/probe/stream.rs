@@ -1,0 +1,180 @@
+//! Reads a chat completion's server-sent events, and notes when its reasoning and its answer begin.
+//!
+//! The fields are those of OpenAI's `chat.completion.chunk`, with DeepSeek's `reasoning_content` and
+//! `prompt_cache_hit_tokens`, and the `reasoning` of vLLM since 0.11.
+
+use std::io::{self, BufRead};
+
+use serde_json::Value;
+
+use super::failure::{Failure, Kind};
+use crate::time::Nanos;
+use crate::workload::MAX_TOKENS;
+
+const MOST_BYTES: u64 = 256 << 20;
+/// Reasons to finish that are no normal end. The last is DeepSeek's, for an overload.
+const BAD_ENDS: [&str; 4] = ["error", "abort", "content_filter", "insufficient_system_resource"];
+
+/// Times run from the sending.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reply {
+    pub first_byte: Nanos,
+    pub first_reasoning: Option<Nanos>,
+    pub first_answer: Option<Nanos>,
+    pub last_token: Nanos,
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Usage {
+    pub prompt: u32,
+    /// Reasoning included.
+    pub output: u32,
+    pub reasoning: Option<u32>,
+    pub cached: Option<u32>,
+}
+
+impl Reply {
+    pub fn first_token(&self) -> Nanos {
+        self.first_reasoning.into_iter().chain(self.first_answer).min().unwrap_or(Nanos::NEVER)
+    }
+
+    /// Tokens that were counted, but not shown.
+    pub fn hidden(&self) -> u32 {
+        self.usage.and_then(|usage| usage.reasoning).filter(|_| self.first_reasoning.is_none()).unwrap_or(0)
+    }
+}
+
+#[derive(Default)]
+struct Seen {
+    first_reasoning: Option<Nanos>,
+    content: String,
+    /// Where each delta ends in `content`, and when it came.
+    deltas: Vec<(usize, Nanos)>,
+    last_token: Option<Nanos>,
+    usage: Option<Usage>,
+    is_finished: bool,
+}
+
+/// `may_go_on` is asked after each delta with text.
+pub fn read(
+    body: impl BufRead,
+    clock: impl Fn() -> Nanos,
+    may_go_on: &mut dyn FnMut() -> bool,
+) -> Result<Reply, Failure> {
+    let mut body = body.take(MOST_BYTES);
+    body.fill_buf().map_err(broken)?;
+    let (first_byte, mut seen) = (clock(), Seen::default());
+    let (mut data, mut is_error, mut other) = (String::new(), false, None);
+    loop {
+        let mut line = Vec::new();
+        let is_over = body.read_until(b'\n', &mut line).map_err(broken)? == 0;
+        let line = String::from_utf8_lossy(&line);
+        match line.trim_matches(['\r', '\n', '\u{feff}']).split_once(':') {
+            Some(("data", text)) if text.trim() == "[DONE]" => {
+                // A connection is used again only if its body has been read to the end.
+                let _ = io::copy(&mut body, &mut io::sink());
+                return seen.reply(first_byte);
+            }
+            Some(("data", text)) => data += text,
+            Some(("event", name)) => is_error = name.trim() == "error",
+            Some(("error", text)) => return Err(Kind::InStream.saying(complaint(text))),
+            Some(("" | "id" | "retry", _)) => {}
+            None if line.trim().is_empty() => {
+                let data = std::mem::take(&mut data);
+                if std::mem::take(&mut is_error) {
+                    return Err(Kind::InStream.saying(complaint(&data)));
+                }
+                match serde_json::from_str(&data) {
+                    Ok(chunk) if seen.add(&chunk, clock())? && !may_go_on() => return Err(Kind::OverCap.saying("")),
+                    Err(_) if !is_over && !data.trim().is_empty() => return Err(Kind::NoStream.saying(data)),
+                    _ => {}
+                }
+            }
+            _ => other = other.or(Some(line.to_string())),
+        }
+        if is_over {
+            return match other.filter(|_| seen.last_token.is_none()) {
+                Some(line) => Err(Kind::NoStream.saying(complaint(&line))),
+                None if seen.is_finished && seen.usage.is_some() => seen.reply(first_byte),
+                None => Err(Kind::Cut.saying("")),
+            };
+        }
+    }
+}
+
+fn broken(cause: io::Error) -> Failure {
+    match ureq::Error::from(cause) {
+        ureq::Error::Timeout(_) => Kind::Timeout.saying(""),
+        cause => Kind::Cut.saying(cause),
+    }
+}
+
+/// The message in an error's JSON, or else all its text.
+pub fn complaint(text: &str) -> String {
+    let json: Value = serde_json::from_str(text).unwrap_or_default();
+    let places = ["/error/message", "/error", "/message", "/detail"];
+    places.into_iter().find_map(|place| json.pointer(place)?.as_str()).unwrap_or(text).trim().to_owned()
+}
+
+impl Seen {
+    /// Returns whether the chunk had text.
+    fn add(&mut self, chunk: &Value, now: Nanos) -> Result<bool, Failure> {
+        if !chunk["error"].is_null() || chunk["object"] == "error" {
+            return Err(Kind::InStream.saying(complaint(&chunk.to_string())));
+        }
+        let choice = &chunk["choices"][0];
+        if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
+            if BAD_ENDS.contains(&reason) {
+                return Err(Kind::InStream.saying(format!("finish_reason: {reason}")));
+            }
+            self.is_finished = true;
+        }
+        self.usage = usage(&chunk["usage"]).or(self.usage);
+        let text = |field: &str| choice["delta"][field].as_str().filter(|text| !text.is_empty());
+        let (reasoning, content) = (text("reasoning_content").or(text("reasoning")), text("content"));
+        if reasoning.is_some() {
+            self.first_reasoning.get_or_insert(now);
+        }
+        if let Some(content) = content {
+            self.content += content;
+            self.deltas.push((self.content.len(), now));
+        }
+        let has_text = reasoning.or(content).is_some();
+        self.last_token = has_text.then_some(now).or(self.last_token);
+        Ok(has_text)
+    }
+
+    /// The tags are sought in the whole text, as deltas may split them. Some chat templates put
+    /// `<think>` in the prompt, so that only its end is in the stream.
+    fn reply(self, first_byte: Nanos) -> Result<Reply, Failure> {
+        let last_token = self.last_token.ok_or(Kind::NoToken.saying(""))?;
+        let time_of = |place: usize| self.deltas.iter().find(|delta| delta.0 > place).map(|delta| delta.1);
+        let thought = match self.content.find("</think>") {
+            Some(place) => place + "</think>".len(),
+            None if self.content.trim_start().starts_with("<think>") => self.content.len(),
+            None => 0,
+        };
+        let first_reasoning = self.first_reasoning.or(time_of(0).filter(|_| thought > 0));
+        // The line breaks after the reasoning are not yet the answer.
+        let rest = &self.content[thought..];
+        let answer = if first_reasoning.is_some() { rest.trim_start() } else { rest };
+        let first_answer = time_of(self.content.len() - answer.len());
+        Ok(Reply { first_byte, first_reasoning, first_answer, last_token, usage: self.usage })
+    }
+}
+
+fn usage(json: &Value) -> Option<Usage> {
+    let count = |place: &str| Some(json.pointer(place)?.as_u64()?.min(MAX_TOKENS.into()) as u32);
+    let cached = ["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens", "/cache_read_input_tokens"];
+    let (prompt, shown) = (count("/prompt_tokens")?, count("/completion_tokens")?);
+    // Some servers count the reasoning in the total alone.
+    let output = count("/total_tokens").map_or(shown, |total| total.saturating_sub(prompt).max(shown));
+    let reasoning = count("/completion_tokens_details/reasoning_tokens").or(count("/reasoning_tokens"));
+    Some(Usage {
+        prompt,
+        output,
+        reasoning: reasoning.or((output > shown).then_some(output - shown)).map(|tokens| tokens.min(output)),
+        cached: cached.into_iter().filter_map(count).max().map(|tokens| tokens.min(prompt)),
+    })
+}

@@ -1,0 +1,88 @@
+//! The part of a scenario that a benchmark ran against, for `calibrate`.
+
+use std::sync::Arc;
+
+use toml::{Table, Value};
+
+use super::sweep::Sweep;
+use super::{Scenario, keys, resolve};
+use crate::error::Error;
+use crate::profile::Profile;
+
+/// The server, and the way to it. A benchmark has its own traffic, and none of a scenario's troubles.
+const KEPT: [&str; 9] = ["seed", "model", "hardware", "timing", "engine", "fleet", "prefill", "network", "gateway"];
+const OF_POOLS: [&str; 10] = [
+    "profile",
+    "down",
+    "autoscale",
+    "cold",
+    "cold_start",
+    "storage",
+    "engine_start",
+    "mmap",
+    "prewarmed",
+    "idle_timeout",
+];
+const OF_GATEWAY: [&str; 4] = ["fallback", "fallback_after", "breaker", "idle_timeout"];
+
+impl Scenario {
+    /// That part, which must be the same at every point; and the first point's `[workload]`.
+    pub(crate) fn benchmarked(&self) -> Result<(Self, Table), Error> {
+        let variants = self.variants()?;
+        let given =
+            |variant| resolve::given(&self.base, variant).map_err(|problem| self.locate_in(&problem, variant, false));
+        let points: Vec<Table> = variants.iter().map(given).collect::<Result<_, _>>()?;
+        super::reading::read::<super::schema::Spec>(&points[0])
+            .map_err(|problem| self.locate_in(&problem, &variants[0], false))?;
+        let base = server(&points[0]);
+        if let Some(other) = points.iter().position(|point| server(point) != base) {
+            let differs = |(key, value): &(&String, &Value)| variants[0].params.get(*key) != Some(value);
+            let varied: Vec<&str> =
+                variants[other].params.iter().filter(differs).map(|(key, _)| key.as_str()).collect();
+            return Err(Error::input(
+                format!("{} has several deployments, which differ in {}", self.name, varied.join(" and ")),
+                "choose the one that was benchmarked, with --case NAME or --set KEY=VALUE",
+            ));
+        }
+        let workload = points[0].get("workload").and_then(Value::as_table).cloned().unwrap_or_default();
+        Ok((Self { base, sweep: Sweep::default(), ..self.clone() }, workload))
+    }
+
+    /// With this traffic, and reasoning hidden if there is any: benchmarks count what they see as answer.
+    pub(crate) fn under(&self, workload: Table, repeats: u32) -> Self {
+        let mut copy = self.clone();
+        copy.base.insert("reasoning".to_owned(), toml::toml! { policy = "hide" }.into());
+        copy.base.extend([("workload".to_owned(), workload.into()), ("repeats".to_owned(), repeats.into())]);
+        copy
+    }
+
+    /// As if `engine.profile` named a file that holds this.
+    pub(crate) fn with_profile(&self, profile: Profile) -> Self {
+        const NAME: &str = "(being fitted)";
+        let mut copy = self.clone();
+        keys::insert(&mut copy.base, "engine.profile", NAME.into()).expect("engine is a table");
+        copy.known.profiles.insert(NAME.into(), Arc::new(profile));
+        copy
+    }
+
+    /// Whether `--set` gave this key.
+    pub(crate) fn is_set(&self, key: &str) -> bool {
+        self.changes.iter().any(|change| change.key == key)
+    }
+}
+
+fn server(point: &Table) -> Table {
+    let mut table = point.clone();
+    table.retain(|key, _| KEPT.contains(&key));
+    let of_pools =
+        ["engine", "fleet", "prefill"].into_iter().flat_map(|table| OF_POOLS.map(|key| format!("{table}.{key}")));
+    for key in of_pools.chain(OF_GATEWAY.map(|key| format!("gateway.{key}"))) {
+        keys::remove(&mut table, &key);
+    }
+    table.retain(|_, value| value.as_table().is_none_or(|keys| !keys.is_empty()));
+    // A profile's own times stand for a [timing] that is not there.
+    if keys::get(point, "engine.profile").is_some() && !table.contains_key("model") {
+        table.entry("timing").or_insert(toml::toml! { step = "10ms" }.into());
+    }
+    table
+}

@@ -1,0 +1,109 @@
+//! Whether a benchmark can have run on the scenario's deployment.
+
+use super::replay::{Replay, figures};
+use super::{PACE, Row};
+use crate::benchmark::{Benchmark, Figures};
+use crate::cost::Model;
+use crate::error::Error;
+use crate::presets::MODELS;
+use crate::scenario::Resolved;
+use crate::units::{grouped, readable_ms, short};
+
+/// Built-in timings miss no published run's pace by this factor.
+const IMPLAUSIBLE: f64 = 3.0;
+/// Names round their sizes, and some leave the embeddings out.
+const SAME_SIZE: std::ops::Range<f64> = 0.8..1.3;
+
+pub fn check_models(benchmarks: &[&Benchmark], point: &Resolved) -> Result<(), Error> {
+    const ANYWAY: &str = "if only the name differs, add --any-model";
+    let named: Vec<(&str, &str)> =
+        benchmarks.iter().filter_map(|run| Some((run.source.as_str(), run.model.as_deref()?))).collect();
+    let Some(&(source, name)) = named.first() else { return Ok(()) };
+    if let Some((other, its)) = named.iter().find(|(_, its)| base_name(its) != base_name(name)) {
+        return Err(Error::input(
+            format!("{source} measured {name}, but {other} measured {its}"),
+            format!("calibrate each model apart; {ANYWAY}"),
+        ));
+    }
+    let Some((deployment, deployed)) =
+        point.setup.primary().pool.cost.deployment().zip(point.subjects[0].deployed.as_ref())
+    else {
+        return Ok(());
+    };
+    if is_another(name, &deployment.model, deployed.model) {
+        let own = &point.subjects[0].settings["model"];
+        return Err(Error::input(
+            format!("{source} measured {name}, but the scenario's model is {own}"),
+            format!("set model.preset or model.config to that model, or use [timing]; {ANYWAY}"),
+        ));
+    }
+    Ok(())
+}
+
+fn base_name(name: &str) -> String {
+    name.trim_end_matches('/').rsplit(['/', '\\']).next().unwrap_or(name).to_lowercase()
+}
+
+/// A server may call its model anything, so only a size or a family that is plainly another counts.
+fn is_another(name: &str, model: &Model, preset: Option<&str>) -> bool {
+    let name = base_name(name);
+    let words = || name.split(|c: char| !c.is_alphanumeric() && c != '.');
+    let billions = |word: &str| word.strip_suffix('b')?.parse::<f64>().ok();
+    let fits = |size: f64| {
+        [model.total_params(), model.active_params()].iter().any(|params| SAME_SIZE.contains(&(params / 1e9 / size)))
+    };
+    let size_fits = words().filter_map(billions).map(fits).reduce(|one, other| one || other);
+    let family = |preset: &str| preset.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default().to_owned();
+    let is_of = |preset: &str| words().any(|word| family(word) == family(preset));
+    let is_of_another = preset.is_some_and(|preset| {
+        let is_ours = if size_fits.is_some() { is_of(preset) } else { name.replace('_', "-").contains(preset) };
+        !is_ours && MODELS.keys().any(|known| is_of(known))
+    });
+    size_fits == Some(false) || is_of_another
+}
+
+pub fn check_engine(benchmark: &Benchmark, point: &Resolved) -> Result<(), Error> {
+    let subject = &point.subjects[0];
+    match benchmark.engine.as_ref().filter(|&kind| *kind != subject.engine && subject.deployed.is_some()) {
+        Some(kind) => Err(Error::input(
+            format!("{} measured {kind}, but the scenario's engine.kind is {}", benchmark.source, subject.engine),
+            format!("add --set engine.kind={kind}"),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The figures before the fit, unless the scenario could not have served these requests.
+pub fn first_run(replay: &Replay) -> Result<Figures, Error> {
+    let (summary, benchmark) = (replay.run(None)?, &replay.benchmark);
+    let counts = summary.requests;
+    if 10 * (counts.lost() + counts.cut_short) > counts.offered {
+        let tokens = grouped((benchmark.prompt_tokens + benchmark.output_tokens) as u64);
+        return Err(Error::input(
+            format!("{}: its requests of about {tokens} tokens do not fit the scenario's context", benchmark.source),
+            "give the scenario the server's engine.max_model_len, GPUs and memory; `ttft show` prints its limits",
+        ));
+    }
+    Ok(figures(&summary, &benchmark.measured_ms))
+}
+
+/// Factors are no cure for another deployment.
+pub fn check_pace(rows: &[Row]) -> Result<(), Error> {
+    let paces = rows.iter().filter_map(|row| {
+        let (name, measured) = row.benchmark.first_of(PACE)?;
+        Some((row, name, measured, (measured / row.before[name]).ln().abs().exp()))
+    });
+    match paces.min_by(|a, b| a.3.total_cmp(&b.3)) {
+        Some((row, name, measured, factor)) if factor > IMPLAUSIBLE => Err(Error::input(
+            format!(
+                "{} does not match the scenario: its {name} is {}, and the scenario's {}, a factor of {}",
+                row.benchmark.source,
+                readable_ms(measured),
+                readable_ms(row.before[name]),
+                short(factor)
+            ),
+            "check model, hardware.gpu, engine.tp and fleet.replicas against the server's; for one that is not modelled, use [timing]",
+        )),
+        _ => Ok(()),
+    }
+}

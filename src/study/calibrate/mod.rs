@@ -1,0 +1,146 @@
+//! `ttft calibrate`: fits a profile to benchmarks, and tries it on those that it has not seen.
+
+mod fit;
+mod mismatch;
+mod replay;
+mod unknowns;
+
+pub use fit::Fit;
+use rayon::prelude::*;
+pub use replay::{Replay, figures};
+pub use unknowns::Unknowns;
+
+use super::Bench;
+use crate::benchmark::{Benchmark, Figures, quantile};
+use crate::cost::StepCost;
+use crate::error::Error;
+use crate::profile::{Profile, Range};
+use crate::scenario::{Resolved, Scenario};
+use crate::trust::Errors;
+use crate::units::significant;
+
+/// What is shown and scored of a run: the first of each list that it has.
+pub const TTFT: &[&str] = &["ttft_p50", "ttft_mean"];
+pub const TPOT: &[&str] = &["tpot_mean", "tpot_p50"];
+pub const E2E: &[&str] = &["e2e_p50", "e2e_mean"];
+pub const PACE: &[&str] = &["tpot_mean", "tpot_p50", "e2e_mean", "e2e_p50"];
+pub const CLOCKS: [(&str, &[&str]); 3] = [("ttft", TTFT), ("tpot", TPOT), ("e2e", E2E)];
+
+/// With more runs than this, several are left out at a time.
+const MOST_FOLDS: usize = 6;
+const MOST_RUNS: usize = 200;
+
+pub struct Calibrated {
+    /// The deployment, under the first benchmark's traffic.
+    pub point: Resolved,
+    pub fit: Fit,
+    pub rows: Vec<Row>,
+    pub profile: Profile,
+}
+
+/// One run: as measured, and as simulated.
+pub struct Row {
+    pub benchmark: Benchmark,
+    pub is_held_out: bool,
+    pub before: Figures,
+    pub after: Figures,
+    /// By a fit that has not seen it.
+    pub left_out: Option<Figures>,
+}
+
+impl Row {
+    /// Simulated over measured, less 1.
+    pub fn error(&self, simulated: &Figures, names: &[&'static str]) -> Option<f64> {
+        let (name, measured) = self.benchmark.first_of(names)?;
+        Some(simulated[name] / measured - 1.0).filter(|error| error.is_finite())
+    }
+}
+
+/// A quantile of the absolute errors; NaN if there are none.
+pub fn error_at(share: f64, rows: &[Row], simulated: impl Fn(&Row) -> Option<&Figures>, names: &[&'static str]) -> f64 {
+    quantile(rows.iter().filter_map(|row| Some(row.error(simulated(row)?, names)?.abs())), share)
+}
+
+/// Without any that are `held_out`, each of the others is left out in turn.
+pub fn calibrate(
+    scenario: &Scenario,
+    fitted: Vec<Benchmark>,
+    held_out: Vec<Benchmark>,
+    any_model: bool,
+    bench: &Bench,
+) -> Result<Calibrated, Error> {
+    let (count, (server, workload)) = (fitted.len(), scenario.benchmarked()?);
+    if count + held_out.len() > MOST_RUNS {
+        return Err(Error::input(
+            format!("there are more than {MOST_RUNS} runs"),
+            "give a few, at loads and lengths far apart",
+        ));
+    }
+    let replays = fitted
+        .into_iter()
+        .chain(held_out)
+        .map(|benchmark| Ok(Replay { stepwise: bench.stepwise, ..Replay::new(benchmark, &server, &workload)? }));
+    let replays: Vec<Replay> = replays.collect::<Result<_, Error>>()?;
+    let (point, benchmarks): (_, Vec<&Benchmark>) =
+        (replays[0].scenario.sole()?, replays.iter().map(|replay| &replay.benchmark).collect());
+    if !any_model {
+        mismatch::check_models(&benchmarks, &point)?;
+    }
+    benchmarks.iter().try_for_each(|benchmark| mismatch::check_engine(benchmark, &point))?;
+    let row = |(at, replay): (usize, &Replay)| {
+        let (benchmark, before) = (replay.benchmark.clone(), mismatch::first_run(replay)?);
+        Ok(Row { benchmark, is_held_out: at >= count, before, after: Figures::new(), left_out: None })
+    };
+    let mut rows: Vec<Row> = replays.par_iter().enumerate().map(row).collect::<Result<_, Error>>()?;
+    let cost = &point.setup.primary().pool.cost;
+    if cost.deployment().is_some() {
+        mismatch::check_pace(&rows)?;
+    }
+
+    let fit_on = |is_chosen: &dyn Fn(usize) -> bool| {
+        let chosen: Vec<&Replay> = (0..count).filter(|&at| is_chosen(at)).map(|at| &replays[at]).collect();
+        match cost {
+            StepCost::Timing(given) => Fit::new(Unknowns::times(*given, &chosen), &chosen),
+            StepCost::Roofline(_) => Fit::new(Unknowns::factors(), &chosen),
+        }
+    };
+    let folds = if count > 1 && count == rows.len() { count.min(MOST_FOLDS) } else { 0 };
+    let without = |fold: usize| Ok(fit_on(&|at| at % folds != fold)?.tuning());
+    let (fit, partial) = rayon::join(
+        || fit_on(&|_| true),
+        || (0..folds).into_par_iter().map(without).collect::<Result<Vec<_>, Error>>(),
+    );
+    let (fit, partial) = (fit?, partial?);
+    rows.par_iter_mut().zip(&replays).enumerate().try_for_each(|(at, (row, replay))| {
+        row.after = replay.predict(Some(&fit.tuning()))?;
+        row.left_out = match at.checked_rem(folds) {
+            Some(fold) => Some(replay.predict(Some(&partial[fold]))?),
+            None => row.is_held_out.then(|| row.after.clone()),
+        };
+        Ok::<_, Error>(())
+    })?;
+    Ok(Calibrated { profile: profile(&fit, &rows, &point), point, fit, rows })
+}
+
+fn profile(fit: &Fit, rows: &[Row], point: &Resolved) -> Profile {
+    let benchmarks: Vec<Benchmark> =
+        rows.iter().filter(|row| !row.is_held_out).map(|row| row.benchmark.clone()).collect();
+    let ends = |figure: &dyn Fn(&Benchmark) -> f64| {
+        [0.0, 1.0].map(|end| significant(quantile(benchmarks.iter().map(figure), end), 4))
+    };
+    let replicas = f64::from(point.setup.primary().pool.replicas);
+    let range = Range {
+        prompt_tokens: ends(&|run| run.prompt_tokens),
+        output_tokens: ends(&|run| run.output_tokens),
+        in_flight_per_replica: ends(&|run| (run.concurrency().unwrap_or(run.in_flight()) / replicas).max(1.0)),
+    };
+    let [[ttft_p50, ttft_p90], [tpot_p50, tpot_p90]] = [TTFT, PACE].map(|names| {
+        [0.5, 0.9].map(|share| (1e3 * error_at(share, rows, |row| row.left_out.as_ref(), names)).round() / 10.0)
+    });
+    let mut profile = Profile::new(fit.tuning());
+    profile.error_pct =
+        rows.iter().any(|row| row.left_out.is_some()).then_some(Errors { ttft_p50, ttft_p90, tpot_p50, tpot_p90 });
+    (profile.fitted_on, profile.range, profile.benchmarks) =
+        (point.subjects[0].settings.clone(), Some(range), benchmarks);
+    profile
+}

@@ -1,0 +1,135 @@
+//! A benchmark as a scenario, and what the simulator says of it.
+
+use toml::{Table, Value};
+
+use crate::benchmark::{Benchmark, Figures, mean};
+use crate::cost::Tuning;
+use crate::error::Error;
+use crate::metrics::Summary;
+use crate::profile::Profile;
+use crate::random::{Dice, Purpose};
+use crate::scenario::{Scenario, tokens};
+use crate::study::run_point;
+use crate::units::{number, short};
+
+/// A short run is repeated until it has about so many requests, so that luck does not steer the fit.
+const ENOUGH: f64 = 600.0;
+const MOST_REPEATS: f64 = 40.0;
+/// A longer run of a closed loop says no more than so many requests of each client do, or than `ENOUGH`.
+const MOST_ROUNDS: f64 = 50.0;
+const MOST_REQUESTS: f64 = 100_000.0;
+/// An assumption, for responses that differ by nobody knows how much.
+const UNKNOWN_SPREAD: f64 = 0.25;
+
+#[derive(Clone)]
+pub struct Replay {
+    pub benchmark: Benchmark,
+    pub scenario: Scenario,
+    pub stepwise: bool,
+}
+
+impl Replay {
+    /// What the benchmark does not state comes from `workload`, the scenario's own, as far as the two agree.
+    pub fn new(mut benchmark: Benchmark, server: &Scenario, workload: &Table) -> Result<Self, Error> {
+        fill_load(&mut benchmark, server, workload)?;
+        fill_lengths(&mut benchmark, workload);
+        let mut workload = benchmark.workload.clone();
+        let sent = workload.get("requests").and_then(number);
+        let most = benchmark
+            .concurrency()
+            .map_or(MOST_REQUESTS, |clients| (MOST_ROUNDS * clients).clamp(ENOUGH, MOST_REQUESTS));
+        workload.extend(sent.map(|sent| ("requests".to_owned(), (sent.min(most) as i64).into())));
+        let repeats = (ENOUGH / benchmark.completed as f64).round().clamp(1.0, MOST_REPEATS);
+        Ok(Self { scenario: server.under(workload, repeats as u32), benchmark, stepwise: false })
+    }
+
+    /// Without a tuning, as the scenario has it.
+    pub fn run(&self, tuning: Option<&Tuning>) -> Result<Summary, Error> {
+        let tuned = tuning.map(|tuning| self.scenario.with_profile(Profile::new(tuning.clone())));
+        let scenario = tuned.as_ref().unwrap_or(&self.scenario);
+        Ok(run_point(scenario, 0, &scenario.sole()?, self.stepwise, &())?.0)
+    }
+
+    pub fn predict(&self, tuning: Option<&Tuning>) -> Result<Figures, Error> {
+        Ok(figures(&self.run(tuning)?, &self.benchmark.measured_ms))
+    }
+}
+
+/// Our figures for all that was measured.
+pub fn figures(summary: &Summary, measured: &Figures) -> Figures {
+    let clocks = [("ttft", summary.ttft_ms), ("tpot", summary.tpot_ms), ("e2e", summary.e2e_ms)];
+    let figures = clocks.into_iter().flat_map(|(clock, stats)| {
+        [("mean", stats.mean), ("p50", stats.p50), ("p99", stats.p99)]
+            .map(|(figure, ms)| (format!("{clock}_{figure}"), ms))
+    });
+    figures.filter(|(name, _)| measured.contains_key(name)).collect()
+}
+
+fn fill_load(benchmark: &mut Benchmark, server: &Scenario, own: &Table) -> Result<(), Error> {
+    if !["rate", "concurrency"].iter().any(|key| benchmark.workload.contains_key(*key)) {
+        let seen = [("rate", benchmark.requests_per_s), ("concurrency", benchmark.in_flight())];
+        let agrees = |&(key, seen): &(&str, f64)| {
+            own.get(key)
+                .and_then(number)
+                .is_some_and(|load| server.is_set(&format!("workload.{key}")) || (seen / load - 1.0).abs() < 0.15)
+        };
+        let Some((key, _)) = seen.into_iter().find(agrees) else {
+            return Err(Error::input(
+                format!(
+                    "{}: it does not say what load was offered; {} requests a second were served",
+                    benchmark.source,
+                    short(benchmark.requests_per_s)
+                ),
+                "give it with --set workload.rate=N or --set workload.concurrency=N; above a pasted table, a line \
+                 `Traffic request rate: N` does the same",
+            ));
+        };
+        benchmark.state(key, own[key].clone());
+        benchmark.notes.push(format!("Where a file states no load, it is the scenario's workload.{key}."));
+    }
+    if benchmark.workload.contains_key("rate") && !benchmark.workload.contains_key("arrivals") {
+        benchmark.workload.extend(
+            ["arrivals", "burstiness"].into_iter().filter_map(|key| Some((key.to_owned(), own.get(key)?.clone()))),
+        );
+    }
+    Ok(())
+}
+
+fn fill_lengths(benchmark: &mut Benchmark, own: &Table) {
+    let sides = [
+        ("prompt_tokens", "prompts", benchmark.prompt_tokens),
+        ("answer_tokens", "responses", benchmark.output_tokens),
+    ];
+    for (key, things, mean) in sides {
+        if benchmark.workload.contains_key(key) {
+            continue;
+        }
+        let whole = |tokens: f64| Value::from(tokens.round().max(1.0) as i64);
+        let (lengths, how) = match own.get(key).filter(|lengths| could_give(lengths, mean, benchmark.completed)) {
+            Some(lengths) => {
+                let prefix = own.get("prefix").filter(|_| key == "prompt_tokens");
+                benchmark.workload.extend(prefix.map(|prefix| ("prefix".to_owned(), prefix.clone())));
+                let prefix = if prefix.is_some() { ", with its prefix" } else { "" };
+                (lengths.clone(), format!("are drawn from the scenario's workload.{key}, whose mean agrees{prefix}"))
+            }
+            // Responses of one length keep clients in step, as no others do.
+            None if key == "answer_tokens" && mean.fract() != 0.0 => {
+                let ends = [("min", 1.0 - UNKNOWN_SPREAD), ("max", 1.0 + UNKNOWN_SPREAD)];
+                let lengths = Table::from_iter(ends.map(|(end, share)| (end.to_owned(), whole(share * mean))));
+                (lengths.into(), format!("are assumed to lie within a quarter of their mean (see workload.{key})"))
+            }
+            None => (whole(mean), format!("are assumed to have one length (see workload.{key})")),
+        };
+        benchmark.state(key, lengths);
+        benchmark.notes.push(format!("Where a file has only totals, {things} {how}."));
+    }
+}
+
+/// Whether so many draws of these lengths might well have this mean.
+fn could_give(lengths: &Value, seen: f64, count: u64) -> bool {
+    let Some(lengths) = tokens(lengths) else { return false };
+    let draws: Vec<f64> = (0..4000).map(|id| lengths.draw(Dice::new(1, 0), Purpose::Prompt, id) as f64).collect();
+    let expected = mean(&draws);
+    let variance = mean(&draws.iter().map(|draw| (draw - expected).powi(2)).collect::<Vec<_>>());
+    (seen - expected).abs() <= 0.02 * expected + 2.5 * (variance / count as f64).sqrt()
+}

@@ -1,0 +1,103 @@
+//! What a fit may change, where it starts, and how far it expects to go.
+
+use super::replay::Replay;
+use crate::cost::{Factor, Timing, Tuning};
+use crate::time::Nanos;
+use crate::units::significant;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Unknown {
+    pub name: &'static str,
+    pub meaning: &'static str,
+    /// What it keeps unless it is fitted: a factor of 1, or the scenario's milliseconds.
+    pub given: f64,
+    pub start: f64,
+    /// The standard deviation of its logarithm, before any benchmark is seen.
+    pub spread: f64,
+}
+
+pub struct Unknowns {
+    pub each: Vec<Unknown>,
+    pub are_times: bool,
+}
+
+impl Unknowns {
+    /// Built-in timings are off by about these spreads, on GPUs and engines that they were not fitted on.
+    pub fn factors() -> Self {
+        let unknown = |factor: Factor| {
+            let (name, meaning) = factor.name_and_meaning();
+            let spread = match factor {
+                Factor::Step | Factor::Experts | Factor::Compute => 0.2,
+                Factor::Sequence | Factor::Launch => 0.3,
+                Factor::FrontEnd => 0.5,
+            };
+            Unknown { name, meaning, given: 1.0, start: 1.0, spread }
+        };
+        Self { each: Factor::ALL.map(unknown).to_vec(), are_times: false }
+    }
+
+    /// A scenario's own times may be mere placeholders, so these start from shares of the quickest that were measured.
+    pub fn times(given: Timing, replays: &[&Replay]) -> Self {
+        let least = |figure: &dyn Fn(&Replay) -> Option<f64>| {
+            replays.iter().filter_map(|replay| figure(replay)).reduce(f64::min)
+        };
+        let ttft = |replay: &Replay| Some(replay.benchmark.first_of(&["ttft_p50", "ttft_mean"])?.1);
+        let tpot = |Replay { benchmark, .. }: &Replay| {
+            let whole = benchmark.first_of(&["e2e_mean", "e2e_p50"]).map(|(_, ms)| ms / benchmark.output_tokens);
+            benchmark.first_of(&["tpot_mean", "tpot_p50"]).map(|(_, ms)| ms).or(whole)
+        };
+        let step = least(&tpot).or(least(&ttft)).unwrap_or(given.step.ms());
+        let per_prompt_token = least(&|replay| Some(ttft(replay)? / replay.benchmark.prompt_tokens));
+        let per_sequence = least(&|replay| Some(tpot(replay)? / replay.benchmark.in_flight().max(1.0)));
+        let each = [
+            ("step", "what every step takes", given.step, 0.7 * step, 3.0),
+            (
+                "per_prefill_token",
+                "what each prompt token adds",
+                given.per_prefill_token,
+                0.6 * per_prompt_token.unwrap_or(step / 200.0),
+                3.0,
+            ),
+            (
+                "per_decode_token",
+                "what each sequence adds",
+                given.per_decode_token,
+                0.3 * per_sequence.unwrap_or(step / 100.0),
+                2.0,
+            ),
+            (
+                "latency",
+                "what each token takes outside the steps",
+                given.latency,
+                0.3 * least(&ttft).unwrap_or(step),
+                2.0,
+            ),
+        ];
+        let unknown = |(name, meaning, given, start, spread): (_, _, Nanos, _, _)| Unknown {
+            name,
+            meaning,
+            given: given.ms(),
+            start,
+            spread,
+        };
+        Self { each: each.map(unknown).to_vec(), are_times: true }
+    }
+
+    /// `values` has one for each unknown that is fitted. They are rounded as a profile holds them.
+    pub fn tuning(&self, values: &[Option<f64>]) -> Tuning {
+        let value = |at: usize| values[at].map(|value| significant(value, 4));
+        if !self.are_times {
+            let bounded = |factor: f64| factor.clamp(*crate::profile::FACTORS.start(), *crate::profile::FACTORS.end());
+            return Tuning::Factors(
+                Factor::ALL
+                    .into_iter()
+                    .enumerate()
+                    .filter_map(|(at, factor)| Some((factor, bounded(value(at)?))))
+                    .collect(),
+            );
+        }
+        let [step, per_prefill_token, per_decode_token, latency] =
+            std::array::from_fn(|at| Nanos::from_f64(1e6 * value(at).unwrap_or(self.each[at].given)).min(Nanos::YEAR));
+        Tuning::Timing(Timing { step: step.max(Nanos(1)), per_prefill_token, per_decode_token, latency })
+    }
+}

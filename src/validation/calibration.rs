@@ -1,0 +1,79 @@
+//! How well `ttft calibrate` predicts a published series from two of its points.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::measurement::Measurement;
+use crate::benchmark::{Benchmark, quantile};
+use crate::error::Error;
+use crate::scenario::Scenario;
+use crate::study::calibrate::{Fit, Replay, Row, TPOT, TTFT, Unknowns, error_at, figures};
+
+const FEWEST: usize = 5;
+/// The two points of so many, in the order of their load.
+type Choice = (&'static str, fn(usize) -> [usize; 2]);
+const CHOICES: [Choice; 3] = [
+    ("The lightest and the heaviest", |count| [0, count - 1]),
+    ("The second and the last but one", |count| [1, count - 2]),
+    ("The two lightest", |_| [0, 1]),
+];
+
+/// As a table in Markdown.
+pub fn table(points: &[Measurement]) -> Result<String, Error> {
+    let mut series = BTreeMap::<&str, Vec<(f64, Replay, &Measurement)>>::new();
+    for point in points {
+        let (load, replay) = replay(point)?;
+        series.entry(&point.series).or_default().push((load, replay, point));
+    }
+    series.retain(|_, runs| runs.len() >= FEWEST);
+    series.values_mut().for_each(|runs| runs.sort_by(|a, b| a.0.total_cmp(&b.0)));
+    let mut text = format!(
+        "| Fitted on, of each of {} series | Others | TTFT before | after | TPOT before | after |\n|---|--:|--:|--:|--:|--:|\n",
+        series.len()
+    );
+    let mut seconds = Vec::new();
+    for (name, choose) in CHOICES {
+        let mut rows = Vec::new();
+        for runs in series.values() {
+            let (chosen, start) = (choose(runs.len()), Instant::now());
+            let tuning = Fit::new(Unknowns::factors(), &chosen.map(|at| &runs[at].1))?.tuning();
+            seconds.push(start.elapsed().as_secs_f64());
+            for (_, (_, replay, _)) in runs.iter().enumerate().filter(|(at, _)| !chosen.contains(at)) {
+                let (before, after) = (replay.predict(None)?, replay.predict(Some(&tuning))?);
+                rows.push(Row {
+                    benchmark: replay.benchmark.clone(),
+                    is_held_out: true,
+                    before,
+                    after,
+                    left_out: None,
+                });
+            }
+        }
+        let errors = [TTFT, TPOT].into_iter().flat_map(|names| {
+            let both = |figures: fn(&Row) -> Option<&_>| {
+                [0.5, 0.9].map(|share| 100.0 * error_at(share, &rows, figures, names))
+            };
+            [both(|row| Some(&row.before)), both(|row| Some(&row.after))]
+        });
+        let cells: String = errors.map(|[median, tenth]| format!(" {median:.1} ({tenth:.0}) |")).collect();
+        text += &format!("| {name} | {} |{cells}\n", rows.len());
+    }
+    let [median, most] = [0.5, 1.0].map(|share| quantile(seconds.iter().copied(), share));
+    Ok(text + &format!("\nA fit takes a median of {median:.1} s, and at most {most:.1} s.\n"))
+}
+
+/// With its requests in flight. Each point keeps its own engine flags, which some series change with the load.
+fn replay(point: &Measurement) -> Result<(f64, Replay), Error> {
+    let scenario = Scenario::from_toml(&point.id, &point.scenario.to_string())?;
+    let (server, workload) = scenario.benchmarked()?;
+    let summary = crate::study::run_point(&scenario, 0, &scenario.sole()?, false, &())?.0;
+    let benchmark = Benchmark {
+        completed: summary.requests.completed,
+        requests_per_s: summary.throughput.requests_per_s,
+        measured_ms: figures(&summary, &point.measured_ms),
+        workload: workload.clone(),
+        ..Benchmark::default()
+    };
+    let load = benchmark.concurrency().unwrap_or(benchmark.in_flight());
+    Ok((load, Replay::new(Benchmark { measured_ms: point.measured_ms.clone(), ..benchmark }, &server, &workload)?))
+}
