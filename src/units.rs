@@ -104,6 +104,22 @@ pub struct Bytes(pub f64);
 #[derive(Clone, Copy, Debug)]
 pub struct Speed(pub f64);
 
+/// Nanoseconds with their fraction, for a time that counts millions of times in a step.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fine(pub f64);
+
+impl<'de> Deserialize<'de> for Fine {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        via_value(deserializer, |value| duration(value).and_then(|_| quantity(value, TIME, "")).map(Self))
+    }
+}
+
+impl Serialize for Fine {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&format!("{}ns", self.0))
+    }
+}
+
 impl<'de> Deserialize<'de> for Nanos {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         via_value(deserializer, duration)

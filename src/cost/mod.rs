@@ -26,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use tuning::{Factor, Tuning};
 
 use crate::time::Nanos;
+use crate::units::Fine;
 
 /// Step times stated outright, by `[timing]` or by a profile.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
@@ -34,6 +35,8 @@ pub struct Timing {
     pub step: Nanos,
     pub per_prefill_token: Nanos,
     pub per_decode_token: Nanos,
+    /// For each token that a decode attends to.
+    pub per_context_token: Fine,
     /// Of each token's way out, which holds up no step.
     pub latency: Nanos,
 }
@@ -45,7 +48,7 @@ impl Timing {
         for load in loads {
             let tokens = self.per_prefill_token * load.prompt_tokens
                 + self.per_decode_token * (load.decodes + load.drafts).into();
-            quote.push_rank(tokens, Nanos::ZERO, 0.0);
+            quote.push_rank(tokens, Nanos::ZERO, self.per_context_token.0);
         }
     }
 }
@@ -65,7 +68,8 @@ impl StepCost {
     pub fn slow_down(&mut self, factor: f64) {
         match self {
             Self::Roofline(roofline) => roofline.slower = factor,
-            Self::Timing(Timing { step, per_prefill_token, per_decode_token, .. }) => {
+            Self::Timing(Timing { step, per_prefill_token, per_decode_token, per_context_token, .. }) => {
+                per_context_token.0 *= factor;
                 for time in [step, per_prefill_token, per_decode_token].into_iter().filter(|_| factor != 1.0) {
                     *time = Nanos::from_f64(time.0 as f64 * factor);
                 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value, json};
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy, RequestBuilder};
+use ureq::{Agent, Body, Proxy, RequestBuilder, SendBody};
 
 use super::failure::{Failure, Kind};
 use super::prompts::Prompt;
@@ -45,6 +45,19 @@ pub struct Endpoint {
     pub exposes_key: bool,
 }
 
+/// A request's body. Its first read starts the clocks, so that connecting and TLS are in none of them.
+struct Sending<'a> {
+    rest: &'a [u8],
+    start: Option<Instant>,
+}
+
+impl Read for Sending<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.start.get_or_insert_with(Instant::now);
+        self.rest.read(buffer)
+    }
+}
+
 impl Endpoint {
     /// Nothing is sent yet.
     pub fn new(Access { url, key, model, extra, timeout }: Access) -> Result<Self, Error> {
@@ -79,8 +92,8 @@ impl Endpoint {
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(Duration::from_nanos(timeout.0)))
-            .max_idle_connections(usize::MAX)
-            .max_idle_connections_per_host(usize::MAX)
+            // A connection that is used again may have just been closed, which would pass for a failure.
+            .max_idle_connections(0)
             .user_agent(concat!("ttft/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
             agent: config.build().new_agent(),
@@ -132,8 +145,11 @@ impl Endpoint {
     ) -> Result<Reply, Failure> {
         let request = self.signed(self.agent.post(self.url() + &self.query));
         let request = request.content_type("application/json").header("accept", "text/event-stream");
-        let (body, start) = (self.body(prompt, limit), Instant::now());
-        let reply = match request.send(body) {
+        let body = self.body(prompt, limit);
+        let mut sending = Sending { rest: body.as_bytes(), start: None };
+        let response = request.header("content-length", body.len()).send(SendBody::from_reader(&mut sending));
+        let start = sending.start.unwrap_or_else(Instant::now);
+        let reply = match response {
             Ok(response) if response.status().is_success() => {
                 stream::read(BufReader::new(response.into_body().into_reader()), || since(start), may_go_on)
             }

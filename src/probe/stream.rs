@@ -71,11 +71,7 @@ pub fn read(
         let is_over = body.read_until(b'\n', &mut line).map_err(broken)? == 0;
         let line = String::from_utf8_lossy(&line);
         match line.trim_matches(['\r', '\n', '\u{feff}']).split_once(':') {
-            Some(("data", text)) if text.trim() == "[DONE]" => {
-                // A connection is used again only if its body has been read to the end.
-                let _ = io::copy(&mut body, &mut io::sink());
-                return seen.reply(first_byte);
-            }
+            Some(("data", text)) if text.trim() == "[DONE]" => return seen.reply(first_byte),
             Some(("data", text)) => data += text,
             Some(("event", name)) => is_error = name.trim() == "error",
             Some(("error", text)) => return Err(Kind::InStream.saying(complaint(text))),

@@ -15,7 +15,7 @@ use crate::metrics::Clock;
 use crate::presets::Version;
 use crate::sim::{ReasoningPolicy, Routing};
 use crate::time::Nanos;
-use crate::units::{Bytes, Speed};
+use crate::units::{Bytes, Fine, Speed};
 use crate::workload::MAX_REQUESTS;
 
 pub type Degree = Whole<1, 1024>;
@@ -101,6 +101,7 @@ pub struct Timing {
     pub step: Interval,
     pub per_prefill_token: Option<Nanos>,
     pub per_decode_token: Option<Nanos>,
+    pub per_context_token: Option<Fine>,
 }
 
 #[derive(Debug, Default, Deserialize)]

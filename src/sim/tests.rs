@@ -177,7 +177,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
     let mut g = Generator { random: Xoshiro256PlusPlus::seed_from_u64(seed), text: format!("seed = {seed}\n") };
     g.one_of(&[
         "timing.step = '10ms'",
-        "timing = { step = '10ms', per_prefill_token = '1ms', per_decode_token = '2ms' }",
+        "timing = { step = '10ms', per_prefill_token = '1ms', per_decode_token = '2ms', per_context_token = '1.5us' }",
         "timing = { step = '10ms', per_prefill_token = '1ms' }\nengine.dp = 3",
         "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'h100'\nengine.tp = 2",
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2\nengine.tp = 2\nengine.ep = 4",

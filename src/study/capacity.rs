@@ -110,8 +110,7 @@ fn useful_replicas(setup: &Setup, provider: &Provider, at: usize) -> f64 {
 
 /// Makes a pool one that takes next to no time, and never fills.
 fn free(pool: &mut Pool) {
-    pool.cost =
-        StepCost::Timing(Timing { step: Nanos(1), ..Timing::default() });
+    pool.cost = StepCost::Timing(Timing { step: Nanos(1), ..Timing::default() });
     pool.front_end = FrontEnd::default();
     let Rules { ranks, max_num_seqs, token_budget, chunk_cap, kv_blocks, speculation, .. } = &mut pool.rules;
     (*ranks, *max_num_seqs, *token_budget, *chunk_cap) = (1, UNLIMITED, UNLIMITED, UNLIMITED);
@@ -290,7 +289,9 @@ impl MeanRequest {
     fn seconds(&self, timing: &Timing, rules: &Rules, batch: f64) -> f64 {
         let verified =
             rules.speculation.map_or(1.0, |drafts| f64::from(1 + drafts.draft_tokens) / drafts.acceptance_length);
+        let decodes = (self.output - 1.0) / rules.speculation.map_or(1.0, |drafts| drafts.acceptance_length);
         timing.step.secs() * self.output / batch
+            + 1e-9 * timing.per_context_token.0 * (self.prompt + self.output / 2.0) * decodes
             + timing.per_prefill_token.secs() * self.computed
             + timing.per_decode_token.secs() * verified * (self.output - 1.0)
     }

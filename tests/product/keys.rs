@@ -34,6 +34,7 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (BUSY, &[], "model.weights=fp8"),
     (BUSY, &[], "engine.kind=sglang"),
     (BUSY, &[], "engine.version=0.11.0"),
+    (BUSY, &[], "engine.profile=profile.toml"),
     (BUSY, &["reasoning.policy=hide"], "engine.stream_interval=7"),
     (BUSY, &["engine.kind=sglang", "engine.dp=1", "engine.ep=1"], "engine.scheduler_recv_interval=10"),
     (BUSY, &["engine.kind=trtllm"], "engine.dp_balance_steps=10"),
@@ -92,6 +93,7 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (TIMED, &[], "timing.step=5ms"),
     (TIMED, &[], "timing.per_prefill_token=1ms"),
     (TIMED, &[], "timing.per_decode_token=1ms"),
+    (TIMED, &[], "timing.per_context_token=1us"),
     (BUSY, &[], "engine.batching=static"),
     (BUSY, &[], "engine.cpu_offload=1GB"),
     (BUSY, &[], "hardware.price_per_gpu_hour=2"),
@@ -233,7 +235,10 @@ const ELSEWHERE: [&str; 2] = ["description", "slo"];
 #[test]
 fn changing_any_key_moves_a_result() {
     for &(scenario, before, change) in CHANGES {
-        let case = Case::new(&[scenario]).with("trace.csv", TRACE).with("config.json", CONFIG);
+        let case = Case::new(&[scenario])
+            .with("trace.csv", TRACE)
+            .with("config.json", CONFIG)
+            .with("profile.toml", "format = 1\nfactors.step = 2");
         let figures = |changes: &[&str]| {
             ["ttfb_all_ms", "e2e_all_ms", "requests", "tokens", "cost", "slo_met"].map({
                 let point = case.point(changes);

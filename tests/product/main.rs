@@ -2,7 +2,10 @@
 
 mod accounts;
 mod by_hand;
+mod calibrate;
 mod decisions;
+#[cfg(feature = "probe")]
+mod endpoint;
 mod fleets;
 mod harness;
 mod input;
@@ -14,6 +17,8 @@ mod output;
 mod path;
 mod pitfalls;
 mod pools;
+#[cfg(feature = "probe")]
+mod probe;
 mod providers;
 mod serve;
 mod theory;

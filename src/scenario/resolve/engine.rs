@@ -15,7 +15,7 @@ use crate::scenario::values::{Fraction, Whole};
 use crate::sim::FrontEnd;
 use crate::time::Nanos;
 use crate::trust::Subject;
-use crate::units::grouped;
+use crate::units::{Fine, grouped};
 
 pub struct Engine {
     pub rules: Rules,
@@ -240,6 +240,7 @@ fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<O
             step: given.step.0,
             per_prefill_token: notes.or("timing.per_prefill_token", given.per_prefill_token, Nanos::ZERO),
             per_decode_token: notes.or("timing.per_decode_token", given.per_decode_token, Nanos::ZERO),
+            per_context_token: notes.or("timing.per_context_token", given.per_context_token, Fine(0.0)),
             latency: Nanos::ZERO,
         })),
         (_, None, _) => Ok(None),

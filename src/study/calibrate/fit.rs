@@ -8,11 +8,11 @@ use crate::algebra::{dot, solve};
 use crate::cost::Tuning;
 use crate::error::Error;
 
-/// What is fitted of each run: the first of each list that it has, with the scatter of its logarithm between
-/// repeated benchmarks. A mean TTFT holds a cold server's first requests. ITL is never used: it is per chunk.
+/// What is fitted of each run: the first of each list that it has, with the scatter of its logarithm about any
+/// smooth model. A mean TTFT holds a cold server's first requests. ITL is never used: it is per chunk.
 const TARGETS: [&[(&str, f64)]; 2] = [
     &[("ttft_p50", 0.08), ("ttft_mean", 0.2)],
-    &[("tpot_mean", 0.02), ("tpot_p50", 0.02), ("e2e_mean", 0.025), ("e2e_p50", 0.03)],
+    &[("tpot_mean", 0.03), ("tpot_p50", 0.03), ("e2e_mean", 0.03), ("e2e_p50", 0.04)],
 ];
 /// The scatter that a run of so many requests has again, by luck.
 const FEW_REQUESTS: f64 = 10.0;
@@ -21,8 +21,11 @@ const SPEED_ERROR: f64 = 0.02;
 /// The change of a logarithm by which slopes are measured: wide enough to step over a queue's noise.
 const NUDGE: f64 = 0.1;
 const MOST_ROUNDS: usize = 12;
-/// An unknown is fitted only if the benchmarks alone fix its logarithm within this, and within its spread.
+/// An unknown is fitted only if the benchmarks alone fix its logarithm within this, and within four spreads.
 const LOOSEST: f64 = 0.7;
+/// The degrees of freedom of the prior, a Student's t: the start is mostly near, but once it is seen to be far
+/// off, it holds little back.
+const FREEDOM: f64 = 2.0;
 
 pub struct Fit {
     pub unknowns: Unknowns,
@@ -109,7 +112,7 @@ impl Problem<'_> {
         loop {
             let length = |at: usize| dot(&rests[at], &rests[at]).sqrt();
             let spread = |at: usize| self.unknowns.each[at].spread;
-            let seen = (0..rests.len()).filter(|&at| length(at) * spread(at).min(LOOSEST) > 1.0);
+            let seen = (0..rests.len()).filter(|&at| length(at) * LOOSEST.min(4.0 * spread(at)) > 1.0);
             let Some(best) = seen.max_by(|&a, &b| (length(a) * spread(a)).total_cmp(&(length(b) * spread(b)))) else {
                 return chosen;
             };
@@ -124,9 +127,13 @@ impl Problem<'_> {
 
     /// Grows with the square of a small error and in line with a large one, so that one odd run cannot drag the rest.
     fn loss(&self, logs: &[f64], residuals: &[f64]) -> f64 {
-        let pull = |(&at, log): (&usize, &f64)| (log / self.unknowns.each[at].spread).powi(2) / 2.0;
         residuals.iter().zip(&self.scales).map(|(residual, scale)| (residual / scale).hypot(1.0)).sum::<f64>()
-            + self.chosen.iter().zip(logs).map(pull).sum::<f64>()
+            + (FREEDOM + logs.len() as f64) / 2.0 * (self.distance(logs) / FREEDOM).ln_1p()
+    }
+
+    /// From the start, in spreads, squared.
+    fn distance(&self, logs: &[f64]) -> f64 {
+        self.chosen.iter().zip(logs).map(|(&at, log)| (log / self.unknowns.each[at].spread).powi(2)).sum()
     }
 
     fn descend(&self) -> Result<Vec<f64>, Error> {
@@ -154,6 +161,8 @@ impl Problem<'_> {
     /// The changes that minimize the loss if the slopes hold, by reweighted least squares. None exceeds a factor of e.
     fn step(&self, logs: &[f64], here: &[f64], slopes: &[Vec<f64>]) -> Vec<f64> {
         let mut changes = vec![0.0; logs.len()];
+        // The first pass is held back only a little, so that it can find a minimum far from the start.
+        let mut stiffness = 0.1;
         for _ in 0..20 {
             let weight = |(at, scale): (usize, &f64)| {
                 let expected =
@@ -163,13 +172,15 @@ impl Problem<'_> {
             let weights: Vec<f64> = self.scales.iter().enumerate().map(weight).collect();
             let row = |(at, own): (usize, &Vec<f64>)| {
                 let weighted: Vec<f64> = own.iter().zip(&weights).map(|(slope, weight)| slope * weight).collect();
-                let pull = self.unknowns.each[self.chosen[at]].spread.powi(-2);
+                let pull = stiffness * self.unknowns.each[self.chosen[at]].spread.powi(-2);
                 let mut row: Vec<f64> = slopes.iter().map(|other| dot(&weighted, other)).collect();
                 row[at] += pull;
                 row.push(-dot(&weighted, here) - pull * logs[at]);
                 row
             };
             changes = solve(slopes.iter().enumerate().map(row).collect());
+            let next: Vec<f64> = logs.iter().zip(&changes).map(|(log, change)| log + change).collect();
+            stiffness = (FREEDOM + logs.len() as f64) / (FREEDOM + self.distance(&next));
         }
         changes.into_iter().map(|change| change.clamp(-1.0, 1.0)).collect()
     }

@@ -3,7 +3,7 @@
 use super::replay::Replay;
 use crate::cost::{Factor, Timing, Tuning};
 use crate::time::Nanos;
-use crate::units::significant;
+use crate::units::{Fine, significant};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Unknown {
@@ -12,7 +12,7 @@ pub struct Unknown {
     /// What it keeps unless it is fitted: a factor of 1, or the scenario's milliseconds.
     pub given: f64,
     pub start: f64,
-    /// The standard deviation of its logarithm, before any benchmark is seen.
+    /// How far its logarithm is likely to lie from that of the start.
     pub spread: f64,
 }
 
@@ -22,14 +22,15 @@ pub struct Unknowns {
 }
 
 impl Unknowns {
-    /// Built-in timings are off by about these spreads, on GPUs and engines that they were not fitted on.
+    /// The spreads were chosen on the published series; `docs/calibration.md` has the errors that they give.
     pub fn factors() -> Self {
         let unknown = |factor: Factor| {
             let (name, meaning) = factor.name_and_meaning();
             let spread = match factor {
-                Factor::Step | Factor::Experts | Factor::Compute => 0.2,
-                Factor::Sequence | Factor::Launch => 0.3,
-                Factor::FrontEnd => 0.5,
+                Factor::Step | Factor::Compute => 0.08,
+                Factor::Experts => 0.1,
+                Factor::Sequence | Factor::Launch => 0.16,
+                Factor::FrontEnd => 0.25,
             };
             Unknown { name, meaning, given: 1.0, start: 1.0, spread }
         };
@@ -49,38 +50,47 @@ impl Unknowns {
         let step = least(&tpot).or(least(&ttft)).unwrap_or(given.step.ms());
         let per_prompt_token = least(&|replay| Some(ttft(replay)? / replay.benchmark.prompt_tokens));
         let per_sequence = least(&|replay| Some(tpot(replay)? / replay.benchmark.in_flight().max(1.0)));
-        let each = [
-            ("step", "what every step takes", given.step, 0.7 * step, 3.0),
-            (
+        let per_context = least(&|replay| {
+            let Replay { benchmark, .. } = replay;
+            Some(
+                tpot(replay)?
+                    / benchmark.in_flight().max(1.0)
+                    / (benchmark.prompt_tokens + benchmark.output_tokens / 2.0),
+            )
+        });
+        let unknown = |name, meaning, given, start, spread| Unknown { name, meaning, given, start, spread };
+        let each = vec![
+            unknown("step", "what every step takes", given.step.ms(), 0.6 * step, 3.0),
+            unknown(
                 "per_prefill_token",
                 "what each prompt token adds",
-                given.per_prefill_token,
+                given.per_prefill_token.ms(),
                 0.6 * per_prompt_token.unwrap_or(step / 200.0),
                 3.0,
             ),
-            (
+            unknown(
                 "per_decode_token",
                 "what each sequence adds",
-                given.per_decode_token,
-                0.3 * per_sequence.unwrap_or(step / 100.0),
+                given.per_decode_token.ms(),
+                0.25 * per_sequence.unwrap_or(step / 100.0),
                 2.0,
             ),
-            (
+            unknown(
+                "per_context_token",
+                "what each token of its context adds",
+                given.per_context_token.0 / 1e6,
+                0.15 * per_context.unwrap_or(step / 1e6),
+                1.5,
+            ),
+            unknown(
                 "latency",
                 "what each token takes outside the steps",
-                given.latency,
+                given.latency.ms(),
                 0.3 * least(&ttft).unwrap_or(step),
                 2.0,
             ),
         ];
-        let unknown = |(name, meaning, given, start, spread): (_, _, Nanos, _, _)| Unknown {
-            name,
-            meaning,
-            given: given.ms(),
-            start,
-            spread,
-        };
-        Self { each: each.map(unknown).to_vec(), are_times: true }
+        Self { each, are_times: true }
     }
 
     /// `values` has one for each unknown that is fitted. They are rounded as a profile holds them.
@@ -96,8 +106,16 @@ impl Unknowns {
                     .collect(),
             );
         }
-        let [step, per_prefill_token, per_decode_token, latency] =
-            std::array::from_fn(|at| Nanos::from_f64(1e6 * value(at).unwrap_or(self.each[at].given)).min(Nanos::YEAR));
-        Tuning::Timing(Timing { step: step.max(Nanos(1)), per_prefill_token, per_decode_token, latency })
+        let nanos: [f64; 5] =
+            std::array::from_fn(|at| (1e6 * value(at).unwrap_or(self.each[at].given)).min(Nanos::YEAR.0 as f64));
+        let [step, per_prefill_token, per_decode_token, _, latency] = nanos.map(Nanos::from_f64);
+        let per_context_token = Fine(significant(nanos[3], 4));
+        Tuning::Timing(Timing {
+            step: step.max(Nanos(1)),
+            per_prefill_token,
+            per_decode_token,
+            per_context_token,
+            latency,
+        })
     }
 }
