@@ -27,7 +27,7 @@ impl Measured {
     /// Nothing if no request was sent.
     pub fn new(cell: Cell, exchanges: Vec<Exchange>) -> Option<Self> {
         exchanges.first()?;
-        let mut records: Vec<Record> = (0..).zip(&exchanges).map(record).collect();
+        let mut records: Vec<Record> = (0..).zip(&exchanges).map(|(id, exchange)| record(id, exchange, cell)).collect();
         let replies: Vec<Reply> = exchanges.into_iter().filter_map(|exchange| exchange.reply.ok()).collect();
         let workload = Workload::default();
         let mut collector = Collector::new(&workload);
@@ -64,8 +64,8 @@ impl Measured {
     }
 }
 
-/// A request that failed has no times, whatever came of it first.
-fn record((id, Exchange { sent, reply }): (u64, &Exchange)) -> Record {
+/// A request that failed has no times, whatever came of it first. A prompt that was not counted has the size that was meant.
+fn record(id: u64, Exchange { sent, reply }: &Exchange, cell: Cell) -> Record {
     let (timed, never) = (reply.as_ref().ok(), Nanos::NEVER);
     let usage = timed.and_then(|reply| reply.usage);
     let output = usage.map_or(0, |usage| usage.output);
@@ -88,7 +88,7 @@ fn record((id, Exchange { sent, reply }): (u64, &Exchange)) -> Record {
         provider: None,
         attempts: 1,
         fell_back: false,
-        prompt: usage.map_or(0, |usage| usage.prompt),
+        prompt: usage.map_or(cell.prompt_tokens, |usage| usage.prompt.max(1)),
         cached: usage.and_then(|usage| usage.cached).unwrap_or(0),
         reasoning,
         answer: output - reasoning,
@@ -143,7 +143,7 @@ fn warnings(replies: &[Reply]) -> Vec<Warning> {
         (
             "no_usage",
             any(|reply| reply.usage.is_none()),
-            "The server sent no usage, so tokens are not counted: there is no tpot, and calibrate cannot use these points.",
+            "The server sent no usage, so output is not counted and prompts are estimates: there is no tpot, and calibrate cannot use these points.",
         ),
         (
             "no_reasoning_count",

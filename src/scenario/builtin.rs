@@ -29,5 +29,6 @@ pub const BUILT_IN: &[(&str, &str)] = built_in![
     "speculation",
     "autoscale",
     "deepseek-production",
+    "endpoint",
     "starter"
 ];

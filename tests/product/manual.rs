@@ -12,14 +12,14 @@ fn words(command: &str) -> Vec<&str> {
     unquoted.filter(|word| *word != "\\").collect()
 }
 
-/// Each figure in bold must be in the report of the next command. A block of TOML is saved under the name in its first line.
+/// Each figure in bold must be in the report of the next command. A block of TOML or text is saved under the name in its first line.
 fn check(page: &str) {
     let (_, sections) = page.split_once("\n## ").unwrap();
     let (case, pieces) = (Case::new(&[]), sections.split("```").collect::<Vec<_>>());
     let mut figures: Vec<&str> = Vec::new();
     for pair in pieces.chunks_exact(2) {
         figures.extend(pair[0].split("**").skip(1).step_by(2));
-        if let Some(scenario) = pair[1].strip_prefix("toml\n# ") {
+        if let Some(scenario) = pair[1].strip_prefix("toml\n# ").or(pair[1].strip_prefix("text\n# ")) {
             std::fs::write(case.folder.path().join(scenario.lines().next().unwrap()), format!("# {scenario}")).unwrap();
             continue;
         }
@@ -68,4 +68,9 @@ fn the_guide_to_the_tail() {
 #[test]
 fn the_guide_to_a_real_day() {
     check(include_str!("../../docs/guides/a-real-day.md"));
+}
+
+#[test]
+fn the_guide_from_a_benchmark_to_a_plan() {
+    check(include_str!("../../docs/guides/benchmark-to-plan.md"));
 }
