@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{Annotation, AnnotationKind, Level, Renderer, Snippet};
 
 /// Why a scenario could not be loaded or run. Its text is ready to show to a user.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -51,7 +51,21 @@ impl Error {
 
     /// Bad input, with the offending bytes of `text` underlined.
     pub(crate) fn at(file: &str, text: &str, span: Range<usize>, message: &str, remedy: &str) -> Self {
-        let snippet = Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span));
+        Self::annotated(
+            Snippet::source(text).path(file).annotation(AnnotationKind::Primary.span(span)),
+            message,
+            remedy,
+        )
+    }
+
+    /// The same for one line, counted from 1, of a file that is too large to hold.
+    pub(crate) fn on_line(file: &str, number: usize, line: &str, message: &str, remedy: &str) -> Self {
+        let snippet =
+            Snippet::source(line).line_start(number).path(file).annotation(AnnotationKind::Primary.span(0..line.len()));
+        Self::annotated(snippet, &format!("line {number}: {message}"), remedy)
+    }
+
+    fn annotated<'a>(snippet: Snippet<'a, Annotation<'a>>, message: &'a str, remedy: &'a str) -> Self {
         let report =
             Level::ERROR.no_name().primary_title(message).element(snippet).element(Level::HELP.message(remedy));
         Self { text: Renderer::plain().render(&[report]), is_bad_input: true, unfit: None }
@@ -75,7 +89,8 @@ impl Problem {
 /// The remedy for an unknown name: the nearest known one, or else all of them.
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let name = name.to_lowercase();
+    // A long name is no misspelling, and would take long to compare.
+    let name: String = name.to_lowercase().chars().take(100).collect();
     let scored = known.iter().map(|candidate| (strsim::jaro_winkler(&name, candidate), candidate));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, nearest)) if likeness > 0.85 => format!("did you mean `{nearest}`?"),

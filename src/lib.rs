@@ -35,6 +35,8 @@ mod benchmark;
 mod cli;
 mod cost;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod kv;
 mod metrics;
 mod presets;
@@ -48,6 +50,7 @@ mod scenario;
 mod serve;
 mod sim;
 mod study;
+mod text;
 mod time;
 mod trust;
 mod units;

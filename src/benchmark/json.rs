@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::text::quote_constants;
 use crate::units::{Complaint, complaint};
 
 /// One document, one on each line, or a list of them.
@@ -12,26 +13,6 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Complaint> {
         complaint(format!("its JSON is broken: {cause}"), "give the whole file, as the tool wrote it")
     })?;
     Ok(documents.into_iter().flat_map(|json| if let Value::Array(list) = json { list } else { vec![json] }).collect())
-}
-
-/// Python writes `Infinity` and `NaN` bare, which JSON does not allow.
-fn quote_constants(text: &str) -> String {
-    let (mut quoted, mut rest) = (String::with_capacity(text.len()), text);
-    let (mut is_in_string, mut is_escaped) = (false, false);
-    while let Some(next) = rest.chars().next() {
-        if let Some(word) =
-            ["Infinity", "-Infinity", "NaN"].into_iter().find(|word| !is_in_string && rest.starts_with(word))
-        {
-            quoted.extend(["\"", word, "\""]);
-            rest = &rest[word.len()..];
-            continue;
-        }
-        is_in_string ^= next == '"' && !is_escaped;
-        is_escaped = next == '\\' && !is_escaped;
-        quoted.push(next);
-        rest = &rest[next.len_utf8()..];
-    }
-    quoted
 }
 
 /// A number, in quotes or not. It may be infinite.

@@ -20,15 +20,15 @@ use toml::Table;
 
 use crate::error::Error;
 use crate::metrics::Warning;
+use crate::text;
 use crate::units::{Complaint, complaint, percent};
-use crate::workload::trace::decode;
 
 /// Milliseconds by name, such as `ttft_p50`.
 pub type Figures = BTreeMap<String, f64>;
 
 /// With more, the requests that are left are not a fair sample.
 const MOST_FAILED: f64 = 0.05;
-const MOST_BYTES: u64 = 2 << 30;
+const MOST_BYTES: u64 = 500_000_000;
 const KINDS: &str = "give a result of vllm bench serve or SGLang's bench_serving (JSON, or the printed table), GuideLLM's \
                      benchmarks.json, AIPerf's profile_export_aiperf.json or profile_export.jsonl, or the folder of ttft probe";
 
@@ -59,14 +59,10 @@ pub struct Benchmark {
 /// The runs of a file, and a warning for each that cannot be used. A file with none that can is refused.
 pub fn read(path: &Path) -> Result<(Vec<Benchmark>, Vec<Warning>), Error> {
     let file = if path.is_dir() { path.join("summary.json") } else { path.to_owned() };
-    let Ok(size) = file.metadata().map(|found| found.len()) else {
+    if !file.exists() {
         return Err(Error::input(format!("there is no file {}", file.display()), KINDS));
-    };
-    if size > MOST_BYTES {
-        return Err(Error::input(format!("{} has more than 2 GB", file.display()), "give the benchmark's summary"));
     }
-    let bytes = std::fs::read(&file).map_err(|cause| Error::io("read", &file, cause))?;
-    parse(&path.display().to_string(), &decode(&bytes))
+    parse(&path.display().to_string(), &text::decode(&text::read(&file, MOST_BYTES)?))
 }
 
 pub fn parse(name: &str, text: &str) -> Result<(Vec<Benchmark>, Vec<Warning>), Error> {

@@ -134,7 +134,7 @@ pub fn answer(
     spinner.enable_steady_tick(std::time::Duration::from_millis(200));
     let (document, files) = study::threads(output.options())?.install(|| {
         let document = work(&Bench::new(output.options()), &out)?;
-        let folder = Folder::stage(&out)?;
+        let folder = Folder::stage(&out, command, [])?;
         document.write(&folder, !output.no_plots)?;
         Ok::<_, Error>((document, folder.publish()?))
     })?;

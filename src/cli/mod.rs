@@ -15,7 +15,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::error::{Error, suggest};
 use crate::report;
-use crate::scenario::{BUILT_IN, FLAGSHIP, Scenario};
+use crate::scenario::{BUILT_IN, FLAGSHIP, Scenario, json_schema};
 use crate::serve::Server;
 use crate::study::Options;
 use crate::time::Nanos;
@@ -59,10 +59,12 @@ enum Command {
         #[arg(long, default_value_t = 8730)]
         port: u16,
     },
-    /// Print what a scenario resolves to: the model's shape, the memory budget and every default
+    /// Print what a scenario resolves to: the model's shape, the memory budget and every default; or describe a trace
     Show(Chosen),
     /// List the built-in scenarios, models and GPUs
     List,
+    /// Print a JSON Schema of scenarios, for an editor's completion
+    Schema,
     /// Write a commented scenario to start from
     Init {
         /// The file to write, with or without ".toml"; a built-in scenario's name gives a copy of it
@@ -88,7 +90,10 @@ struct Chosen {
 
 impl Chosen {
     fn load(&self) -> Result<Scenario, Error> {
-        let mut scenario = Scenario::load(&self.scenario)?;
+        self.changed(Scenario::load(&self.scenario)?)
+    }
+
+    fn changed(&self, mut scenario: Scenario) -> Result<Scenario, Error> {
         self.case.iter().try_for_each(|case| scenario.choose_case(case))?;
         self.set.iter().try_for_each(|assignment| scenario.set(assignment).map(|_| ()))?;
         Ok(scenario)
@@ -128,6 +133,7 @@ impl Output {
 /// Runs the `ttft` command. It is here for the binary, and is no part of the library's interface.
 pub fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
+    report::clean_up_on_interrupt();
     let done = match command {
         Command::Run(run) => run.run(json),
         Command::Plan(plan) => plan.run(json),
@@ -137,7 +143,8 @@ pub fn main() -> ExitCode {
         #[cfg(feature = "probe")]
         Command::Probe(probe) => probe.run(json),
         Command::Serve { chosen, port } => serve(&chosen, port, json),
-        Command::Show(chosen) => chosen.load().and_then(|scenario| print(&report::show(&scenario.points()?, json))),
+        Command::Show(chosen) => show(&chosen, json),
+        Command::Schema => print(&format!("{:#}\n", json_schema())),
         Command::List => print(&report::list(json)),
         Command::Init { name, from } => init(&name, from.as_deref(), json),
     };
@@ -160,6 +167,13 @@ fn print(text: &str) -> Result<ExitCode, Error> {
         }
         _ => Ok(ExitCode::SUCCESS),
     }
+}
+
+fn show(chosen: &Chosen, json: bool) -> Result<ExitCode, Error> {
+    if !Scenario::is_trace(&chosen.scenario) {
+        return print(&report::show(&chosen.load()?.points()?, json));
+    }
+    print(&report::show_trace(&chosen.changed(Scenario::of_trace(&chosen.scenario)?)?.with_any_load()?, json))
 }
 
 fn serve(chosen: &Chosen, port: u16, json: bool) -> Result<ExitCode, Error> {

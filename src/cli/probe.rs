@@ -103,7 +103,7 @@ impl Probe {
             });
         }
         // A folder that cannot be written must show before anything is spent.
-        let folder = Folder::stage(&self.out)?;
+        let folder = Folder::stage(&self.out, "probe", ["summary.json", "summary.csv", "requests.csv", "report.html"])?;
         let _ = writeln!(std::io::stderr(), "{plan}");
         endpoint.choose_model()?;
 

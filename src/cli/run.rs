@@ -34,8 +34,11 @@ impl Observer for Progress<'_> {
         self.requests.is_some()
     }
 
-    fn repeat_done(&self, point: usize, repeat: u32, records: &[Record]) -> Result<(), Error> {
+    fn repeat_done(&self) {
         self.bar.inc(1);
+    }
+
+    fn records(&self, point: usize, repeat: u32, records: &[Record]) -> Result<(), Error> {
         self.requests
             .as_ref()
             .map_or(Ok(()), |requests| requests.add(point, &self.points[point].setup, repeat, records))
@@ -53,7 +56,10 @@ impl Run {
             ));
         }
         let out = self.output.out.clone().unwrap_or_else(|| Output::home(&scenario));
-        let folder = Folder::stage(&out)?;
+        let names = ["summary.json", "summary.csv", "resolved.toml"]
+            .into_iter()
+            .chain((!self.output.no_requests).then_some("requests.csv"));
+        let folder = Folder::stage(&out, "run", names)?;
 
         // The bar draws itself only on a terminal.
         let style = ProgressStyle::with_template("{bar:40} {pos} of {len} runs").expect("the template is valid");

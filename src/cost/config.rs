@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::model::{Attention, Experts, Format, Model, SlidingWindow};
+use super::model::{Attention, Experts, Format, Linear, Model, SlidingWindow};
+use crate::text::quote_constants;
 use crate::units::{Complaint, complaint};
 
 /// Architectures whose configs have been checked against their published sizes, or that name
 /// their shapes as those do.
-const KNOWN: [&str; 14] = [
+const KNOWN: [&str; 16] = [
     "llama",
     "llama4_text",
     "mistral",
@@ -22,14 +23,24 @@ const KNOWN: [&str; 14] = [
     "gpt_oss",
     "gemma3_text",
     "phi3",
+    "gemma2",
+    "qwen3_next",
 ];
 /// Parts of the names of keys that describe layers which are not modelled.
-const UNMODELLED: [(&str, &str); 4] = [
-    ("linear_", "linear attention"),
-    ("mamba", "state-space layers"),
-    ("ssm_", "state-space layers"),
+const UNMODELLED: [(&str, &str); 9] = [
+    ("linear_attn", "linear attention of another kind than Qwen3-Next's"),
+    ("attn_type_list", "linear attention of another kind than Qwen3-Next's"),
+    ("mamba_d_", "state-space layers"),
+    ("mamba_num_heads", "state-space layers"),
+    ("state_size", "state-space layers"),
     ("index_topk", "sparse attention"),
+    ("block_configs", "layers of several shapes"),
+    ("num_kv_shared_layers", "layers that share their KV"),
+    ("encoder_layers", "an encoder"),
 ];
+/// Where a multimodal config keeps that of its language model.
+const NESTED: [&str; 4] = ["/text_config", "/llm_config", "/language_config", "/thinker_config/text_config"];
+const LAYER_TYPES: [&str; 4] = ["full_attention", "sliding_attention", "chunked_attention", "linear_attention"];
 const INSTEAD: &str = "choose another model, or state step times in [timing]";
 const LARGEST: u64 = 1 << 24;
 
@@ -45,23 +56,32 @@ struct Keys<'a> {
     kind: &'a str,
 }
 
-/// `weights` takes the place of the checkpoint's format.
-pub fn read_config(source: &str, json: &str, weights: Option<Format>) -> Result<Config, Complaint> {
-    let top: Value = serde_json::from_str(json)
-        .map_err(|error| complaint(error, "give the model's config.json, as it is on Hugging Face"))?;
-    let text = top.get("text_config").unwrap_or(&top);
-    let keys = Keys { text, kind: text["model_type"].as_str().unwrap_or("unnamed") };
-    let names = text.as_object().into_iter().flatten().map(|(name, _)| name);
-    if let Some((name, what)) = names
-        .flat_map(|name| UNMODELLED.iter().filter(|(part, _)| name.contains(part)).map(move |(_, what)| (name, what)))
-        .next()
-    {
-        return Err(complaint(format!("{} has {what} ({name}), which is not modelled", keys.kind), INSTEAD));
+/// `beside` is a `hf_quant_config.json`. `weights` takes the place of the checkpoint's format.
+pub fn read_config(
+    source: &str,
+    json: &str,
+    beside: Option<&str>,
+    weights: Option<Format>,
+) -> Result<Config, Complaint> {
+    let parse = |json| {
+        let json = serde_json::from_str::<Value>(&quote_constants(json)).map_err(|error| error.to_string());
+        let json = json.and_then(|json| if json.is_object() { Ok(json) } else { Err("there is no object".to_owned()) });
+        json.map_err(|fault| complaint(fault, "give the model's config.json, as it is on Hugging Face"))
+    };
+    let mut top = parse(json)?;
+    if let Some(beside) = beside.filter(|_| top["quantization_config"].is_null()) {
+        top["quantization_config"] = parse(beside)?["quantization"].take();
     }
-
-    let is_known =
-        |kind: &&Value| ["full_attention", "sliding_attention", "chunked_attention"].iter().any(|known| *kind == known);
-    if let Some(kind) = text["layer_types"].as_array().into_iter().flatten().find(|kind| !is_known(kind)) {
+    let text = NESTED.iter().find_map(|place| top.pointer(place).filter(|keys| keys.is_object())).unwrap_or(&top);
+    let kind = [&text["model_type"], &top["model_type"], &top["architectures"][0]].into_iter().find_map(Value::as_str);
+    let keys = Keys { text, kind: kind.unwrap_or("unnamed") };
+    let is_on = |(_, value): &(&String, &Value)| !value.is_null() && **value != 0;
+    for (name, _) in text.as_object().into_iter().flatten().filter(is_on) {
+        if let Some((_, what)) = UNMODELLED.iter().find(|(part, _)| name.contains(part)) {
+            return Err(complaint(format!("{} has {what} ({name}), which is not modelled", keys.kind), INSTEAD));
+        }
+    }
+    if let Some(kind) = keys.layer_types().iter().find(|kind| !LAYER_TYPES.iter().any(|known| *kind == known)) {
         return Err(complaint(format!("{} has layers of type {kind}, which are not modelled", keys.kind), INSTEAD));
     }
 
@@ -69,6 +89,7 @@ pub fn read_config(source: &str, json: &str, weights: Option<Format>) -> Result<
     let is_gemma = keys.kind == "gemma3_text";
     let (layers, hidden) = (keys.needed("num_hidden_layers", None)?, keys.needed("hidden_size", None)?);
     let experts = keys.experts(layers)?;
+    let linear = keys.linear(layers)?;
     let has_dense_layers = experts.is_none_or(|experts| experts.layers < layers);
     let model = Model {
         source: source.to_owned(),
@@ -77,10 +98,14 @@ pub fn read_config(source: &str, json: &str, weights: Option<Format>) -> Result<
         mlp_width: if has_dense_layers { keys.needed("intermediate_size_mlp|intermediate_size", None)? } else { 0 },
         vocabulary: keys.needed("vocab_size", is_gemma.then_some(262_144))?,
         context: keys.needed("max_position_embeddings", is_gemma.then_some(131_072))?,
-        tied: [text, &top].iter().find_map(|keys| keys["tie_word_embeddings"].as_bool()).unwrap_or(is_gemma),
+        tied: [text, &top]
+            .iter()
+            .find_map(|keys| keys["tie_word_embeddings"].as_bool())
+            .unwrap_or(keys.kind.starts_with("gemma")),
         weights: weights.map_or_else(|| format(&top, text), Ok)?,
         attention: keys.attention(hidden)?,
-        window: keys.window(layers)?,
+        window: keys.window(layers - linear.map_or(0, |linear| linear.layers))?,
+        linear,
         experts,
     };
     Ok(Config { model, unknown_type: (!KNOWN.contains(&keys.kind)).then(|| keys.kind.to_owned()) })
@@ -117,7 +142,9 @@ impl Keys<'_> {
     /// The first of some names, separated by `|`, that has a value.
     fn count(&self, names: &str) -> Result<Option<u32>, Complaint> {
         let Some(name) = names.split('|').find(|name| !self.text[name].is_null()) else { return Ok(None) };
-        let count = self.text[name].as_u64().filter(|&count| count <= LARGEST).map(|count| Some(count as u32));
+        let count =
+            self.text[name].as_f64().filter(|count| count.fract() == 0.0 && (0.0..=LARGEST as f64).contains(count));
+        let count = count.map(|count| Some(count as u32));
         count.ok_or_else(|| {
             complaint(format!("{name} is {}", self.text[name]), format!("make it a whole number up to {LARGEST}"))
         })
@@ -130,7 +157,7 @@ impl Keys<'_> {
     fn needed(&self, names: &str, default: Option<u32>) -> Result<u32, Complaint> {
         let name = names.rsplit('|').next().unwrap_or(names);
         self.positive(names)?.or(default).ok_or_else(|| {
-            complaint(format!("{name} is missing or 0"), "add it, or give the config.json of a language model")
+            complaint(format!("{} has no {name}", self.kind), "add it, or give the config.json of a language model")
         })
     }
 
@@ -155,7 +182,35 @@ impl Keys<'_> {
         })
     }
 
-    /// Llama 4's attention in chunks is taken for a window of the same size.
+    fn layer_types(&self) -> &[Value] {
+        self.text["layer_types"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn linear(&self, layers: u32) -> Result<Option<Linear>, Complaint> {
+        let count = match self.layer_types() {
+            [] if self.text["linear_num_value_heads"].is_null() => 0,
+            [] => layers - layers / self.needed("full_attention_interval", Some(4))?,
+            types => types.iter().filter(|kind| *kind == "linear_attention").count() as u32,
+        };
+        if count == 0 {
+            return Ok(None);
+        }
+        if count >= layers || self.text["linear_num_value_heads"].is_null() {
+            let fault =
+                format!("{} has linear attention of another kind than Qwen3-Next's, which is not modelled", self.kind);
+            return Err(complaint(fault, INSTEAD));
+        }
+        Ok(Some(Linear {
+            layers: count,
+            key_heads: self.needed("linear_num_key_heads", None)?,
+            key_dim: self.needed("linear_key_head_dim", None)?,
+            value_heads: self.needed("linear_num_value_heads", None)?,
+            value_dim: self.needed("linear_value_head_dim", None)?,
+            convolution: self.needed("linear_conv_kernel_dim", Some(4))?,
+        }))
+    }
+
+    /// `layers` are those with attention.
     fn window(&self, layers: u32) -> Result<Option<SlidingWindow>, Complaint> {
         let tokens =
             self.positive("attention_chunk_size|sliding_window")?.filter(|_| self.text["use_sliding_window"] != false);
@@ -163,21 +218,28 @@ impl Keys<'_> {
         let full = match (self.text["layer_types"].as_array(), self.kind) {
             (Some(types), _) => types.iter().filter(|kind| *kind == "full_attention").count() as u32,
             (None, "gemma3_text") => layers / self.needed("sliding_window_pattern", Some(6))?,
+            (None, "gemma2") => layers / 2,
             (None, "llama4_text") => layers / 4,
-            (None, _) => self.count("max_window_layers")?.unwrap_or(0),
+            (None, _) => match self.positive("sliding_window_pattern")? {
+                Some(every) => layers / every,
+                None => self.count("max_window_layers")?.unwrap_or(0),
+            },
         };
-        Ok((full < layers).then(|| SlidingWindow { tokens, layers: layers - full }))
+        let chunked = !self.text["attention_chunk_size"].is_null();
+        Ok((full < layers).then(|| SlidingWindow { tokens, layers: layers - full, chunked }))
     }
 
     fn experts(&self, layers: u32) -> Result<Option<Experts>, Complaint> {
-        let Some(count) = self.positive("n_routed_experts|num_local_experts|num_experts")? else { return Ok(None) };
+        let Some(count) = self.positive("n_routed_experts|num_local_experts|moe_num_experts|num_experts")? else {
+            return Ok(None);
+        };
         let width = self.needed("moe_intermediate_size|intermediate_size", None)?;
         let shared = self.count("n_shared_experts|num_shared_experts")?.unwrap_or((self.kind == "llama4_text").into());
         let every = self.needed("moe_layer_freq|decoder_sparse_step|interleave_moe_layer_step", Some(1))?;
         let listed_dense = self.text["mlp_only_layers"].as_array().map_or(0, Vec::len) as u32;
         let experts = Experts {
             count,
-            active: self.needed("experts_per_token|num_experts_per_tok", None)?,
+            active: self.needed("experts_per_token|moe_k|moe_topk|num_experts_per_tok", None)?,
             width,
             shared_width: self.count("shared_expert_intermediate_size")?.unwrap_or(shared.saturating_mul(width)),
             layers: (layers.saturating_sub(self.count("first_k_dense_replace")?.unwrap_or(0)) / every)

@@ -81,13 +81,14 @@ impl Deployment {
 
     /// KV bytes of one token on each of `tp` GPUs.
     pub fn kv_bytes_per_token(&self, tp: u32) -> f64 {
-        f64::from(self.model.layers) * self.model.attention.kv_width(tp) * self.kv.bytes()
+        f64::from(self.model.attention_layers()) * self.model.attention.kv_width(tp) * self.kv.bytes()
     }
 
-    /// Bytes of a prompt's KV, each once, however many GPUs hold copies.
+    /// Bytes of a prompt's KV and state, each once, however many GPUs hold copies.
     pub fn kv_bytes(&self, tokens: u32) -> f64 {
         let (windowed, window) = (self.model.window_share(), self.model.window.map_or(0, |window| window.tokens));
         self.kv_bytes_per_token(1) * (f64::from(tokens) * (1.0 - windowed) + f64::from(tokens.min(window)) * windowed)
+            + self.model.state_bytes()
     }
 
     /// The part of a token's KV which a block holds: the layers without a window, if there are any.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Bf16,
@@ -41,7 +41,7 @@ impl Format {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum KvFormat {
     Bf16,
@@ -72,6 +72,7 @@ pub struct Model {
     pub weights: Format,
     pub attention: Attention,
     pub window: Option<SlidingWindow>,
+    pub linear: Option<Linear>,
     pub experts: Option<Experts>,
 }
 
@@ -81,6 +82,48 @@ pub struct Model {
 pub struct SlidingWindow {
     pub tokens: u32,
     pub layers: u32,
+    /// Whether they attend only within chunks of that size, as in Llama 4, and so to half as many on average.
+    #[serde(default)]
+    pub chunked: bool,
+}
+
+/// Some of the layers are Gated DeltaNets, as in Qwen3-Next. Each keeps a state of fixed size in place of KV.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Linear {
+    pub layers: u32,
+    pub key_heads: u32,
+    pub key_dim: u32,
+    pub value_heads: u32,
+    pub value_dim: u32,
+    /// The tokens that its convolution spans.
+    pub convolution: u32,
+}
+
+impl Linear {
+    /// A token's elements of query, key and value.
+    fn mixed_width(self) -> f64 {
+        2.0 * f64::from(self.key_heads) * f64::from(self.key_dim) + self.value_width()
+    }
+
+    fn value_width(self) -> f64 {
+        f64::from(self.value_heads) * f64::from(self.value_dim)
+    }
+
+    /// A token's elements in one layer: those three, a gate and the output. Each has a row of weights.
+    pub fn width(self) -> f64 {
+        self.mixed_width() + 2.0 * self.value_width()
+    }
+
+    /// Elements of the matrices that stand for a sequence's past, in all layers.
+    pub fn matrices(self) -> f64 {
+        f64::from(self.layers) * self.value_width() * f64::from(self.key_dim)
+    }
+
+    /// Those and the convolution's last inputs, in 16 bits.
+    pub fn state_bytes(self) -> f64 {
+        2.0 * (self.matrices() + f64::from(self.layers) * self.mixed_width() * f64::from(self.convolution - 1))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -176,9 +219,25 @@ impl Attention {
 }
 
 impl Model {
-    /// The share of the layers that have a window.
+    /// Those that hold KV.
+    pub fn attention_layers(&self) -> u32 {
+        self.layers - self.linear.map_or(0, |linear| linear.layers)
+    }
+
+    /// What a sequence holds whatever its length.
+    pub fn state_bytes(&self) -> f64 {
+        self.linear.map_or(0.0, Linear::state_bytes)
+    }
+
+    /// A token's elements in the linear layers, and in the gates that such a model puts on its attention.
+    pub fn linear_width(&self) -> f64 {
+        let gates = f64::from(self.attention_layers()) * self.attention.prefill_width() / 2.0;
+        self.linear.map_or(0.0, |linear| f64::from(linear.layers) * linear.width() + gates)
+    }
+
+    /// The share of the attention layers that have a window.
     pub fn window_share(&self) -> f64 {
-        self.window.map_or(0.0, |window| f64::from(window.layers) / f64::from(self.layers))
+        self.window.map_or(0.0, |window| f64::from(window.layers) / f64::from(self.attention_layers()))
     }
 
     pub fn expert_layers(&self) -> u32 {
@@ -194,8 +253,8 @@ impl Model {
     /// Weights of the layers that every token uses, on each of `tp` GPUs.
     pub fn dense_params(&self, tp: u32) -> f64 {
         let routers = self.experts.map_or(0.0, |experts| f64::from(experts.layers) * f64::from(experts.count));
-        f64::from(self.layers) * self.attention.params(self.hidden, tp)
-            + f64::from(self.hidden) * (3.0 * self.dense_mlp_width() / f64::from(tp) + routers)
+        f64::from(self.attention_layers()) * self.attention.params(self.hidden, tp)
+            + f64::from(self.hidden) * ((3.0 * self.dense_mlp_width() + self.linear_width()) / f64::from(tp) + routers)
     }
 
     /// Weights of one routed expert of every layer: gate, up and down.

@@ -34,6 +34,16 @@ impl Load {
         self.prompt_context += u64::from(computed);
     }
 
+    /// Those pairs if a token attends only within its stretch of so many. Several prompts count as their mean one.
+    pub fn pairs_within_chunks(&self, size: u32) -> f64 {
+        let (prompts, size) = (f64::from(self.chunks.max(1)), f64::from(size));
+        let up_to = |tokens: u64| {
+            let tokens = tokens as f64 / prompts;
+            ((tokens / size).floor() * size * size + (tokens % size).powi(2)) / 2.0
+        };
+        prompts * (up_to(self.prompt_context + self.prompt_tokens) - up_to(self.prompt_context))
+    }
+
     pub fn tokens(&self) -> u64 {
         u64::from(self.decodes) + u64::from(self.drafts) + self.prompt_tokens
     }
@@ -59,6 +69,7 @@ pub struct Quote {
     /// The sliding window's tokens, and the share of the layers that have it.
     pub(super) window: u64,
     pub(super) windowed: f64,
+    pub(super) is_chunked: bool,
     /// What all ranks go through together, the next four included.
     pub(super) shared: Nanos,
     pub(super) all_to_all: Nanos,
@@ -156,7 +167,8 @@ impl Quote {
     fn own(&self, rank: &RankTime, load: &Load, ahead: u64) -> Nanos {
         let context = load.context + ahead * u64::from(load.decodes);
         // This counts too much where only some of the sequences are longer than the window.
-        let in_window = context.min(self.window * u64::from(load.decodes));
+        let most = self.window * u64::from(load.decodes);
+        let in_window = if context <= most { context } else { most >> u8::from(self.is_chunked) };
         rank.total + Nanos::from_f64(rank.kv_read * context as i64 as f64 + rank.window_read * in_window as i64 as f64)
     }
 }

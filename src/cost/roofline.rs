@@ -35,6 +35,8 @@ pub struct Roofline {
     /// The sequences at which a rank reads their KV at half its speed.
     kv_ramp: f64,
     pub(super) per_sequence: f64,
+    /// Reading and writing a sequence's state in the linear layers.
+    per_state: f64,
     /// The kernels to choose from, if tokens travel to their experts.
     all_to_all: Option<[AllToAll; 2]>,
     imbalance: f64,
@@ -85,7 +87,8 @@ impl Roofline {
             && matches!(model.attention, Attention::Grouped { .. });
         let attention_peak =
             constants.flops(gpu, if is_narrow { Format::Fp8 } else { Format::Bf16 }, constants.attention_flops);
-        let per_pair = |width: f64| 2.0 * f64::from(model.layers) * width / f64::from(layout.tp) / attention_peak;
+        let per_pair =
+            |width: f64| 2.0 * f64::from(model.attention_layers()) * width / f64::from(layout.tp) / attention_peak;
         let kv_read = deployment.kv_bytes_per_token(layout.tp) / (gpu.memory_bandwidth.0 * constants.kv_bandwidth);
         let travelling = model.experts.filter(|_| deployment.dispatches());
         Self {
@@ -95,6 +98,9 @@ impl Roofline {
             kv_ramp: constants.kv_ramp / f64::from(model.attention.kv_heads().div_ceil(layout.tp)),
             per_pair: per_pair(model.attention.prefill_width()),
             per_sequence: constants.sampling_passes * 4.0 * f64::from(model.vocabulary) / gpu.memory_bandwidth.0,
+            per_state: 2.0 * model.state_bytes()
+                / f64::from(layout.tp)
+                / (gpu.memory_bandwidth.0 * constants.kv_bandwidth),
             all_to_all: travelling.map(|experts| {
                 [Kernel::Direct, Kernel::Bulk]
                     .map(|kernel| AllToAll::new(&deployment, experts, &constants, driving.kernel.unwrap_or(kernel)))
@@ -110,15 +116,23 @@ impl Roofline {
         let (constants, model) = (&self.constants, &self.deployment.model);
         quote.reset();
         let (windowed, window) = (model.window_share(), model.window.map_or(0, |window| window.tokens));
-        (quote.window, quote.windowed) = (window.into(), windowed);
+        let is_chunked = model.window.is_some_and(|window| window.chunked);
+        (quote.window, quote.windowed, quote.is_chunked) = (window.into(), windowed, is_chunked);
+        // Steps grow shorter as a context passes into its next chunk, and only steps that grow longer can be leapt over.
+        quote.is_single_use = is_chunked;
         let (mut tokens, mut most_tokens, mut most_sequences, mut prompts, mut drafts) = (0, 0, 0, false, false);
         for load in loads {
             let terms = remembered(&mut memo.rank, load.tokens(), || self.rank_terms(load.tokens() as f64));
-            let pairs_in_window = load.pairs.min(f64::from(window) * load.prompt_tokens as f64);
+            let pairs_in_window = match is_chunked {
+                true => load.pairs_within_chunks(window),
+                false => load.pairs.min(f64::from(window) * load.prompt_tokens as f64),
+            };
             let attention = self.per_pair * (load.pairs * (1.0 - windowed) + pairs_in_window * windowed)
                 + self.kv_read * (1.0 - windowed) * load.prompt_context as f64;
-            let (mut compute, mut kv_read) =
-                (terms.compute + attention + self.per_sequence * f64::from(load.sequences()), self.kv_read);
+            let (mut compute, mut kv_read) = (
+                terms.compute + attention + (self.per_sequence + self.per_state) * f64::from(load.sequences()),
+                self.kv_read,
+            );
             if load.drafts > 0 {
                 // The drafts share their sequence's read of the KV, but not its arithmetic.
                 kv_read = kv_read.max(self.per_query * (1.0 + f64::from(load.drafts) / f64::from(load.decodes)));
@@ -212,14 +226,19 @@ impl Roofline {
         let routed_width = model.experts.map_or(0.0, |experts| f64::from(experts.active) * model.expert_params())
             / (3.0 * f64::from(model.hidden));
         let hidden = layers * 8.0 * f64::from(model.hidden);
-        let wide = (layers * model.attention.prefill_width() + 3.0 * (model.dense_mlp_width() + routed_width)) / tp;
+        let attention = f64::from(model.attention_layers()) * model.attention.prefill_width() + model.linear_width();
+        let wide = (attention + 3.0 * (model.dense_mlp_width() + routed_width)) / tp;
         let elements = constants.hidden_passes * hidden + constants.wide_passes * wide;
         let activations = tokens * 2.0 * elements / gpu.memory_bandwidth.0;
+
+        // The delta rule multiplies by each matrix three times: to recall, to update and to read.
+        let recurrence = model.linear.map_or(0.0, |linear| tokens * 6.0 * linear.matrices() / tp)
+            / constants.flops(gpu, Format::Bf16, constants.attention_flops);
 
         // One sum after attention and one after the MLP. Experts that serve several ranks have their own exchange.
         let sums = 2 * model.layers - if layout.dp > 1 { model.expert_layers() } else { 0 };
         RankTerms {
-            compute: halves * (weights + activations),
+            compute: halves * (weights + activations + recurrence),
             all_reduce: Nanos::from_secs(
                 halves * f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens),
             ),

@@ -27,6 +27,11 @@ fn presets_have_their_stated_parameters() {
         ("llama-2-7b", 6.74, 6.74),
         ("llama-2-70b", 69.0, 69.0),
         ("qwen3-14b", 14.8, 14.8),
+        ("qwen2.5-14b", 14.8, 14.8),
+        ("qwen2.5-32b", 32.8, 32.8),
+        ("yi-34b", 34.4, 34.4),
+        ("mixtral-8x22b", 141.0, 39.0),
+        ("gemma-3-27b", 27.0, 27.0),
     ] {
         assert_near(MODELS[name].total_params() / 1e9, total, 0.003);
         assert_near(MODELS[name].active_params() / 1e9, active, 0.02);
@@ -94,7 +99,7 @@ fn all_to_all_agrees_with_the_measurements() {
 }
 
 fn config(keys: &str) -> Result<Model, String> {
-    read_config("config.json", &format!("{{ {keys} }}"), None).map(|config| config.model)
+    read_config("config.json", &format!("{{ {keys} }}"), None, None).map(|config| config.model)
 }
 
 const SMALL: &str = r#""num_hidden_layers": 12, "hidden_size": 1024, "num_attention_heads": 8, "intermediate_size": 4096,
@@ -145,4 +150,22 @@ fn a_config_that_cannot_be_modelled_is_refused_by_name() {
         assert!(config(&format!("{SMALL}, {keys}")).unwrap_err().contains(words), "{keys}");
     }
     assert!(config("").unwrap_err().contains("num_hidden_layers"));
+}
+
+/// The figures are worked out from each config.json by hand.
+#[test]
+fn local_and_linear_layers_hold_less() {
+    let at_32k = |model| deployment(model, "h200", [1, 1, 1]).kv_bytes(32_768);
+    assert_near(at_32k("llama-4-scout"), 4096.0 * (12.0 * 32_768.0 + 36.0 * 8192.0), 1e-12);
+    assert_near(at_32k("gemma-3-27b"), 8192.0 * (10.0 * 32_768.0 + 52.0 * 1024.0), 1e-12);
+    let state = 36.0 * 2.0 * (32.0 * 128.0 * 128.0 + 3.0 * 8192.0);
+    assert_near(at_32k("qwen3-next-80b-a3b"), 2048.0 * 12.0 * 32_768.0 + state, 1e-12);
+}
+
+#[test]
+fn a_token_attends_within_its_chunk() {
+    let mut load = Load::default();
+    load.add_chunk(50, 200);
+    // Fifty tokens that see 75 on average, a whole chunk, and fifty that see 25.
+    assert_eq!(load.pairs_within_chunks(100), 50.0 * 75.0 + 100.0 * 50.0 + 50.0 * 25.0);
 }

@@ -2,11 +2,13 @@
 //! what has been measured.
 
 mod engines;
+mod names;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use engines::{Engine, Release, ShareOf, Version};
+pub use names::{Named, essence, find};
 use serde::de::DeserializeOwned;
 
 use crate::cost::{Calibration, Gpu, Model};

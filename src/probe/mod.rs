@@ -5,7 +5,7 @@ mod endpoint;
 mod failure;
 mod points;
 mod prompts;
-mod stream;
+pub mod stream;
 #[cfg(test)]
 mod tests;
 

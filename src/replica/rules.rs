@@ -93,17 +93,22 @@ pub enum Preemption {
     Retract,
 }
 
-/// The KV of sliding-window layers, which stops growing. A block holds the other layers only.
+/// What sliding-window and linear layers hold, which stops growing. A block holds the other layers only.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Window {
     pub tokens: u32,
     /// Blocks' worth of memory for each token in the window.
     pub blocks_per_token: f64,
+    /// The same for the state of linear layers.
+    pub state_blocks: u64,
 }
 
 impl Window {
     /// What a sequence of up to `length` tokens holds from its admission on.
     pub fn blocks(self, length: u32) -> u64 {
-        if self.tokens == 0 { 0 } else { (self.blocks_per_token * f64::from(length.min(self.tokens))).ceil() as u64 }
+        match self.tokens {
+            0 => self.state_blocks,
+            most => self.state_blocks + (self.blocks_per_token * f64::from(length.min(most))).ceil() as u64,
+        }
     }
 }

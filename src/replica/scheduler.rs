@@ -211,7 +211,7 @@ impl Rank {
             return self.make_room_for(key, slots_taken, rules, sequences);
         }
         let mut hit = self.pool.lookup(sequence.pieces(), sequence.length());
-        self.pool.extend(&mut hit, sequence.precomputed);
+        self.pool.extend(&mut hit, if rules.prefix_caching { sequence.precomputed } else { 0 });
         let wanted = (sequence.length() - hit.tokens).min(budget.cap);
         // What no step could hold is chunked even without chunked prefill.
         let whole = !rules.chunked_prefill && sequence.length() <= rules.token_budget;

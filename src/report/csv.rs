@@ -79,7 +79,7 @@ impl<'a> RequestsCsv<'a> {
         let write = || {
             let mut out =
                 BufWriter::with_capacity(1 << 16, File::options().create(true).append(true).open(self.piece(point))?);
-            if (point, repeat) == (0, 0) {
+            if point == 0 && out.get_ref().metadata()?.len() == 0 {
                 write_header(&mut out)?;
             }
             records.iter().try_for_each(|record| write_row(&mut out, point, Some(setup), repeat, record))?;

@@ -26,7 +26,8 @@ pub fn describe<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -
 
 /// The end of a text that is longer than `most`: of a path, that is the telling part.
 pub fn tail(text: &str, most: usize) -> String {
-    let text: Vec<char> = text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let text: Vec<char> =
+        text.chars().map(|c| if c.is_control() || ['\u{fffe}', '\u{ffff}'].contains(&c) { ' ' } else { c }).collect();
     if text.len() <= most {
         text.iter().collect()
     } else {

@@ -12,19 +12,21 @@ mod plot;
 mod show;
 mod tables;
 mod terminal;
+mod trace;
 
 #[cfg(feature = "probe")]
 pub use answers::probe;
 pub use answers::{Document, calibrate, compare, explain, plan, why};
 pub use basis::replica;
 pub use csv::RequestsCsv;
-pub use folder::Folder;
+pub use folder::{Folder, clean_up_on_interrupt};
 use plot::Figure;
 pub use plot::{Scatter, colour_of};
 use rayon::prelude::*;
 pub use show::{list, show};
 use tables::Table;
 pub use terminal::{paragraph, printable};
+pub use trace::show_trace;
 
 use crate::error::Error;
 use crate::scenario::{Resolved, Scenario};

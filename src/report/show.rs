@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::labels::describe;
-use super::{Table, printable};
+use super::{Table, printable, trace};
 use crate::cost::{Attention, Deployment, Model};
 use crate::presets::{GPUS, MODELS};
 use crate::replica::{UNLIMITED, UNLIMITED_BLOCKS};
@@ -25,6 +25,7 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
             "model": deployment.map(model_json),
             "memory": memory_json(&provider.pool),
             "prefill_memory": provider.prefill.as_ref().map(|prefill| memory_json(&prefill.pool)),
+            "trace": trace::describe(point).map(|(_, description)| description),
             "scenario": point.settings(),
             "warnings": point.warnings,
         });
@@ -40,6 +41,7 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
         let indent = if heading.is_some() { "  " } else { "" };
         lines.extend(heading.into_iter().chain(pool_facts(pool).iter().map(|fact| format!("{indent}{fact}"))));
     }
+    lines.extend(trace::describe(point).map(|(name, description)| trace::facts(name, &description)));
     lines.extend(point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}")));
     lines.extend(point.warnings.iter().map(|warning| format!("Warning: {}", warning.message)));
     let comments: String = lines.iter().flat_map(|line| line.lines()).map(|line| format!("# {line}\n")).collect();
@@ -96,7 +98,18 @@ fn model_facts(model: &Model) -> Vec<String> {
         ),
         format!("Shape: {} layers of width {}; {attention}", model.layers, model.hidden),
     ];
-    lines.extend(experts);
+    let window = model.window.map(|window| {
+        let reach = if window.chunked { "within chunks of" } else { "to the last" };
+        format!("Local attention: {} layers attend {reach} {} tokens", window.layers, grouped(window.tokens))
+    });
+    let linear = model.linear.map(|linear| {
+        format!(
+            "Linear attention: {} layers keep no KV, but {} bytes a sequence",
+            linear.layers,
+            grouped(model.state_bytes() as u64)
+        )
+    });
+    lines.extend([window, linear, experts].into_iter().flatten());
     lines
 }
 
@@ -125,6 +138,7 @@ fn model_json(deployment: &Deployment) -> Value {
         "total_params": deployment.model.total_params() as u64,
         "active_params": deployment.model.active_params() as u64,
         "kv_bytes_per_token": deployment.kv_bytes_per_token(1) as u64,
+        "state_bytes_per_sequence": deployment.model.state_bytes() as u64,
         "layers": deployment.model.layers,
         "hidden": deployment.model.hidden,
         "source": deployment.model.source,

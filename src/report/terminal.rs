@@ -59,5 +59,6 @@ pub fn files(out: &Path, files: &[String]) -> String {
 
 /// Text that cannot steer a terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    let turns_text = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| c.is_control() && c != '\n' || turns_text(c), "\u{fffd}")
 }

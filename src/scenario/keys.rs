@@ -1,6 +1,6 @@
 //! Dotted keys, and the TOML tables that they lead through.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
@@ -32,12 +32,22 @@ pub const FOR_GPUS: [&str; 9] = [
 /// Tables of tables, whose names the user chooses.
 pub const NAMED: [&str; 4] = ["cases", "providers", "classes", "failures"];
 
-/// Groups of keys of which a point can have only one.
+/// Groups of keys of which a point can have only one; but see `is_for_lengths`.
 pub const ALTERNATIVES: [&[&str]; 3] = [
     &["model.preset", "model.config"],
     &["workload.rate", "workload.concurrency", "workload.trace"],
     &["workload.requests", "workload.duration"],
 ];
+
+/// Dotted keys and tables nest no deeper.
+pub const DEEPEST: usize = 16;
+
+/// Whether `rival` is a trace that has a load beside it, and so gives only lengths, which another load leaves as they are.
+pub fn is_for_lengths(table: &Table, key: &str, rival: &str) -> bool {
+    rival == "workload.trace"
+        && key != rival
+        && ["workload.rate", "workload.concurrency"].iter().any(|load| get(table, load).is_some())
+}
 
 /// A rate, and what shapes its arrivals.
 const OF_RATE: [&str; 6] =
@@ -91,6 +101,10 @@ pub fn get<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {
 }
 
 pub fn insert(table: &mut Table, key: &str, value: Value) -> Result<(), Problem> {
+    if key.matches('.').count() >= DEEPEST {
+        let start: String = key.chars().take(40).collect();
+        return Err(Problem::new(start, "it has too many dots", format!("keep a key to {DEEPEST} steps")));
+    }
     let (mut table, mut rest) = (table, key);
     while let (name, Some(after)) = split(rest) {
         let inner = table.entry(name).or_insert_with(|| Table::new().into()).as_table_mut();
@@ -143,11 +157,17 @@ pub fn anchor_paths(table: &mut Table, prefix: &str, folder: &Path) {
     }
 }
 
+/// A path that was written on Windows is found elsewhere, too.
+pub fn located(folder: &Path, path: &Path) -> PathBuf {
+    let (given, turned) = (folder.join(path), folder.join(path.to_string_lossy().replace('\\', "/")));
+    if !given.exists() && turned.exists() { turned } else { given }
+}
+
 pub fn anchor(value: &mut Value, folder: &Path) {
     match value {
         Value::Array(values) => values.iter_mut().for_each(|value| anchor(value, folder)),
         Value::String(path) if path != "none" => {
-            let joined = folder.join(&path);
+            let joined = located(folder, Path::new(path));
             *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
         }
         _ => {}

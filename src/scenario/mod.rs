@@ -2,7 +2,9 @@
 
 mod benchmarked;
 mod builtin;
+mod json_schema;
 mod keys;
+mod of_trace;
 mod reading;
 mod resolve;
 mod schema;
@@ -15,6 +17,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use builtin::{BUILT_IN, FLAGSHIP};
+pub use json_schema::json_schema;
 pub use keys::plain;
 pub use resolve::{MAX_RANKS, Resolved};
 pub use single::Single;
@@ -27,7 +30,10 @@ use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
 use crate::metrics::Warning;
 use crate::presets::CALIBRATION;
-use crate::workload::trace::decode;
+use crate::text;
+
+/// Of a scenario, a config or a profile.
+const MOST_BYTES: u64 = 10_000_000;
 
 /// A deployment, its traffic and what to sweep. `docs/scenario.md` lists the keys.
 #[derive(Clone, Debug)]
@@ -62,9 +68,13 @@ impl Scenario {
             );
             return Err(Error::input(format!("{shown} is neither a file nor a built-in scenario"), remedy));
         }
-        let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+        if path.extension().is_some_and(|ending| ["csv", "tsv", "jsonl", "gz"].iter().any(|known| ending == *known)) {
+            let remedy = format!("to replay it, write --set workload.trace={shown} after a scenario");
+            return Err(Error::input(format!("{shown} is no scenario"), remedy));
+        }
+        let bytes = text::read(path, MOST_BYTES)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        Self::new(&name, &shown, &decode(&bytes), path.parent().unwrap_or(Path::new("")))
+        Self::new(&name, &shown, &text::decode(&bytes), path.parent().unwrap_or(Path::new("")))
     }
 
     pub(crate) fn built_in(name: &str) -> Option<Result<Self, Error>> {
@@ -222,7 +232,8 @@ impl Scenario {
             ));
         }
         let is_changed = |rival: &str| self.changes.iter().any(|change| keys::within(&change.key, rival));
-        for rival in keys::displaced_by(key).filter(|rival| !is_changed(rival)) {
+        let stays = |rival: &str| is_changed(rival) || keys::is_for_lengths(&self.base, key, rival);
+        for rival in keys::displaced_by(key).filter(|rival| !stays(rival)).collect::<Vec<_>>() {
             if keys::remove(&mut self.base, rival) | self.sweep.forget(rival) {
                 self.set_aside.push(rival.to_owned());
             }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +18,12 @@ use crate::sim::{ReasoningPolicy, Routing};
 use crate::time::Nanos;
 use crate::units::{Bytes, Fine, Speed};
 use crate::workload::MAX_REQUESTS;
+use crate::workload::trace::{Columns, Mark, Order};
 
 pub type Degree = Whole<1, 1024>;
 pub type Count = Whole<1, 1_000_000_000>;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Spec {
     description: String,
@@ -33,6 +35,7 @@ pub struct Spec {
     pub engine: Engine,
     pub fleet: Fleet,
     /// Its keys are read once they have inherited those of `engine` and `fleet`.
+    #[schemars(skip)]
     pub prefill: Option<OrNone<toml::Table>>,
     pub network: Network,
     pub cache: Cache,
@@ -41,6 +44,7 @@ pub struct Spec {
     pub background: Option<Background>,
     pub incident: Option<Incident>,
     pub failures: IndexMap<String, Failure>,
+    #[schemars(skip)]
     pub providers: IndexMap<String, Provider>,
     pub gateway: Gateway,
     pub reasoning: Reasoning,
@@ -69,7 +73,7 @@ pub struct Provider {
     failures: IgnoredAny,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
     pub preset: Option<String>,
@@ -79,10 +83,10 @@ pub struct Model {
     pub expert_skew: Option<Skew>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hardware {
-    pub gpu: String,
+    pub gpu: Option<String>,
     pub memory: Option<Bytes>,
     pub memory_bandwidth: Option<Speed>,
     pub bf16_tflops: Option<Positive>,
@@ -95,7 +99,7 @@ pub struct Hardware {
     pub price_per_gpu_hour: Option<Amount>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Timing {
     pub step: Interval,
@@ -104,7 +108,7 @@ pub struct Timing {
     pub per_context_token: Option<Fine>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Engine {
     pub kind: Option<String>,
@@ -140,7 +144,7 @@ pub struct Engine {
     pub speculation: Option<OrNone<Speculation>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kernels {
     Auto,
@@ -148,28 +152,28 @@ pub enum Kernels {
     LowLatency,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Speculation {
     pub draft_tokens: Whole<1, 64>,
     pub acceptance_length: Amount,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Batching {
     Continuous,
     Static,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Policy {
     Fcfs,
     Priority,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fleet {
     pub replicas: Option<Whole<1, 100_000>>,
@@ -187,7 +191,7 @@ pub struct Fleet {
     pub idle_timeout: Option<Timeout>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Autoscale {
     pub queue: Option<Positive>,
@@ -200,12 +204,12 @@ pub struct Autoscale {
 }
 
 /// What `[prefill]` has beside the keys of `[fleet]` and `[engine]`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 pub struct Link {
     pub link: Option<Speed>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Failure {
     pub start: Option<Nanos>,
@@ -216,14 +220,14 @@ pub struct Failure {
     pub slowdown: Option<Factor>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PoolName {
     Decode,
     Prefill,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Network {
     pub rtt: Option<Durations>,
@@ -231,7 +235,7 @@ pub struct Network {
     pub upload: Option<OrNone<Speed>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cache {
     pub ttl: Option<Timeout>,
@@ -242,7 +246,7 @@ pub struct Cache {
 }
 
 /// What a provider makes of a `cache_control` hint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CacheMode {
     Automatic,
@@ -250,14 +254,14 @@ pub enum CacheMode {
     Off,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tier {
     pub size: Bytes,
     pub bandwidth: Speed,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Quotas {
     pub requests_per_minute: Option<OrNone<Positive>>,
@@ -265,7 +269,7 @@ pub struct Quotas {
     pub queue: Option<OrNone<Count>>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
     pub input: Amount,
@@ -275,7 +279,7 @@ pub struct Price {
     pub answer: Amount,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Background {
     pub rate: Amount,
@@ -284,7 +288,7 @@ pub struct Background {
     pub answer_tokens: Option<Tokens<1>>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Incident {
     pub start: Option<Nanos>,
@@ -293,7 +297,7 @@ pub struct Incident {
     pub down: Option<bool>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Gateway {
     pub overhead: Option<Durations>,
@@ -305,21 +309,21 @@ pub struct Gateway {
     pub breaker: Option<OrNone<Breaker>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Forwarding {
     Forward,
     Drop,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Breaker {
     pub failures: Count,
     pub cooldown: Interval,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reasoning {
     pub policy: Option<ReasoningPolicy>,
@@ -327,7 +331,7 @@ pub struct Reasoning {
     pub budget: Option<OrNone<Whole<0, 100_000_000>>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
     pub first_byte_timeout: Option<Timeout>,
@@ -342,7 +346,7 @@ pub struct Client {
     pub poll: Option<OrNone<Interval>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Workload {
     pub rate: Option<Positive>,
@@ -355,6 +359,12 @@ pub struct Workload {
     pub concurrency: Option<Whole<1, 1_000_000>>,
     pub think_time: Option<Durations>,
     pub trace: Option<PathBuf>,
+    pub columns: Option<Columns>,
+    pub time_unit: Option<TimeUnit>,
+    pub date_order: Option<Order>,
+    pub decimal_mark: Option<Mark>,
+    pub block_tokens: Option<Whole<1, 1_000_000>>,
+    pub smooth: Option<bool>,
     pub speedup: Option<Positive>,
     pub requests: Option<Whole<1, MAX_REQUESTS>>,
     pub duration: Option<Interval>,
@@ -370,7 +380,25 @@ pub struct Workload {
     pub conversation: Option<Conversation>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TimeUnit {
+    Ns,
+    Us,
+    Ms,
+    S,
+    M,
+    H,
+    D,
+}
+
+impl TimeUnit {
+    pub fn nanos(self) -> Nanos {
+        Nanos::from_secs([1e-9, 1e-6, 1e-3, 1.0, 60.0, 3600.0, 86_400.0][self as usize])
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Daily {
     pub swing: Fraction,
@@ -378,7 +406,7 @@ pub struct Daily {
     pub period: Option<Interval>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Spike {
     pub start: Nanos,
@@ -386,7 +414,7 @@ pub struct Spike {
     pub factor: Amount,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Class {
     pub share: Option<Amount>,
@@ -400,7 +428,7 @@ pub struct Class {
     pub slo: Slo,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Conversation {
     pub turns: Turns,
@@ -409,14 +437,14 @@ pub struct Conversation {
     pub keep_reasoning: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Spacing {
     Poisson,
     Constant,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prefix {
     pub tokens: Whole<0, 100_000_000>,
@@ -424,7 +452,7 @@ pub struct Prefix {
     pub warm: Option<bool>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Slo {
     ttfb: Option<Limits>,

@@ -34,8 +34,17 @@ pub struct Source {
 impl Source {
     pub fn parse(file: &str, text: &str) -> Result<(Self, Table), Error> {
         let syntax = |error: toml::de::Error| {
-            let remedy =
-                "a scenario is TOML: each key is given once, and words and durations take quotes, as in rtt = \"40ms\"";
+            let start = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+            let line = text[text[..start].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
+            let remedy = match () {
+                _ if line.contains('\\') => "write a path with / or in single quotes, as in 'logs\\day.csv'",
+                _ if line.contains(['“', '”', '‘', '’', '„']) => {
+                    "use straight quotes, not those of a word processor"
+                }
+                _ => {
+                    "a scenario is TOML: each key is given once, and words and durations take quotes, as in rtt = \"40ms\""
+                }
+            };
             Error::at(file, text, error.span().unwrap_or(0..0), error.message(), remedy)
         };
         let mut source = Self { file: file.to_owned(), text: text.to_owned(), spans: BTreeMap::new() };

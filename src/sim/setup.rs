@@ -25,7 +25,7 @@ pub struct Setup {
 }
 
 /// What the client gets while the model reasons.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ReasoningPolicy {
     Stream,

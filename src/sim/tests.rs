@@ -75,7 +75,7 @@ impl Generator {
             "gateway.fallback = ['b', 'c']\ngateway.fallback_after = '100ms'\ngateway.breaker = { failures = 2, cooldown = '200ms' }\n\
              providers.b.incident = { duration = '600ms', down = true }\nproviders.c.network.rtt = '40ms'",
         ]);
-        if self.text.contains("model.preset") {
+        if self.text.contains("hardware.gpu") {
             self.one_of(&[
                 "",
                 "cache.cpu = { size = '10MB', bandwidth = '1GB/s' }",
@@ -96,7 +96,7 @@ impl Generator {
 
     /// Pools, drafts, routers, autoscalers, failures, and traffic that varies.
     fn fleet(&mut self) {
-        let (has_gpus, is_cold) = (self.text.contains("model.preset"), self.text.contains("fleet.cold_start"));
+        let (has_gpus, is_cold) = (self.text.contains("hardware.gpu"), self.text.contains("fleet.cold_start"));
         if self.text.contains("engine.ep") {
             self.one_of(&[
                 "",
@@ -183,6 +183,8 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2\nengine.tp = 2\nengine.ep = 4",
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2",
         "model.preset = 'gpt-oss-120b'\nhardware.gpu = 'h200'",
+        &format!("model.config = '{}/fuzz/seeds/config/hybrid.json'\nhardware.gpu = 'h100'", env!("CARGO_MANIFEST_DIR")),
+        &format!("model.config = '{}/fuzz/seeds/config/latent.json'\nhardware.gpu = 'h100'", env!("CARGO_MANIFEST_DIR")),
     ]);
     g.one_of(&[
         "",

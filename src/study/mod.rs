@@ -6,6 +6,7 @@ mod capacity;
 pub mod compare;
 pub mod course;
 pub mod explain;
+mod in_order;
 pub mod plan;
 mod results;
 mod sampling;
@@ -13,6 +14,7 @@ mod trial;
 mod warnings;
 
 use capacity::{Capacities, Utilization};
+use in_order::InOrder;
 use rayon::prelude::*;
 pub use results::{Point, Results};
 pub use trial::{Bench, Trial};
@@ -35,15 +37,17 @@ pub struct Options {
 
 /// Follows a run from the threads that do it.
 pub trait Observer: Sync {
-    /// Whether `repeat_done` is to get the records.
+    /// Whether `records` is to be called.
     fn wants_records(&self) -> bool {
         false
     }
 
-    /// A point's repeats end in order. The records are those that count, in order of arrival.
-    fn repeat_done(&self, _point: usize, _repeat: u32, _records: &[Record]) -> Result<(), Error> {
+    /// Some more of those that count, in order of arrival. A point's repeats come in order, each at least once.
+    fn records(&self, _point: usize, _repeat: u32, _records: &[Record]) -> Result<(), Error> {
         Ok(())
     }
+
+    fn repeat_done(&self) {}
 }
 
 impl Observer for () {}
@@ -146,19 +150,18 @@ pub fn run_point(
     let mut collector = Collector::new(&setup.workload);
     let mut gaps = Gaps::new(setup.workload.warmup);
     let mut usages = vec![Usage::default(); setup.providers.len()];
-    let keep = observer.wants_records();
     for repeat in 0..setup.repeats {
-        let mut records = Vec::new();
+        let mut in_order =
+            observer.wants_records().then(|| InOrder::new(|records| observer.records(index, repeat, records)));
         let used = simulate(setup, repeat, stepwise, &mut gaps, &mut Gauges::none(), &mut |record| {
-            if collector.add(record) && keep {
-                records.push(record.clone());
-            }
+            let counts = collector.add(record);
+            in_order.iter_mut().for_each(|in_order| in_order.add(record, counts));
         });
         let used = used.map_err(|problem| scenario.locate(&problem, point))?;
         usages.iter_mut().zip(&used).for_each(|(usage, used)| usage.merge(used));
         collector.end_repeat();
-        records.sort_unstable_by_key(|record| record.id);
-        observer.repeat_done(index, repeat, &records)?;
+        in_order.map_or(Ok(()), InOrder::finish)?;
+        observer.repeat_done();
     }
     Ok((collector.summarize(gaps.stats(), &point.objectives, setup.follows_script()), usages))
 }

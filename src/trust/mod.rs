@@ -177,6 +177,11 @@ fn gaps(
             usage.longest_prompt > 2 * field.longest_prompt,
             format!("prompts far above {} tokens", grouped(field.longest_prompt)),
         ),
+        (any_roofline(|roofline| roofline.deployment.model.linear.is_some()), "linear attention".to_owned()),
+        (
+            any_roofline(|roofline| roofline.deployment.model.window.is_some_and(|window| window.chunked)),
+            "attention in chunks".to_owned(),
+        ),
         (provider.pool.rules.static_batching, "static batching".to_owned()),
         (any_roofline(|roofline| roofline.deployment.offloaded > 0.0), "offloaded weights".to_owned()),
         (!provider.entry().rules.retention.tiers.is_empty(), "cache tiers".to_owned()),

@@ -75,8 +75,9 @@ impl Subject {
             (_, Some(_)) => Kind::Moe,
             (_, None) => Kind::Dense,
         };
-        let shape =
-            |model: &Model| (model.layers, model.hidden, model.mlp_width, model.attention, model.window, model.experts);
+        let shape = |model: &Model| {
+            (model.layers, model.hidden, model.mlp_width, model.attention, model.window, model.linear, model.experts)
+        };
         let preset = MODELS.iter().find(|(_, preset)| shape(preset) == shape(model)).map(|(name, _)| name.as_str());
         self.deployed = Some(Deployed {
             gpu: gpu.to_owned(),
@@ -103,7 +104,7 @@ impl Subject {
             let links = (gpu.scale_up_bandwidth.0, gpu.scale_up_domain, gpu.nic_bandwidth.0);
             (gpu.memory_bandwidth.0, gpu.bf16_tflops, gpu.fp8_tflops, gpu.fp4_tflops, links)
         };
-        self.is_custom_gpu = speeds(&deployment.gpu) != speeds(&GPUS[gpu]);
+        self.is_custom_gpu = GPUS.get(gpu).is_some_and(|preset| speeds(&deployment.gpu) != speeds(preset));
         self.tags.extend(deployment.tags());
     }
 }

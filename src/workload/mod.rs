@@ -188,11 +188,11 @@ impl Workload {
                 Request { class: class as u8, ..classes[class].opening(dice, ticket) }
             }
             Contents::Trace { trace, first, rows, stride, reasoning } => {
-                // Only the measurement of capacity asks for more than the trace has. Each lap has
+                // A rate, or the measurement of capacity, may ask for more than the trace has. Each lap has
                 // texts of its own, so that it finds no hits that the trace doesn't have.
                 let place = task * stride + dice.stream(Purpose::Route, task).random_range(0..*stride);
                 let (lap, row) = (place / rows, (place % rows) as usize);
-                let mut request = trace.rows[first + row].request.clone();
+                let mut request = trace.request(&trace.rows[first + row]);
                 request.prefix.iter_mut().for_each(|piece| piece.text.0 += (lap % (1 << 22)) << 40);
                 if let Some(reasoning) = reasoning {
                     request.reasoning = class::tokens(reasoning, dice, Purpose::Reasoning, ticket);
@@ -202,8 +202,11 @@ impl Workload {
         };
         if self.prompt_scale != 1.0 {
             request.prompt = scaled(request.prompt, self.prompt_scale).max(1);
+            request.precomputed = scaled(request.precomputed, self.prompt_scale);
             request.prefix.iter_mut().for_each(|piece| piece.end = scaled(piece.end, self.prompt_scale));
         }
+        // A prompt's last token is always computed.
+        request.precomputed = request.precomputed.min(request.prompt - 1);
         self.finished(request)
     }
 

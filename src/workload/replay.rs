@@ -34,10 +34,6 @@ impl Replay {
         self.sent.start
     }
 
-    pub fn trace(&self) -> &Arc<Trace> {
-        &self.trace
-    }
-
     pub fn speedup(&self) -> f64 {
         self.speedup
     }

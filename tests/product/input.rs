@@ -79,7 +79,7 @@ fn bad_input_gets_file_line_key_and_remedy() {
         (LLAMA, "sweep.seed = []", "no list of values"),
         (LLAMA, "cases.big.'engine.tp' = 5", "(where case = big)"),
         ("hardware.gpu = 'h100'\n\n", "model.preset = 'llama-3.1-70b'", "set engine.tp = 2"),
-        ("hardware.gpu = 'h100'\n\n", "model.preset = 'deepseek_r1'", "did you mean `deepseek-r1`?"),
+        ("hardware.gpu = 'h100'\n\n", "model.preset = 'deepseek-r2'", "did you mean `deepseek-r1`?"),
         ("timing.step = '1s'\n\n", "engine.tp = 2", "[timing] takes the place"),
     ] {
         let refusal = Case::new(&[base, line, ONE_REQUEST]).refusal(&[]);

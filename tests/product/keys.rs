@@ -13,6 +13,7 @@ const TIMED: &str = "timing.step = '10ms'\n\
 const PATH: &str = "timing = { step = '10ms', per_prefill_token = '0.1ms' }\nengine.max_num_seqs = 2\nnetwork.rtt = '10ms'\n\
     price = { input = 1, answer = 2 }\nclient = { first_byte_timeout = '200ms', retries = 2, backoff = '50ms' }\n\
     workload = { rate = 6, requests = 60, prompt_tokens = 100, reasoning_tokens = 10, answer_tokens = 20, prefix.tokens = 64 }";
+const LOGGED: &str = "timing = { step = '10ms', per_prefill_token = '1ms' }\nworkload.trace = 'log.csv'";
 const TRACE: &str = "arrival_s,prompt_tokens,output_tokens,priority\n0,100,50,0\n0.01,100,50,1\n0.02,100,5,0\n";
 
 const INCIDENT: &str = "incident={duration='2s',slowdown=2}";
@@ -94,6 +95,12 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (TIMED, &[], "timing.per_prefill_token=1ms"),
     (TIMED, &[], "timing.per_decode_token=1ms"),
     (TIMED, &[], "timing.per_context_token=1us"),
+    (LOGGED, &[], "workload.columns={prompt_tokens='other'}"),
+    (LOGGED, &[], "workload.time_unit=ms"),
+    (LOGGED, &[], "workload.block_tokens=256"),
+    (LOGGED, &[], "workload.smooth=true"),
+    (LOGGED, &["workload.columns.time=day", "workload.date_order=dmy"], "workload.date_order=mdy"),
+    (LOGGED, &["workload.columns.time=ticks_ms", "workload.decimal_mark=point"], "workload.decimal_mark=comma"),
     (BUSY, &[], "engine.batching=static"),
     (BUSY, &[], "engine.cpu_offload=1GB"),
     (BUSY, &[], "hardware.price_per_gpu_hour=2"),
@@ -234,10 +241,17 @@ const ELSEWHERE: [&str; 2] = ["description", "slo"];
 
 #[test]
 fn changing_any_key_moves_a_result() {
+    let row = |tick| format!("{tick};1/{}/2025;{tick}.000;600;9;5;[1]\n", 1 + tick / 2).repeat(3);
+    let log = (1..20)
+        .map(row)
+        .fold("arrival_s;day;ticks_ms;prompt_tokens;other;output_tokens;hash_ids\n".to_owned(), |log, rows| {
+            log + &rows
+        });
     for &(scenario, before, change) in CHANGES {
         let case = Case::new(&[scenario])
             .with("trace.csv", TRACE)
             .with("config.json", CONFIG)
+            .with("log.csv", &log)
             .with("profile.toml", "format = 1\nfactors.step = 2");
         let figures = |changes: &[&str]| {
             ["ttfb_all_ms", "e2e_all_ms", "requests", "tokens", "cost", "slo_met"].map({

@@ -6,11 +6,14 @@ mod calibrate;
 mod decisions;
 #[cfg(feature = "probe")]
 mod endpoint;
+mod files;
 mod fleets;
 mod harness;
 mod input;
 mod intervals;
 mod keys;
+#[cfg(unix)]
+mod limits;
 mod manual;
 mod memory;
 mod output;

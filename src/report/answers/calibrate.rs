@@ -179,7 +179,7 @@ fn kept(Fit { unknowns, values }: &Fit) -> Option<String> {
         .collect();
     let whose = if unknowns.are_times { "As in the scenario" } else { "As built in" };
     (!names.is_empty())
-        .then(|| format!("{whose}, since these runs cannot tell them from the others: {}.", listed(names)))
+        .then(|| format!("{whose}, since these runs do not show them apart from the others: {}.", listed(names)))
 }
 
 fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
@@ -194,9 +194,10 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
         (1..).zip(rows).filter(|(_, row)| is_poor(row)).map(|(number, _): (usize, _)| number.to_string()).collect();
     if !poor.is_empty() {
         let message = format!(
-            "The profile misses run {} by over {} in TTFT or {} in token time. No timing explains that: check \
+            "The profile misses run{} {} by over {} in TTFT or {} in token time. No timing explains that: check \
              engine.max_num_seqs, the memory, the prefix cache and the replicas against the server's, and that the \
              benchmark's client kept up. Do not trust the profile at such loads.",
+            if poor.len() == 1 { "" } else { "s" },
             listed(poor),
             percent(POOR[0]),
             percent(POOR[1])

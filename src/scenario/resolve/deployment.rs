@@ -1,22 +1,22 @@
 //! `[model]`, `[hardware]` and the parallel layout.
 
-use super::{Fault, Files, Notes, preset};
-use crate::cost::{Deployment, Format, Gpu, KvFormat, Layout, Model};
+use super::{Fault, Files, Notes, gpu, preset};
+use crate::cost::{Deployment, KvFormat, Layout, Model};
 use crate::error::Problem;
 use crate::metrics::Warning;
-use crate::presets::{GPUS, MODELS};
+use crate::presets::MODELS;
 use crate::scenario::schema::{self, Spec};
-use crate::scenario::values::{Positive, Skew, Whole};
+use crate::scenario::values::{Skew, Whole};
 use crate::units::readable_bytes;
 
-/// The GPU preset's name, and the deployment.
+/// The GPU's name, and the deployment.
 pub fn resolve(
     spec: &Spec,
     dp: u32,
     draft_tokens: u32,
     files: &Files,
     notes: &mut Notes,
-) -> Result<(&'static str, Deployment), Fault> {
+) -> Result<(String, Deployment), Fault> {
     let missing = |key, line| {
         Problem::new(
             key,
@@ -26,7 +26,6 @@ pub fn resolve(
     };
     let given = spec.model.as_ref().ok_or_else(|| missing("model", "[model] with preset = \"llama-3.1-8b\""))?;
     let hardware = spec.hardware.as_ref().ok_or_else(|| missing("hardware", "[hardware] with gpu = \"h100\""))?;
-    let (gpu_name, gpu_preset) = preset("hardware.gpu", &hardware.gpu, &GPUS)?;
     let mut model = model(given, files, notes)?;
     model.weights = notes.or("model.weights", given.weights, model.weights);
     let kv = notes.or("model.kv", given.kv, KvFormat::Bf16);
@@ -35,7 +34,7 @@ pub fn resolve(
     let layout = Layout { tp, dp, ep };
     check(layout, &model, spec.engine.redundant_experts.map_or(0, Whole::u32)).map_err(Fault::Unfit)?;
     let offloaded = spec.engine.cpu_offload.and_then(|bytes| bytes.0).map_or(0.0, |bytes| bytes.0);
-    let mut gpu = gpu(hardware, gpu_preset.clone(), model.weights, layout, notes);
+    let (gpu_name, mut gpu) = gpu::resolve(hardware, model.weights, layout, notes)?;
     let (key, why_not) = ("hardware.host_bandwidth", "there is no engine.cpu_offload");
     gpu.host_bandwidth = notes.or_if(offloaded > 0.0, key, why_not, hardware.host_bandwidth, gpu.host_bandwidth);
     let (has_experts, not_spread) = (model.experts.is_some(), "experts are not spread without engine.ep");
@@ -51,6 +50,11 @@ pub fn resolve(
     }
     if deployment.gpu.peak(deployment.model.weights).is_none() {
         notes.assumptions.push("this GPU unpacks such weights to 16 bits, which costs 15% of its multiplying speed");
+    }
+    if deployment.model.linear.is_some() {
+        notes
+            .assumptions
+            .push("a prefix that is cached has its linear layers' state cached too, which not every engine does");
     }
     if offloaded > 0.0 {
         notes.assumptions.push("offloaded weights are read at 80% of hardware.host_bandwidth, with no overlap");
@@ -78,42 +82,6 @@ fn model(given: &schema::Model, files: &Files, notes: &mut Notes) -> Result<Mode
         notes.warnings.push(Warning::new("unknown_architecture", message));
     }
     Ok(config.model)
-}
-
-fn gpu(given: &schema::Hardware, preset: Gpu, weights: Format, layout: Layout, notes: &mut Notes) -> Gpu {
-    let (alone, other_format) = ("a replica has one GPU", "the weights have another format");
-    let is_shared = layout.gpus() > 1;
-    let domain = Whole(preset.scale_up_domain.into());
-    let scale_up_domain =
-        notes.or_if(is_shared, "hardware.scale_up_domain", alone, given.scale_up_domain, domain).u32();
-    let is_wide = layout.gpus() > scale_up_domain;
-    let is_fp4 = matches!(weights, Format::Nvfp4 | Format::Mxfp4);
-    let mut tflops = |applies, key, given: Option<Positive>, preset: Option<f64>| {
-        notes.or_if(applies, key, other_format, given.map(|tflops| Some(tflops.0)), preset)
-    };
-    Gpu {
-        fp8_tflops: tflops(weights == Format::Fp8, "hardware.fp8_tflops", given.fp8_tflops, preset.fp8_tflops),
-        fp4_tflops: tflops(is_fp4, "hardware.fp4_tflops", given.fp4_tflops, preset.fp4_tflops),
-        bf16_tflops: notes.or("hardware.bf16_tflops", given.bf16_tflops, Positive(preset.bf16_tflops)).0,
-        memory: notes.or("hardware.memory", given.memory, preset.memory),
-        memory_bandwidth: notes.or("hardware.memory_bandwidth", given.memory_bandwidth, preset.memory_bandwidth),
-        scale_up_bandwidth: notes.or_if(
-            is_shared,
-            "hardware.scale_up_bandwidth",
-            alone,
-            given.scale_up_bandwidth,
-            preset.scale_up_bandwidth,
-        ),
-        nic_bandwidth: notes.or_if(
-            is_wide,
-            "hardware.nic_bandwidth",
-            "a replica fits in one node",
-            given.nic_bandwidth,
-            preset.nic_bandwidth,
-        ),
-        scale_up_domain,
-        ..preset
-    }
 }
 
 /// The widths that the attention heads can be split into.

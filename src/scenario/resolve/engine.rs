@@ -73,7 +73,7 @@ pub fn resolve(
         }
         let limits = gpu_limits(given, engine, &release, &deployment, block_size, chunked_prefill, notes)
             .map_err(Fault::Unfit)?;
-        subject.deploy(gpu, &deployment);
+        subject.deploy(&gpu, &deployment);
         let mut constants = calibration.constants(&subject.tags);
         let factors = profile.as_deref().and_then(Profile::factors).into_iter().flatten();
         factors.for_each(|(factor, &value)| factor.apply(value, &mut constants));

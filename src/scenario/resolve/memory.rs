@@ -61,9 +61,11 @@ impl Allotment {
 
 pub fn window(deployment: &Deployment, block_size: u32) -> Window {
     let in_window = deployment.kv_bytes_per_token(deployment.layout.tp) / deployment.block_bytes_per_token() - 1.0;
+    let state = deployment.model.state_bytes() / f64::from(deployment.layout.tp);
     Window {
         tokens: deployment.model.window.map_or(0, |window| window.tokens),
         blocks_per_token: in_window / f64::from(block_size),
+        state_blocks: (state / deployment.block_bytes_per_token() / f64::from(block_size)).ceil() as u64,
     }
 }
 

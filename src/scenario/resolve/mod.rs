@@ -7,6 +7,8 @@ mod engine;
 mod failures;
 mod fallback;
 mod files;
+mod gpu;
+mod limits;
 mod loading;
 mod memory;
 mod notes;
@@ -15,6 +17,7 @@ mod pool;
 mod prefill;
 mod profile;
 mod provider;
+mod trace;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -31,6 +34,7 @@ use super::{keys, reading};
 use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
 use crate::metrics::{Objective, Warning};
+use crate::presets::{self, Named};
 use crate::sim::Setup;
 use crate::time::Nanos;
 use crate::trust::Subject;
@@ -128,6 +132,7 @@ pub fn resolve(
     let (reasoning, heartbeat) = path::reasoning(&spec.reasoning, &workload, &mut notes);
     let (client, gateway) = (path::client(&spec.client, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
     let setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
+    limits::check(&setup)?;
     path::note_unused(&setup, &mut notes);
     let objectives = objectives(&spec, &setup.workload, &mut notes);
 
@@ -173,10 +178,15 @@ fn check_name(table: &str, name: &str) -> Result<(), Problem> {
 }
 
 /// A preset, and its name as we spell it.
-fn preset<'a, T>(key: &str, name: &str, presets: &'a BTreeMap<String, T>) -> Result<(&'a str, &'a T), Problem> {
-    let unknown =
-        || Problem::new(key, format!("`{name}` is not known"), suggest(name, presets.keys().map(String::as_str)));
-    presets.get_key_value(&name.to_lowercase()).map(|(name, preset)| (name.as_str(), preset)).ok_or_else(unknown)
+fn preset<'a, T: Named>(key: &str, name: &str, presets: &'a BTreeMap<String, T>) -> Result<(&'a str, &'a T), Problem> {
+    presets::find(name, presets).ok_or_else(|| {
+        let remedy = suggest(&presets::essence(name).join("-"), presets.keys().map(String::as_str));
+        Problem::new(
+            key,
+            format!("`{name}` is not known"),
+            if T::OTHERWISE.is_empty() { remedy } else { format!("{remedy}\n{}", T::OTHERWISE) },
+        )
+    })
 }
 
 pub fn given(base: &Table, variant: &Variant) -> Result<Table, Problem> {
@@ -191,7 +201,10 @@ fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
         !variant.params.contains_key(*key) && variant.assignments.iter().any(|assignment| assignment.key == *key)
     };
     for group in keys::ALTERNATIVES.iter().filter(|group| group.iter().any(is_varied)) {
-        let replaced = group.iter().filter(|key| !is_varied(key) && keys::remove(&mut notes.given, key));
+        let stays = |key: &&str| {
+            is_varied(key) || group.iter().any(|other| is_varied(other) && keys::is_for_lengths(base, other, key))
+        };
+        let replaced = group.iter().filter(|key| !stays(key) && keys::remove(&mut notes.given, key));
         notes.unused.extend(replaced.map(|&key| (key.to_owned(), "every case puts another key in its place")));
     }
     // A whole table first, and then any key inside it.
@@ -208,7 +221,9 @@ fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
         keys::insert(&mut notes.given, &assignment.key, assignment.value.clone())?;
     }
     for group in keys::ALTERNATIVES {
-        if let [first, second, ..] = group.iter().filter(|key| notes.has(key)).collect::<Vec<_>>()[..] {
+        if let [first, second, ..] =
+            group.iter().filter(|key| notes.has(key) && **key != "workload.trace").collect::<Vec<_>>()[..]
+        {
             let [key, other] = if variant.params.contains_key(*first) { [first, second] } else { [second, first] };
             return Err(Problem::new(*key, format!("it cannot stand beside {other}"), "remove one of the two"));
         }

@@ -1,10 +1,7 @@
 //! `[workload]`.
 
-use std::sync::Arc;
-
-use super::{Fault, Files, Notes, classes, profile};
+use super::{Fault, Files, Notes, classes, profile, trace};
 use crate::error::Problem;
-use crate::metrics::Warning;
 use crate::scenario::schema::{self, Spacing, Spec};
 use crate::scenario::values::{Positive, Whole};
 use crate::time::Nanos;
@@ -14,21 +11,32 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
     let spec = &whole.workload;
     let (requests, duration) =
         (spec.requests.map(|requests| requests.0), spec.duration.map_or(Nanos::NEVER, |duration| duration.0));
-    let trace = spec.trace.as_ref().map(|path| files.trace(path)).transpose()?;
-    let speedup =
-        notes.or_if(trace.is_some(), "workload.speedup", "there is no workload.trace", spec.speedup, Positive(1.0)).0;
+    let trace = trace::read(spec, files, notes)?;
+    let timed = trace.clone().filter(|trace| trace.has_times);
+    let speedup = notes
+        .or_if(
+            timed.is_some(),
+            "workload.speedup",
+            "there is no workload.trace with times",
+            spec.speedup,
+            Positive(1.0),
+        )
+        .0;
     let start = spec.start.unwrap_or_default();
     let profile = profile::resolve(spec, start, notes)?;
-    notes.unused_unless(trace.is_some() || profile.is_some(), "workload.start", "the traffic is the same at any time");
-    let replay = trace.map(|trace| Replay::new(trace, speedup, start, requests.unwrap_or(u64::MAX), duration));
+    notes.unused_unless(timed.is_some() || profile.is_some(), "workload.start", "the traffic is the same at any time");
+    let replay = timed.map(|trace| Replay::new(trace, speedup, start, requests.unwrap_or(u64::MAX), duration));
     let arrivals = arrivals(spec, replay, notes)?;
-    let contents = match &arrivals {
-        Arrivals::Trace(replay) => from_trace(spec, replay, notes)?,
-        _ => Contents::Drawn(classes::resolve(whole, notes)?),
+    let contents = match &trace {
+        Some(trace) => trace::contents(spec, trace, &arrivals, notes)?,
+        None => Contents::Drawn(classes::resolve(whole, notes)?),
     };
-    let expected = match (&arrivals, spec.requests, spec.duration) {
+    let each_row =
+        trace.filter(|trace| !trace.has_times && spec.duration.is_none()).map(|trace| trace.rows.len() as u64);
+    let requests = requests.or_else(|| each_row.map(|rows| notes.or("workload.requests", None, rows)));
+    let expected = match (&arrivals, requests, spec.duration) {
         (Arrivals::Trace(replay), ..) => replay.rows().len() as f64,
-        (_, Some(requests), _) => requests.0 as f64,
+        (_, Some(requests), _) => requests as f64,
         (Arrivals::Random { rate, .. } | Arrivals::Constant { rate }, _, Some(_)) => {
             rate * profile.as_ref().map_or(1.0, Profile::mean) * duration.secs()
         }
@@ -117,52 +125,4 @@ fn arrivals(spec: &schema::Workload, replay: Option<Replay>, notes: &mut Notes) 
             "add rate (requests a second), concurrency or trace to [workload]",
         )),
     }
-}
-
-fn from_trace(spec: &schema::Workload, replay: &Replay, notes: &mut Notes) -> Result<Contents, Problem> {
-    let trace = Arc::clone(replay.trace());
-    if notes.has("classes") {
-        let remedy = "remove one of the two; a trace can have a priority column";
-        return Err(Problem::new(
-            "classes",
-            "their requests are drawn, and cannot stand beside workload.trace",
-            remedy,
-        ));
-    }
-    if replay.rows().is_empty() && spec.start.is_some() {
-        return Err(Problem::new(
-            "workload.start",
-            "the trace has no request in the run that begins there",
-            "lower it",
-        ));
-    }
-    if replay.rows().is_empty() {
-        return Err(Problem::new(
-            "workload.duration",
-            "it ends before the trace's first request",
-            "lengthen it, or remove it",
-        ));
-    }
-    for name in &trace.misspelt {
-        let message = format!(
-            "The trace's column {name:?} was not read. If it is a misspelling, correct it: docs/scenario.md has the names."
-        );
-        notes.warnings.push(Warning::new("unused_column", message));
-    }
-    for key in ["workload.prompt_tokens", "workload.answer_tokens", "workload.prefix", "workload.conversation"] {
-        let is_inherited = key.ends_with("_tokens") && notes.has("background");
-        notes.unused_unless(is_inherited, key, "the trace gives that");
-    }
-    notes.unused_unless(!trace.has_reasoning, "workload.reasoning_tokens", "the trace has reasoning tokens of its own");
-    if trace.skipped > 0 {
-        let message = format!(
-            "{} rows of the trace were skipped: they have no prompt or no output tokens, as failed requests do in logs. \
-             Check the file if that is more than you expect.",
-            trace.skipped
-        );
-        notes.warnings.push(Warning::new("skipped_rows", message));
-    }
-    let reasoning =
-        spec.reasoning_tokens.clone().map(|tokens| tokens.0).filter(|tokens| !trace.has_reasoning && !tokens.is_zero());
-    Ok(Contents::Trace { trace, first: replay.first(), rows: replay.rows().len() as u64, stride: 1, reasoning })
 }

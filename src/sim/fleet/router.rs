@@ -15,7 +15,7 @@ const SLACK: f64 = 4.0;
 /// The load that a replica seems to have while it takes no requests.
 const ABSENT: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Routing {
     LeastLoaded,

@@ -5,7 +5,7 @@ use super::{PACE, Row};
 use crate::benchmark::{Benchmark, Figures};
 use crate::cost::Model;
 use crate::error::Error;
-use crate::presets::MODELS;
+use crate::presets::{MODELS, essence};
 use crate::scenario::Resolved;
 use crate::units::{grouped, readable_ms, short};
 
@@ -56,7 +56,11 @@ fn is_another(name: &str, model: &Model, preset: Option<&str>) -> bool {
     let family = |preset: &str| preset.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default().to_owned();
     let is_of = |preset: &str| words().any(|word| family(word) == family(preset));
     let is_of_another = preset.is_some_and(|preset| {
-        let is_ours = if size_fits.is_some() { is_of(preset) } else { name.replace('_', "-").contains(preset) };
+        let is_ours = if size_fits.is_some() {
+            is_of(preset)
+        } else {
+            essence(&name).concat().contains(&essence(preset).concat())
+        };
         !is_ours && MODELS.keys().any(|known| is_of(known))
     });
     size_fits == Some(false) || is_of_another

@@ -114,6 +114,8 @@ fn fill_lengths(benchmark: &mut Benchmark, own: &Table) {
             }
             // Responses of one length keep clients in step, as no others do.
             None if key == "answer_tokens" && mean.fract() != 0.0 => {
+                // The median response's time would only show the assumption.
+                benchmark.measured_ms.remove("e2e_p50");
                 let ends = [("min", 1.0 - UNKNOWN_SPREAD), ("max", 1.0 + UNKNOWN_SPREAD)];
                 let lengths = Table::from_iter(ends.map(|(end, share)| (end.to_owned(), whole(share * mean))));
                 (lengths.into(), format!("are assumed to lie within a quarter of their mean (see workload.{key})"))

@@ -1,38 +1,139 @@
 //! Traces of real requests. The format is recognised by the content.
+//!
+//! A `source` gives text, `table` or `json` cut it into cells by their `fields`, and `rows` makes requests of those.
 
-mod cells;
-mod mooncake;
+mod dates;
+mod description;
+mod fields;
+mod habits;
+mod json;
+mod numbers;
+mod rows;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+mod times;
 
-use std::borrow::Cow;
-use std::fmt;
+use std::ops::ControlFlow;
+use std::{fmt, io};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+pub use dates::Order;
+pub use description::{Description, Lengths};
+pub use fields::Columns;
+use fields::{Field, Record};
+pub use numbers::Mark;
+use rows::Rows;
+pub use source::Source;
+use table::Header;
 
 use super::Request;
 use crate::error::Error;
+use crate::kv::Piece;
 use crate::time::Nanos;
+
+const COLUMNS: &str = "a trace has the columns arrival_s, prompt_tokens and output_tokens, or those of a format in docs/traces.md; \
+                       name any others, as in workload.columns = { time = \"sent\", prompt_tokens = \"in\", output_tokens = \"out\" }";
 
 pub struct Trace {
     /// The file's name, as messages give it.
     pub name: String,
+    pub format: Format,
     /// In order of arrival; never empty.
     pub rows: Vec<Row>,
+    /// The first is that of all rows which have nothing more to say.
+    extras: Vec<Extra>,
+    pub has_times: bool,
     pub has_reasoning: bool,
     pub has_priorities: bool,
     pub has_prefixes: bool,
-    /// Rows without prompt or output tokens.
-    pub skipped: usize,
+    /// Whether rows say how many of their tokens were cached, and not which.
+    pub has_cached: bool,
+    /// The least gap between times, if the clock is so coarse that most rows share theirs.
+    pub tick: Option<Nanos>,
+    /// Rows without prompt or output tokens, and the line of the first.
+    pub skipped: (usize, usize),
+    pub needs: Needs,
     /// Columns that were not read, although their names are much like those of ones that are.
     pub misspelt: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// It is small, as a week has tens of millions.
+#[derive(Clone, Copy, Debug)]
 pub struct Row {
     pub arrival: Nanos,
-    pub request: Request,
+    prompt: u32,
+    reasoning: u32,
+    answer: u32,
+    extra: u32,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Extra {
+    priority: i32,
+    cached: u32,
+    prefix: Box<[Piece]>,
+}
+
+/// What the scenario says of the file, where its content cannot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reading {
+    pub columns: Columns,
+    pub time_unit: Option<Nanos>,
+    pub date_order: Option<Order>,
+    pub decimal_mark: Option<Mark>,
+    pub block_tokens: Option<u32>,
+    /// Whether rows of one time are spread evenly over the clock's tick.
+    pub smooth: bool,
+}
+
+/// Which of those have a bearing on the file.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub time_unit: bool,
+    pub date_order: bool,
+    pub block_tokens: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Azure,
+    BurstGpt,
+    Mooncake,
+    Bailian,
+    Vidur,
+    Log,
+}
+
+impl Format {
+    fn of(record: &Record, reading: &Reading) -> Self {
+        let is_mooncakes = reading.block_tokens.is_none_or(|tokens| tokens == Self::Mooncake.block_tokens());
+        match record.get(Field::Prompt).map_or("", |cell| &cell.column.plain) {
+            "contexttokens" => Self::Azure,
+            "requesttokens" => Self::BurstGpt,
+            "inputlength" if record.get(Field::Chat).is_some() => Self::Bailian,
+            "inputlength" if is_mooncakes => Self::Mooncake,
+            "numprefilltokens" => Self::Vidur,
+            _ => Self::Log,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["Azure", "BurstGPT", "Mooncake", "Bailian", "Vidur", "log"][self as usize]
+    }
+
+    /// In nanoseconds.
+    fn time_unit(self) -> Option<u64> {
+        match self {
+            Self::BurstGpt | Self::Bailian | Self::Vidur => Some(1_000_000_000),
+            Self::Mooncake => Some(1_000_000),
+            Self::Azure | Self::Log => None,
+        }
+    }
+
+    fn block_tokens(self) -> u32 {
+        if self == Self::Bailian { 16 } else { 512 }
+    }
 }
 
 /// What is wrong with a trace, and on which line, counted from 1.
@@ -40,63 +141,118 @@ pub struct Row {
 struct Fault {
     line: usize,
     message: String,
-    remedy: String,
+    /// Nothing if the machine is at fault.
+    remedy: Option<String>,
 }
 
 impl Fault {
     fn new(line: usize, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { line, message: message.into(), remedy: remedy.into() }
+        Self { line, message: message.into(), remedy: Some(remedy.into()) }
+    }
+
+    fn unreadable(line: usize, cause: &io::Error) -> Self {
+        let remedy = "give a whole file of CSV or JSON Lines, plain or packed by gzip";
+        Self { line, message: cause.to_string(), remedy: cause.raw_os_error().is_none().then(|| remedy.to_owned()) }
+    }
+}
+
+type Visit<'a> = &'a mut dyn FnMut(&Record) -> Result<ControlFlow<()>, Fault>;
+
+struct File<'a> {
+    source: &'a Source,
+    reading: &'a Reading,
+    /// Nothing for JSON.
+    header: Option<Header>,
+}
+
+impl File<'_> {
+    fn each(&self, visit: Visit) -> Result<(), Fault> {
+        match &self.header {
+            Some(header) => header.each(self.source, visit),
+            None => json::each(self.source, &self.reading.columns, visit),
+        }
+    }
+
+    fn separator(&self) -> u8 {
+        self.header.as_ref().map_or(b',', |header| header.separator)
+    }
+
+    fn has_time_column(&self) -> bool {
+        self.header.as_ref().is_some_and(Header::has_times)
     }
 }
 
 impl Trace {
-    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Error> {
-        let text = decode(bytes);
-        let read = if text.trim_start().starts_with('{') {
-            mooncake::read(&text).map(|rows| (rows, Vec::new()))
-        } else {
-            table::read(&text)
-        };
-        let (mut rows, misspelt) = read.map_err(|fault| fault.in_file(name, &text))?;
-        let read = rows.len();
-        rows.retain(|Row { request, .. }| request.prompt > 0 && request.reasoning + request.answer > 0);
-        if rows.is_empty() {
-            return Err(Error::input(format!("{name} has no request with tokens"), "give it a row for each request"));
-        }
-        rows.sort_by_key(|row| row.arrival);
-        Ok(Self {
-            name: name.to_owned(),
-            has_reasoning: rows.iter().any(|row| row.request.reasoning > 0),
-            has_priorities: rows.iter().any(|row| row.request.priority != rows[0].request.priority),
-            has_prefixes: rows.iter().any(|row| !row.request.prefix.is_empty()),
-            skipped: read - rows.len(),
-            rows,
-            misspelt,
+    pub fn read(name: &str, source: &Source, reading: &Reading) -> Result<Self, Error> {
+        Self::parse(name, source, reading).map_err(|Fault { line, message, remedy }| match remedy {
+            Some(remedy) => Error::on_line(name, line, &source.line(line).unwrap_or_default(), &message, &remedy),
+            None => Error::io("read", name.as_ref(), message),
         })
     }
+
+    fn parse(name: &str, source: &Source, reading: &Reading) -> Result<Self, Fault> {
+        let head = source.head().map_err(|cause| Fault::unreadable(1, &cause))?;
+        let header = (!json::is_json(&head)).then(|| Header::find(&head, &reading.columns)).transpose()?;
+        let file = File { source, reading, header };
+        let mut read = Rows::new(&file);
+        file.each(&mut |record| read.add(record).map(ControlFlow::Continue))?;
+        let needs = read.needs();
+        let Rows { mut rows, extras, format, skipped, seen, times, .. } = read;
+        if let Some((_, name)) = reading.columns.given().find(|(field, name)| *name != "none" && !seen.contains(field))
+        {
+            return Err(Fault::new(
+                1,
+                format!("no row has {name}"),
+                "check workload.columns; a nested key is named like usage.prompt_tokens",
+            ));
+        }
+        let (format, has_times) =
+            format.ok_or_else(|| Fault::new(1, "the file has no request with tokens", COLUMNS))?;
+        if !rows.is_sorted_by_key(|row| row.arrival) {
+            rows.sort_by_key(|row| row.arrival);
+        }
+        let earliest = rows[0].arrival;
+        rows.iter_mut().for_each(|row| row.arrival = times.settle(row.arrival, earliest));
+        let tick = tick(&rows);
+        if let Some(tick) = tick.filter(|_| reading.smooth) {
+            for burst in rows.chunk_by_mut(|one, next| one.arrival == next.arrival) {
+                let count = burst.len() as u64;
+                (0..).zip(burst).for_each(|(place, row)| row.arrival += tick.share(place, count));
+            }
+        }
+        let priority = |row: &Row| extras[row.extra as usize].priority;
+        Ok(Self {
+            name: name.to_owned(),
+            format,
+            has_times,
+            has_reasoning: rows.iter().any(|row| row.reasoning > 0),
+            has_priorities: rows.iter().any(|row| priority(row) != priority(&rows[0])),
+            has_prefixes: extras.iter().any(|extra| !extra.prefix.is_empty()),
+            has_cached: extras.iter().any(|extra| extra.cached > 0),
+            misspelt: file.header.as_ref().map_or(Vec::new(), |header| header.misspelt(&reading.columns)),
+            tick,
+            needs,
+            skipped,
+            rows,
+            extras,
+        })
+    }
+
+    pub fn request(&self, row: &Row) -> Request {
+        let (&Row { prompt, reasoning, answer, .. }, extra) = (row, &self.extras[row.extra as usize]);
+        let (priority, precomputed, prefix) = (extra.priority, extra.cached, extra.prefix.clone());
+        Request { prompt, reasoning, answer, priority, prefix, precomputed, ..Request::default() }
+    }
+}
+
+/// A few bursts are no sign of a coarse clock, and a tick of a few milliseconds does no harm.
+fn tick(rows: &[Row]) -> Option<Nanos> {
+    let gaps = || rows.windows(2).map(|pair| pair[1].arrival - pair[0].arrival).filter(|&gap| gap > Nanos::ZERO);
+    gaps().min().filter(|&tick| tick >= Nanos(50_000_000) && (10..rows.len() / 2).contains(&gaps().count()))
 }
 
 impl fmt::Debug for Trace {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "Trace({:?})", self.name)
     }
-}
-
-impl Fault {
-    fn in_file(&self, name: &str, text: &str) -> Error {
-        let start: usize = text.split_inclusive('\n').take(self.line - 1).map(str::len).sum();
-        let length = text[start..].find(['\r', '\n']).unwrap_or(text.len() - start);
-        Error::at(name, text, start..start + length, &format!("line {}: {}", self.line, self.message), &self.remedy)
-    }
-}
-
-/// Text in UTF-8, UTF-16 or Windows-1252, with any kind of line end.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    let text = match (Encoding::for_bom(bytes), bytes) {
-        (Some((encoding, _)), _) => encoding.decode(bytes).0,
-        (None, [_, 0, _, 0, ..]) => UTF_16LE.decode(bytes).0,
-        (None, [0, _, 0, _, ..]) => UTF_16BE.decode(bytes).0,
-        (None, _) => str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode(bytes).0, Cow::Borrowed),
-    };
-    if text.contains('\n') { text } else { text.replace('\r', "\n").into() }
 }

@@ -1,228 +1,150 @@
-//! Traces in CSV: our own columns, and Azure's.
+//! Rows of a CSV file, whatever separates its cells.
 
-use csv::{ReaderBuilder, StringRecord, Trim};
-use rustc_hash::FxHashMap;
+use std::borrow::Cow;
+use std::io::Read;
 
-use super::cells::{self, Decimal};
-use super::{Fault, Row};
-use crate::kv::{Piece, Text};
-use crate::time::Nanos;
-use crate::workload::{MAX_TOKENS, Request};
+use csv::{ByteRecord, Reader, ReaderBuilder};
+
+use super::fields::{Column, Columns, Field, Record, looks_misspelt};
+use super::source::Source;
+use super::{COLUMNS, Fault, Visit};
+use crate::text::lenient;
 
 /// A title may stand above the header, but not this far.
-const HEADER_WITHIN: usize = 20;
-const COLUMNS: &str = "a trace has the columns arrival_s, prompt_tokens, and either output_tokens or reasoning_tokens and \
-                       answer_tokens; Azure's CSV and Mooncake's JSON Lines are read as they are";
+const HEADER_WITHIN: usize = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Field {
-    Seconds,
-    Date,
-    Prompt,
-    Output,
-    Reasoning,
-    Answer,
-    Priority,
-    PrefixId,
-    PrefixTokens,
-}
-
-/// Column names, without case, spaces or punctuation.
-const NAMES: [(&str, Field); 11] = [
-    ("arrivals", Field::Seconds),
-    ("prompttokens", Field::Prompt),
-    ("outputtokens", Field::Output),
-    ("reasoningtokens", Field::Reasoning),
-    ("answertokens", Field::Answer),
-    ("priority", Field::Priority),
-    ("prefixid", Field::PrefixId),
-    ("prefixtokens", Field::PrefixTokens),
-    // Azure's.
-    ("timestamp", Field::Date),
-    ("contexttokens", Field::Prompt),
-    ("generatedtokens", Field::Output),
-];
-
-struct Header {
-    separator: u8,
-    names: StringRecord,
-    fields: Vec<Option<Field>>,
+pub struct Header {
+    pub separator: u8,
     line: usize,
+    cells: ByteRecord,
+    /// Those that are read, by their places.
+    columns: Vec<(usize, Column)>,
 }
 
-/// The rows, and the names of columns that look misspelt.
-pub(super) fn read(text: &str) -> Result<(Vec<Row>, Vec<String>), Fault> {
-    let header = Header::find(text)?;
-    let body = || {
-        records(text, header.separator)
-            .filter(|(line, record)| *line > header.line && record.iter().any(|cell| !cell.is_empty()))
-    };
-    let numbers = [Field::Seconds, Field::Prompt].map(|field| header.position(field));
-    let shown = body().find_map(|(_, record)| numbers.iter().find_map(|&at| Decimal::shown_by(record.get(at?)?)));
-    // Semicolons are what spreadsheets separate by where the comma is the decimal mark.
-    let decimal = shown.unwrap_or(if header.separator == b';' { Decimal::Comma } else { Decimal::Point });
+fn reader<R: Read>(text: R, separator: u8) -> Reader<R> {
+    ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .buffer_capacity(1 << 16)
+        .from_reader(text)
+}
 
-    let mut texts = FxHashMap::default();
-    let mut rows = Vec::new();
-    for (line, record) in body() {
-        let cells = Cells { header: &header, record: &record, line, decimal };
-        rows.push((cells.time()?, cells.request(&mut texts)?, line));
+/// The line that a row begins on, if there is another. Every line ends in `\n`.
+fn next<R: Read>(reader: &mut Reader<R>, row: &mut ByteRecord) -> Result<Option<usize>, Fault> {
+    let is_there = reader.read_byte_record(row).map_err(|cause| match cause.into_kind() {
+        csv::ErrorKind::Io(cause) => Fault::unreadable(row.position().map_or(1, |start| start.line() as usize), &cause),
+        _ => unreachable!("rows of any width, read as bytes, have no fault of their own"),
+    })?;
+    let inner = row.as_slice().iter().filter(|&&byte| byte == b'\n').count();
+    Ok(is_there.then(|| (reader.position().line() as usize - inner).max(2) - 1))
+}
+
+/// Without spaces, quotes after spaces, or what Excel puts before a number that is to stay text.
+fn text(cell: &[u8]) -> Cow<'_, str> {
+    let trimmed =
+        |text: &str| text.trim_matches(|c: char| c.is_whitespace() || "\"'=\u{feff}\u{200b}".contains(c)).len();
+    match lenient(cell) {
+        text if trimmed(&text) == text.len() => text,
+        text => text.trim_matches(|c: char| c.is_whitespace() || "\"'=\u{feff}\u{200b}".contains(c)).to_owned().into(),
     }
-    let origin = if header.has(Field::Seconds) { 0 } else { rows.iter().map(|row| row.0).min().unwrap_or(0) };
-    let rows = rows.into_iter().map(|(time, request, line)| match u64::try_from(time - origin).map(Nanos) {
-        Ok(arrival) if arrival < Nanos::HORIZON => Ok(Row { arrival, request }),
-        _ => Err(Fault::new(line, "the time is more than 100 years after the start", "check its unit, or its year")),
-    });
-    let is_near =
-        |name: &str| NAMES.iter().any(|known| (1..=2).contains(&strsim::damerau_levenshtein(known.0, &plain(name))));
-    let unread = header.names.iter().zip(&header.fields).filter(|(name, field)| field.is_none() && is_near(name));
-    Ok((rows.collect::<Result<_, _>>()?, unread.map(|(name, _)| name.to_owned()).collect()))
-}
-
-fn plain(name: &str) -> String {
-    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
-}
-
-/// Each record, with the line that it begins on.
-fn records(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
-    // Reading valid text with rows of any width cannot fail.
-    builder.from_reader(text.as_bytes()).into_records().flatten().map(|record| {
-        let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        // The position lies before any line ends that the reader skipped.
-        let skipped =
-            text.as_bytes()[byte..].iter().take_while(|byte| b"\r\n".contains(byte)).filter(|&&byte| byte == b'\n');
-        (line + skipped.count(), record)
-    })
 }
 
 impl Header {
-    fn find(text: &str) -> Result<Self, Fault> {
-        let candidates = b",;\t|".iter().flat_map(|&separator| {
-            records(text, separator).take(HEADER_WITHIN).map(move |(line, names)| {
-                let field = |name| NAMES.iter().find(|known| known.0 == plain(name)).map(|known| known.1);
-                Self { separator, fields: names.iter().map(field).collect(), names, line }
-            })
-        });
-        let header = candidates
-            .min_by_key(|header| (NAMES.len().saturating_sub(header.fields.iter().flatten().count()), header.line));
-        let header = header.ok_or_else(|| Fault::new(1, "the file is empty", COLUMNS))?;
-        let needs = [
-            ("arrival_s", header.has(Field::Seconds) || header.has(Field::Date)),
-            ("prompt_tokens", header.has(Field::Prompt)),
-            ("output_tokens", header.has(Field::Output) || header.has(Field::Answer)),
-            ("prefix_tokens", header.has(Field::PrefixTokens) || !header.has(Field::PrefixId)),
-            ("prefix_id", header.has(Field::PrefixId) || !header.has(Field::PrefixTokens)),
-        ];
-        if let Some((name, _)) = needs.iter().find(|need| !need.1) {
-            return Err(Fault::new(header.line, format!("there is no column {name}"), COLUMNS));
+    /// The row with most names that are known, under any separator.
+    pub fn find(head: &[u8], named: &Columns) -> Result<Self, Fault> {
+        let mut best: Option<Self> = None;
+        for separator in *b",;\t|" {
+            let (mut reader, mut cells) = (reader(head, separator), ByteRecord::new());
+            for _ in 0..HEADER_WITHIN {
+                let Some(line) = next(&mut reader, &mut cells)? else { break };
+                let columns = cells.iter().enumerate().filter_map(|(at, name)| Some((at, named.column(&text(name))?)));
+                let header = Self { separator, line, columns: columns.collect(), cells: cells.clone() };
+                if best.as_ref().is_none_or(|best| header.columns.len() > best.columns.len()) {
+                    best = Some(header);
+                }
+            }
         }
-        let repeated = |at: &usize| header.fields[*at].is_some() && header.fields[..*at].contains(&header.fields[*at]);
-        match (0..header.fields.len()).find(repeated) {
-            Some(at) => Err(Fault::new(
-                header.line,
-                format!("{} repeats another column", &header.names[at]),
-                "remove one of them",
-            )),
+        let mut header = best.ok_or_else(|| Fault::new(1, "the file is empty", COLUMNS))?;
+        let all = header.columns.clone();
+        header.columns.retain(|(_, column)| {
+            all.iter().all(|(_, other)| other.field != column.field || other.rank >= column.rank)
+        });
+        let has = |field: Field| header.columns.iter().any(|(_, column)| column.field == field);
+        let given = named.given().filter(|(_, name)| *name != "none").map(|(field, name)| (name, has(field)));
+        let needs = [
+            ("prompt_tokens", has(Field::Prompt)),
+            ("output_tokens", has(Field::Output) || has(Field::Answer)),
+            ("prefix_tokens", has(Field::PrefixTokens) || !has(Field::PrefixId)),
+            ("prefix_id", has(Field::PrefixId) || !has(Field::PrefixTokens)),
+        ];
+        match given.chain(needs).find(|need| !need.1) {
+            Some((name, _)) => Err(Fault::new(header.line, format!("there is no column {name}"), COLUMNS)),
             None => Ok(header),
         }
     }
 
-    fn position(&self, field: Field) -> Option<usize> {
-        self.fields.iter().position(|&other| other == Some(field))
+    pub fn has_times(&self) -> bool {
+        self.columns.iter().any(|(_, column)| matches!(column.field, Field::Time | Field::Day))
     }
 
-    fn has(&self, field: Field) -> bool {
-        self.position(field).is_some()
-    }
-}
-
-/// One row.
-struct Cells<'a> {
-    header: &'a Header,
-    record: &'a StringRecord,
-    line: usize,
-    decimal: Decimal,
-}
-
-impl Cells<'_> {
-    /// Nanoseconds, from 0 or from 1970.
-    fn time(&self) -> Result<i128, Fault> {
-        if self.header.has(Field::Seconds) {
-            let seconds = cells::real(self.cell(Field::Seconds), self.decimal).filter(|&seconds| seconds >= 0.0);
-            let nanos = seconds.map(|seconds| Nanos::from_secs(seconds).0.into());
-            nanos.ok_or_else(|| {
-                self.fault(Field::Seconds, "is not a time", "write seconds from the start, such as 1.25")
-            })
-        } else {
-            let nanos = cells::date(self.cell(Field::Date));
-            nanos.ok_or_else(|| {
-                self.fault(
-                    Field::Date,
-                    "is not a date",
-                    "write it like 2023-11-16 18:15:46.68, or give seconds in a column arrival_s",
-                )
-            })
-        }
+    /// Columns that are not read, although their names are much like those of ones that are.
+    pub fn misspelt(&self, named: &Columns) -> Vec<String> {
+        self.cells
+            .iter()
+            .map(text)
+            .filter(|name| named.column(name).is_none() && looks_misspelt(name))
+            .map(String::from)
+            .collect()
     }
 
-    fn request(&self, texts: &mut FxHashMap<String, u64>) -> Result<Request, Fault> {
-        if self.record.iter().skip(self.header.names.len()).any(|cell| !cell.is_empty()) {
-            return Err(Fault::new(
-                self.line,
-                "the row has more cells than the header",
-                "put quotes around a cell that holds the separator",
-            ));
-        }
-        let (prompt, reasoning) = (self.tokens(Field::Prompt)?, self.tokens(Field::Reasoning)?);
-        let (output, answer) = (self.tokens(Field::Output)?, self.tokens(Field::Answer)?);
-        let answer = match (self.cell(Field::Output), self.cell(Field::Answer)) {
-            ("", _) => answer,
-            (_, "") if output >= reasoning => output - reasoning,
-            _ if output == reasoning + answer => answer,
-            _ => {
-                return Err(self.fault(
-                    Field::Output,
-                    "is not the sum of reasoning and answer",
-                    "correct it, or remove that column",
+    /// Empty rows, comments, and the header again where files have been joined, are no rows.
+    pub fn each(&self, source: &Source, visit: Visit) -> Result<(), Fault> {
+        let stream = source.open().map_err(|cause| Fault::unreadable(1, &cause))?;
+        let (row_bytes, mut reader, mut row) =
+            (stream.row_bytes.clone(), reader(stream, self.separator), ByteRecord::new());
+        let is_filled = |cell: &[u8]| !cell.trim_ascii().is_empty() && cell != b"\x1a";
+        let (place, name) =
+            self.columns.iter().find(|(_, column)| column.field == Field::Prompt).expect("a header has one");
+        while let Some(line) = next(&mut reader, &mut row)? {
+            let is_comment = row[0].starts_with(b"# ")
+                && !row.get(*place).is_some_and(|cell| cell.first().is_some_and(u8::is_ascii_digit));
+            let is_header = row.get(*place).is_some_and(|cell| cell.trim_ascii().ends_with(name.name.as_bytes()));
+            if line <= self.line || !row.iter().any(is_filled) || is_comment || is_header {
+                continue;
+            }
+            row_bytes.set(0);
+            if row.iter().skip(self.cells.len()).any(is_filled) {
+                return Err(Fault::new(
+                    line,
+                    "the row has more cells than the header",
+                    "put quotes around a cell that holds the separator",
                 ));
             }
-        };
-        let priority = self.whole(Field::Priority).and_then(|priority| i32::try_from(priority).ok());
-        let priority = priority.ok_or_else(|| {
-            self.fault(Field::Priority, "is not a priority", "write a whole number; lower goes first")
-        })?;
-        let end = self.tokens(Field::PrefixTokens)?.min(prompt);
-        let prefix = Some(self.cell(Field::PrefixId)).filter(|id| !id.is_empty() && end > 0).map(|id| {
-            // pandas writes whole numbers as "7.0" in a column that has gaps.
-            let fresh = texts.len() as u64;
-            Piece { text: Text(*texts.entry(id.strip_suffix(".0").unwrap_or(id).to_owned()).or_insert(fresh)), end }
-        });
-        Ok(Request { prompt, reasoning, answer, priority, prefix: prefix.into_iter().collect(), ..Request::default() })
-    }
-
-    fn tokens(&self, field: Field) -> Result<u32, Fault> {
-        let tokens =
-            self.whole(field).and_then(|tokens| u32::try_from(tokens).ok()).filter(|&tokens| tokens <= MAX_TOKENS);
-        tokens.ok_or_else(|| self.fault(field, "is not a number of tokens", "write a whole number from 0 to 100000000"))
-    }
-
-    /// An empty or absent cell is 0.
-    fn whole(&self, field: Field) -> Option<i64> {
-        match self.cell(field) {
-            "" => Some(0),
-            cell => cells::whole(cell, self.decimal),
+            if row.as_slice().contains(&b'\n') && self.has_swallowed_a_row(&row, *place) {
+                return Err(Fault::new(
+                    line,
+                    "a quote is not closed, so the next rows are inside its cell",
+                    "close it, or remove it",
+                ));
+            }
+            let mut record = Record::new(line);
+            for (at, column) in &self.columns {
+                row.get(*at).map_or(Ok(()), |cell| record.put(column, text(cell)))?;
+            }
+            if visit(&record)?.is_break() {
+                break;
+            }
         }
+        Ok(())
     }
 
-    fn cell(&self, field: Field) -> &str {
-        self.header.position(field).and_then(|at| self.record.get(at)).unwrap_or_default()
-    }
-
-    fn fault(&self, field: Field, fault: &str, remedy: &str) -> Fault {
-        let column = self.header.position(field).map_or("", |at| &self.header.names[at]);
-        let cell: String = self.cell(field).chars().take(60).collect();
-        Fault::new(self.line, format!("{column}: {cell:?} {fault}"), remedy)
+    /// A cell may have several lines, but hardly one with a row's width and a number in its prompt's place.
+    fn has_swallowed_a_row(&self, row: &ByteRecord, prompt: usize) -> bool {
+        let mut lines = row.iter().flat_map(|cell| cell.split(|&byte| byte == b'\n').skip(1));
+        lines.any(|line| {
+            let cells: Vec<&[u8]> = line.split(|&byte| byte == self.separator).collect();
+            cells.len() == self.cells.len() && text(cells[prompt]).parse::<u32>().is_ok()
+        })
     }
 }

@@ -1,24 +1,42 @@
+use std::io::Write;
+
 use super::*;
 use crate::kv::{Piece, Text};
 
-fn rows(text: impl AsRef<[u8]>) -> Vec<(f64, u32, u32, u32)> {
-    let trace = Trace::parse("trace", text.as_ref()).unwrap();
-    trace
-        .rows
-        .iter()
-        .map(|Row { arrival, request }| (arrival.secs(), request.prompt, request.reasoning, request.answer))
-        .collect()
+fn read(text: impl AsRef<[u8]>, reading: &Reading) -> Result<Trace, Error> {
+    Trace::read("trace.csv", &Source::Bytes(text.as_ref().to_vec()), reading)
 }
 
-fn refusal(text: &str) -> String {
-    Trace::parse("trace.csv", text.as_bytes()).unwrap_err().to_string()
+fn trace(text: impl AsRef<[u8]>) -> Trace {
+    read(text, &Reading::default()).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn figures(trace: &Trace) -> Vec<(f64, u32, u32, u32)> {
+    trace.rows.iter().map(|row| (row.arrival.secs(), row.prompt, row.reasoning, row.answer)).collect()
+}
+
+fn rows(text: impl AsRef<[u8]>) -> Vec<(f64, u32, u32, u32)> {
+    figures(&trace(text))
+}
+
+fn refusal(text: impl AsRef<[u8]>) -> String {
+    read(text, &Reading::default()).unwrap_err().to_string()
+}
+
+/// A row for each time, under this heading.
+fn timed(heading: &str, times: &[&str]) -> String {
+    times.iter().fold(format!("{heading}\tprompt_tokens\toutput_tokens\n"), |text, time| text + time + "\t1\t1\n")
+}
+
+fn seconds(trace: &Trace) -> Vec<f64> {
+    trace.rows.iter().map(|row| row.arrival.secs()).collect()
 }
 
 #[test]
 fn rows_are_sorted_with_ties_in_file_order_and_empty_ones_counted() {
     let text = "arrival_s,prompt_tokens,reasoning_tokens,answer_tokens\n2,1,5,6\n0.5,2,0,1\n2,3,7,0\n1,0,0,0\n3,9,,\n";
     assert_eq!(rows(text), [(0.5, 2, 0, 1), (2.0, 1, 5, 6), (2.0, 3, 7, 0)]);
-    assert_eq!(Trace::parse("trace", text.as_bytes()).unwrap().skipped, 2);
+    assert_eq!(trace(text).skipped, (2, 5));
 }
 
 #[test]
@@ -33,8 +51,15 @@ fn azure_dates_count_from_the_earliest() {
 fn a_file_reads_the_same_however_it_was_saved() {
     let tabs = "arrival_s\tprompt_tokens\toutput_tokens\r\n0.5\t1200\t30\r\n2\t15000\t7";
     let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(tabs.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(&utf16).unwrap();
+    let packed = packer.finish().unwrap();
+    assert!(refusal(&packed[..packed.len() - 12]).contains("give a whole file"));
     for form in [
         utf16.as_slice(),
+        packed.as_slice(),
+        b"arrival_s|prompt_tokens|output_tokens\n0.5|1\xa0200|30\narrival_s|prompt_tokens|output_tokens\n2|15'000|7\n",
+        br#"[{"arrival_s": 0.5, "prompt_tokens": 1200, "output_tokens": 30}, {"arrival_s": 2, "prompt_tokens": "15000", "output_tokens": 7.0}]"#,
         b"arrival_s;prompt_tokens;output_tokens\n0,5;1.200;30\n2;15.000;7\n",
         b"\xef\xbb\xbfLoad test,,\n,,\nArrival_S, Prompt Tokens ,OUTPUT_TOKENS\n0.5,1200,30\n\n2,15000,7\n,,\n",
         b",user,output_tokens,prompt_tokens,arrival_s\r0,Zo\xeb,7.0,\"15,000\",2\r1,Al,30,\"1,200\",5e-1\r",
@@ -49,10 +74,10 @@ fn mooncake_hashes_are_shared_only_after_the_same_start() {
         format!("{{\"timestamp\": {time}, \"input_length\": 700, \"output_length\": 5, \"hash_ids\": {hashes}}}\n")
     };
     let text = line(0, "[7, 8]") + &line(1500, "[7, 9]") + &line(1500, "[6, 8]");
-    let trace = Trace::parse("trace", text.as_bytes()).unwrap();
+    let trace = trace(text);
     let pieces = |first, second| [Piece { text: Text(first), end: 512 }, Piece { text: Text(second), end: 700 }];
     assert_eq!(
-        trace.rows.iter().map(|row| &*row.request.prefix).collect::<Vec<_>>(),
+        trace.rows.iter().map(|row| trace.request(row).prefix.to_vec()).collect::<Vec<_>>(),
         [pieces(1, 2), pieces(1, 3), pieces(4, 5)]
     );
     assert_eq!(trace.rows[1].arrival.secs(), 1.5);
@@ -67,14 +92,130 @@ fn a_fault_names_its_line_and_column() {
         (format!("{header}0,100,2.5\n"), "line 2: output_tokens"),
         (format!("{header}0,1,200,5\n"), "line 2: the row has more cells"),
         ("arrival_s,output_tokens\n0,5\n".to_owned(), "no column prompt_tokens"),
+        (format!("{header}0,1,5\n,7,5\n"), "line 3: the row has no time"),
+        (format!("{header}0,1,5\n1700000000,7,5\n"), "line 3: arrival_s"),
+        ("arrival_s,prompt_tokens,output_tokens,note\n0,1,5,\"oops\n1,1,5,fine\n".to_owned(), "a quote is not closed"),
+        ("time,timestamp,prompt_tokens,output_tokens\n1,2,1,5\n".to_owned(), "workload.columns.time"),
+        (
+            "{\"timestamp\": 0, \"input_length\": 1, \"output_length\": 1}\n{\"timestamp\": 1, ".to_owned(),
+            "line 2: the object does not end",
+        ),
+        (format!("{header}0,1,5,{}", " ".repeat(17_000_000)), "line 2: a row has more than 16 MB"),
+        ("PK\x03\x04".to_owned(), "Excel"),
         (header.to_owned(), "no request"),
         (String::new(), "empty"),
         ("{\"timestamp\": 0, \"input_length\": \"x\"}".to_owned(), "line 1: input_length"),
         (
             "{\"timestamp\": 0, \"input_length\": 64, \"output_length\": 1, \"hash_ids\": [1, 2, 3, 4]}".to_owned(),
-            "not Mooncake's",
+            "workload.block_tokens",
         ),
     ] {
         assert!(refusal(&text).contains(words), "{}", refusal(&text));
     }
+}
+
+#[test]
+fn public_formats_have_their_own_units() {
+    let burst =
+        trace("Timestamp,Session ID,Model,Request tokens,Response tokens,Total tokens\n5,,A,472,18,490\n9,,A,0,0,0\n");
+    assert_eq!((figures(&burst), burst.skipped), (vec![(5.0, 472, 0, 18)], (1, 3)));
+    assert_eq!(rows("arrived_at,num_prefill_tokens,num_decode_tokens\n4.5,396,109\n"), [(4.5, 396, 0, 109)]);
+    assert!(!trace("num_prefill_tokens,num_decode_tokens,pd_ratio\n3772,54,69.85\n").has_times);
+
+    // A follow-up holds its history already.
+    let bailian = trace(
+        r#"{"chat_id": 0, "parent_chat_id": -1, "timestamp": 0.5, "input_length": 32, "output_length": 9, "hash_ids": [0, 1]}
+           {"chat_id": 1, "parent_chat_id": 0, "timestamp": 2, "input_length": 48, "output_length": 9, "hash_ids": [0, 2, 1]}"#,
+    );
+    assert_eq!(figures(&bailian), [(0.5, 32, 0, 9), (2.0, 48, 0, 9)]);
+    assert_eq!(bailian.describe(&bailian.rows, 1.0).best_hit_rate, 16.0 / 80.0);
+}
+
+#[test]
+fn usage_records_give_reasoning_and_cached_tokens() {
+    let log = trace(
+        r#"{"created": 1700000002, "usage": {"prompt_tokens": 90, "completion_tokens": 30,
+            "prompt_tokens_details": {"cached_tokens": 64}, "completion_tokens_details": {"reasoning_tokens": 20}}}
+           {"created": 1700000003, "error": {"message": "a } in a text"}, "usage": null}
+           {"created": 1700000000.25, "usage": {"input_tokens": 10, "cache_read_input_tokens": 80, "output_tokens": 3}}"#,
+    );
+    assert_eq!((figures(&log), log.skipped), (vec![(0.0, 90, 0, 3), (1.75, 90, 20, 10)], (1, 3)));
+    assert_eq!(log.rows.iter().map(|row| log.request(row).precomputed).collect::<Vec<_>>(), [80, 64]);
+}
+
+#[test]
+fn every_spelling_of_a_moment_is_the_same_moment() {
+    let spellings = [
+        "2023-11-16T18:15:46Z",
+        "2023-11-16 19:15:46 +0100",
+        "2023/11/16 18:15:46 UTC",
+        "20231116T181546",
+        "16.11.2023 19:15:46,000 CET",
+        "11/16/2023 6:15:46 PM",
+        "Thu, 16 Nov 2023 10:15:46 PST",
+        "Nov 16, 2023 @ 18:15:46.000",
+        "Thu Nov 16 18:15:46 2023",
+        "Thu Nov 16 2023 23:45:46 GMT+0530 (India Standard Time)",
+        "[16/Nov/2023:13:15:46 -0500]",
+        "16-Nov-23 18:15:46",
+        "2023年11月16日 18:15:46",
+        "1700158546",
+        "1700158546000",
+        "1700158546000000000",
+    ];
+    for spelling in spellings {
+        assert_eq!(seconds(&trace(timed("Timestamp", &["2023-11-16 18:15:45", spelling]))), [0.0, 1.0], "{spelling}");
+    }
+    let apart = timed("Date\tTime", &["16.11.2023\t23:59:59", "17.11.2023\t0:00:01.5"]);
+    assert_eq!(seconds(&trace(apart)), [0.0, 2.5]);
+}
+
+#[test]
+fn what_is_ambiguous_names_the_key_that_settles_it() {
+    let usual = Reading::default;
+    let days = timed("time", &["03/04/2025 10:00", "04/04/2025 10:00"]);
+    let cases = [
+        (days.clone(), "date_order", Reading { date_order: Some(Order::Dmy), ..usual() }, [0.0, 86_400.0]),
+        (days, "date_order", Reading { date_order: Some(Order::Mdy), ..usual() }, [0.0, 31.0 * 86_400.0]),
+        (
+            timed("time", &["500", "1500"]),
+            "time_unit",
+            Reading { time_unit: Some(Nanos(1_000_000)), ..usual() },
+            [0.5, 1.5],
+        ),
+        (
+            timed("arrival_s", &["1,250", "2,500"]),
+            "decimal_mark",
+            Reading { decimal_mark: Some(Mark::Comma), ..usual() },
+            [1.25, 2.5],
+        ),
+    ];
+    for (text, key, reading, want) in cases {
+        assert!(refusal(&text).contains(&format!("workload.{key}")), "{key}");
+        assert_eq!(seconds(&read(&text, &reading).unwrap()), want);
+    }
+    // A later row settles it, or it does not matter.
+    assert_eq!(seconds(&trace(timed("time", &["12/04/2025 10:00", "13/04/2025 10:00"]))), [0.0, 86_400.0]);
+    assert_eq!(seconds(&trace(timed("time", &["03/04/2025 10:00", "03/04/2025 10:01"]))), [0.0, 60.0]);
+    assert_eq!(seconds(&trace(timed("Time (ms)", &["1,250", "2,5"]))), [0.00125, 0.0025]);
+}
+
+#[test]
+fn any_log_is_read_once_its_columns_are_named() {
+    let columns = toml::toml! { time = "Sent (ms)" prompt_tokens = "n.in" output_tokens = "n.out" }.try_into().unwrap();
+    let reading = Reading { columns, ..Reading::default() };
+    for text in ["time,Sent (ms),n.in,n.out\nnoon,250,9,3\n", r#"{"sent_ms": 250, "n": {"in": 9, "out": 3}}"#] {
+        assert_eq!(figures(&read(text, &reading).unwrap()), [(0.25, 9, 0, 3)]);
+    }
+    assert!(read(r#"{"n": {"in": 9, "out": 3}}"#, &reading).unwrap_err().to_string().contains("no row has Sent (ms)"));
+}
+
+#[test]
+fn a_coarse_clock_is_seen_and_can_be_smoothed() {
+    let times: Vec<String> = (0..60).map(|row| (row / 3 * 3).to_string()).collect();
+    let text = timed("arrival_s", &times.iter().map(String::as_str).collect::<Vec<_>>());
+    let (coarse, smooth) = (trace(&text), read(&text, &Reading { smooth: true, ..Reading::default() }).unwrap());
+    assert_eq!((coarse.tick, seconds(&smooth)), (Some(Nanos(3_000_000_000)), (0..60).map(f64::from).collect()));
+    let description = smooth.describe(&smooth.rows, 2.0);
+    assert_eq!((description.rate, description.gap_cv), (2.0, 0.0));
 }

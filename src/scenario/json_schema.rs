@@ -1,0 +1,161 @@
+//! The JSON Schema of scenarios. Its keys come from the types, and what it says of each from the manual.
+
+use std::borrow::Cow;
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+
+use super::keys::PROVIDER_TABLES;
+use super::schema::{Link, Spec};
+use super::values::*;
+use crate::presets::{ENGINES, GPUS, MODELS, Version};
+use crate::time::Nanos;
+use crate::units::{Bytes, Fine, Speed};
+
+const MANUAL: &str = include_str!("../../docs/scenario.md");
+
+pub fn json_schema() -> Value {
+    let mut generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
+    let (mut schema, link) =
+        (generator.root_schema_for::<Spec>().to_value(), generator.subschema_for::<Link>().to_value());
+    tidy(&mut schema);
+    schema["title"] = "A scenario of ttft".into();
+    let keys = &mut schema["properties"];
+    // Other names are taken too, so these are only offered.
+    let presets = [
+        ("model", "preset", json!(Vec::from_iter(MODELS.keys()))),
+        ("hardware", "gpu", json!(Vec::from_iter(GPUS.keys()))),
+        ("engine", "kind", json!(Vec::from_iter(ENGINES.keys()))),
+    ];
+    for (table, key, names) in presets {
+        keys[table]["properties"][key] = json!({ "anyOf": [{ "enum": names }, { "type": "string" }] });
+    }
+    describe(keys);
+
+    let table =
+        |keys: Map<String, Value>| json!({ "type": "object", "properties": keys, "additionalProperties": false });
+    let own = |table: &Value| table["properties"].as_object().cloned().unwrap_or_default();
+    keys["prefill"] = or_none(table([&keys["engine"], &keys["fleet"], &link].into_iter().flat_map(own).collect()));
+    let dotted: Map<String, Value> = keys
+        .as_object()
+        .into_iter()
+        .flatten()
+        .flat_map(|(name, table)| own(table).into_iter().map(move |(key, value)| (format!("{name}.{key}"), value)))
+        .collect();
+    let tables = PROVIDER_TABLES.into_iter().chain(["background", "incident", "failures"]);
+    let provider =
+        table(tables.map(|name| (name.to_owned(), json!({ "$ref": format!("#/properties/{name}") }))).collect());
+    keys["providers"] = json!({ "type": "object", "additionalProperties": provider });
+    let lists: Map<String, Value> =
+        dotted.iter().map(|(key, value)| (key.clone(), json!({ "type": "array", "items": value }))).collect();
+    keys["sweep"] = json!({ "type": "object", "properties": lists });
+    keys["cases"] = json!({ "type": "object", "additionalProperties": { "type": "object", "properties": dotted } });
+    schema
+}
+
+/// TOML has no null; and a key that a table needs may come from a case, a sweep or the table that it inherits from.
+fn tidy(schema: &mut Value) {
+    let is_null = |option: &Value| option.is_null() || *option == "null" || option["type"] == "null";
+    match schema {
+        Value::Array(options) => {
+            options.retain(|option| !is_null(option));
+            options.iter_mut().for_each(tidy);
+        }
+        Value::Object(keys) => {
+            keys.retain(|key, _| key != "required" && key != "default");
+            keys.values_mut().for_each(tidy);
+        }
+        _ => {}
+    }
+}
+
+/// A row of the manual's tables describes the keys in its first cell, of the tables that its heading names.
+fn describe(keys: &mut Value) {
+    let quoted = |text: &'static str| text.split('`').skip(1).step_by(2);
+    for section in MANUAL.split("\n## ") {
+        let tables = || quoted(section.lines().next().unwrap_or_default()).map(|table| table.trim_matches(['[', ']']));
+        for row in section.lines().filter(|line| line.starts_with("| `")) {
+            let [_, names, .., meaning, _] = row.split('|').collect::<Vec<_>>()[..] else { continue };
+            for (table, name) in tables().flat_map(|table| quoted(names).map(move |name| (table, name))) {
+                if let Some(Value::Object(key)) = keys.pointer_mut(&format!("/{table}/properties/{name}")) {
+                    key.insert("description".to_owned(), meaning.trim().into());
+                }
+            }
+        }
+    }
+}
+
+fn or_none(schema: Value) -> Value {
+    json!({ "anyOf": [schema, { "const": "none" }] })
+}
+
+fn number(least: f64, most: f64) -> Value {
+    json!({ "type": "number", "minimum": least, "maximum": most })
+}
+
+fn quantity(example: &str) -> Value {
+    json!({ "anyOf": [{ "type": "string", "pattern": "^ *[0-9.]", "examples": [example] }, { "const": 0 }] })
+}
+
+fn percentiles(of: Value, others: &[&str]) -> Value {
+    let named: Map<String, Value> = ["median", "p50", "p90", "p95", "p99"]
+        .iter()
+        .chain(others)
+        .map(|&name| (name.to_owned(), of.clone()))
+        .collect();
+    json!({ "type": "object", "properties": named, "patternProperties": { "^p[0-9.]+$": of }, "additionalProperties": false })
+}
+
+fn distribution(of: Value) -> Value {
+    json!({ "anyOf": [of, percentiles(of.clone(), &["min", "max", "exponential"])] })
+}
+
+macro_rules! schemas {
+    ($($type:ty $(, [$($generics:tt)*])? => $schema:expr;)*) => {$(
+        impl $(<$($generics)*>)? JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                std::any::type_name::<Self>().into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                $schema.try_into().expect("a schema is an object")
+            }
+        }
+    )*};
+}
+
+schemas! {
+    Whole<MIN, MAX>, [const MIN: u64, const MAX: u64] => json!({ "type": "integer", "minimum": MIN, "maximum": MAX });
+    Tokens<MIN>, [const MIN: u64] => distribution(number(0.0, 1e8));
+    Turns => distribution(number(0.0, 1e3));
+    Positive => number(1e-9, 1e12);
+    Amount => number(0.0, 1e12);
+    Factor => number(1.0, 1e6);
+    Priority => json!({ "type": "integer" });
+    Fraction => number(0.0, 1.0);
+    Skew => number(0.0, 10.0);
+    Burstiness => number(0.01, 100.0);
+    Nanos => quantity("250ms");
+    Fine => quantity("20ns");
+    Interval => quantity("10m");
+    Timeout => or_none(quantity("30s"));
+    Durations => distribution(quantity("40ms"));
+    Limits => percentiles(quantity("2s"), &[]);
+    Bytes => quantity("80GB");
+    Speed => quantity("50GB/s");
+    Storage => json!({ "anyOf": [{ "enum": ["network", "nvme", "page-cache"] }, quantity("2GB/s")] });
+    Names => json!({ "type": ["array", "string"], "items": { "type": "string" } });
+    Curve => json!({ "type": "object", "additionalProperties": number(0.0, 1e6) });
+    Version => json!({ "type": "string", "examples": ["0.15.1"] });
+}
+
+impl<T: JsonSchema> JsonSchema for OrNone<T> {
+    fn schema_name() -> Cow<'static, str> {
+        std::any::type_name::<Self>().into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        or_none(generator.subschema_for::<T>().to_value()).try_into().expect("a schema is an object")
+    }
+}

@@ -1,0 +1,30 @@
+//! A trace by itself, for `ttft show`.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::{MOST_BYTES, Resolved, Scenario, keys};
+use crate::error::Error;
+use crate::text;
+
+impl Scenario {
+    /// Whether this names a file of requests, and no scenario.
+    pub(crate) fn is_trace(path: &Path) -> bool {
+        let is_toml = || text::read(path, MOST_BYTES).is_ok_and(|bytes| text::decode(&bytes).parse::<Table>().is_ok());
+        path.is_file() && path.extension().is_none_or(|ending| !ending.eq_ignore_ascii_case("toml")) && !is_toml()
+    }
+
+    /// One that replays a trace, to describe that by.
+    pub(crate) fn of_trace(path: &Path) -> Result<Self, Error> {
+        let path = Value::from(path.display().to_string());
+        Self::from_toml("trace", &format!("timing.step = '1ms'\nworkload.trace = {path}"))
+    }
+
+    /// The first point of a scenario with a trace, under some load if the trace has no times.
+    pub(crate) fn with_any_load(&self) -> Result<Resolved, Error> {
+        let mut loaded = self.clone();
+        keys::insert(&mut loaded.base, "workload.concurrency", 1.into()).ok();
+        self.sole().or_else(|error| loaded.sole().map_err(|_| error))
+    }
+}

@@ -1,0 +1,115 @@
+//! `workload.trace`, and the keys that say how to read it.
+
+use std::sync::Arc;
+
+use super::{Fault, Files, Notes};
+use crate::error::Problem;
+use crate::metrics::Warning;
+use crate::scenario::schema::{self, TimeUnit};
+use crate::scenario::values::Whole;
+use crate::units::{grouped, readable_ms};
+use crate::workload::trace::{Reading, Trace};
+use crate::workload::{Arrivals, Contents};
+
+pub fn read(spec: &schema::Workload, files: &mut Files, notes: &mut Notes) -> Result<Option<Arc<Trace>>, Fault> {
+    let Some(path) = &spec.trace else {
+        for key in ["columns", "time_unit", "date_order", "decimal_mark", "block_tokens", "smooth"] {
+            notes.unused_unless(false, format!("workload.{key}"), "there is no workload.trace");
+        }
+        return Ok(None);
+    };
+    let reading = Reading {
+        columns: spec.columns.clone().unwrap_or_default(),
+        time_unit: spec.time_unit.map(TimeUnit::nanos),
+        date_order: spec.date_order,
+        decimal_mark: spec.decimal_mark,
+        block_tokens: spec.block_tokens.map(Whole::u32),
+        smooth: spec.smooth == Some(true),
+    };
+    let trace = files.trace(path, reading)?;
+    notes.unused_unless(trace.needs.time_unit, "workload.time_unit", "the trace's times are no numbers");
+    notes.unused_unless(trace.needs.date_order, "workload.date_order", "the trace's dates show their order");
+    notes.unused_unless(trace.needs.block_tokens, "workload.block_tokens", "the trace has no hash_ids");
+    notes.unused_unless(trace.tick.is_some(), "workload.smooth", "the trace's times do not come in ticks");
+    Ok(match (trace.has_times, ["workload.rate", "workload.concurrency"].into_iter().find(|key| notes.has(key))) {
+        (true, Some(load)) => {
+            let remedy = "remove one of the two; workload.speedup changes a trace's rate, and with \
+                          workload.columns.time = \"none\" it gives only its lengths";
+            Err(Problem::new("workload.trace", format!("it has times, and cannot stand beside {load}"), remedy))
+        }
+        (false, None) => {
+            let remedy =
+                "give workload.rate or workload.concurrency beside it; or name its times in workload.columns.time";
+            Err(Problem::new("workload.trace", "it has lengths, but no column of times that is known", remedy))
+        }
+        _ => Ok(Some(trace)),
+    }?)
+}
+
+pub fn contents(
+    spec: &schema::Workload,
+    trace: &Arc<Trace>,
+    arrivals: &Arrivals,
+    notes: &mut Notes,
+) -> Result<Contents, Problem> {
+    if notes.has("classes") {
+        let remedy = "remove one of the two; a trace can have a priority column";
+        return Err(Problem::new(
+            "classes",
+            "their requests are drawn, and cannot stand beside workload.trace",
+            remedy,
+        ));
+    }
+    let (first, rows) = match arrivals {
+        Arrivals::Trace(replay) => (replay.first(), replay.rows().len() as u64),
+        _ => (0, trace.rows.len() as u64),
+    };
+    if rows == 0 {
+        let (from, to) = (trace.rows[0].arrival, trace.rows[trace.rows.len() - 1].arrival);
+        let remedy = format!(
+            "its requests come from {} to {}, before any speedup",
+            readable_ms(from.ms()),
+            readable_ms(to.ms())
+        );
+        let key = if spec.start.is_some() { "workload.start" } else { "workload.duration" };
+        return Err(Problem::new(key, "the trace has no request in that stretch", remedy));
+    }
+    for key in ["workload.prompt_tokens", "workload.answer_tokens", "workload.prefix", "workload.conversation"] {
+        let is_inherited = key.ends_with("_tokens") && notes.has("background");
+        notes.unused_unless(is_inherited, key, "the trace gives that");
+    }
+    notes.unused_unless(!trace.has_reasoning, "workload.reasoning_tokens", "the trace has reasoning tokens of its own");
+    notes
+        .assumptions
+        .extend(trace.has_cached.then_some("a request finds the cached_tokens of its row, on any replica"));
+    notes.warnings.extend(warnings(trace, spec.smooth == Some(true)));
+    let reasoning =
+        spec.reasoning_tokens.clone().map(|tokens| tokens.0).filter(|tokens| !trace.has_reasoning && !tokens.is_zero());
+    Ok(Contents::Trace { trace: Arc::clone(trace), first, rows, stride: 1, reasoning })
+}
+
+fn warnings(trace: &Trace, is_smooth: bool) -> impl Iterator<Item = Warning> {
+    let misspelt = trace.misspelt.iter().map(|name| {
+        let message =
+            format!("The trace's column {name:?} was not read. If it should be, name it in workload.columns.");
+        Warning::new("unused_column", message)
+    });
+    let (skipped, line) = trace.skipped;
+    let skipped = (skipped > 0).then(|| {
+        let message = format!(
+            "{} rows of the trace were skipped, the first on line {line}: they have no prompt or no output tokens, as failed \
+             requests do in logs. Check the file if that is more than you expect.",
+            grouped(skipped as u64)
+        );
+        Warning::new("skipped_rows", message)
+    });
+    let coarse = trace.tick.filter(|_| !is_smooth).map(|tick| {
+        let message = format!(
+            "The trace's times come in ticks of {}, so requests arrive together that may not have, which lengthens the wait. \
+             workload.smooth = true spreads them over their tick.",
+            readable_ms(tick.ms())
+        );
+        Warning::new("coarse_times", message)
+    });
+    misspelt.chain(skipped).chain(coarse)
+}

@@ -1,0 +1,106 @@
+//! A row's time: a number in some unit, a date, or a date beside a time of day.
+
+use jiff::civil::Date;
+
+use super::dates::{Day, Moment};
+use super::fields::{Cell, Field, Record};
+use super::habits::Habits;
+use super::numbers::billionths;
+use super::{Fault, Format, Reading};
+use crate::time::Nanos;
+
+const SECOND: i128 = 1_000_000_000;
+const DAY: i128 = 86_400 * SECOND;
+/// Seconds since 1970 that lie between 2001 and 2096, which no time from a trace's start does.
+const SINCE_1970: std::ops::Range<i128> = 1_000_000_000 * SECOND..4_000_000_000 * SECOND;
+const LONGEST: i128 = 10 * Nanos::YEAR.0 as i128;
+const FORMS: &str = "write seconds from the start, such as 1.25, or a date, such as 2023-11-16 18:15:46.68";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    FromStart,
+    Date,
+    TimeOfDay,
+}
+
+/// Until the earliest is known, a time is kept as `LONGEST` plus its distance from the first row's.
+#[derive(Default)]
+pub struct Times {
+    first: Option<(Kind, i128)>,
+    last: i128,
+    pub has_numbers: bool,
+}
+
+impl Times {
+    pub fn read(
+        &mut self,
+        record: &Record,
+        reading: &Reading,
+        format: Format,
+        habits: &Habits,
+    ) -> Result<Nanos, Fault> {
+        let Some(cell) = record.get(Field::Time).or(record.get(Field::Day)) else {
+            return Err(Fault::new(record.line, "the row has no time", FORMS));
+        };
+        let is_dated = cell.text.bytes().any(|byte| byte == b':');
+        let number = if is_dated { None } else { habits.number(record, cell, billionths)? };
+        self.has_numbers |= number.is_some();
+        let (kind, time) = match number {
+            Some(number) => counted(number, reading.time_unit.map(|unit| unit.0).or(cell.column.unit), format).ok_or_else(|| {
+                record.fault(cell, "may be seconds or milliseconds", "set workload.time_unit to \"s\", \"ms\", \"us\" or \"ns\"; or to \"d\" for a spreadsheet's days")
+            })?,
+            None => dated(record, cell, habits)?.ok_or_else(|| record.fault(cell, "is not a time", FORMS))?,
+        };
+        let is_first = self.first.is_none();
+        let (first_kind, first) = *self.first.get_or_insert((kind, time));
+        if kind != first_kind || (time - first).abs() > LONGEST || kind == Kind::FromStart && time > 3 * LONGEST {
+            return Err(record.fault(
+                cell,
+                "is more than ten years from the first row's time, or of another kind",
+                "correct it, or check workload.time_unit",
+            ));
+        }
+        if kind == Kind::TimeOfDay && !is_first && (time - self.last).abs() > DAY / 2 {
+            return Err(record.fault(
+                cell,
+                "may be of another day than the row before",
+                "add the dates, in a column `date`",
+            ));
+        }
+        self.last = time;
+        Ok(Nanos((time - first + LONGEST) as u64))
+    }
+
+    /// Times from a start are taken as they stand, and dates count from the earliest.
+    pub fn settle(&self, kept: Nanos, earliest: Nanos) -> Nanos {
+        match self.first {
+            Some((Kind::FromStart, first)) => Nanos((i128::from(kept.0) - LONGEST + first) as u64),
+            _ => kept - earliest,
+        }
+    }
+}
+
+/// `number` is in billionths of the unit. Nothing if that is not known.
+fn counted(number: i128, unit: Option<u64>, format: Format) -> Option<(Kind, i128)> {
+    let nanos = |unit: u64| number.saturating_mul(unit.into()).saturating_add(SECOND / 2) / SECOND;
+    let by_size = || [1_000_000_000, 1_000_000, 1000, 1].into_iter().find(|&unit| SINCE_1970.contains(&nanos(unit)));
+    let unit = unit.or_else(by_size).or(format.time_unit())?;
+    let time = nanos(unit);
+    Some((if time >= SINCE_1970.start || i128::from(unit) == DAY { Kind::Date } else { Kind::FromStart }, time))
+}
+
+fn dated(record: &Record, cell: &Cell, habits: &Habits) -> Result<Option<(Kind, i128)>, Fault> {
+    let Some(moment) = Moment::parse(&cell.text) else { return Ok(None) };
+    let (cell, day) = match (moment.day, record.get(Field::Day)) {
+        (Day::Absent, Some(beside)) => {
+            (beside, Moment::parse(&beside.text).ok_or_else(|| record.fault(beside, "is not a date", FORMS))?.day)
+        }
+        (day, _) => (cell, day),
+    };
+    let (kind, date) = match day {
+        Day::Known(date) => (Kind::Date, Some(date)),
+        Day::Unordered(numbers) => (Kind::Date, habits.date(record, cell, numbers)?),
+        Day::Absent => (Kind::TimeOfDay, Some(Date::constant(2000, 1, 1))),
+    };
+    Ok(date.and_then(|date| Some((kind, moment.on(date)?))))
+}
