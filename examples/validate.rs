@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
+use ttft::internal::{validate, validate_calibration};
 
 #[derive(Parser)]
 struct Arguments {
@@ -19,7 +20,7 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let (root, Arguments { fit, calibrate }) = (Path::new(env!("CARGO_MANIFEST_DIR")), Arguments::parse());
-    match if calibrate { ttft::validate_calibration(root) } else { ttft::validate(root, fit) } {
+    match if calibrate { validate_calibration(root) } else { validate(root, fit) } {
         Ok(table) => {
             print!("{table}");
             ExitCode::SUCCESS

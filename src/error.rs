@@ -9,6 +9,7 @@ use annotate_snippets::{Annotation, AnnotationKind, Level, Renderer, Snippet};
 /// Why a scenario could not be loaded or run. Its text is ready to show to a user.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
+#[non_exhaustive]
 pub struct Error {
     text: String,
     is_bad_input: bool,

@@ -1,16 +1,16 @@
-//! Our readers, each behind a function of bytes that must return. `fuzz/` drives them, and so does the test here.
+//! Our readers, each behind a function of bytes that must return. `.ci/fuzz/` drives them, and so does the test here.
 
 use crate::benchmark;
+use crate::benchmark::profile::Profile;
 use crate::cost::{Deployment, KvFormat, Layout, read_config};
 use crate::presets::GPUS;
-use crate::profile::Profile;
 use crate::scenario::Scenario;
 use crate::text::decode;
 use crate::workload::trace::{Reading, Source, Trace};
 
 pub fn trace(bytes: &[u8]) {
     let reading = Reading { smooth: bytes.len().is_multiple_of(2), ..Reading::default() };
-    if let Ok(trace) = Trace::read("fuzz", &Source::Bytes(bytes.to_vec()), &reading) {
+    if let Ok(trace) = Trace::read("fuzz", &Source::Bytes(bytes.into()), &reading) {
         assert!(trace.rows.is_sorted_by_key(|row| row.arrival));
         for request in trace.rows.iter().map(|row| trace.request(row)) {
             assert!(request.prompt >= request.precomputed.max(1) && request.reasoning + request.answer > 0);
@@ -110,7 +110,7 @@ mod tests {
     }
 
     fn survives(name: &str, read: fn(&[u8])) {
-        for file in std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+        for file in std::fs::read_dir(format!("{}/tests/data/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
             let (seed, mut random) =
                 (std::fs::read(file.unwrap().path()).unwrap(), Xoshiro256PlusPlus::seed_from_u64(1));
             for bytes in [seed.clone()].into_iter().chain((0..1000).map(|_| mutated(&seed, &mut random))) {

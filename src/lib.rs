@@ -1,7 +1,12 @@
 //! A discrete-event simulator of how long people wait for a large language model.
 //!
 //! Load a [`Scenario`], run it, and read the [`Results`]. The keys and figures are those of the
-//! `ttft` command, whose manual is in `docs/`.
+//! `ttft` command: `docs/scenario.md` lists the first, and `docs/results.md` the second.
+//!
+//! # One request
+//!
+//! A scenario says what serves, and what is asked of it. `[timing]` states a step's time outright, so this one can be
+//! worked by hand.
 //!
 //! ```
 //! use ttft::{Options, Scenario};
@@ -25,9 +30,52 @@
 //! # Ok::<(), ttft::Error>(())
 //! ```
 //!
-//! Inside, data flows one way: `scenario` → `workload` → `sim` (over `replica`, `kv` and `cost`)
-//! → `metrics` → `report`. `study` runs many points, `cli` is the command, and `serve` its page.
+//! # A sweep, and when not to trust it
+//!
+//! With a model and a GPU, step times are worked out. Each combination of swept values is a [`Point`], and all draw the
+//! same requests. Read a point's [warnings](Point::warnings) before its figures: an overloaded fleet's percentiles only
+//! say how long the run was.
+//!
+//! ```
+//! use ttft::{Options, Scenario};
+//!
+//! let scenario = Scenario::from_toml("chat", r#"
+//!     model.preset = "llama-3.1-8b"
+//!     hardware.gpu = "h100"
+//!     workload = { requests = 2000, prompt_tokens = 1000, answer_tokens = 200 }
+//!     slo.ttft = { p95 = "1s" }
+//!     sweep."workload.rate" = [2, 200]
+//! "#)?;
+//! let mut options = Options::default();
+//! options.jobs = Some(2);
+//! let results = scenario.run(options)?;
+//!
+//! let [light, heavy] = results.points() else { unreachable!() };
+//! assert_eq!(light.slo_met(), Some(true));
+//! assert!(heavy.warnings().any(|(code, _)| code == "overloaded"));
+//!
+//! // Every millisecond has a name.
+//! let tail = |part| heavy.figure(&format!("ttft_tail_parts_ms.{part}")).unwrap();
+//! assert!(tail("queue") + tail("kv_wait") > 10.0 * tail("prefill"));
+//! # Ok::<(), ttft::Error>(())
+//! ```
+//!
+//! # Bad input
+//!
+//! All keys are checked before anything is simulated. An [`Error`]'s text is ready to show.
+//!
+//! ```
+//! use ttft::{Options, Scenario};
+//!
+//! let error = Scenario::load("r1-hide-vs-stream")?.set("fleet.replica=8")?.run(Options::default()).unwrap_err();
+//! assert!(error.is_bad_input());
+//! assert!(error.to_string().contains("did you mean `replicas`?"));
+//! # Ok::<(), ttft::Error>(())
+//! ```
+//!
+//! The feature `probe`, on by default, is only for the command. Without it there is no HTTP client or TLS to build.
 
+#![warn(missing_docs)]
 #![cfg_attr(not(feature = "probe"), allow(dead_code, unused_imports))]
 
 mod algebra;
@@ -36,13 +84,13 @@ mod cli;
 mod cost;
 mod error;
 #[cfg(any(test, fuzzing))]
-pub mod fuzz;
+mod fuzz;
+mod interrupt;
 mod kv;
 mod metrics;
 mod presets;
 #[cfg(feature = "probe")]
 mod probe;
-mod profile;
 mod random;
 mod replica;
 mod report;
@@ -57,10 +105,17 @@ mod units;
 mod validation;
 mod workload;
 
-#[doc(hidden)]
-pub use cli::main;
 pub use error::Error;
 pub use scenario::Scenario;
 pub use study::{Options, Point, Results};
+
+/// For this repository's own binary, Python package and tools. It is no part of the library, and any release may change it.
 #[doc(hidden)]
-pub use validation::{validate, validate_calibration};
+pub mod internal {
+    pub use crate::cli::cluster::{Cluster, Done, run_batch};
+    pub use crate::cli::{Reply, call, main};
+    #[cfg(fuzzing)]
+    pub use crate::fuzz::*;
+    pub use crate::interrupt::Interrupt;
+    pub use crate::validation::{validate, validate_calibration};
+}

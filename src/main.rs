@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    ttft::main()
+    ttft::internal::main(std::env::args_os()).into()
 }

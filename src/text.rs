@@ -46,7 +46,7 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// A name without its case, spaces and punctuation.
-pub fn plain(name: &str) -> String {
+pub fn bare(name: &str) -> String {
     name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
 }
 

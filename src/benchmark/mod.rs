@@ -5,6 +5,7 @@ mod guidellm;
 mod json;
 mod lengths;
 mod own;
+pub mod profile;
 mod serving;
 mod table;
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub fn read(text: &str) -> Result<Vec<Value>, Complaint> {
 
 fn field(label: &str) -> Option<String> {
     let is_backend = label.trim() == "Backend";
-    let label = crate::text::plain(label);
+    let label = crate::text::bare(label);
     let times = ["mean", "median", "p99"]
         .into_iter()
         .flat_map(|word| ["ttft", "tpot", "itl", "e2el", "e2e_latency"].map(|clock| format!("{word}_{clock}_ms")));

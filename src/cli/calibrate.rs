@@ -1,12 +1,12 @@
 //! `ttft calibrate`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::Args;
 
+use super::Reply;
+use super::arguments::{Chosen, Output};
 use super::decide::answer;
-use super::{Chosen, Output};
 use crate::benchmark::{self, Benchmark};
 use crate::error::Error;
 use crate::metrics::Warning;
@@ -36,13 +36,13 @@ pub struct Calibrate {
 }
 
 impl Calibrate {
-    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+    pub fn run(self, json: bool) -> Result<Reply, Error> {
         let name = self.scenario.display().to_string();
-        let scenario = Chosen { scenario: self.scenario, case: self.case, set: self.set }.load()?;
+        let scenario = Chosen { scenario: self.scenario, case: self.case, set: self.set, text: None }.load()?;
         let mut warnings = Vec::new();
         let (fitted, held_out) = (read(&self.results, &mut warnings)?, read(&self.hold_out, &mut warnings)?);
-        answer(&self.output, &scenario, "calibrate", json, |bench, out| {
-            let calibrated = study::calibrate::calibrate(&scenario, fitted, held_out, self.any_model, bench)?;
+        answer(&self.output, &scenario, "calibrate", json, |runner, out| {
+            let calibrated = study::calibrate::calibrate(&scenario, fitted, held_out, self.any_model, runner)?;
             Ok(report::calibrate(&calibrated, &name, out, warnings))
         })
     }

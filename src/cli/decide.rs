@@ -1,23 +1,23 @@
 //! `ttft plan`, `ttft explain` and `ttft compare`.
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Chosen, Output, interval, print};
+use super::Reply;
+use super::arguments::{Chosen, Output, interval};
 use crate::error::Error;
 use crate::report::{self, Document, Folder};
 use crate::scenario::Scenario;
 use crate::study::plan::{Answer, Question, Sought};
-use crate::study::{self, Bench};
+use crate::study::{self, Runner};
 use crate::time::Nanos;
 
 #[derive(Args)]
 pub struct Plan {
     #[command(flatten)]
-    chosen: Chosen,
+    pub chosen: Chosen,
     /// Keep the fleet, and find the highest rate that it holds
     #[arg(long)]
     max_rate: bool,
@@ -38,7 +38,7 @@ pub struct Plan {
 #[derive(Args)]
 pub struct Explain {
     #[command(flatten)]
-    chosen: Chosen,
+    pub chosen: Chosen,
     /// Tell this request's story, by its id in requests.csv [default: the one at the p95]
     #[arg(long, value_name = "ID")]
     request: Option<u64>,
@@ -66,30 +66,30 @@ pub struct Compare {
 }
 
 impl Plan {
-    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+    pub fn run(self, json: bool) -> Result<Reply, Error> {
         let (scenario, mut is_met) = (self.chosen.load()?, true);
         let sought = if self.max_rate { Sought::Rate } else { Sought::Replicas };
         let question = Question { sought, all_layouts: self.layouts, down: self.down, every: self.hourly };
-        answer(&self.output, &scenario, "plan", json, |bench, out| {
-            let plan = study::plan::plan(&scenario, question, bench)?;
+        let reply = answer(&self.output, &scenario, "plan", json, |runner, out| {
+            let plan = study::plan::plan(&scenario, question, runner)?;
             is_met = matches!(plan.answer, Answer::Fleet(_));
             Ok(report::plan(&plan, scenario.name(), out))
         })?;
-        Ok(ExitCode::from(if is_met { 0 } else { 3 }))
+        Ok(Reply { status: if is_met { 0 } else { 3 }, ..reply })
     }
 }
 
 impl Explain {
-    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+    pub fn run(self, json: bool) -> Result<Reply, Error> {
         let scenario = self.chosen.load()?;
-        answer(&self.output, &scenario, "explain", json, |bench, _| {
-            Ok(report::explain(&study::explain::explain(&scenario, self.request, bench)?, scenario.name()))
+        answer(&self.output, &scenario, "explain", json, |runner, _| {
+            Ok(report::explain(&study::explain::explain(&scenario, self.request, runner)?, scenario.name()))
         })
     }
 }
 
 impl Compare {
-    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+    pub fn run(self, json: bool) -> Result<Reply, Error> {
         if self.case.len() > 2 {
             return Err(Error::input(
                 "--case is given more than twice",
@@ -102,11 +102,13 @@ impl Compare {
                 "name a second scenario, or give --set-b KEY=VALUE, or --case twice",
             ));
         }
-        let a = Chosen { scenario: self.a.clone(), case: self.case.first().cloned(), set: self.set.clone() };
+        let a =
+            Chosen { scenario: self.a.clone(), case: self.case.first().cloned(), set: self.set.clone(), text: None };
         let b = Chosen {
             scenario: self.b.unwrap_or(self.a),
             case: self.case.last().cloned(),
             set: [self.set, self.set_b.clone()].concat(),
+            text: None,
         };
         let name = |chosen: &Chosen, own: &[String]| {
             let details: Vec<&str> = chosen.case.iter().chain(own).map(String::as_str).collect();
@@ -114,30 +116,35 @@ impl Compare {
             format!("{}{details}", chosen.scenario.display())
         };
         let (names, a, b) = ([name(&a, &[]), name(&b, &self.set_b)], a.load()?, b.load()?);
-        answer(&self.output, &a, "compare", json, |bench, _| {
-            Ok(report::compare(&study::compare::compare(&a, &b, &self.set_b, bench)?, &names))
+        answer(&self.output, &a, "compare", json, |runner, _| {
+            Ok(report::compare(&study::compare::compare(&a, &b, &self.set_b, runner)?, &names))
         })
     }
 }
 
-/// Works an answer out, writes its files and prints it.
+/// Works an answer out, and writes its files.
 pub fn answer(
     output: &Output,
     scenario: &Scenario,
     command: &str,
     json: bool,
-    work: impl FnOnce(&Bench, &std::path::Path) -> Result<Document, Error> + Send,
-) -> Result<ExitCode, Error> {
+    work: impl FnOnce(&Runner, &Path) -> Result<Document, Error> + Send,
+) -> Result<Reply, Error> {
     let out = output.out.clone().unwrap_or_else(|| Output::home(scenario).join(command));
     // It draws itself only on a terminal.
     let spinner = ProgressBar::new_spinner().with_message("simulating").with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(std::time::Duration::from_millis(200));
     let (document, files) = study::threads(output.options())?.install(|| {
-        let document = work(&Bench::new(output.options()), &out)?;
+        let document = work(&Runner::new(output.options()), &out)?;
         let folder = Folder::stage(&out, command, [])?;
         document.write(&folder, !output.no_plots)?;
         Ok::<_, Error>((document, folder.publish()?))
     })?;
     spinner.finish_and_clear();
-    print(&if json { document.to_json() } else { report::printable(&document.terminal(&out, &files)) })
+    Ok(reply(&document, &out, files, json))
+}
+
+pub fn reply(document: &Document, out: &Path, files: Vec<String>, json: bool) -> Reply {
+    let text = if json { document.to_json() } else { report::printable(&document.terminal(out, &files)) };
+    Reply { text, files, status: 0 }
 }

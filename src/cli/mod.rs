@@ -1,32 +1,34 @@
-//! The command line.
+//! The commands, for the binary and for the Python package.
 
+mod arguments;
 mod calibrate;
+pub mod cluster;
 mod decide;
+mod init;
 #[cfg(feature = "probe")]
 mod probe;
 mod run;
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use arguments::Chosen;
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use cluster::Cluster;
 
-use crate::error::{Error, suggest};
+use crate::error::Error;
 use crate::report;
-use crate::scenario::{BUILT_IN, FLAGSHIP, Scenario, json_schema};
+use crate::scenario::{Scenario, json_schema};
 use crate::serve::Server;
-use crate::study::Options;
-use crate::time::Nanos;
-use crate::units::duration;
 
 /// Simulates how long people wait for a large language model.
 #[derive(Parser)]
 #[command(
     name = "ttft",
     version,
-    after_help = "Exit status: 0 done; 1 could not read or write; 2 bad input; 3 an objective was missed under --check, or no plan meets it."
+    after_help = "Exit status: 0 done; 1 could not read or write; 2 bad input; 3 an objective was missed under --check, or no plan meets it; 130 interrupted."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -65,6 +67,8 @@ enum Command {
     List,
     /// Print a JSON Schema of scenarios, for an editor's completion
     Schema,
+    /// Print a script that completes commands and flags in this shell
+    Completions { shell: Shell },
     /// Write a commented scenario to start from
     Init {
         /// The file to write, with or without ".toml"; a built-in scenario's name gives a copy of it
@@ -75,108 +79,89 @@ enum Command {
     },
 }
 
-#[derive(Args)]
-struct Chosen {
-    /// A TOML file, or the name of a built-in scenario
-    #[arg(default_value = FLAGSHIP)]
-    scenario: PathBuf,
-    /// Take only this one of its [cases]
-    #[arg(long, value_name = "NAME")]
-    case: Option<String>,
-    /// Change a key for every point, such as workload.rate=4 (repeatable)
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+/// What a command has to say when it is done.
+#[derive(Debug, Default)]
+pub struct Reply {
+    /// For standard output.
+    pub text: String,
+    /// The names of those that it wrote in its output folder.
+    pub files: Vec<String>,
+    /// To exit with.
+    pub status: u8,
 }
 
-impl Chosen {
-    fn load(&self) -> Result<Scenario, Error> {
-        self.changed(Scenario::load(&self.scenario)?)
-    }
-
-    fn changed(&self, mut scenario: Scenario) -> Result<Scenario, Error> {
-        self.case.iter().try_for_each(|case| scenario.choose_case(case))?;
-        self.set.iter().try_for_each(|assignment| scenario.set(assignment).map(|_| ()))?;
-        Ok(scenario)
+impl Reply {
+    fn saying(text: String) -> Self {
+        Self { text, ..Self::default() }
     }
 }
 
-/// What every command that simulates takes.
-#[derive(Args)]
-struct Output {
-    /// Where the files go [default: output/<scenario name>, or a folder in it with the command's name]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Write no plots and no report
-    #[arg(long)]
-    no_plots: bool,
-    /// Write no requests.csv, which only `run` has
-    #[arg(long)]
-    no_requests: bool,
-    /// Threads to use [default: one for each core]
-    #[arg(long, value_name = "N")]
-    jobs: Option<NonZeroUsize>,
-    /// Use the plain reference engine, which is slower and gives the same results
-    #[arg(long)]
-    stepwise: bool,
-}
-
-impl Output {
-    fn home(scenario: &Scenario) -> PathBuf {
-        Path::new("output").join(scenario.name())
-    }
-
-    fn options(&self) -> Options {
-        Options { jobs: self.jobs.map(usize::from), stepwise: self.stepwise }
-    }
-}
-
-/// Runs the `ttft` command. It is here for the binary, and is no part of the library's interface.
-pub fn main() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
+/// Is the `ttft` command, and returns its exit status. The arguments begin with its name.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = Cli::parse_from(arguments);
     report::clean_up_on_interrupt();
-    let done = match command {
-        Command::Run(run) => run.run(json),
-        Command::Plan(plan) => plan.run(json),
-        Command::Explain(explain) => explain.run(json),
-        Command::Compare(compare) => compare.run(json),
-        Command::Calibrate(calibrate) => calibrate.run(json),
-        #[cfg(feature = "probe")]
-        Command::Probe(probe) => probe.run(json),
-        Command::Serve { chosen, port } => serve(&chosen, port, json),
-        Command::Show(chosen) => show(&chosen, json),
-        Command::Schema => print(&format!("{:#}\n", json_schema())),
-        Command::List => print(&report::list(json)),
-        Command::Init { name, from } => init(&name, from.as_deref(), json),
-    };
-    done.unwrap_or_else(|error| {
+    cli.run(None).and_then(|reply| print(&reply.text).map(|()| reply.status)).unwrap_or_else(|error| {
         // There is nowhere left to tell of a failure to write this.
         let _ = writeln!(std::io::stderr(), "error: {}", report::printable(&error.to_string()));
-        ExitCode::from(if error.is_bad_input() { 2 } else { 1 })
+        if error.is_bad_input() { 2 } else { 1 }
     })
 }
 
-fn interval(text: &str) -> Result<Nanos, String> {
-    duration(&text.into()).ok().filter(|&time| time > Nanos::ZERO).ok_or("use a time above 0, such as 10m".to_owned())
+/// Carries out a command for another program. `text` is that of the scenario, if it has no file.
+pub fn call(arguments: Vec<OsString>, text: Option<String>, cluster: Option<&dyn Cluster>) -> Result<Reply, Error> {
+    let mut cli = Cli::try_parse_from(arguments).map_err(|error| {
+        let message = error.to_string();
+        Error::input(message.lines().next().unwrap_or_default().trim_start_matches("error: "), "see `ttft help`")
+    })?;
+    if let Command::Run(run::Run { chosen, .. })
+    | Command::Plan(decide::Plan { chosen, .. })
+    | Command::Explain(decide::Explain { chosen, .. }) = &mut cli.command
+    {
+        chosen.text = text;
+    }
+    cli.run(cluster)
+}
+
+impl Cli {
+    fn run(self, cluster: Option<&dyn Cluster>) -> Result<Reply, Error> {
+        let Self { command, json } = self;
+        match command {
+            Command::Run(run) => run.run(json, cluster),
+            Command::Plan(plan) => plan.run(json),
+            Command::Explain(explain) => explain.run(json),
+            Command::Compare(compare) => compare.run(json),
+            Command::Calibrate(calibrate) => calibrate.run(json),
+            #[cfg(feature = "probe")]
+            Command::Probe(probe) => probe.run(json),
+            Command::Serve { chosen, port } => serve(&chosen, port, json),
+            Command::Show(chosen) => show(&chosen, json).map(Reply::saying),
+            Command::List => Ok(Reply::saying(report::list(json))),
+            Command::Schema => Ok(Reply::saying(format!("{:#}\n", json_schema()))),
+            Command::Completions { shell } => Ok(Reply::saying(completions(shell, json))),
+            Command::Init { name, from } => init::init(&name, from.as_deref(), json),
+        }
+    }
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-fn print(text: &str) -> Result<ExitCode, Error> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+fn print(text: &str) -> Result<(), Error> {
+    let mut out = std::io::stdout();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(Error::io("write", Path::new("the output"), cause))
         }
-        _ => Ok(ExitCode::SUCCESS),
+        _ => Ok(()),
     }
 }
 
-fn show(chosen: &Chosen, json: bool) -> Result<ExitCode, Error> {
+fn show(chosen: &Chosen, json: bool) -> Result<String, Error> {
     if !Scenario::is_trace(&chosen.scenario) {
-        return print(&report::show(&chosen.load()?.points()?, json));
+        return Ok(report::show(&chosen.load()?.points()?, json));
     }
-    print(&report::show_trace(&chosen.changed(Scenario::of_trace(&chosen.scenario)?)?.with_any_load()?, json))
+    Ok(report::show_trace(&chosen.changed(Scenario::of_trace(&chosen.scenario)?)?.with_any_load()?, json))
 }
 
-fn serve(chosen: &Chosen, port: u16, json: bool) -> Result<ExitCode, Error> {
+fn serve(chosen: &Chosen, port: u16, json: bool) -> Result<Reply, Error> {
     let server = Server::bind(&chosen.load()?, port)?;
     let url = server.url();
     print(&if json {
@@ -185,37 +170,12 @@ fn serve(chosen: &Chosen, port: u16, json: bool) -> Result<ExitCode, Error> {
         format!("Open {url} in a browser. Ctrl-C ends this.\n")
     })?;
     server.run();
-    Ok(ExitCode::SUCCESS)
+    Ok(Reply::default())
 }
 
-fn init(name: &Path, from: Option<&str>, json: bool) -> Result<ExitCode, Error> {
-    let path = if name.extension().is_some_and(|ending| ending == "toml") {
-        name.to_owned()
-    } else {
-        name.with_added_extension("toml")
-    };
-    let built_in = |wanted: &str| BUILT_IN.iter().find(|(name, _)| *name == wanted);
-    let namesake = path.file_stem().and_then(|stem| built_in(stem.to_str()?));
-    let from = from.or(namesake.map(|(name, _)| *name)).unwrap_or("starter");
-    let unknown = || {
-        Error::input(
-            format!("--from {from}: there is no such scenario"),
-            suggest(from, BUILT_IN.iter().map(|(name, _)| *name)),
-        )
-    };
-    let (_, text) = built_in(from).ok_or_else(unknown)?;
-    if path.exists() {
-        return Err(Error::input(
-            format!("{} is there already", path.display()),
-            "choose another name, or remove that file",
-        ));
-    }
-    let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.map_err(|cause| Error::io("write", &path, cause))?;
-    let path = path.display().to_string();
-    print(&if json {
-        format!("{}\n", serde_json::json!({ "path": path }))
-    } else {
-        format!("Wrote {path}. Edit it, and then: ttft run {path}\n")
-    })
+fn completions(shell: Shell, json: bool) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ttft", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    if json { format!("{}\n", serde_json::json!({ "script": script })) } else { script.into_owned() }
 }

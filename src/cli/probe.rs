@@ -2,14 +2,15 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::{Args, value_parser};
 use indexmap::IndexSet;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value, json};
 
-use super::{interval, print};
+use super::Reply;
+use super::arguments::interval;
+use super::decide::reply;
 use crate::error::Error;
 use crate::probe::{self, Access, Endpoint, Grid, Prefix};
 use crate::report::{self, Folder};
@@ -78,7 +79,7 @@ fn object(text: &str) -> Result<Map<String, Value>, String> {
 }
 
 impl Probe {
-    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+    pub fn run(self, json: bool) -> Result<Reply, Error> {
         let (grid, key) = (self.grid()?, self.key()?);
         let extra = self.extra.unwrap_or_default();
         let mut endpoint =
@@ -96,11 +97,11 @@ impl Probe {
             format!("To send to {}: {plan}, under a cap of {}.{exposed}", endpoint.url(), grouped(self.token_cap));
         let plan = report::printable(&report::paragraph(&plan));
         if self.dry_run {
-            return print(&if json {
+            return Ok(Reply::saying(if json {
                 format!("{}\n", json!({ "requests": requests, "tokens": tokens }))
             } else {
                 plan
-            });
+            }));
         }
         // A folder that cannot be written must show before anything is spent.
         let folder = Folder::stage(&self.out, "probe", ["summary.json", "summary.csv", "requests.csv", "report.html"])?;
@@ -113,9 +114,7 @@ impl Probe {
         drop(bar);
         let document = report::probe(&probed, &endpoint, &self.out, !self.no_requests)?;
         document.write(&folder, !self.no_plots)?;
-        let files = folder.publish()?;
-        print(&if json { document.to_json() } else { report::printable(&document.terminal(&self.out, &files)) })?;
-        Ok(ExitCode::from(u8::from(probed.stopped.is_some())))
+        Ok(Reply { status: probed.stopped.is_some().into(), ..reply(&document, &self.out, folder.publish()?, json) })
     }
 
     fn grid(&self) -> Result<Grid, Error> {

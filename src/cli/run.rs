@@ -1,11 +1,11 @@
 //! `ttft run`.
 
-use std::process::ExitCode;
-
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{Chosen, Output, print};
+use super::Reply;
+use super::arguments::{Chosen, Output};
+use super::cluster::{self, Cluster};
 use crate::error::Error;
 use crate::metrics::Record;
 use crate::report::{self, Folder, Report, RequestsCsv};
@@ -15,7 +15,7 @@ use crate::study::{self, Observer};
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    chosen: Chosen,
+    pub chosen: Chosen,
     #[command(flatten)]
     output: Output,
     /// Exit with status 3 if any point misses an objective in [slo]
@@ -39,14 +39,13 @@ impl Observer for Progress<'_> {
     }
 
     fn records(&self, point: usize, repeat: u32, records: &[Record]) -> Result<(), Error> {
-        self.requests
-            .as_ref()
-            .map_or(Ok(()), |requests| requests.add(point, &self.points[point].setup, repeat, records))
+        let rows = report::request_rows(point, &self.points[point].setup, repeat, records);
+        self.requests.as_ref().map_or(Ok(()), |requests| requests.add(point, &rows))
     }
 }
 
 impl Run {
-    pub fn run(self, json: bool) -> Result<ExitCode, Error> {
+    pub fn run(self, json: bool, cluster: Option<&dyn Cluster>) -> Result<Reply, Error> {
         let scenario = self.chosen.load()?;
         let points = scenario.points()?;
         if self.check && points.iter().all(|point| point.objectives.is_empty()) {
@@ -71,7 +70,10 @@ impl Run {
         };
         progress.bar.tick();
         let options = self.output.options();
-        let results = study::run(&scenario, &points, options, &progress)?;
+        let results = match cluster {
+            None => study::run(&scenario, &points, options, &progress)?,
+            Some(cluster) => cluster::run(cluster, &scenario, &points, options, progress.requests.as_ref(), &progress)?,
+        };
 
         let report = Report::new(&scenario, &points, &results);
         progress.requests.as_ref().map_or(Ok(()), |requests| requests.join(points.len()))?;
@@ -82,8 +84,8 @@ impl Run {
         drop(progress);
         let files = folder.publish()?;
 
-        print(&if json { results.to_json() } else { report::printable(&report.terminal(&out, &files)) })?;
+        let text = if json { results.to_json() } else { report::printable(&report.terminal(&out, &files)) };
         let missed = self.check && results.points().iter().any(|point| point.slo_met() == Some(false));
-        Ok(ExitCode::from(if missed { 3 } else { 0 }))
+        Ok(Reply { text, files, status: if missed { 3 } else { 0 } })
     }
 }

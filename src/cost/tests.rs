@@ -142,7 +142,7 @@ fn a_configs_traps_are_read_rightly() {
 #[test]
 fn a_config_that_cannot_be_modelled_is_refused_by_name() {
     for (keys, words) in [
-        (r#""linear_num_key_heads": 16"#, "linear attention"),
+        (r#""layer_types": ["full_attention", "linear_attention"]"#, "linear attention"),
         (r#""head_dim": -1"#, "head_dim"),
         (r#""layer_types": ["full_attention", "conv"]"#, "conv"),
         (r#""num_experts": 8"#, "num_experts_per_tok"),

@@ -3,11 +3,11 @@
 use indexmap::IndexMap;
 
 use super::objective::{self, Objective};
-use super::parts::PartsByTtft;
+use super::parts::{PartSums, PartsByTtft};
 use super::samples::Sample;
 use super::summary::{ClassSummary, Counts, Summary, TailRatio, Tasks, Tokens};
 use super::throughput::Meter;
-use super::{Batch, Busy, CacheSaving, Clock, Cost, Intervals, Log, MeanParts, Outcome, Record, Stats, Verdict};
+use super::{Batch, Busy, CacheSaving, Clock, Cost, Intervals, Log, Outcome, Record, Stats, Verdict};
 use crate::time::Nanos;
 use crate::workload::{Arrivals, Workload};
 
@@ -29,7 +29,7 @@ pub struct Collector<'a> {
 struct Totals {
     counts: Counts,
     tokens: Tokens,
-    parts: MeanParts,
+    parts: PartSums,
     parts_by_ttft: PartsByTtft,
 }
 
@@ -73,7 +73,7 @@ impl<'a> Collector<'a> {
     /// The figures that the requests alone give. `study` fills in those of the providers.
     pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], follows_script: bool) -> Summary {
         let (samples, Totals { counts, tokens, parts, .. }) = (&self.log.all(), &self.totals);
-        let (counts, tokens, parts) = (*counts, *tokens, *parts);
+        let (counts, tokens, parts) = (*counts, *tokens, parts.mean());
         let (ttft_curve, ttft_all) = {
             let times = samples.sorted(Clock::Ttft, |_| true);
             (times.thinned(CURVE_POINTS), times.stats())
@@ -166,7 +166,7 @@ impl<'a> Collector<'a> {
                 ttfat_all_ms,
                 tpot_ms,
                 e2e_all_ms,
-                ttft_parts_ms: totals.parts,
+                ttft_parts_ms: totals.parts.mean(),
                 slo_met: objective::all_met(slo.iter().filter(|verdict| verdict.class.as_ref() == Some(name))),
                 goodput: objective::goodput(objectives, &self.log.all(), Some(class)),
             };

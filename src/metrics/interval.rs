@@ -3,7 +3,7 @@
 //! Requests are correlated, but long batches of them hardly are. So a figure is worked out again
 //! for each of a few batches, and their scatter around the whole run's gives its interval.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Stats;
 
@@ -13,14 +13,14 @@ pub const BATCHES: usize = 5;
 const T: [f64; BATCHES - 1] = [12.706, 4.303, 3.182, 2.776];
 
 /// NaN where the run has no batches.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Interval {
     pub low: f64,
     pub high: f64,
 }
 
 /// The figures of a run, or of one batch of its requests.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Batch {
     /// In the order of `Clock`. That of `tpot` is of completed requests, and the others of all.
     pub clocks: [Stats; 5],
@@ -28,7 +28,7 @@ pub struct Batch {
     pub lost: f64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct StatsIntervals {
     pub mean: Interval,
     pub p50: Interval,
@@ -37,13 +37,13 @@ pub struct StatsIntervals {
     pub p99: Interval,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct RatioIntervals {
     pub p95_p50: Interval,
     pub p99_p50: Interval,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Intervals {
     pub ttft_all_ms: StatsIntervals,
     pub ttfb_all_ms: StatsIntervals,

@@ -2,10 +2,10 @@
 
 use std::ops::{Add, AddAssign};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One figure for each kind of token. `input` is the part of a prompt that a cache neither takes nor gives.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Metered<T = u64> {
     pub input: T,
     pub cache_write: T,
@@ -19,7 +19,7 @@ pub struct Metered<T = u64> {
 pub struct Price(pub Metered<f64>);
 
 /// A figure for which no price is given is NaN.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Cost {
     /// From the warm-up's end to the last response. Like all these sums, it runs over the repeats.
     pub hours: f64,
@@ -35,7 +35,7 @@ pub struct Cost {
 }
 
 /// What the prefix cache saved. Either may be negative.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct CacheSaving {
     /// For the mean completed request, on an idle replica.
     pub ms: f64,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::parts::PartsByTtft;
 use super::percentiles::Sorted;
@@ -12,7 +12,7 @@ use crate::time::Nanos;
 use crate::units::{clock_time, readable_ms};
 use crate::workload::Workload;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Clock {
     Ttfb,
@@ -41,7 +41,7 @@ pub struct Objective {
     pub window: Nanos,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Verdict {
     pub class: Option<String>,
     pub clock: Clock,
@@ -63,7 +63,7 @@ pub struct Verdict {
 }
 
 /// The requests that were completed, and in time.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Goodput {
     pub share: f64,
     pub requests_per_s: f64,

@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::time::Nanos;
 
@@ -76,20 +76,39 @@ impl IndexMut<Part> for Parts {
 
 /// The parts of many requests, summed.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct MeanParts {
+pub struct PartSums {
     requests: f64,
     nanos: [f64; Part::ALL.len()],
 }
 
-impl MeanParts {
+/// In milliseconds; NaN without requests.
+#[derive(Clone, Copy, Debug)]
+pub struct MeanParts([f64; Part::ALL.len()]);
+
+impl PartSums {
     pub fn add(&mut self, parts: &Parts) {
         self.requests += 1.0;
         self.nanos.iter_mut().zip(&parts.0).for_each(|(sum, time)| *sum += time.0 as i64 as f64);
     }
 
-    /// The mean in milliseconds; NaN without requests.
+    pub fn mean(&self) -> MeanParts {
+        MeanParts(self.nanos.map(|nanos| nanos / self.requests / 1e6))
+    }
+
+    fn merge(&mut self, other: &Self, weight: f64) {
+        self.requests += weight * other.requests;
+        self.nanos.iter_mut().zip(other.nanos).for_each(|(sum, nanos)| *sum += weight * nanos);
+    }
+}
+
+impl MeanParts {
+    /// Of one request.
+    pub fn of(parts: &Parts) -> Self {
+        Self(parts.0.map(|time| time.0 as f64 / 1e6))
+    }
+
     pub fn ms(&self, part: Part) -> f64 {
-        self.nanos[part as usize] / self.requests / 1e6
+        self.0[part as usize]
     }
 
     /// The parts that take any time, with their milliseconds, the largest first.
@@ -99,10 +118,18 @@ impl MeanParts {
         parts.sort_by(|a, b| b.1.total_cmp(&a.1));
         parts
     }
+}
 
-    fn merge(&mut self, other: &Self, weight: f64) {
-        self.requests += weight * other.requests;
-        self.nanos.iter_mut().zip(other.nanos).for_each(|(sum, nanos)| *sum += weight * nanos);
+impl Default for MeanParts {
+    fn default() -> Self {
+        PartSums::default().mean()
+    }
+}
+
+impl<'de> Deserialize<'de> for MeanParts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let by_name = FxHashMap::<String, f64>::deserialize(deserializer)?;
+        Ok(Self(Part::ALL.map(|part| by_name.get(part.name()).copied().unwrap_or(f64::NAN))))
     }
 }
 
@@ -114,7 +141,7 @@ impl Serialize for MeanParts {
 
 /// Parts summed in narrow bins of TTFT, so that no request's own need be kept.
 #[derive(Debug, Default)]
-pub struct PartsByTtft(FxHashMap<u32, MeanParts>);
+pub struct PartsByTtft(FxHashMap<u32, PartSums>);
 
 impl PartsByTtft {
     pub fn add(&mut self, ttft: Nanos, parts: &Parts) {
@@ -126,12 +153,12 @@ impl PartsByTtft {
     pub fn between(&self, from: f64, to: f64) -> MeanParts {
         let mut bins: Vec<_> = self.0.iter().collect();
         bins.sort_unstable_by_key(|bin| bin.0);
-        let (mut mean, mut below) = (MeanParts::default(), 0.0_f64);
+        let (mut sums, mut below) = (PartSums::default(), 0.0_f64);
         for (_, bin) in bins {
             let inside = (below + bin.requests).min(to) - below.max(from);
-            mean.merge(bin, inside.max(0.0) / bin.requests);
+            sums.merge(bin, inside.max(0.0) / bin.requests);
             below += bin.requests;
         }
-        mean
+        sums.mean()
     }
 }

@@ -1,13 +1,13 @@
 //! Exact percentiles, in which a request that never got there is infinitely late.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::time::Nanos;
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 95.0, 99.0, 100.0];
 
 /// Milliseconds. Infinity means never, and NaN that there is no such figure; JSON has `null` for both.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Stats {
     pub mean: f64,
     pub p50: f64,

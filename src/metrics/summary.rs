@@ -1,7 +1,7 @@
 //! The figures of one point, in the shape that `summary.json` has them.
 
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::objective::Goodput;
 use super::throughput::Throughput;
@@ -9,7 +9,8 @@ use super::{
     Batch, CacheSaving, Clock, Cost, Intervals, MeanParts, Metered, Part, Refusals, Stats, StepShares, Verdict, Warning,
 };
 
-#[derive(Clone, Debug, Serialize)]
+/// A skipped field that a run's report reads must be in `PackedPoint`, too.
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Summary {
     pub requests: Counts,
     pub tokens: Tokens,
@@ -45,7 +46,7 @@ pub struct Summary {
     pub user_tokens_per_s: f64,
     /// These five are the first provider's; the first three are of its most loaded pool.
     pub utilization: f64,
-    pub bound: Option<&'static str>,
+    pub bound: Option<String>,
     pub step_shares: StepShares,
     /// The most at once.
     pub gpus: u64,
@@ -100,7 +101,7 @@ impl Summary {
     }
 
     pub fn warns_of(&self, codes: &[&str]) -> bool {
-        self.warnings.iter().any(|warning| codes.contains(&warning.code))
+        self.warnings.iter().any(|warning| codes.contains(&warning.code.as_str()))
     }
 
     /// Whether the objectives were met, and not just by luck or because the run was short.
@@ -114,7 +115,7 @@ impl Summary {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Counts {
     pub offered: u64,
     pub completed: u64,
@@ -141,7 +142,7 @@ impl Counts {
 }
 
 /// Of completed requests, but for the wasted ones.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Tokens {
     pub prompt: u64,
     pub cached: u64,
@@ -154,14 +155,14 @@ pub struct Tokens {
     pub prompt_of_hits: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct TailRatio {
     pub p95_p50: f64,
     pub p99_p50: f64,
 }
 
 /// The requests whose prompts have from `min_tokens` to `max_tokens`.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Bucket {
     pub min_tokens: u32,
     pub max_tokens: u32,
@@ -170,7 +171,7 @@ pub struct Bucket {
 }
 
 /// The requests that are their conversation's `turn`-th, from 1.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Turn {
     pub turn: usize,
     pub requests: usize,
@@ -179,7 +180,7 @@ pub struct Turn {
 }
 
 /// The requests that were first sent in a stretch of the run, in all repeats.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Window {
     pub start_s: f64,
     pub end_s: f64,
@@ -190,14 +191,14 @@ pub struct Window {
 }
 
 /// Whole conversations, and lone requests.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Tasks {
     pub ended: u64,
     pub completed: u64,
     pub e2e_all_ms: Stats,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct ClassSummary {
     pub requests: Counts,
     pub tokens: Tokens,
@@ -212,9 +213,9 @@ pub struct ClassSummary {
     pub slo_met: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct PoolSummary {
-    pub role: &'static str,
+    pub role: String,
     /// Those paid for: the most at once, and the mean.
     pub replicas: u32,
     pub mean_replicas: f64,
@@ -222,7 +223,7 @@ pub struct PoolSummary {
     pub gpu_hours: f64,
     /// Of as many replicas as can serve at once.
     pub utilization: f64,
-    pub bound: Option<&'static str>,
+    pub bound: Option<String>,
     pub step_shares: StepShares,
     /// A prefill pool's prompt tokens, cached ones too; any other's output.
     pub tokens_per_s_per_gpu: f64,
@@ -235,7 +236,7 @@ impl PoolSummary {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct ProviderSummary {
     pub attempts: u64,
     pub refused: Refusals,

@@ -1,12 +1,12 @@
 //! Rates, over a window that leaves out a run's empty start and its drain.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record};
 use crate::time::Nanos;
 use crate::workload::{Arrivals, Workload};
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Throughput {
     pub requests_per_s: f64,
     pub output_tokens_per_s: f64,

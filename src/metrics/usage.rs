@@ -1,6 +1,6 @@
 //! What one provider did in a run: the attempts that it took, the tokens that it bills, and its time.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Metered;
 use crate::time::Nanos;
@@ -14,7 +14,7 @@ pub enum Refusal {
     Down,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Refusals {
     pub too_long: u64,
     pub rate_limit: u64,
@@ -62,7 +62,7 @@ pub struct Busy {
     pub kv_blocked: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct StepShares {
     pub prefill: f64,
     pub decode: f64,

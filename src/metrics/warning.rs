@@ -1,15 +1,15 @@
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A reason not to take a point's figures as they stand.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Warning {
-    pub code: &'static str,
+    pub code: String,
     /// The symptom, its cause, and what to try.
     pub message: String,
 }
 
 impl Warning {
-    pub fn new(code: &'static str, message: String) -> Self {
-        Self { code, message }
+    pub fn new(code: &str, message: String) -> Self {
+        Self { code: code.to_owned(), message }
     }
 }

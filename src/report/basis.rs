@@ -91,7 +91,7 @@ fn traffic(point: &Resolved) -> Option<String> {
         (contents, Arrivals::Random { .. } | Arrivals::Constant { .. }) if contents.has_conversations() => {
             Some("A rate is conversations begun a second, for the whole fleet; each turn is a request.".to_owned())
         }
-        _ if point.setup.workload.profile.is_some() => {
+        _ if point.setup.workload.curve.is_some() => {
             Some("A rate is requests a second for the whole fleet, before the factors that vary it.".to_owned())
         }
         (_, Arrivals::Random { .. } | Arrivals::Constant { .. }) => {

@@ -1,7 +1,7 @@
 //! `summary.csv` and `requests.csv`.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
@@ -75,15 +75,13 @@ impl<'a> RequestsCsv<'a> {
         Self { folder }
     }
 
-    pub fn add(&self, point: usize, setup: &Setup, repeat: u32, records: &[Record]) -> Result<(), Error> {
+    pub fn add(&self, point: usize, rows: &[u8]) -> Result<(), Error> {
         let write = || {
-            let mut out =
-                BufWriter::with_capacity(1 << 16, File::options().create(true).append(true).open(self.piece(point))?);
-            if point == 0 && out.get_ref().metadata()?.len() == 0 {
-                write_header(&mut out)?;
+            let mut piece = File::options().create(true).append(true).open(self.piece(point))?;
+            if point == 0 && piece.metadata()?.len() == 0 {
+                write_header(&mut piece)?;
             }
-            records.iter().try_for_each(|record| write_row(&mut out, point, Some(setup), repeat, record))?;
-            out.flush()
+            piece.write_all(rows)
         };
         write().map_err(|cause| self.folder.failed(REQUESTS, cause))
     }
@@ -105,6 +103,13 @@ impl<'a> RequestsCsv<'a> {
     fn piece(&self, point: usize) -> std::path::PathBuf {
         self.folder.staged(&format!("{REQUESTS}.{point}"))
     }
+}
+
+pub fn request_rows(point: usize, setup: &Setup, repeat: u32, records: &[Record]) -> Vec<u8> {
+    let mut rows = Vec::new();
+    let written = records.iter().try_for_each(|record| write_row(&mut rows, point, Some(setup), repeat, record));
+    written.expect("memory takes any write");
+    rows
 }
 
 /// `requests.csv` for requests to a real endpoint, by point.

@@ -36,7 +36,7 @@ pub fn pools(points: &[Point]) -> Table {
                 short(pool.gpu_hours),
                 or_dash(pool.utilization, percent),
                 or_dash(pool.tokens_per_s_per_gpu, short),
-                pool.bound.unwrap_or("-").to_owned(),
+                pool.bound.as_deref().unwrap_or("-").to_owned(),
             ];
             (point, cells.to_vec())
         })

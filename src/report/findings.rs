@@ -12,7 +12,7 @@ use crate::units::{percent, readable_ms, short};
 
 /// A warning that one or more points have.
 pub struct Caution {
-    pub code: &'static str,
+    pub code: String,
     /// Which points; empty if there is only one.
     pub place: String,
     pub message: String,
@@ -20,7 +20,7 @@ pub struct Caution {
 
 /// One for each kind of warning, in the words of the last point that has it.
 pub fn cautions(points: &[Point]) -> Vec<Caution> {
-    let mut kinds: Vec<(&'static str, Vec<&Point>, &str)> = Vec::new();
+    let mut kinds: Vec<(&str, Vec<&Point>, &str)> = Vec::new();
     for point in points {
         for warning in &point.summary.warnings {
             // A point can have several of one code, each about another key.
@@ -30,11 +30,11 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
                     kind.1.push(point);
                     kind.2 = &warning.message;
                 }
-                None => kinds.push((warning.code, vec![point], &warning.message)),
+                None => kinds.push((&warning.code, vec![point], &warning.message)),
             }
         }
     }
-    let caution = |(code, found, message): (_, Vec<&Point>, &str)| {
+    let caution = |(code, found, message): (&str, Vec<&Point>, &str)| {
         let last = describe(&found[found.len() - 1].params);
         let is_alike = found.iter().all(|point| point.warnings().any(|warning| warning.1 == message));
         let place = match found.len() {
@@ -43,7 +43,7 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
             all if all == points.len() && is_alike => "at every point".to_owned(),
             some => format!("at {some} of {} points, such as {last}", points.len()),
         };
-        Caution { code, place, message: message.to_owned() }
+        Caution { code: code.to_owned(), place, message: message.to_owned() }
     };
     kinds.into_iter().map(caution).collect()
 }
@@ -176,7 +176,7 @@ fn pace(points: &[Point]) -> Option<String> {
         let [low, high] = [figures().reduce(f64::min)?, figures().reduce(f64::max)?].map(short);
         Some(if low == high { low } else { format!("{low} to {high}") })
     };
-    let bounds: IndexSet<&str> = points.iter().filter_map(|point| point.summary.bound).collect();
+    let bounds: IndexSet<&str> = points.iter().filter_map(|point| point.summary.bound.as_deref()).collect();
     Some(format!(
         "A user gets {} tokens/s, and the fleet makes {}. It is bound by {}{}.",
         range(|s| s.user_tokens_per_s)?,

@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::TempDir;
 
 use crate::error::Error;
+use crate::interrupt;
 
 /// Lists the files that we wrote: the only ones that may be replaced or removed.
 const MANIFEST: &str = ".ttft-files";
@@ -69,6 +70,7 @@ impl Folder {
 
     /// Replaces the files of this command's last run, and returns the names of the new ones.
     pub fn publish(self) -> Result<Vec<String>, Error> {
+        interrupt::check();
         let _uninterrupted = staged();
         let new = sizes(self.staging.path()).map_err(|cause| Error::io("read", &self.out, cause))?;
         let mut manifest = ours(&self.out);

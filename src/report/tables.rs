@@ -190,7 +190,7 @@ pub fn throughput(points: &[Point]) -> Table {
         column("a user's\ntokens/s", |s| or_dash(s.user_tokens_per_s, short)),
         column("\nGPUs", |s| grouped(s.gpus)),
         column("GPU-\nhours", |s| short(s.cost.gpu_hours)),
-        column("bound\nby", |s| s.bound.unwrap_or("-").to_owned()),
+        column("bound\nby", |s| s.bound.as_deref().unwrap_or("-").to_owned()),
         column("\nprefill", |s| or_dash(s.step_shares.prefill, percent)),
         column("\ndecode", |s| or_dash(s.step_shares.decode, percent)),
         column("inter-\nconnect", |s| or_dash(s.step_shares.interconnect, percent)),

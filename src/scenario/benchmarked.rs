@@ -6,8 +6,8 @@ use toml::{Table, Value};
 
 use super::sweep::Sweep;
 use super::{Scenario, keys, resolve};
+use crate::benchmark::profile::Profile;
 use crate::error::Error;
-use crate::profile::Profile;
 
 /// The server, and the way to it. A benchmark has its own traffic, and none of a scenario's troubles.
 const KEPT: [&str; 9] = ["seed", "model", "hardware", "timing", "engine", "fleet", "prefill", "network", "gateway"];
@@ -32,7 +32,7 @@ impl Scenario {
         let given =
             |variant| resolve::given(&self.base, variant).map_err(|problem| self.locate_in(&problem, variant, false));
         let points: Vec<Table> = variants.iter().map(given).collect::<Result<_, _>>()?;
-        super::reading::read::<super::schema::Spec>(&points[0])
+        super::reading::read::<super::spec::Spec>(&points[0])
             .map_err(|problem| self.locate_in(&problem, &variants[0], false))?;
         let base = server(&points[0]);
         if let Some(other) = points.iter().position(|point| server(point) != base) {

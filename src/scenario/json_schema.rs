@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::keys::PROVIDER_TABLES;
-use super::schema::{Link, Spec};
+use super::spec::{Link, Spec};
 use super::values::*;
 use crate::presets::{ENGINES, GPUS, MODELS, Version};
 use crate::time::Nanos;

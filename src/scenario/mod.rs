@@ -5,11 +5,12 @@ mod builtin;
 mod json_schema;
 mod keys;
 mod of_trace;
+mod packed;
 mod reading;
 mod resolve;
-mod schema;
 mod single;
 mod source;
+mod spec;
 mod sweep;
 mod values;
 
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 pub use builtin::{BUILT_IN, FLAGSHIP};
 pub use json_schema::json_schema;
 pub use keys::plain;
+pub use packed::{Contents, PackedScenario};
 pub use resolve::{MAX_RANKS, Resolved};
 pub use single::Single;
 use source::{Origin, Source};
@@ -37,6 +39,7 @@ const MOST_BYTES: u64 = 10_000_000;
 
 /// A deployment, its traffic and what to sweep. `docs/scenario.md` lists the keys.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Scenario {
     name: String,
     source: Source,
@@ -139,12 +142,7 @@ impl Scenario {
     }
 
     pub(crate) fn points_with(&self, calibration: &Calibration) -> Result<Vec<Resolved>, Error> {
-        let (variants, mut files) = (self.variants()?, self.files());
-        let points = variants.iter().enumerate().map(|(at, variant)| {
-            resolve::resolve(&self.base, variant, calibration, &mut files)
-                .map_err(|fault| self.error_of(fault, variant, at > 0))
-        });
-        let mut points: Vec<Resolved> = points.collect::<Result<_, _>>()?;
+        let mut points = self.resolve(&self.variants()?, calibration)?;
 
         // A sweep may well hold a key that only some of its points use.
         let everywhere = |key: &str| points.iter().all(|point| !point.uses(key));
@@ -185,6 +183,15 @@ impl Scenario {
     /// A fault in a key that only a command finds.
     pub(crate) fn refuse(&self, key: &str, message: &str, remedy: &str) -> Error {
         self.locate_in(&Problem::new(key, message, remedy), &sweep::Variant::default(), false)
+    }
+
+    fn resolve(&self, variants: &[sweep::Variant], calibration: &Calibration) -> Result<Vec<Resolved>, Error> {
+        let mut files = self.files();
+        let points = variants.iter().enumerate().map(|(at, variant)| {
+            resolve::resolve(&self.base, variant, calibration, &mut files)
+                .map_err(|fault| self.error_of(fault, variant, at > 0))
+        });
+        points.collect()
     }
 
     fn variants(&self) -> Result<Vec<sweep::Variant>, Error> {

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use toml::Table;
 
-use super::schema::Spec;
+use super::spec::Spec;
 use crate::error::{Problem, suggest};
 
 pub fn read<T: DeserializeOwned>(table: &Table) -> Result<T, Problem> {

@@ -3,7 +3,7 @@
 use toml::{Table, Value};
 
 use super::reading::keys_of;
-use super::schema::Engine;
+use super::spec::Engine;
 use super::sweep::Sweep;
 use super::{Resolved, Scenario, keys, resolve};
 use crate::error::{Error, suggest};

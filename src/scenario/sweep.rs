@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::keys;
@@ -10,7 +11,7 @@ use crate::error::{Error, Problem};
 
 const MAX_POINTS: usize = 20_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Assignment {
     pub key: String,
     pub value: Value,
@@ -49,7 +50,7 @@ pub struct Variant {
     pub assignments: Vec<Assignment>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Sweep {
     cases: Vec<(String, Vec<Assignment>)>,
     /// Each value is a list.

@@ -152,7 +152,7 @@ fn bounds(setup: &Setup) -> Vec<String> {
         _ if setup.follows_script() => (own.clamp(1.0, MOST_SCRIPTED.min(4.0 * tasks)), 1.0, 0.0),
         (_, rate) => (tasks, 1.0, rate.map_or(0.0, |rate| significant(0.2 * tasks / rate, 2))),
     };
-    let length = match workload.profile {
+    let length = match workload.curve {
         Some(_) => format!("workload.duration={}s", workload.duration.secs() * tasks / own.max(1.0)),
         None => format!("workload.requests={}", significant(tasks, 2).round()),
     };

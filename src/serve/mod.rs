@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::metrics::Part;
 use crate::report;
 use crate::scenario::{BUILT_IN, Scenario, Single};
-use crate::study::{Bench, Options, Trial};
+use crate::study::{Options, Runner, Trial};
 
 /// Connections that are read at once. One point is simulated at a time.
 const THREADS: usize = 16;
@@ -28,7 +28,7 @@ pub struct Server {
     listener: TcpListener,
     menu: Vec<Entry>,
     /// With the number of points that it has run.
-    bench: Mutex<(Bench, u32)>,
+    runner: Mutex<(Runner, u32)>,
 }
 
 /// One case of one scenario, at the middle of its sweep.
@@ -52,7 +52,7 @@ impl Server {
             ))
         };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(refused)?;
-        Ok(Self { listener, menu, bench: Mutex::new((Bench::new(Options::default()), 0)) })
+        Ok(Self { listener, menu, runner: Mutex::new((Runner::new(Options::default()), 0)) })
     }
 
     pub fn url(&self) -> String {
@@ -103,13 +103,13 @@ impl Server {
             }
         }
         let entry = entry.ok_or_else(|| Error::input("there is no such scenario", "take one from the menu"))?;
-        let mut guard = self.bench.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let (bench, points) = &mut *guard;
+        let mut guard = self.runner.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let (runner, points) = &mut *guard;
         *points += 1;
         if points.is_multiple_of(REMEMBERED) {
-            *bench = Bench::new(Options::default());
+            *runner = Runner::new(Options::default());
         }
-        bench.run(knobs.apply(&entry.scenario)?)
+        runner.run(knobs.apply(&entry.scenario)?)
     }
 }
 
@@ -147,7 +147,7 @@ fn describe(trial: &Trial) -> serde_json::Value {
         "curve": (0..count).map(|at| curve[(2 * at + 1) * curve.len() / (2 * count)]).collect::<Vec<_>>(),
         "parts": Part::ALL.into_iter().filter_map(part).collect::<Vec<_>>(),
         "trust": trust.verdict,
-        "warnings": summary.warnings.iter().filter(|warning| !["unused_key", "set_aside", "uncalibrated"].contains(&warning.code)).collect::<Vec<_>>(),
+        "warnings": summary.warnings.iter().filter(|warning| !["unused_key", "set_aside", "uncalibrated"].contains(&warning.code.as_str())).collect::<Vec<_>>(),
         "toml": trial.scenario.to_toml(&format!("A setting of {}, from ttft serve", trial.scenario.name())),
     })
 }

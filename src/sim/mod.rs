@@ -35,6 +35,7 @@ pub use setup::{
 use slotmap::SlotMap;
 
 use crate::error::Problem;
+use crate::interrupt;
 use crate::metrics::{Gaps, Outcome, Record, Usage};
 use crate::random::Dice;
 use crate::time::Nanos;
@@ -117,7 +118,12 @@ impl World<'_> {
             self.plan_background(provider, Nanos::ZERO);
             self.fleets[usize::from(provider)].plan(&mut self.agenda);
         }
+        let mut events = 0_u64;
         while let Some((now, event)) = self.agenda.next().filter(|&(time, _)| time <= self.stop) {
+            if events.is_multiple_of(1024) {
+                interrupt::check();
+            }
+            events += 1;
             if now > Nanos::HORIZON {
                 let remedy = "use fewer requests, a higher rate, or shorter steps, outputs and waits";
                 return Err(Problem::new("workload", "the run lasts more than 100 simulated years", remedy));

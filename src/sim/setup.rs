@@ -165,7 +165,7 @@ impl Setup {
         let is_scripted = |provider: &Provider| {
             provider.incident.is_some() || !provider.failures.is_empty() || provider.pools().any(changes)
         };
-        self.workload.profile.is_some() || self.providers.iter().any(is_scripted)
+        self.workload.curve.is_some() || self.providers.iter().any(is_scripted)
     }
 
     /// The longest silence that everybody on the way puts up with.

@@ -81,6 +81,8 @@ impl Generator {
                 "cache.cpu = { size = '10MB', bandwidth = '1GB/s' }",
                 "cache.cpu = { size = '5MB', bandwidth = '5GB/s' }\ncache.disk = { size = '1GB', bandwidth = '1GB/s' }",
             ]);
+        }
+        if self.text.contains("model.preset") {
             self.seldom(&["engine.cpu_offload = '100MB'", "fleet.mmap = true\nfleet.storage = '1000GB/s'"]);
         }
         if !self.text.contains("workload.trace") {
@@ -183,8 +185,14 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2\nengine.tp = 2\nengine.ep = 4",
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2",
         "model.preset = 'gpt-oss-120b'\nhardware.gpu = 'h200'",
-        &format!("model.config = '{}/fuzz/seeds/config/hybrid.json'\nhardware.gpu = 'h100'", env!("CARGO_MANIFEST_DIR")),
-        &format!("model.config = '{}/fuzz/seeds/config/latent.json'\nhardware.gpu = 'h100'", env!("CARGO_MANIFEST_DIR")),
+        &format!(
+            "model.config = '{}/tests/data/seeds/config/hybrid.json'\nhardware.gpu = 'h100'",
+            env!("CARGO_MANIFEST_DIR")
+        ),
+        &format!(
+            "model.config = '{}/tests/data/seeds/config/latent.json'\nhardware.gpu = 'h100'",
+            env!("CARGO_MANIFEST_DIR")
+        ),
     ]);
     g.one_of(&[
         "",

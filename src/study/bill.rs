@@ -45,13 +45,13 @@ pub fn pool(summary: &Summary, pool: &Pool, used: &PoolUsage, seconds: f64, util
     };
     let (mean_replicas, step_shares) = (used.replica_seconds / seconds, used.busy.shares());
     PoolSummary {
-        role: pool.rules.role.name(),
+        role: pool.rules.role.name().to_owned(),
         replicas: used.most_replicas,
         mean_replicas,
         gpus: gpus(pool, used),
         gpu_hours: gpu_hours(pool, used),
         utilization,
-        bound: step_shares.bound(),
+        bound: step_shares.bound().map(String::from),
         step_shares,
         tokens_per_s_per_gpu: tokens_per_s / mean_replicas / f64::from(pool.gpus_each()),
     }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Bench, Trial};
+use super::{Runner, Trial};
 use crate::error::Error;
 use crate::metrics::{Batch, Clock, Interval, Summary};
 use crate::scenario::{Scenario, Single, plain};
@@ -91,7 +91,7 @@ impl Difference {
 
 /// Points are paired by their swept values; a lone point is set beside each of the other's.
 /// `own` are the changes that were made to B alone, which it keeps.
-pub fn compare(a: &Scenario, b: &Scenario, own: &[String], bench: &Bench) -> Result<Vec<Pair>, Error> {
+pub fn compare(a: &Scenario, b: &Scenario, own: &[String], runner: &Runner) -> Result<Vec<Pair>, Error> {
     let (a, mut b) = (a.singles()?, b.singles()?);
     // Cases of one name belong together, in whatever order they stand.
     b.sort_by_key(|b| a.iter().position(|a| a.params.get("case") == b.params.get("case")));
@@ -112,11 +112,11 @@ pub fn compare(a: &Scenario, b: &Scenario, own: &[String], bench: &Bench) -> Res
             return Err(Error::input(message, "choose a case with --case, and end a sweep with --set KEY=VALUE"));
         }
     };
-    let pairs: Vec<_> = pairs.into_par_iter().map(|(a, b)| pair(a, b, own, bench)).collect();
+    let pairs: Vec<_> = pairs.into_par_iter().map(|(a, b)| pair(a, b, own, runner)).collect();
     pairs.into_iter().collect()
 }
 
-fn pair(a: &Single, b: &Single, kept: &[String], bench: &Bench) -> Result<Pair, Error> {
+fn pair(a: &Single, b: &Single, kept: &[String], runner: &Runner) -> Result<Pair, Error> {
     let (settings, own) = (a.scenario.sole()?, b.scenario.sole()?);
     let is_alike = a.scenario.given("workload.trace").is_some() == b.scenario.given("workload.trace").is_some();
     let differs = |key: &&str| settings.setting(key).is_some_and(|value| own.setting(key) != Some(value));
@@ -127,7 +127,7 @@ fn pair(a: &Single, b: &Single, kept: &[String], bench: &Bench) -> Result<Pair, 
     let changes: Vec<String> =
         aligned.iter().filter_map(|key| Some(format!("{key}={}", settings.setting(key)?))).collect();
     let scenario = b.scenario.with(&changes)?;
-    let (first, second) = rayon::join(|| bench.run(a.scenario.clone()), || bench.run(scenario));
+    let (first, second) = rayon::join(|| runner.run(a.scenario.clone()), || runner.run(scenario));
     let (first, second) = (first?, second?);
 
     let traffic = |trial: &Trial| {

@@ -7,6 +7,7 @@ pub mod compare;
 pub mod course;
 pub mod explain;
 mod in_order;
+mod judge;
 pub mod plan;
 mod results;
 mod sampling;
@@ -16,14 +17,14 @@ mod warnings;
 use capacity::{Capacities, Utilization};
 use in_order::InOrder;
 use rayon::prelude::*;
-pub use results::{Point, Results};
-pub use trial::{Bench, Trial};
+pub use results::{PackedPoint, Point, Results};
+pub use trial::{Runner, Trial};
 
 use crate::error::Error;
+use crate::interrupt;
 use crate::metrics::{Collector, Gaps, Record, Summary, Usage};
 use crate::scenario::{Resolved, Scenario};
 use crate::sim::{Gauges, simulate};
-use crate::trust::Trust;
 
 /// How to run a scenario. No option changes a result.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +54,7 @@ pub trait Observer: Sync {
 impl Observer for () {}
 
 impl Scenario {
-    /// Simulates every point. Nothing is written.
+    /// Checks every point, and then simulates them in parallel. Nothing is written.
     pub fn run(&self, options: Options) -> Result<Results, Error> {
         run(self, &self.points()?, options, &())
     }
@@ -61,8 +62,10 @@ impl Scenario {
 
 pub fn threads(options: Options) -> Result<rayon::ThreadPool, Error> {
     const MOST: usize = 1024;
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(options.jobs.unwrap_or(0).min(MOST)).build();
-    pool.map_err(|cause| Error::system(format!("cannot start threads: {cause}")))
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(options.jobs.unwrap_or(0).min(MOST));
+    pool.start_handler(interrupt::heirs())
+        .build()
+        .map_err(|cause| Error::system(format!("cannot start threads: {cause}")))
 }
 
 pub fn run(
@@ -96,46 +99,7 @@ fn evaluate(
             false => Utilization::default(),
         })
         .collect();
-    Ok(judge(point, summary, &usages, &utilizations))
-}
-
-/// Adds what depends on the utilization and on the providers, and says how far to trust it all.
-fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations: &[Utilization]) -> Point {
-    let setup = &point.setup;
-    // A prompt that is too long takes no time in the measurement of capacity, either.
-    let taken = |usage: &Usage| {
-        (usage.attempts - usage.refused.total() + usage.refused.too_long) as f64 / summary.requests.offered as f64
-    };
-    let loads: Vec<f64> =
-        utilizations.iter().zip(usages).map(|(utilization, usage)| utilization.with(taken(usage).min(1.0))).collect();
-    summary.utilization = utilizations[0].with(1.0);
-    let load_warnings = warnings::load(&summary, setup, &loads, utilizations);
-    let keeps_up = summary.utilization.is_finite() && load_warnings.iter().all(|warning| warning.code != "overloaded");
-    if keeps_up
-        && setup.workload.rate().is_some()
-        && setup.workload.drain
-        && summary.throughput_by_sending.window_s > 0.0
-    {
-        summary.throughput = summary.throughput_by_sending;
-    }
-    summary.set_goodput_rates();
-    let pools = setup.primary().pools().zip(&usages[0].pools).zip(utilizations[0].of_pools(1.0));
-    summary.pools =
-        pools.map(|((pool, used), load)| bill::pool(&summary, pool, used, usages[0].seconds, load)).collect();
-    let busiest = summary.pools[utilizations[0].busiest()];
-    (summary.bound, summary.step_shares) = (busiest.bound, busiest.step_shares);
-    bill::settle(&mut summary, setup, usages, &loads);
-    summary.gpus = summary.providers[0].gpus;
-
-    let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);
-    let (own, mut warnings) = (trust(0), [load_warnings, warnings::diagnose(&summary, setup, usages)].concat());
-    warnings.extend(sampling::diagnose(&summary, setup, keeps_up || setup.workload.rate().is_none()));
-    for provider in (0..usages.len()).filter(|&provider| provider == 0 || usages[provider].attempts > 0) {
-        let new: Vec<_> = trust(provider).warnings.into_iter().filter(|warning| !warnings.contains(warning)).collect();
-        warnings.extend(new);
-    }
-    summary.warnings = [warnings, point.warnings.clone()].concat();
-    Point { params: point.params().clone(), summary, trust: own }
+    Ok(judge::judge(point, summary, &usages, &utilizations))
 }
 
 /// The figures of a point's requests, and what each provider did.

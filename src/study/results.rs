@@ -1,9 +1,9 @@
 //! The results of a run, as `summary.json` holds them.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::metrics::Summary;
-use crate::scenario::plain;
+use crate::scenario::{Resolved, plain};
 use crate::trust::Trust;
 use crate::units::number;
 
@@ -12,6 +12,7 @@ const FORMAT: u32 = 1;
 
 /// The results of a scenario: one [`Point`] for each combination of its cases and swept values.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Results {
     pub(crate) name: String,
     points: Vec<Point>,
@@ -19,6 +20,7 @@ pub struct Results {
 
 /// The figures of one point.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Point {
     pub(crate) params: toml::Table,
     pub(crate) summary: Summary,
@@ -84,10 +86,32 @@ impl Point {
 
     /// Each warning's code and message.
     pub fn warnings(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.summary.warnings.iter().map(|warning| (warning.code, warning.message.as_str()))
+        self.summary.warnings.iter().map(|warning| (warning.code.as_str(), warning.message.as_str()))
     }
 
     pub(crate) fn json(&self) -> PointJson<'_> {
         PointJson { params: &self.params, summary: &self.summary, trust: &self.trust }
+    }
+}
+
+/// A point on its way back from another machine: all that a run's files are made from, but for what its scenario says.
+#[derive(Deserialize, Serialize)]
+pub struct PackedPoint {
+    summary: Summary,
+    trust: Trust,
+    ttft_curve: Vec<f32>,
+    last_arrival_s: f64,
+}
+
+impl PackedPoint {
+    pub fn new(point: &Point) -> Self {
+        let Point { summary, trust, .. } = point.clone();
+        Self { ttft_curve: summary.ttft_curve.clone(), last_arrival_s: summary.last_arrival_s, summary, trust }
+    }
+
+    pub fn unpack(self, resolved: &Resolved) -> Point {
+        let Self { mut summary, trust, ttft_curve, last_arrival_s } = self;
+        summary.warnings.extend(resolved.warnings.iter().cloned());
+        Point { params: resolved.params().clone(), summary: Summary { ttft_curve, last_arrival_s, ..summary }, trust }
     }
 }

@@ -15,12 +15,12 @@ pub struct Trial {
 
 /// Runs trials, and remembers the capacities that it measures for them.
 #[derive(Default)]
-pub struct Bench {
+pub struct Runner {
     pub(super) stepwise: bool,
     pub(super) capacities: Capacities,
 }
 
-impl Bench {
+impl Runner {
     pub fn new(options: Options) -> Self {
         Self { stepwise: options.stepwise, capacities: Capacities::default() }
     }

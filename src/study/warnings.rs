@@ -31,7 +31,7 @@ pub fn load(summary: &Summary, setup: &Setup, taken: &[f64], utilizations: &[Uti
     if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) {
         return Vec::new();
     }
-    let when = if setup.workload.profile.is_some() { "at the peak" } else { "in the trace's busiest minute" };
+    let when = if setup.workload.curve.is_some() { "at the peak" } else { "in the trace's busiest minute" };
     let peak = (setup.workload.peak_over_mean(), when);
     let warning = |(at, (provider, &taken)): (usize, (&Provider, &f64))| {
         let offered = if at == 0 { summary.utilization } else { taken };

@@ -5,7 +5,7 @@ mod profiled;
 mod subject;
 
 pub use coverage::{Coverage, Errors, Field};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 pub use subject::{Deployed, Subject};
 
 use crate::cost::{Roofline, StepCost};
@@ -17,7 +17,7 @@ use crate::sim::{Provider, Setup};
 use crate::units::grouped;
 use crate::workload::Arrivals;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
     /// This GPU, engine and kind of model have been measured together.
@@ -29,7 +29,7 @@ pub enum Basis {
     Measured,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Trust {
     engine: Option<String>,
     version: Option<Version>,

@@ -1,8 +1,8 @@
 //! How far to trust a point whose timings come from the user's own profile.
 
 use super::{Basis, Errors, Subject, Trust};
+use crate::benchmark::profile::{Profile, Range};
 use crate::metrics::{Summary, Warning};
-use crate::profile::{Profile, Range};
 use crate::units::short;
 
 /// A run is far outside a profile's range at so many times its most, or at such a share of its least.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::benchmark::profile::Profile;
 use crate::cost::{Attention, Deployment, Format, Gpu, Layout, Model};
 use crate::presets::{GPUS, MODELS, Version};
-use crate::profile::Profile;
 use crate::units::short;
 
 #[derive(Clone, Debug)]

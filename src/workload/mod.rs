@@ -1,8 +1,8 @@
 //! The traffic: when requests are sent, and what each asks for.
 
 mod class;
+mod curve;
 mod distribution;
-mod profile;
 mod replay;
 mod ticket;
 pub mod trace;
@@ -10,8 +10,8 @@ pub mod trace;
 use std::sync::Arc;
 
 pub use class::{Class, Conversation, Prefix};
+pub use curve::Curve;
 pub use distribution::{Distribution, Knot};
-pub use profile::Profile;
 use rand::RngExt;
 use rand_distr::Gamma;
 pub use replay::Replay;
@@ -48,7 +48,7 @@ pub struct Request {
 pub struct Workload {
     pub arrivals: Arrivals,
     /// What varies a rate.
-    pub profile: Option<Profile>,
+    pub curve: Option<Curve>,
     /// Where the run begins, on the clock of that or of its trace.
     pub start: Nanos,
     pub contents: Contents,
@@ -107,7 +107,7 @@ impl Default for Workload {
     fn default() -> Self {
         Self {
             arrivals: Arrivals::Closed { clients: 0, think_time: Distribution::default() },
-            profile: None,
+            curve: None,
             start: Nanos::ZERO,
             contents: Contents::Drawn(Vec::new()),
             class_names: Vec::new(),
@@ -125,7 +125,7 @@ impl Default for Workload {
 }
 
 impl Workload {
-    /// Tasks a second, of an open loop; before its profile, if it has one.
+    /// Tasks a second, of an open loop; before its curve, if it has one.
     pub fn rate(&self) -> Option<f64> {
         match &self.arrivals {
             Arrivals::Random { rate, .. } | Arrivals::Constant { rate } => Some(*rate),
@@ -135,7 +135,7 @@ impl Workload {
     }
 
     pub fn mean_rate(&self) -> Option<f64> {
-        Some(self.rate()? * self.profile.as_ref().map_or(1.0, Profile::mean))
+        Some(self.rate()? * self.curve.as_ref().map_or(1.0, Curve::mean))
     }
 
     /// About when the last task begins; late, if that is not known.
@@ -149,9 +149,9 @@ impl Workload {
 
     /// The highest rate over the mean one. A trace's is that of its busiest minute.
     pub fn peak_over_mean(&self) -> f64 {
-        match (&self.arrivals, &self.profile) {
+        match (&self.arrivals, &self.curve) {
             (Arrivals::Trace(replay), _) => replay.peak_over_mean(),
-            (_, profile) => profile.as_ref().map_or(1.0, |profile| profile.peak() / profile.mean()),
+            (_, curve) => curve.as_ref().map_or(1.0, |curve| curve.peak() / curve.mean()),
         }
     }
 
@@ -164,7 +164,7 @@ impl Workload {
     pub fn open_arrivals(&self, dice: Dice) -> impl Iterator<Item = Nanos> {
         let mut gaps = 0.0;
         let bent = |nominal: f64| {
-            self.profile.as_ref().map_or(Some(nominal), |profile| profile.time_of(nominal)).map(Nanos::from_secs)
+            self.curve.as_ref().map_or(Some(nominal), |curve| curve.time_of(nominal)).map(Nanos::from_secs)
         };
         let shape = if let Arrivals::Random { burstiness, .. } = self.arrivals { burstiness } else { 1.0 };
         let gap = Gamma::new(shape, 1.0 / shape).expect("a burstiness is above 0");

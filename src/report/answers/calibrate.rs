@@ -34,7 +34,7 @@ pub fn calibrate(calibrated: &Calibrated, scenario: &str, out: &Path, mut warnin
     warnings.extend(doubts(calibrated));
     let notes: IndexSet<&str> = rows.iter().flat_map(|row| &row.benchmark.notes).map(String::as_str).collect();
     let cautions = warnings.iter().map(|warning| Caution {
-        code: warning.code,
+        code: warning.code.clone(),
         place: String::new(),
         message: warning.message.clone(),
     });

@@ -200,12 +200,6 @@ fn fix_json(fix: &Fix, before: &Trial) -> Value {
     })
 }
 
-fn parts(story: &Story) -> MeanParts {
-    let mut parts = MeanParts::default();
-    parts.add(&story.record.parts);
-    parts
-}
-
 fn tell(story: &Story, trial: &Trial) -> String {
     let (record, company) = (&story.record, story.company);
     let tries = if record.attempts > 1 { format!(" It took {} attempts.", record.attempts) } else { String::new() };
@@ -241,7 +235,7 @@ fn tell(story: &Story, trial: &Trial) -> String {
     let waited = format!(
         "Its first token came after {}: {}. --request tells another's story.",
         readable_ms(record.ttft.ms()),
-        made_of(&parts(story))
+        made_of(&MeanParts::of(&story.record.parts))
     );
     [Some(sent), Some(found), room, prefills, thought, Some(waited)].into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
@@ -253,7 +247,7 @@ fn story_json(story: &Story, trial: &Trial) -> Value {
         "outcome": record.outcome.name(),
         "replica": record.provider.map(|_| record.stay.replica),
         "ttft_ms": record.ttft.ms(),
-        "parts_ms": record.ttft.ms().is_finite().then(|| parts(story)),
+        "parts_ms": record.ttft.ms().is_finite().then(|| MeanParts::of(&story.record.parts)),
         "running": company.running,
         "ahead": company.ahead,
         "admitted_after": company.made_room,

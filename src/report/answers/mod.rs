@@ -86,7 +86,7 @@ impl Document {
 /// How far to trust these points, and what else to be warned of.
 fn small_print(points: &[Point], more: &[Warning]) -> [Block; 2] {
     let more = more.iter().map(|warning| Caution {
-        code: warning.code,
+        code: warning.code.clone(),
         place: String::new(),
         message: warning.message.clone(),
     });

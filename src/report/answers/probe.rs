@@ -29,7 +29,8 @@ pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bo
     let points: Vec<Point> = probed.points.iter().map(|measured| measured.point.clone()).collect();
     let failed = failures.into_iter().map(|message| ("failed", message));
     let stopped = stopped.map(|message| ("stopped", message + " What it had measured is kept."));
-    let own = failed.chain(stopped).map(|(code, message)| Caution { code, place: String::new(), message });
+    let own =
+        failed.chain(stopped).map(|(code, message)| Caution { code: code.to_owned(), place: String::new(), message });
     let caching = caching(&probed.points);
     let spent = format!(
         "It sent {} requests, and spent {} tokens. Times are those of the streams that came whole; in the plots, a request \

@@ -5,7 +5,7 @@ use crate::cost::Deployment;
 use crate::error::Problem;
 use crate::kv::{Retention, TierSize};
 use crate::replica::{Rules, UNLIMITED};
-use crate::scenario::schema::{CacheMode, Forwarding, Spec};
+use crate::scenario::spec::{CacheMode, Forwarding, Spec};
 use crate::scenario::values::{OrNone, Timeout, Whole};
 use crate::workload::Workload;
 

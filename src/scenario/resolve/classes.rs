@@ -2,7 +2,7 @@
 
 use super::{Notes, check_name};
 use crate::error::Problem;
-use crate::scenario::schema::{self, Spec};
+use crate::scenario::spec::{self, Spec};
 use crate::scenario::values::{Tokens, Whole};
 use crate::workload::{Class, Conversation, Distribution, Prefix};
 
@@ -14,7 +14,7 @@ const INHERITED: [&str; 5] = ["prompt_tokens", "reasoning_tokens", "answer_token
 pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
     if spec.classes.is_empty() {
         notes.or_zero("workload.reasoning_tokens", lengths(&spec.workload.reasoning_tokens, &None));
-        return Ok(vec![class("workload", &schema::Class::default(), 0, &spec.workload, notes)?]);
+        return Ok(vec![class("workload", &spec::Class::default(), 0, &spec.workload, notes)?]);
     }
     if spec.classes.len() > MAX_CLASSES {
         return Err(Problem::new("classes", "there are too many", format!("keep them to {MAX_CLASSES}")));
@@ -23,7 +23,7 @@ pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
         let is_inherited = spec.classes.keys().any(|name| !notes.has(&format!("classes.{name}.{key}")));
         notes.unused_unless(is_inherited, format!("workload.{key}"), "every class has its own");
     }
-    let has_share = |(_, class): &(&String, &schema::Class)| class.share.is_some();
+    let has_share = |(_, class): &(&String, &spec::Class)| class.share.is_some();
     if let Some((name, _)) = spec
         .classes
         .iter()
@@ -40,7 +40,7 @@ pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
     if total == 0.0 {
         return Err(Problem::new("classes", "every share is 0", "give some class a share above 0"));
     }
-    let named = |(family, (name, given)): (u32, (&String, &schema::Class))| {
+    let named = |(family, (name, given)): (u32, (&String, &spec::Class))| {
         check_name("classes", name)?;
         notes.unused_unless(spec.classes.len() > 1, format!("classes.{name}.share"), "there is one class");
         Ok(Class {
@@ -52,7 +52,7 @@ pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
 }
 
 /// Other tenants' requests have the workload's lengths unless they have their own, and share no prefix.
-pub fn background(given: &schema::Background, workload: &schema::Workload) -> Result<Class, Problem> {
+pub fn background(given: &spec::Background, workload: &spec::Workload) -> Result<Class, Problem> {
     Ok(Class {
         share: 1.0,
         priority: 0,
@@ -64,16 +64,16 @@ pub fn background(given: &schema::Background, workload: &schema::Workload) -> Re
     })
 }
 
-fn share(given: &schema::Class) -> f64 {
+fn share(given: &spec::Class) -> f64 {
     given.share.map_or(1.0, |share| share.0)
 }
 
 /// A prefix of its own has texts of this `family`; the workload's is common to all who inherit it.
 fn class(
     table: &str,
-    own: &schema::Class,
+    own: &spec::Class,
     family: u32,
-    workload: &schema::Workload,
+    workload: &spec::Workload,
     notes: &mut Notes,
 ) -> Result<Class, Problem> {
     let home = |is_own: bool, key: &str| format!("{}.{key}", if is_own { table } else { "workload" });

@@ -5,7 +5,7 @@ use crate::cost::{Deployment, KvFormat, Layout, Model};
 use crate::error::Problem;
 use crate::metrics::Warning;
 use crate::presets::MODELS;
-use crate::scenario::schema::{self, Spec};
+use crate::scenario::spec::{self, Spec};
 use crate::scenario::values::{Skew, Whole};
 use crate::units::readable_bytes;
 
@@ -14,7 +14,7 @@ pub fn resolve(
     spec: &Spec,
     dp: u32,
     draft_tokens: u32,
-    files: &Files,
+    files: &mut Files,
     notes: &mut Notes,
 ) -> Result<(String, Deployment), Fault> {
     let missing = |key, line| {
@@ -62,7 +62,7 @@ pub fn resolve(
     Ok((gpu_name, deployment))
 }
 
-fn model(given: &schema::Model, files: &Files, notes: &mut Notes) -> Result<Model, Fault> {
+fn model(given: &spec::Model, files: &mut Files, notes: &mut Notes) -> Result<Model, Fault> {
     let Some(path) = &given.config else {
         let missing = || {
             Problem::new(

@@ -2,15 +2,15 @@
 
 use super::memory::{self, Allotment};
 use super::{Fault, Files, Notes, deployment, preset};
+use crate::benchmark::profile::Profile;
 use crate::cost::{Calibration, Deployment, Driving, Kernel, Roofline, StepCost, Timing};
 use crate::error::Problem;
 use crate::kv::Retention;
 use crate::metrics::Warning;
 use crate::presets::{self, ENGINES, Release};
-use crate::profile::Profile;
 use crate::replica::{Reserve, Role, Rules, Speculation, UNLIMITED, UNLIMITED_BLOCKS, Window};
 use crate::scenario::keys;
-use crate::scenario::schema::{self, Batching, Kernels, Policy, Spec};
+use crate::scenario::spec::{self, Batching, Kernels, Policy, Spec};
 use crate::scenario::values::{Fraction, Whole};
 use crate::sim::FrontEnd;
 use crate::time::Nanos;
@@ -160,7 +160,7 @@ fn specialize(rules: &mut Rules, notes: &mut Notes) {
 }
 
 fn speculation(
-    given: &schema::Engine,
+    given: &spec::Engine,
     role: Role,
     is_stated: bool,
     notes: &mut Notes,
@@ -184,7 +184,7 @@ fn speculation(
 }
 
 /// The all-to-all's kernel, and whether computing overlaps it.
-fn dispatching(given: &schema::Engine, deployment: &Deployment, notes: &mut Notes) -> (Option<Kernel>, bool) {
+fn dispatching(given: &spec::Engine, deployment: &Deployment, notes: &mut Notes) -> (Option<Kernel>, bool) {
     let (applies, why_not) = (deployment.dispatches(), "there is no all-to-all without engine.dp and engine.ep");
     let kernel = match notes.or_if(applies, "engine.all_to_all", why_not, given.all_to_all, Kernels::Auto) {
         Kernels::Auto => None,
@@ -247,7 +247,7 @@ fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<O
     }
 }
 
-fn stated_limits(given: &schema::Engine) -> Limits {
+fn stated_limits(given: &spec::Engine) -> Limits {
     Limits {
         max_num_seqs: given.max_num_seqs.map_or(UNLIMITED, Whole::u32),
         token_budget: given.max_num_batched_tokens.map_or(UNLIMITED, Whole::u32),
@@ -258,7 +258,7 @@ fn stated_limits(given: &schema::Engine) -> Limits {
 }
 
 fn gpu_limits(
-    given: &schema::Engine,
+    given: &spec::Engine,
     engine: &presets::Engine,
     release: &Release,
     deployment: &Deployment,

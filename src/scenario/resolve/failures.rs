@@ -2,7 +2,7 @@
 
 use super::{Notes, check_name};
 use crate::error::Problem;
-use crate::scenario::schema::{PoolName, Spec};
+use crate::scenario::spec::{PoolName, Spec};
 use crate::scenario::values::{Timeout, Whole};
 use crate::sim::{Failure, Incident, Provider};
 

@@ -6,7 +6,7 @@ use super::{Fault, Files, Notes, PRIMARY, check_name, provider};
 use crate::cost::Calibration;
 use crate::error::{Problem, suggest};
 use crate::metrics::Warning;
-use crate::scenario::schema::Spec;
+use crate::scenario::spec::Spec;
 use crate::scenario::{keys, reading};
 use crate::sim::Provider;
 use crate::trust::Subject;

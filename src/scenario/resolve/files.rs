@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Fault;
+use crate::benchmark::profile::Profile;
 use crate::cost::{Config, Format, read_config};
 use crate::error::Problem;
-use crate::profile::Profile;
 use crate::scenario::{MOST_BYTES, keys};
 use crate::text;
 use crate::workload::trace::{Reading, Source, Trace};
@@ -15,52 +17,95 @@ use crate::workload::trace::{Reading, Source, Trace};
 pub struct Files<'a> {
     folder: &'a Path,
     pub known: Known,
+    /// Those that the point in hand has asked for.
+    pub(super) used: Vec<(Mention, Input, Source)>,
 }
 
-/// Those that have been read, by their paths as given.
+/// A file as a scenario names it: the kind of key, and the path as given.
+pub type Mention = (String, PathBuf);
+
+/// Files that have been found, or were brought along from another machine; and what was made of them.
 #[derive(Clone, Debug, Default)]
 pub struct Known {
+    pub inputs: BTreeMap<Mention, (Input, Source)>,
     traces: BTreeMap<(PathBuf, Reading), Arc<Trace>>,
+    /// Those being fitted, which have no file.
     pub profiles: BTreeMap<PathBuf, Arc<Profile>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Input {
+    /// Where it was found, as messages give it.
+    name: String,
+    /// NVIDIA's checkpoints state their format in a file beside the config.
+    quantization: Option<String>,
 }
 
 impl<'a> Files<'a> {
     pub fn new(folder: &'a Path, known: Known) -> Self {
-        Self { folder, known }
+        Self { folder, known, used: Vec::new() }
     }
 
     pub(super) fn trace(&mut self, path: &Path, reading: Reading) -> Result<Arc<Trace>, Fault> {
+        let (input, source) = self.input("workload.trace", path, |key, path| {
+            let file = found(key, path)?;
+            Ok((Input::at(&file), Source::new(&file).map_err(Fault::File)?))
+        })?;
         let key = (path.to_owned(), reading);
         if !self.known.traces.contains_key(&key) {
-            let path = found("workload.trace", keys::located(self.folder, path))?;
-            let trace = Source::new(&path).and_then(|source| Trace::read(&path.display().to_string(), &source, &key.1));
-            self.known.traces.insert(key.clone(), trace.map_err(Fault::File)?.into());
+            let trace = Trace::read(&input.name, &source, &key.1).map_err(Fault::File)?;
+            self.known.traces.insert(key.clone(), trace.into());
         }
         Ok(Arc::clone(&self.known.traces[&key]))
     }
 
     pub(super) fn profile(&mut self, path: &Path) -> Result<Arc<Profile>, Fault> {
-        if !self.known.profiles.contains_key(path) {
-            let file = found("engine.profile", within(keys::located(self.folder, path), "profile.toml"))?;
-            let profile = Profile::parse(&file.display().to_string(), &read(&file)?).map_err(Fault::File)?;
-            self.known.profiles.insert(path.to_owned(), profile.into());
+        if let Some(profile) = self.known.profiles.get(path) {
+            return Ok(Arc::clone(profile));
         }
-        Ok(Arc::clone(&self.known.profiles[path]))
+        let (input, source) = self.input("engine.profile", path, |key, path| {
+            let file = found(key, within(path, "profile.toml"))?;
+            Ok((Input::at(&file), held(&file)?))
+        })?;
+        Ok(Profile::parse(&input.name, &text_of(&source)?).map_err(Fault::File)?.into())
     }
 
-    pub(super) fn config(&self, path: &Path, weights: Option<Format>) -> Result<Config, Fault> {
-        let path = keys::located(self.folder, path);
-        // Hugging Face's cache names its current snapshot in a file.
-        let snapshot = read(&path.join("refs/main")).map(|commit| path.join("snapshots").join(commit.trim()));
-        let file = found("model.config", within(snapshot.unwrap_or(path), "config.json"))?;
-        // NVIDIA's checkpoints state their format in a file of its own.
-        let beside = Some(file.with_file_name("hf_quant_config.json"))
-            .filter(|beside| beside.is_file() && file.ends_with("config.json"));
-        let (name, quantization) = (file.display().to_string(), beside.map(|beside| read(&beside)).transpose()?);
-        Ok(read_config(&name, &read(&file)?, quantization.as_deref(), weights).map_err(|complaint| {
+    pub(super) fn config(&mut self, path: &Path, weights: Option<Format>) -> Result<Config, Fault> {
+        let (Input { name, quantization }, source) = self.input("model.config", path, |key, path| {
+            let read = |file: &Path| text_of(&held(file)?);
+            // Hugging Face's cache names its current snapshot in a file.
+            let snapshot = read(&path.join("refs/main")).map(|commit| path.join("snapshots").join(commit.trim()));
+            let file = found(key, within(snapshot.unwrap_or(path), "config.json"))?;
+            let beside = file.with_file_name("hf_quant_config.json");
+            let quantization =
+                (beside.is_file() && file.ends_with("config.json")).then(|| read(&beside)).transpose()?;
+            Ok((Input { quantization, ..Input::at(&file) }, held(&file)?))
+        })?;
+        Ok(read_config(&name, &text_of(&source)?, quantization.as_deref(), weights).map_err(|complaint| {
             let (fault, remedy) = complaint.rsplit_once('\n').unwrap_or_default();
             Problem::new("model.config", format!("in {name}, {fault}"), remedy)
         })?)
+    }
+
+    fn input(
+        &mut self,
+        key: &str,
+        path: &Path,
+        find: impl FnOnce(&str, PathBuf) -> Result<(Input, Source), Fault>,
+    ) -> Result<(Input, Source), Fault> {
+        let mention = (key.to_owned(), path.to_owned());
+        if !self.known.inputs.contains_key(&mention) {
+            self.known.inputs.insert(mention.clone(), find(key, keys::located(self.folder, path))?);
+        }
+        let (input, source) = self.known.inputs[&mention].clone();
+        self.used.push((mention, input.clone(), source.clone()));
+        Ok((input, source))
+    }
+}
+
+impl Input {
+    fn at(file: &Path) -> Self {
+        Self { name: file.display().to_string(), quantization: None }
     }
 }
 
@@ -80,6 +125,10 @@ fn found(key: &str, path: PathBuf) -> Result<PathBuf, Problem> {
     }
 }
 
-fn read(path: &Path) -> Result<String, Fault> {
-    Ok(text::decode(&text::read(path, MOST_BYTES).map_err(Fault::File)?).into_owned())
+fn held(file: &Path) -> Result<Source, Fault> {
+    Source::held(file, MOST_BYTES).map_err(Fault::File)
+}
+
+fn text_of(source: &Source) -> Result<String, Fault> {
+    Ok(text::decode(&source.bytes().map_err(Fault::File)?).into_owned())
 }

@@ -4,7 +4,7 @@ use super::{Notes, preset};
 use crate::cost::{Format, Gpu, Layout};
 use crate::error::{Problem, suggest};
 use crate::presets::GPUS;
-use crate::scenario::schema::Hardware;
+use crate::scenario::spec::Hardware;
 use crate::scenario::values::{Positive, Whole};
 use crate::units::Speed;
 

@@ -3,7 +3,7 @@
 use super::Notes;
 use crate::cost::Deployment;
 use crate::error::Problem;
-use crate::scenario::schema::Fleet;
+use crate::scenario::spec::Fleet;
 use crate::scenario::values::{Storage, Timeout, Whole};
 use crate::sim::Loading;
 use crate::time::Nanos;

@@ -2,6 +2,7 @@
 
 mod cache;
 mod classes;
+mod curve;
 mod deployment;
 mod engine;
 mod failures;
@@ -15,30 +16,31 @@ mod notes;
 mod path;
 mod pool;
 mod prefill;
-mod profile;
 mod provider;
 mod trace;
 mod traffic;
 
 use std::collections::BTreeMap;
 
-pub use files::{Files, Known};
+pub use files::{Files, Input, Known, Mention};
 use notes::Notes;
 pub use pool::MAX_RANKS;
 use toml::{Table, Value};
 
-use super::schema::Spec;
+use super::spec::Spec;
 use super::sweep::Variant;
 use super::values::Whole;
 use super::{keys, reading};
 use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
+use crate::interrupt;
 use crate::metrics::{Objective, Warning};
 use crate::presets::{self, Named};
 use crate::sim::Setup;
 use crate::time::Nanos;
 use crate::trust::Subject;
 use crate::workload::Workload;
+use crate::workload::trace::Source;
 
 /// The name of the provider that the top's tables describe.
 const PRIMARY: &str = "primary";
@@ -55,6 +57,7 @@ pub struct Resolved {
     pub assumptions: Vec<&'static str>,
     pub warnings: Vec<Warning>,
     pub(super) variant: Variant,
+    pub(super) inputs: Vec<(Mention, Input, Source)>,
     /// The keys as given, and the defaults that were used for the others.
     given: Table,
     pub(super) defaults: Vec<(String, Value)>,
@@ -121,6 +124,8 @@ pub fn resolve(
     calibration: &Calibration,
     files: &mut Files,
 ) -> Result<Resolved, Fault> {
+    interrupt::check();
+    files.used.clear();
     let mut notes = vary(base, variant)?;
     let spec: Spec = reading::read(&notes.given)?;
     let seed = notes.or("seed", spec.seed, Whole(1)).0;
@@ -139,14 +144,14 @@ pub fn resolve(
     let Notes { given, defaults, unused, mut assumptions, warnings } = notes;
     assumptions.sort_unstable();
     assumptions.dedup();
-    let variant = variant.clone();
-    Ok(Resolved { setup, subjects, objectives, assumptions, warnings, variant, given, defaults, unused })
+    let (variant, inputs) = (variant.clone(), files.used.clone());
+    Ok(Resolved { setup, subjects, objectives, assumptions, warnings, variant, inputs, given, defaults, unused })
 }
 
 /// Those of all requests, and then each class's.
 fn objectives(spec: &Spec, workload: &Workload, notes: &mut Notes) -> Vec<Objective> {
     // A mean over a day would hide its peak.
-    let usual = workload.profile.as_ref().map_or(Nanos::NEVER, |_| workload.duration.share(1, 10).min(LONGEST_WINDOW));
+    let usual = workload.curve.as_ref().map_or(Nanos::NEVER, |_| workload.duration.share(1, 10).min(LONGEST_WINDOW));
     let window = spec.slo.window.map_or(usual, |window| window.0);
     let of_classes = (0..).zip(spec.classes.values()).map(|(class, given)| (Some(class), &given.slo));
     let mut objectives = Vec::new();

@@ -2,7 +2,7 @@
 
 use super::Notes;
 use crate::error::Problem;
-use crate::scenario::schema;
+use crate::scenario::spec;
 use crate::scenario::values::{Durations, Factor, Fraction, Interval, Timeout, Whole};
 use crate::sim::{Client, Gateway, Provider, ReasoningPolicy, Setup, Tripping};
 use crate::time::Nanos;
@@ -12,7 +12,7 @@ fn times(given: &Option<Durations>) -> Option<crate::workload::Distribution> {
     given.clone().map(|times| times.0)
 }
 
-pub fn client(given: &schema::Client, notes: &mut Notes) -> Result<Client, Problem> {
+pub fn client(given: &spec::Client, notes: &mut Notes) -> Result<Client, Problem> {
     let poll = given.poll.and_then(|poll| poll.0).map(|poll| poll.0);
     if poll.is_some() && given.stream == Some(true) {
         return Err(Problem::new("client.poll", "a client that polls does not stream", "remove it, or client.stream"));
@@ -47,7 +47,7 @@ pub fn client(given: &schema::Client, notes: &mut Notes) -> Result<Client, Probl
     })
 }
 
-pub fn gateway(given: &schema::Gateway, notes: &mut Notes) -> Gateway {
+pub fn gateway(given: &spec::Gateway, notes: &mut Notes) -> Gateway {
     for key in ["gateway.fallback_after", "gateway.breaker"] {
         notes.unused_unless(!given.fallback.0.is_empty(), key, "there is no gateway.fallback");
     }
@@ -65,7 +65,7 @@ pub fn gateway(given: &schema::Gateway, notes: &mut Notes) -> Gateway {
 }
 
 /// The policy, and the time between heartbeats.
-pub fn reasoning(given: &schema::Reasoning, workload: &Workload, notes: &mut Notes) -> (ReasoningPolicy, Nanos) {
+pub fn reasoning(given: &spec::Reasoning, workload: &Workload, notes: &mut Notes) -> (ReasoningPolicy, Nanos) {
     let policy = notes.or("reasoning.policy", given.policy, ReasoningPolicy::Stream);
     let (reasons, none_does) = (workload.contents.has_reasoning(), "no request has reasoning tokens");
     notes.unused_unless(reasons || policy != ReasoningPolicy::Hide, "reasoning.policy", none_does);

@@ -4,7 +4,7 @@ use super::{Fault, Files, Notes, engine, loading};
 use crate::cost::Calibration;
 use crate::error::Problem;
 use crate::replica::{Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
-use crate::scenario::schema::{self, PoolName, Spec};
+use crate::scenario::spec::{self, PoolName, Spec};
 use crate::scenario::values::{Interval, Whole};
 use crate::sim::{Autoscale, Pool, Routing, Signal};
 use crate::time::Nanos;
@@ -66,8 +66,8 @@ pub fn resolve(
     let cache_weight = notes.or_if(weighs, "fleet.cache_weight", "the router is not cache-aware", weight, CACHE_WEIGHT);
     notes.unused_unless(most > 1 && routing.reads_load(), "fleet.load_refresh", "the router does not read the load");
 
-    let is_of_pool = |failure: &schema::Failure| (failure.pool == Some(PoolName::Prefill)) == (role == Role::Prefill);
-    let returns = |failure: &schema::Failure| {
+    let is_of_pool = |failure: &spec::Failure| (failure.pool == Some(PoolName::Prefill)) == (role == Role::Prefill);
+    let returns = |failure: &spec::Failure| {
         failure.slowdown.is_none() && failure.duration.is_some_and(|time| time.0 != Nanos::NEVER)
     };
     let failure = spec.failures.iter().find(|(_, failure)| is_of_pool(failure) && returns(failure));
@@ -100,8 +100,8 @@ pub fn resolve(
 }
 
 fn autoscale(
-    given: &schema::Autoscale,
-    fleet: &schema::Fleet,
+    given: &spec::Autoscale,
+    fleet: &spec::Fleet,
     rules: &Rules,
     notes: &mut Notes,
 ) -> Result<Autoscale, Problem> {

@@ -9,7 +9,7 @@ use crate::metrics::Warning;
 use crate::replica::Role;
 use crate::scenario::keys;
 use crate::scenario::reading::{keys_of, read};
-use crate::scenario::schema::{Engine, Fleet, Link};
+use crate::scenario::spec::{Engine, Fleet, Link};
 use crate::sim::{Pool, Prefill};
 use crate::trust::Subject;
 use crate::units::Speed;

@@ -5,7 +5,7 @@ use crate::cost::Calibration;
 use crate::error::Problem;
 use crate::metrics::{Metered, Price};
 use crate::replica::Role;
-use crate::scenario::schema::{self, Spec};
+use crate::scenario::spec::{self, Spec};
 use crate::scenario::values::{Amount, Durations, Whole};
 use crate::sim::{Background, Incident, Limits, Network, Pool, Provider};
 use crate::time::Nanos;
@@ -74,7 +74,7 @@ pub fn resolve(
     Ok((provider, subject))
 }
 
-fn network(given: &schema::Network, notes: &mut Notes) -> Network {
+fn network(given: &spec::Network, notes: &mut Notes) -> Network {
     let round_trip = notes.or_zero("network.rtt", given.rtt.clone().map(|Durations(rtt)| rtt));
     let handshakes =
         notes.or_if(!round_trip.is_zero(), "network.handshakes", "network.rtt is 0", given.handshakes, Whole(0));
@@ -85,7 +85,7 @@ fn network(given: &schema::Network, notes: &mut Notes) -> Network {
 }
 
 /// Nothing for `down = false` alone, which lets a sweep switch it off.
-fn incident(given: &schema::Incident, notes: &mut Notes) -> Result<Option<Incident>, Problem> {
+fn incident(given: &spec::Incident, notes: &mut Notes) -> Result<Option<Incident>, Problem> {
     let from = notes.or("incident.start", given.start, Nanos::ZERO);
     let incident = |slowdown| Ok(Some(Incident { from, until: from + given.duration.0, slowdown }));
     notes.unused_unless(given.down != Some(true), "incident.slowdown", "the provider is down");
@@ -99,7 +99,7 @@ fn incident(given: &schema::Incident, notes: &mut Notes) -> Result<Option<Incide
     }
 }
 
-fn price(given: &schema::Price) -> Price {
+fn price(given: &spec::Price) -> Price {
     let (input, answer) = (given.input.0, given.answer.0);
     let or = |given: Option<Amount>, default| given.map_or(default, |price| price.0);
     let (cache_write, cache_read) = (or(given.cache_write, input), or(given.cache_read, input));

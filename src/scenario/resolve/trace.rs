@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::{Fault, Files, Notes};
 use crate::error::Problem;
 use crate::metrics::Warning;
-use crate::scenario::schema::{self, TimeUnit};
+use crate::scenario::spec::{self, TimeUnit};
 use crate::scenario::values::Whole;
 use crate::units::{grouped, readable_ms};
 use crate::workload::trace::{Reading, Trace};
 use crate::workload::{Arrivals, Contents};
 
-pub fn read(spec: &schema::Workload, files: &mut Files, notes: &mut Notes) -> Result<Option<Arc<Trace>>, Fault> {
+pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Result<Option<Arc<Trace>>, Fault> {
     let Some(path) = &spec.trace else {
         for key in ["columns", "time_unit", "date_order", "decimal_mark", "block_tokens", "smooth"] {
             notes.unused_unless(false, format!("workload.{key}"), "there is no workload.trace");
@@ -47,7 +47,7 @@ pub fn read(spec: &schema::Workload, files: &mut Files, notes: &mut Notes) -> Re
 }
 
 pub fn contents(
-    spec: &schema::Workload,
+    spec: &spec::Workload,
     trace: &Arc<Trace>,
     arrivals: &Arrivals,
     notes: &mut Notes,

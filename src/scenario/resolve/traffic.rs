@@ -1,11 +1,11 @@
 //! `[workload]`.
 
-use super::{Fault, Files, Notes, classes, profile, trace};
+use super::{Fault, Files, Notes, classes, curve, trace};
 use crate::error::Problem;
-use crate::scenario::schema::{self, Spacing, Spec};
+use crate::scenario::spec::{self, Spacing, Spec};
 use crate::scenario::values::{Positive, Whole};
 use crate::time::Nanos;
-use crate::workload::{Arrivals, Contents, MAX_REQUESTS, Profile, Replay, Workload};
+use crate::workload::{Arrivals, Contents, Curve, MAX_REQUESTS, Replay, Workload};
 
 pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes) -> Result<Workload, Fault> {
     let spec = &whole.workload;
@@ -23,8 +23,8 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         )
         .0;
     let start = spec.start.unwrap_or_default();
-    let profile = profile::resolve(spec, start, notes)?;
-    notes.unused_unless(timed.is_some() || profile.is_some(), "workload.start", "the traffic is the same at any time");
+    let curve = curve::resolve(spec, start, notes)?;
+    notes.unused_unless(timed.is_some() || curve.is_some(), "workload.start", "the traffic is the same at any time");
     let replay = timed.map(|trace| Replay::new(trace, speedup, start, requests.unwrap_or(u64::MAX), duration));
     let arrivals = arrivals(spec, replay, notes)?;
     let contents = match &trace {
@@ -38,7 +38,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         (Arrivals::Trace(replay), ..) => replay.rows().len() as f64,
         (_, Some(requests), _) => requests as f64,
         (Arrivals::Random { rate, .. } | Arrivals::Constant { rate }, _, Some(_)) => {
-            rate * profile.as_ref().map_or(1.0, Profile::mean) * duration.secs()
+            rate * curve.as_ref().map_or(1.0, Curve::mean) * duration.secs()
         }
         (Arrivals::Closed { .. }, _, Some(_)) => 0.0,
         (_, None, None) => {
@@ -80,7 +80,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         prompt_scale: spec.prompt_scale.map_or(1.0, |scale| scale.0),
         reasoning_scale: spec.reasoning_scale.map_or(1.0, |scale| scale.0),
         arrivals,
-        profile,
+        curve,
         start,
         contents,
         class_names: whole.classes.keys().cloned().collect(),
@@ -99,7 +99,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
     })
 }
 
-fn arrivals(spec: &schema::Workload, replay: Option<Replay>, notes: &mut Notes) -> Result<Arrivals, Problem> {
+fn arrivals(spec: &spec::Workload, replay: Option<Replay>, notes: &mut Notes) -> Result<Arrivals, Problem> {
     let spacing = notes.or_if(
         spec.rate.is_some(),
         "workload.arrivals",

@@ -10,11 +10,11 @@ use rayon::prelude::*;
 pub use replay::{Replay, figures};
 pub use unknowns::Unknowns;
 
-use super::Bench;
+use super::Runner;
+use crate::benchmark::profile::{Profile, Range};
 use crate::benchmark::{Benchmark, Figures, quantile};
 use crate::cost::StepCost;
 use crate::error::Error;
-use crate::profile::{Profile, Range};
 use crate::scenario::{Resolved, Scenario};
 use crate::trust::Errors;
 use crate::units::significant;
@@ -67,7 +67,7 @@ pub fn calibrate(
     fitted: Vec<Benchmark>,
     held_out: Vec<Benchmark>,
     any_model: bool,
-    bench: &Bench,
+    runner: &Runner,
 ) -> Result<Calibrated, Error> {
     let (count, (server, workload)) = (fitted.len(), scenario.benchmarked()?);
     if count + held_out.len() > MOST_RUNS {
@@ -79,7 +79,7 @@ pub fn calibrate(
     let replays = fitted
         .into_iter()
         .chain(held_out)
-        .map(|benchmark| Ok(Replay { stepwise: bench.stepwise, ..Replay::new(benchmark, &server, &workload)? }));
+        .map(|benchmark| Ok(Replay { stepwise: runner.stepwise, ..Replay::new(benchmark, &server, &workload)? }));
     let replays: Vec<Replay> = replays.collect::<Result<_, Error>>()?;
     let (point, benchmarks): (_, Vec<&Benchmark>) =
         (replays[0].scenario.sole()?, replays.iter().map(|replay| &replay.benchmark).collect());

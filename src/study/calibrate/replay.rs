@@ -2,11 +2,11 @@
 
 use toml::{Table, Value};
 
+use crate::benchmark::profile::Profile;
 use crate::benchmark::{Benchmark, Figures, mean};
 use crate::cost::Tuning;
 use crate::error::Error;
 use crate::metrics::Summary;
-use crate::profile::Profile;
 use crate::random::{Dice, Purpose};
 use crate::scenario::{Scenario, tokens};
 use crate::study::run_point;

@@ -97,7 +97,9 @@ impl Unknowns {
     pub fn tuning(&self, values: &[Option<f64>]) -> Tuning {
         let value = |at: usize| values[at].map(|value| significant(value, 4));
         if !self.are_times {
-            let bounded = |factor: f64| factor.clamp(*crate::profile::FACTORS.start(), *crate::profile::FACTORS.end());
+            let bounded = |factor: f64| {
+                factor.clamp(*crate::benchmark::profile::FACTORS.start(), *crate::benchmark::profile::FACTORS.end())
+            };
             return Tuning::Factors(
                 Factor::ALL
                     .into_iter()

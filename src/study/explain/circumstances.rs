@@ -30,7 +30,7 @@ pub fn of(setup: &Setup, summary: &Summary) -> Vec<Circumstance> {
         note(provider.incident.iter().any(overlaps), "incident", format!("{when}, in the incident."));
         let load = worst.iter().map(rate).fold(0.0, f64::max) / mean_rate(&summary.timeline);
         note(
-            setup.workload.profile.is_some() && load >= HIGH_LOAD,
+            setup.workload.curve.is_some() && load >= HIGH_LOAD,
             "peak",
             format!("{when}, when the load rose to {} times its mean.", short(load)),
         );

@@ -10,7 +10,7 @@ use remedies::Remedy;
 
 use super::compare::{Difference, Finding, LOST, TTFT_P95};
 use super::course::{self, Story};
-use super::{Bench, Trial};
+use super::{Runner, Trial};
 use crate::error::Error;
 use crate::scenario::Scenario;
 
@@ -41,10 +41,10 @@ pub struct Fix {
 }
 
 /// Of several points, the one with the longest p95 is explained; one that is "never" only if all are.
-pub fn explain(scenario: &Scenario, request: Option<u64>, bench: &Bench) -> Result<Explanation, Error> {
+pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Result<Explanation, Error> {
     scenario.points()?;
     let singles = scenario.singles()?;
-    let trials: Vec<_> = singles.par_iter().map(|single| bench.run(single.scenario.clone())).collect();
+    let trials: Vec<_> = singles.par_iter().map(|single| runner.run(single.scenario.clone())).collect();
     let trials = trials.into_iter().collect::<Result<Vec<_>, _>>()?;
     let wait = |trial: &Trial| Some(trial.summary().ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(0.0);
     let worst = singles.iter().zip(trials).rev().max_by(|a, b| wait(&a.1).total_cmp(&wait(&b.1)));
@@ -58,7 +58,7 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, bench: &Bench) -> Resu
     }
 
     let simulate = |remedy: Remedy| {
-        let changed = bench.run(trial.scenario.with(&remedy.set)?)?;
+        let changed = runner.run(trial.scenario.with(&remedy.set)?)?;
         let [p95, lost] =
             [TTFT_P95, LOST].map(|figure| Difference::between(trial.summary(), changed.summary(), figure));
         Ok::<_, Error>(Fix { remedy, trial: changed, p95, lost })

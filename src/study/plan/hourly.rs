@@ -28,7 +28,7 @@ pub struct Stretch {
 fn length(workload: &Workload) -> Option<Nanos> {
     match &workload.arrivals {
         Arrivals::Trace(replay) => Some(replay.arrival(replay.rows().last()?) + Nanos(1)),
-        _ => workload.profile.as_ref().map(|_| workload.duration),
+        _ => workload.curve.as_ref().map(|_| workload.duration),
     }
 }
 
@@ -69,7 +69,7 @@ pub fn schedule(judge: &Judge, every: Nanos) -> Result<Vec<Stretch>, Error> {
         let changes = times.into_iter().map(|(key, time)| format!("workload.{key}={}s", time.secs()));
         let scenario = judge.scenario.with(&changes.chain(window.clone()).collect::<Vec<_>>())?;
         // The whole run is sound, so this part of it can only be empty.
-        let Ok(judge) = Judge::new(scenario, judge.bench) else {
+        let Ok(judge) = Judge::new(scenario, judge.runner) else {
             return Ok(Stretch { from, to, trial: None, holds: true });
         };
         let least = judge.least();

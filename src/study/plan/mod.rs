@@ -12,7 +12,7 @@ use search::{Edge, Search};
 use steady::{Judge, Size};
 pub use steady::{may_hold, tightest};
 
-use super::{Bench, Trial};
+use super::{Runner, Trial};
 use crate::error::Error;
 use crate::metrics::{Clock, MeanParts, Verdict, Warning};
 use crate::scenario::{Scenario, Single};
@@ -81,13 +81,13 @@ pub struct Margins {
     pub schedule: Vec<Stretch>,
 }
 
-pub fn plan(scenario: &Scenario, question: Question, bench: &Bench) -> Result<Plan, Error> {
+pub fn plan(scenario: &Scenario, question: Question, runner: &Runner) -> Result<Plan, Error> {
     let sought = question.sought;
     let keys = if sought == Sought::Rate { &["workload.rate"][..] } else { &["fleet.replicas", "prefill.replicas"] };
     let rivals = candidates::by_question(scenario, keys, question.all_layouts)?;
     let searched: Vec<Vec<_>> = rivals
         .par_iter()
-        .map(|rivals| rivals.par_iter().with_max_len(1).map(|single| search(single, question, bench)).collect())
+        .map(|rivals| rivals.par_iter().with_max_len(1).map(|single| search(single, question, runner)).collect())
         .collect();
     let mut searched =
         searched.into_iter().map(|rivals| rivals.into_iter().collect()).collect::<Result<Vec<Vec<_>>, _>>()?;
@@ -110,7 +110,7 @@ pub fn plan(scenario: &Scenario, question: Question, bench: &Bench) -> Result<Pl
             let schedule = question.every.map(|every| hourly::schedule(&search.judge, every)).transpose()?;
             Answer::Fleet(Margins { schedule: schedule.unwrap_or_default(), ..margins(trial, search, sought)? }.into())
         }
-        (candidate, _) => Answer::Floor(floor(candidate.trial().expect("some candidate fits"), bench)?.into()),
+        (candidate, _) => Answer::Floor(floor(candidate.trial().expect("some candidate fits"), runner)?.into()),
     };
     let with_trials = |(candidate, search): (Candidate, Option<Search>)| Candidate {
         tried: search.map_or(Vec::new(), |search| search.tried),
@@ -120,10 +120,14 @@ pub fn plan(scenario: &Scenario, question: Question, bench: &Bench) -> Result<Pl
     Ok(Plan { sought, is_priced, questions, hardest, answer, warnings })
 }
 
-fn search<'a>(single: &Single, question: Question, bench: &'a Bench) -> Result<(Candidate, Option<Search<'a>>), Error> {
+fn search<'a>(
+    single: &Single,
+    question: Question,
+    runner: &'a Runner,
+) -> Result<(Candidate, Option<Search<'a>>), Error> {
     let candidate = |fate| Candidate { params: single.params.clone(), fate, tried: Vec::new() };
     let sought = question.sought;
-    let judge = match Judge::new(candidates::fixed(&single.scenario, question)?, bench) {
+    let judge = match Judge::new(candidates::fixed(&single.scenario, question)?, runner) {
         Ok(judge) => judge,
         Err(error) => {
             return Ok((candidate(Fate::Unfit(error.unfit_reason().map(String::from).ok_or(error.clone())?)), None));
@@ -185,7 +189,7 @@ fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
     let mut best = None;
     for scenario in judge.scenario.colocated()? {
         // A prefill layout may have no room to decode in.
-        let Ok(judge) = Judge::new(scenario, judge.bench) else { continue };
+        let Ok(judge) = Judge::new(scenario, judge.runner) else { continue };
         let least = judge.least();
         let found = Search::new(judge).edge(Sought::Replicas, least)?.held();
         best = Some(found.into_iter().chain(best.flatten()).min_by_key(|trial: &Trial| trial.summary().gpus));
@@ -194,7 +198,7 @@ fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
 }
 
 /// Parts end at the first readable token. With the reasoning hidden, that is the answer's first.
-fn floor(trial: &Trial, bench: &Bench) -> Result<(Verdict, MeanParts), Error> {
+fn floor(trial: &Trial, runner: &Runner) -> Result<(Verdict, MeanParts), Error> {
     let verdict = tightest(trial);
     if !matches!(verdict.clock, Clock::Ttfat | Clock::E2e) || trial.resolved.setup.hides_reasoning() {
         return Ok((verdict.clone(), verdict.ttft_parts));
@@ -205,7 +209,7 @@ fn floor(trial: &Trial, bench: &Bench) -> Result<(Verdict, MeanParts), Error> {
         "gateway.idle_timeout=none",
         "gateway.fallback_after=none",
     ];
-    let hidden = bench.run(trial.scenario.with(&patient)?)?;
+    let hidden = runner.run(trial.scenario.with(&patient)?)?;
     let same = hidden.summary().slo.iter().find(|other| other.objective() == verdict.objective());
     Ok((verdict.clone(), same.unwrap_or(verdict).ttft_parts))
 }

@@ -235,8 +235,7 @@ impl<'a> Search<'a> {
     /// Whether requests are alone in this trial that missed, and it is no better than the one before.
     fn is_floor(&self, missed: &Trial) -> bool {
         let has_gained = |before: &Trial| tightest(missed).value_ms < 0.99 * tightest(before).value_ms;
-        let peak =
-            missed.resolved.setup.workload.profile.as_ref().map_or(1.0, |profile| profile.peak() / profile.mean());
+        let peak = missed.resolved.setup.workload.curve.as_ref().map_or(1.0, |profile| profile.peak() / profile.mean());
         let utilization = peak * missed.summary().utilization;
         let is_idle = peak * on_a_rank(missed) <= ALONE && (utilization < ALONE || utilization.is_nan());
         is_idle && self.tried.iter().nth_back(1).is_some_and(|before| !has_gained(before))

@@ -4,7 +4,7 @@ use crate::error::Error;
 use crate::metrics::Verdict;
 use crate::scenario::{Resolved, Scenario};
 use crate::sim::Provider;
-use crate::study::{Bench, Trial};
+use crate::study::{Runner, Trial};
 use crate::time::Nanos;
 use crate::units::significant;
 use crate::workload::Arrivals;
@@ -28,7 +28,7 @@ pub struct Size {
 
 #[derive(Clone)]
 pub struct Judge<'a> {
-    pub bench: &'a Bench,
+    pub runner: &'a Runner,
     pub scenario: Scenario,
     pub given: Resolved,
     /// The factor on every step's time.
@@ -41,9 +41,9 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(scenario: Scenario, bench: &'a Bench) -> Result<Self, Error> {
+    pub fn new(scenario: Scenario, runner: &'a Runner) -> Result<Self, Error> {
         Ok(Self {
-            bench,
+            runner,
             given: scenario.sole()?,
             scenario,
             slower: 1.0,
@@ -84,7 +84,7 @@ impl<'a> Judge<'a> {
         let resolved = self.resolve(&self.scenario.with(&self.sized(size))?)?;
         let may_shed = resolved.setup.providers.len() > 1 || resolved.setup.primary().limits.is_set();
         Ok(self
-            .bench
+            .runner
             .capacities
             .foresee(&resolved.setup)
             .filter(|_| !may_shed)
@@ -124,7 +124,7 @@ impl<'a> Judge<'a> {
     pub fn run_with(&self, changes: &[String]) -> Result<Trial, Error> {
         let scenario = self.scenario.with(changes)?;
         let resolved = self.resolve(&scenario)?;
-        self.bench.run_resolved(scenario, resolved)
+        self.runner.run_resolved(scenario, resolved)
     }
 
     /// A trace and a script have their own times, which a warm-up would pass over.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use super::Fault;
-use crate::text::plain;
+use crate::text::bare;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
@@ -127,7 +127,7 @@ impl Columns {
 
     /// `name` may be a dotted path, as in JSON, or as pandas flattens that. A field that is named `"none"` is not read.
     pub fn column(&self, name: &str) -> Option<Column> {
-        let (whole, last) = (plain(name), plain(name.rsplit('.').next()?));
+        let (whole, last) = (bare(name), bare(name.rsplit('.').next()?));
         let unit_after =
             |stem: &str| UNITS.iter().find(|unit| last.strip_prefix(stem) == Some(unit.0)).map(|unit| unit.1);
         let known = NAMES.iter().find_map(|&(field, _, lists)| {
@@ -136,7 +136,7 @@ impl Columns {
             Some((field, 1 + 100 * rank + name.matches('.').count()))
         });
         let is_free = |field: Field| self.given().all(|(named, _)| named.key() != field.key());
-        let named = self.given().find(|(_, given)| plain(given) == whole).map(|(field, _)| (field, 0));
+        let named = self.given().find(|(_, given)| bare(given) == whole).map(|(field, _)| (field, 0));
         let (field, rank) = named.or(known.filter(|&(field, _)| is_free(field)))?;
         let last_word =
             name.to_lowercase().rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).map(String::from);
@@ -150,7 +150,7 @@ impl Columns {
 /// Whether a name that is not read is much like one of our own.
 pub fn looks_misspelt(name: &str) -> bool {
     let own = NAMES[2..].iter().map(|(_, key, _)| *key).filter(|key| !key.is_empty()).chain(["arrival_s"]);
-    own.into_iter().any(|own| (1..=2).contains(&strsim::damerau_levenshtein(&plain(own), &plain(name))))
+    own.into_iter().any(|own| (1..=2).contains(&strsim::damerau_levenshtein(&bare(own), &bare(name))))
 }
 
 pub struct Cell<'a> {

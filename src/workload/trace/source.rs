@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 use crate::error::Error;
-use crate::text;
+use crate::{interrupt, text};
 
 /// A log may hold whole prompts.
 pub const LONGEST_ROW: usize = 16_000_000;
@@ -26,9 +27,10 @@ const OTHER_KINDS: [(&[u8], &str); 6] = [
     (b"\xfd7zXZ", "packed by xz"),
 ];
 
+#[derive(Clone, Debug)]
 pub enum Source {
     File(PathBuf),
-    Bytes(Vec<u8>),
+    Bytes(Arc<[u8]>),
 }
 
 /// Its lines end in `\n` alone, the last one too. It is UTF-8, or else bytes as they were.
@@ -41,13 +43,25 @@ pub struct Stream<'a> {
 
 impl Source {
     pub fn new(path: &Path) -> Result<Self, Error> {
-        if path.is_file() { Ok(Self::File(path.to_owned())) } else { text::read(path, MOST_PIPED).map(Self::Bytes) }
+        if path.is_file() { Ok(Self::File(path.to_owned())) } else { Self::held(path, MOST_PIPED) }
+    }
+
+    /// Read at once, and whole.
+    pub fn held(path: &Path, most: u64) -> Result<Self, Error> {
+        Ok(Self::Bytes(text::read(path, most)?.into()))
+    }
+
+    pub fn bytes(&self) -> Result<Arc<[u8]>, Error> {
+        match self {
+            Self::File(path) => Ok(std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?.into()),
+            Self::Bytes(bytes) => Ok(Arc::clone(bytes)),
+        }
     }
 
     pub fn open(&self) -> io::Result<Stream<'_>> {
         let (mut head, mut bytes) = match self {
             Self::File(path) => peek(Box::new(File::open(path)?))?,
-            Self::Bytes(bytes) => peek(Box::new(bytes.as_slice()))?,
+            Self::Bytes(bytes) => peek(Box::new(&bytes[..]))?,
         };
         if head.starts_with(b"\x1f\x8b") {
             (head, bytes) = peek(Box::new(MultiGzDecoder::new(bytes)))?;
@@ -86,6 +100,7 @@ fn peek<'a>(mut bytes: Box<dyn Read + 'a>) -> io::Result<(Vec<u8>, Box<dyn Read 
 
 impl Read for Stream<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        interrupt::check();
         loop {
             let (count, mut kept) = (self.inner.read(buffer)?, 0);
             self.row_bytes.set(self.row_bytes.get() + count);

@@ -37,16 +37,17 @@ fn next<R: Read>(reader: &mut Reader<R>, row: &mut ByteRecord) -> Result<Option<
         _ => unreachable!("rows of any width, read as bytes, have no fault of their own"),
     })?;
     let inner = row.as_slice().iter().filter(|&&byte| byte == b'\n').count();
-    Ok(is_there.then(|| (reader.position().line() as usize - inner).max(2) - 1))
+    // Its start may lie before empty lines, and its end has no line break of its own if a quote is left open.
+    let start = row.position().map_or(1, |start| start.line() as usize);
+    Ok(is_there.then(|| (reader.position().line() as usize - inner - 1).max(start)))
 }
 
 /// Without spaces, quotes after spaces, or what Excel puts before a number that is to stay text.
 fn text(cell: &[u8]) -> Cow<'_, str> {
-    let trimmed =
-        |text: &str| text.trim_matches(|c: char| c.is_whitespace() || "\"'=\u{feff}\u{200b}".contains(c)).len();
+    let is_padding = |c: char| c.is_whitespace() || "\"'=\u{feff}\u{200b}".contains(c);
     match lenient(cell) {
-        text if trimmed(&text) == text.len() => text,
-        text => text.trim_matches(|c: char| c.is_whitespace() || "\"'=\u{feff}\u{200b}".contains(c)).to_owned().into(),
+        Cow::Borrowed(text) => text.trim_matches(is_padding).into(),
+        Cow::Owned(text) => text.trim_matches(is_padding).to_owned().into(),
     }
 }
 

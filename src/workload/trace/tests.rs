@@ -4,7 +4,7 @@ use super::*;
 use crate::kv::{Piece, Text};
 
 fn read(text: impl AsRef<[u8]>, reading: &Reading) -> Result<Trace, Error> {
-    Trace::read("trace.csv", &Source::Bytes(text.as_ref().to_vec()), reading)
+    Trace::read("trace.csv", &Source::Bytes(text.as_ref().into()), reading)
 }
 
 fn trace(text: impl AsRef<[u8]>) -> Trace {

@@ -169,8 +169,11 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         Binding::Nothing if is_rate => format!("Nothing binds at any rate that was tried. {nearest}"),
         Binding::Nothing => format!("Nothing binds, as the scenario allows no smaller fleet. {nearest}"),
     });
-    let pools =
-        margins.one_fewer.iter().zip(&summary.pools).filter_map(|(fewer, pool)| Some((fewer.as_ref()?, pool.role)));
+    let pools = margins
+        .one_fewer
+        .iter()
+        .zip(&summary.pools)
+        .filter_map(|(fewer, pool)| Some((fewer.as_ref()?, pool.role.as_str())));
     text.extend(pools.map(|(fewer, role)| {
         let one =
             if summary.pools.len() > 1 { format!("One {role} replica fewer") } else { "One replica fewer".to_owned() };
@@ -195,7 +198,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     });
     text.push(format!(
         "Headroom: the {}load is {}.{more}",
-        if workload.profile.is_some() { "mean " } else { "" },
+        if workload.curve.is_some() { "mean " } else { "" },
         match &summary.pools[..] {
             [decode, prefill] => format!(
                 "{} of the prefill pool's capacity, and {} of the decode pool's",

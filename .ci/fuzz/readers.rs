@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use ttft::fuzz;
+use ttft::internal as fuzz;
 
 static READER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("READER").as_deref() {
     Ok("trace") => fuzz::trace,
@@ -12,7 +12,7 @@ static READER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("READE
     Ok("benchmark") => fuzz::benchmark,
     Ok("scenario") => fuzz::scenario,
     Ok("stream") => fuzz::stream,
-    _ => panic!("set READER to the name of a folder in seeds/"),
+    _ => panic!("set READER to the name of a folder in tests/data/seeds"),
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| READER(bytes));

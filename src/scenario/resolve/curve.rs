@@ -3,10 +3,10 @@
 use super::Notes;
 use crate::error::Problem;
 use crate::metrics::Warning;
-use crate::scenario::schema;
+use crate::scenario::spec;
 use crate::scenario::values::Interval;
 use crate::time::Nanos;
-use crate::workload::Profile;
+use crate::workload::Curve;
 
 const KEYS: [&str; 3] = ["workload.curve", "workload.daily", "workload.spike"];
 const DAY: Nanos = Nanos(86_400_000_000_000);
@@ -14,8 +14,8 @@ const DAY: Nanos = Nanos(86_400_000_000_000);
 const KNOTS_A_PERIOD: u64 = 96;
 const MOST_PERIODS: u64 = 10_000;
 
-/// Of the run, which begins at `start` on the profile's clock.
-pub fn resolve(given: &schema::Workload, start: Nanos, notes: &mut Notes) -> Result<Option<Profile>, Problem> {
+/// Of the run, which begins at `start` on the curve's clock.
+pub fn resolve(given: &spec::Workload, start: Nanos, notes: &mut Notes) -> Result<Option<Curve>, Problem> {
     let curve = given.curve.as_ref().and_then(|curve| curve.0.as_ref()).map_or(&[][..], |curve| &curve.0);
     let daily = given.daily.as_ref().and_then(|daily| daily.0.as_ref());
     let spike = given.spike.as_ref().and_then(|spike| spike.0.as_ref());
@@ -63,14 +63,14 @@ pub fn resolve(given: &schema::Workload, start: Nanos, notes: &mut Notes) -> Res
         let phase = std::f64::consts::TAU * (time.secs() - peak.secs()) / period.secs();
         along(curve, time) * (1.0 + swing * phase.cos())
     };
-    let profile = Profile::new(times.windows(2).flat_map(|ends| {
+    let product = Curve::new(times.windows(2).flat_map(|ends| {
         let height = if (from..until).contains(&ends[0]) { height } else { 1.0 };
         [ends[0], ends[1]].map(|time| ((time - start).secs(), height * smooth(time)))
     }));
-    if profile.mean() == 0.0 {
+    if product.mean() == 0.0 {
         return Err(Problem::new(key, "the rate is 0 throughout the run", "raise a factor"));
     }
-    Ok(Some(profile))
+    Ok(Some(product))
 }
 
 /// A curve's factor, which is level before its first point and after its last.

@@ -1,13 +1,13 @@
 //! A rate that varies in the course of a run.
 //!
 //! Arrivals are drawn at the nominal rate, and their clock is then bent. So the same requests come
-//! in the same order under any profile.
+//! in the same order under any curve.
 
 use std::sync::Arc;
 
 /// A factor on the rate: straight between its knots, and level after the last.
 #[derive(Clone, Debug)]
-pub struct Profile(Arc<[Knot]>);
+pub struct Curve(Arc<[Knot]>);
 
 /// Times are in seconds.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ struct Knot {
     nominal: f64,
 }
 
-impl Profile {
+impl Curve {
     /// Times with their factors, in order, from 0 to the run's end. Two of one time make a jump.
     pub fn new(points: impl IntoIterator<Item = (f64, f64)>) -> Self {
         let knots = points.into_iter().scan(Knot { time: 0.0, factor: 0.0, nominal: 0.0 }, |last, (time, factor)| {

@@ -1,0 +1,160 @@
+import gc
+import json
+import math
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import threading
+from datetime import timedelta
+from pathlib import Path
+
+import numpy
+import pandas
+import pytest
+
+import ttft
+
+STEPS = {"timing": {"step": "10ms"}}
+THINKER = {
+    **STEPS,
+    "workload": {"concurrency": 1, "requests": 3, "prompt_tokens": 10, "reasoning_tokens": 50, "answer_tokens": 5},
+}
+# One server that takes 100 ms for a request.
+QUEUE = {
+    "timing": {"step": timedelta(milliseconds=100)},
+    "engine": {"max_num_seqs": 1},
+    "workload": {"rate": 25, "arrivals": "constant", "requests": 2000, "prompt_tokens": 1, "answer_tokens": 1},
+    "slo": {"ttft": {"p99.9": "150ms"}},
+}
+ENDLESS = {"workload.requests": 40_000_000, "workload.rate": 5}
+
+
+def test_a_run_writes_what_the_command_does(command, files, with_files):
+    done = command("run", with_files, "--set", "seed=2", "--out", "theirs", "--json")
+    results = ttft.run(with_files, {"seed": 2}, out="ours")
+    assert results.data == json.loads(done.stdout)
+    assert files(Path("ours")) == files(Path("theirs"))
+    assert list(results.summary.reset_index()) == list(pandas.read_csv("theirs/summary.csv"))
+
+
+@pytest.mark.parametrize("name", ["plan", "explain"])
+def test_an_answer_is_the_commands(command, name):
+    changes = ["workload.rate=8", "workload.requests=300"]
+    done = command(name, "starter", "--json", "--no-plots", *(f"--set={change}" for change in changes))
+    assert getattr(ttft, name)("starter", changes, plots=False).data == json.loads(done.stdout)
+
+
+def test_frames_hold_what_a_hand_works_out():
+    results = ttft.run(THINKER, {"sweep.reasoning.policy": ["stream", "hide"]}, plots=False)
+    assert results.summary.set_index("reasoning.policy")["ttft_all_ms.p95"].to_dict() == {"stream": 10, "hide": 510}
+    assert results.requests["part_reasoning_ms"].tolist() == [0, 0, 0, 500, 500, 500]
+
+
+def test_never_is_infinite_and_no_figure_is_nan():
+    changes = {"reasoning.policy": "hide", "client.first_byte_timeout": "100ms"}
+    point = ttft.run(THINKER, changes, plots=False).summary.iloc[0]
+    assert point["ttft_all_ms.p50"] == math.inf
+    assert math.isnan(point["ttft_ms.p50"])
+
+
+def test_a_plan_and_an_explanation():
+    assert ttft.plan(QUEUE, plots=False).replicas == 3
+    assert ttft.plan(QUEUE, down=1, plots=False).replicas == 4
+    assert ttft.plan(QUEUE, {"slo.ttft": {"p95": "50ms"}}, plots=False).replicas is None
+    with pytest.warns(ttft.ResultWarning, match="overloaded"):
+        explanation = ttft.explain(QUEUE, plots=False)
+    assert explanation.cause == "queue"
+    assert ttft.run(QUEUE, explanation.fixes[0]["set"], plots=False).summary["ttft_all_ms.p95"][0] == pytest.approx(
+        explanation.fixes[0]["p95_ms"]
+    )
+
+
+def test_numpy_values_are_values():
+    changes = {"sweep.workload.reasoning_tokens": numpy.arange(1, 3), "engine.prefix_caching": numpy.False_}
+    assert ttft.run(THINKER, changes, plots=False).summary["ttfat_all_ms.p50"].tolist() == [20, 30]
+
+
+LENGTHS = {"prompt_tokens": [100, 200], "output_tokens": [2, 3]}
+DATES = pandas.to_datetime(["2026-03-04 10:00:00.000+02:00", "2026-03-04 10:00:01.234+02:00"])
+USAGE = [{"prompt_tokens": 100, "completion_tokens": 2}, {"prompt_tokens": 200, "completion_tokens": 3}]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pandas.DataFrame({"arrival_s": [0, 1.234], **LENGTHS}, index=[7, 3]),
+        pandas.DataFrame({"arrival_s": [0, 1.234], **LENGTHS}).set_index("arrival_s"),
+        pandas.DataFrame({"arrival_ms": DATES - DATES[0], **LENGTHS}),
+        pandas.DataFrame(LENGTHS, index=DATES),
+        pandas.DataFrame(LENGTHS, index=DATES - DATES[0]),
+        pandas.DataFrame({"created": DATES, "usage": USAGE}),
+    ],
+)
+def test_a_frame_is_a_trace(frame):
+    requests = ttft.run(STEPS, {"workload.trace": frame}, plots=False, out="kept").requests
+    assert requests[["arrival_ms", "prompt_tokens", "e2e_ms"]].to_numpy().tolist() == [[0, 100, 20], [1234, 200, 30]]
+    assert ttft.run("kept/resolved.toml", plots=False).requests.equals(requests)
+
+
+def test_errors_are_the_commands(command):
+    with pytest.raises(ttft.InputError) as raised:
+        ttft.run("starter", {"fleet.replica": 2})
+    assert f"error: {raised.value}\n" == command("run", "starter", "--set", "fleet.replica=2").stderr
+    assert type(pickle.loads(pickle.dumps(raised.value))) is ttft.InputError
+    with pytest.raises(ttft.InputError, match=r"timing\.step = 10\n"):
+        ttft.run({**THINKER, "timing": {"step": 10}})
+    with pytest.raises(ttft.InputError, match=r"workload\.rate: a scenario cannot hold a set"):
+        ttft.run("starter", {"workload.rate": {1, 2}})
+    with pytest.raises(ttft.InputError, match="jobs"):
+        ttft.run("starter", jobs=0)
+    Path("taken").touch()
+    with pytest.raises(ttft.Error, match="cannot write to taken"):
+        ttft.run(THINKER, out="taken")
+
+
+def test_plots_show_in_a_notebook_and_nothing_is_left_behind():
+    results = ttft.run({**THINKER, "description": "<script>"})
+    assert results.plots["ttft_cdf"]._repr_png_().startswith(b"\x89PNG")
+    assert results.plots._repr_html_().count("<img") == len(results.plots) > 1
+    assert "&lt;script&gt;" in results._repr_html_()
+    folder = results.folder
+    del results
+    gc.collect()
+    assert not folder.exists() and not list(Path().iterdir())
+
+
+def test_another_runs_requests_are_not_passed_off():
+    first = ttft.run(THINKER, plots=False, out="same")
+    ttft.run(THINKER, {"workload.requests": 5}, plots=False, out="same")
+    with pytest.raises(ttft.Error, match="no longer"):
+        len(first.requests)
+
+
+def test_it_needs_no_pandas():
+    script = f"import sys, ttft; sys.modules['pandas'] = None; print(ttft.run({THINKER}).data['points'][0]['gpus'])"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_other_threads_run_meanwhile_and_ctrl_c_stops_it(files):
+    ttft.run(THINKER, plots=False, out="out")
+    before = files(Path("out"))
+
+    def press():
+        while not list(Path("out").glob(".ttft-staging-*/requests.csv*")):
+            threading.Event().wait(0.01)
+        signal.raise_signal(signal.SIGINT)
+
+    threading.Thread(target=press, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        ttft.run("starter", ENDLESS, out="out")
+    assert files(Path("out")) == before
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_examples_run(page):
+    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text("utf-8"), re.DOTALL)
+    Path("example.py").write_text('if __name__ == "__main__":\n    exec(' + repr("".join(blocks)) + ")")
+    done = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True)
+    assert blocks and done.returncode == 0, done.stderr

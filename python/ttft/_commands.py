@@ -1,0 +1,165 @@
+"""`run`, `plan` and `explain`: each is the command of that name, with its flags as arguments."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from . import _cluster, _native
+from ._errors import InputError, ResultWarning
+from ._outputs import Explanation, Output, Plan, Results
+from ._scenario import Writer
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Scenario: TypeAlias = PathLike | Mapping[str, object]
+Overrides: TypeAlias = Mapping[str, object] | Sequence[str]
+Kind = TypeVar("Kind", bound=Output)
+
+
+def run(
+    scenario: Scenario | None = None,
+    overrides: Overrides = (),
+    *,
+    case: str | None = None,
+    out: PathLike | None = None,
+    plots: bool = True,
+    requests: bool = True,
+    jobs: int | None = None,
+    stepwise: bool = False,
+    executor: Executor | None = None,
+    batch_size: int | None = None,
+) -> Results:
+    """Simulates every point.
+
+    Args:
+        scenario: A built-in name, a path, or a dict with a file's tables. By default, the flagship.
+        overrides: Dotted keys and their values, as `--set` takes them; or a list of `KEY=VALUE`.
+        case: Take only this one of its cases.
+        out: A folder in which to keep the files.
+        plots: Whether to draw the plots and the report.
+        requests: Whether to keep a row for each request.
+        jobs: Threads to use. By default one for each core; on an executor, one for each batch.
+        stepwise: Use the plain reference engine.
+        executor: Simulate the points on this, such as Dask's `client.get_executor()`.
+        batch_size: The points in each of its tasks. By default, as few as make at most 256 tasks.
+    """
+    if executor is not None and not isinstance(executor, Executor):
+        remedy = "give a concurrent.futures.Executor; for Dask, client.get_executor()"
+        raise InputError(f"executor: a {type(executor).__name__} is none\n  = help: {remedy}")
+    if batch_size is not None and (executor is None or batch_size < 1):
+        raise InputError("batch_size: it counts the points in an executor's task\n  = help: give both, and 1 or more")
+    flags = {"case": case, "no-plots": not plots, "no-requests": not requests, "jobs": jobs, "stepwise": stepwise}
+    return command(Results, "run", scenario, overrides, out, flags, executor, batch_size)
+
+
+def plan(
+    scenario: Scenario,
+    overrides: Overrides = (),
+    *,
+    max_rate: bool = False,
+    layouts: bool = False,
+    down: int | None = None,
+    hourly: bool | str = False,
+    case: str | None = None,
+    out: PathLike | None = None,
+    plots: bool = True,
+    jobs: int | None = None,
+) -> Plan:
+    """Finds the smallest fleet that meets `[slo]`. Other arguments are as for `run`.
+
+    Args:
+        max_rate: Keep the fleet, and find the highest rate that it holds.
+        layouts: Try every sensible tp, dp and ep.
+        down: Meet the objectives with this many replicas of each pool dead.
+        hourly: Also give a fleet for each hour, or for stretches such as "10m".
+    """
+    question = {"max-rate": max_rate, "layouts": layouts, "down": down, "hourly": hourly}
+    flags = {**question, "case": case, "no-plots": not plots, "jobs": jobs}
+    return command(Plan, "plan", scenario, overrides, out, flags)
+
+
+def explain(
+    scenario: Scenario,
+    overrides: Overrides = (),
+    *,
+    request: int | None = None,
+    case: str | None = None,
+    out: PathLike | None = None,
+    plots: bool = True,
+    jobs: int | None = None,
+) -> Explanation:
+    """Says what the tail is made of, and which changes cut it. Other arguments are as for `run`.
+
+    Args:
+        request: Tell this request's story, by its id. By default, that of the one at the p95.
+    """
+    flags = {"request": request, "case": case, "no-plots": not plots, "jobs": jobs}
+    return command(Explanation, "explain", scenario, overrides, out, flags)
+
+
+def command(
+    kind: type[Kind],
+    name: str,
+    scenario: Scenario | None,
+    overrides: Overrides,
+    out: PathLike | None,
+    flags: Mapping[str, object],
+    executor: Executor | None = None,
+    batch_size: int | None = None,
+) -> Kind:
+    folder = Path(tempfile.mkdtemp(prefix="ttft-") if out is None else out)
+    remove = partial(shutil.rmtree, folder, ignore_errors=True) if out is None else lambda: None
+    try:
+        arguments, text = command_line(name, scenario, overrides, {**flags, "out": folder}, Writer(folder))
+        output = kind(folder.absolute(), *call(arguments, text, executor, batch_size))
+    except BaseException:
+        remove()
+        raise
+    weakref.finalize(output, remove)
+    # One of each kind, as the command prints them.
+    for code, (place, warning) in {found[1]["code"]: found for found in output._warnings()}.items():
+        warnings.warn(f"{code}{place and ' at '}{place}: {warning['message']}", ResultWarning, stacklevel=3)
+    return output
+
+
+def command_line(
+    name: str, scenario: Scenario | None, overrides: Overrides, flags: Mapping[str, object], writer: Writer
+) -> tuple[list[str], str | None]:
+    """The arguments, and the scenario's text if it has no file."""
+    given = {flag: value for flag, value in flags.items() if value is not None and value is not False}
+    arguments = [
+        "ttft",
+        name,
+        *(f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in given.items()),
+    ]
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={writer.value(value, key)}" for key, value in overrides.items()]
+    arguments += [f"--set={change}" for change in ([overrides] if isinstance(overrides, str) else overrides)]
+    if isinstance(scenario, Mapping):
+        return [*arguments, "scenario"], writer.scenario(scenario)
+    return arguments if scenario is None else [*arguments, "--", os.fspath(scenario)], None
+
+
+def call(
+    arguments: list[str], text: str | None, executor: Executor | None, batch_size: int | None
+) -> tuple[str, list[str]]:
+    """Works in another thread, as Python handles Ctrl-C only while its main one runs Python."""
+    interrupt = _native.Interrupt()
+    spread = None if executor is None else partial(_cluster.spread, executor, interrupt)
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            reply = thread.submit(_native.call, arguments, text, interrupt, spread, batch_size)
+            # On Windows, a wait without a timeout is deaf to Ctrl-C.
+            while wait([reply], timeout=0.1).not_done:
+                pass
+        finally:
+            interrupt.set()
+    return reply.result()

@@ -1,0 +1,119 @@
+"""What the commands return, read from the files that they wrote."""
+
+from __future__ import annotations
+
+import html
+import json
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ._errors import Error
+from ._plots import Plot, Plots
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Output:
+    _json: ClassVar[str]
+
+    text: str
+    """What the command prints."""
+    data: dict[str, Any]
+    """What it prints with `--json`."""
+    plots: Plots
+    folder: Path
+    """Its files. Without `out`, they last only as long as this object."""
+
+    def __init__(self, folder: Path, text: str, files: list[str]) -> None:
+        self.folder, self.text = folder, text
+        self.data = json.loads((folder / self._json).read_bytes())
+        drawn = [folder / name for name in files if name.endswith(".svg")]
+        self.plots = Plots(
+            [Plot(svg.stem, svg.read_text("utf-8"), svg.with_suffix(".png").read_bytes()) for svg in drawn]
+        )
+        self._written = {name: (folder / name).stat().st_mtime_ns for name in files}
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.text)}</pre>"
+
+    def _warnings(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Each with the point that it is about, if there are several."""
+        points = self.data.get("points", [])
+        for point in [self.data, self.data.get("point") or {}, *points]:
+            params = point.get("params", {}) if len(points) > 1 else {}
+            place = ", ".join(f"{key} = {value}" for key, value in params.items())
+            yield from ((place, warning) for warning in point.get("warnings", []))
+
+
+class Results(Output):
+    """Of `run`."""
+
+    _json = "summary.json"
+
+    @cached_property
+    def summary(self) -> pandas.DataFrame:
+        """A row for each point, with the columns of `summary.csv`. "Never" is infinite."""
+        import pandas
+
+        return pandas.DataFrame([row(point) for point in self.data["points"]]).rename_axis("point")
+
+    @cached_property
+    def requests(self) -> pandas.DataFrame:
+        """A row for each request, as in `requests.csv`. A moment that was never reached is NaN."""
+        import pandas
+
+        path = self.folder / "requests.csv"
+        if path.name not in self._written:
+            raise Error("the requests were not kept\n  = help: run it with requests=True")
+        if not path.exists() or path.stat().st_mtime_ns != self._written[path.name]:
+            raise Error(f"{path} is no longer this run's\n  = help: give each run its own out")
+        words = dict.fromkeys(["outcome", "class", "provider"], "string")
+        return pandas.read_csv(path, dtype=words, keep_default_na=False, na_values=[""], float_precision="round_trip")
+
+
+class Plan(Output):
+    """Of `plan`. If no fleet meets the objectives, these figures are `None`, and `text` says why."""
+
+    _json = "plan.json"
+
+    def __init__(self, folder: Path, text: str, files: list[str]) -> None:
+        super().__init__(folder, text, files)
+        self.replicas: int | None = self.data["replicas"]
+        self.gpus: int | None = self.data["gpus"]
+        self.rate: float | None = self.data["rate"]
+
+
+class Explanation(Output):
+    """Of `explain`: the part that makes the tail, and the changes that cut it, the best first."""
+
+    _json = "explain.json"
+
+    def __init__(self, folder: Path, text: str, files: list[str]) -> None:
+        super().__init__(folder, text, files)
+        self.cause: str | None = self.data["cause"]
+        self.fixes: list[dict[str, Any]] = self.data["fixes"]
+
+
+def row(point: dict[str, Any]) -> dict[str, object]:
+    figures = dict(flat({name: value for name, value in point.items() if name != "params"}))
+    return {**point["params"], **figures, "warnings": " ".join(warning["code"] for warning in point["warnings"])}
+
+
+def flat(figures: dict[str, Any], prefix: str = "", has_ended: bool = False) -> Iterator[tuple[str, object]]:
+    """JSON's null is "never" in an `_all_ms` of some requests. As NaN, pandas would pass over the worst points."""
+    if "ttft_all_ms" in figures and "requests" in figures:
+        has_ended = figures["requests"]["offered"] > figures["requests"]["unfinished"]
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            yield from flat(value, f"{prefix}{name}.", has_ended)
+        elif value is None:
+            yield prefix + name, math.inf if has_ended and prefix.endswith("_all_ms.") else math.nan
+        elif not isinstance(value, list):
+            yield prefix + name, value

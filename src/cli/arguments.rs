@@ -1,0 +1,77 @@
+//! The arguments that several commands share.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::error::Error;
+use crate::scenario::{FLAGSHIP, Scenario};
+use crate::study::Options;
+use crate::time::Nanos;
+use crate::units::duration;
+
+#[derive(Args)]
+pub struct Chosen {
+    /// A TOML file, or the name of a built-in scenario
+    #[arg(default_value = FLAGSHIP)]
+    pub scenario: PathBuf,
+    /// Take only this one of its [cases]
+    #[arg(long, value_name = "NAME")]
+    pub case: Option<String>,
+    /// Change a key for every point, such as workload.rate=4 (repeatable)
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// In place of a file's, from a program that has built the scenario.
+    #[arg(skip)]
+    pub text: Option<String>,
+}
+
+impl Chosen {
+    pub fn load(&self) -> Result<Scenario, Error> {
+        self.changed(match &self.text {
+            Some(text) => Scenario::from_toml(&self.scenario.to_string_lossy(), text)?,
+            None => Scenario::load(&self.scenario)?,
+        })
+    }
+
+    pub fn changed(&self, mut scenario: Scenario) -> Result<Scenario, Error> {
+        self.case.iter().try_for_each(|case| scenario.choose_case(case))?;
+        self.set.iter().try_for_each(|assignment| scenario.set(assignment).map(|_| ()))?;
+        Ok(scenario)
+    }
+}
+
+/// What every command that simulates takes.
+#[derive(Args)]
+pub struct Output {
+    /// Where the files go [default: output/<scenario name>, or a folder in it with the command's name]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Write no plots and no report
+    #[arg(long)]
+    pub no_plots: bool,
+    /// Write no requests.csv, which only `run` has
+    #[arg(long)]
+    pub no_requests: bool,
+    /// Threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// Use the plain reference engine, which is slower and gives the same results
+    #[arg(long)]
+    pub stepwise: bool,
+}
+
+impl Output {
+    pub fn home(scenario: &Scenario) -> PathBuf {
+        Path::new("output").join(scenario.name())
+    }
+
+    pub fn options(&self) -> Options {
+        Options { jobs: self.jobs.map(usize::from), stepwise: self.stepwise }
+    }
+}
+
+pub fn interval(text: &str) -> Result<Nanos, String> {
+    duration(&text.into()).ok().filter(|&time| time > Nanos::ZERO).ok_or("use a time above 0, such as 10m".to_owned())
+}

@@ -1,0 +1,109 @@
+//! `ttft run` with its points simulated elsewhere. Whoever hosts the command moves the batches; we only pack them.
+
+use std::sync::{Arc, Mutex};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::metrics::Record;
+use crate::report::{RequestsCsv, request_rows};
+use crate::scenario::{Contents, PackedScenario, Resolved, Scenario};
+use crate::study::{self, Observer, Options, PackedPoint, Results};
+
+/// Enough to keep a large cluster busy to the end, and few enough that the files are not sent too often.
+const MOST_BATCHES: usize = 256;
+
+/// Other machines.
+pub trait Cluster {
+    /// The points in a batch, if the user has chosen that.
+    fn batch_size(&self) -> Option<usize>;
+
+    /// Has `run_batch` called on each, with the files at the given places, and yields the points in any order.
+    fn spread(&self, batches: Vec<(String, Vec<usize>)>, files: Vec<Arc<[u8]>>) -> Box<dyn Iterator<Item = Done> + '_>;
+}
+
+/// A point's place in its scenario, its figures, and its rows of `requests.csv`.
+pub type Done = (usize, String, Vec<u8>);
+
+#[derive(Deserialize, Serialize)]
+struct Batch {
+    scenario: PackedScenario,
+    jobs: Option<usize>,
+    stepwise: bool,
+    wants_rows: bool,
+}
+
+pub(super) fn run(
+    cluster: &dyn Cluster,
+    scenario: &Scenario,
+    points: &[Resolved],
+    Options { jobs, stepwise }: Options,
+    requests: Option<&RequestsCsv>,
+    progress: &dyn Observer,
+) -> Result<Results, Error> {
+    // Neighbours go together, as they often share a measurement of capacity.
+    let size = cluster.batch_size().unwrap_or(points.len().div_ceil(MOST_BATCHES)).clamp(1, points.len());
+    let (mut batches, mut contents) = (Vec::new(), Contents::default());
+    for first in (0..points.len()).step_by(size) {
+        let (scenario, files) = scenario.pack(points, first..points.len().min(first + size), &mut contents)?;
+        batches.push((encode(&Batch { scenario, jobs, stepwise, wants_rows: requests.is_some() })?, files));
+    }
+    let mut done = vec![None; points.len()];
+    for (at, figures, rows) in cluster.spread(batches, contents.0.into_values().collect()) {
+        done[at] = Some(decode::<PackedPoint>(&figures)?.unpack(&points[at]));
+        requests.map_or(Ok(()), |requests| requests.add(at, &rows))?;
+        (0..points[at].setup.repeats).for_each(|_| progress.repeat_done());
+    }
+    let done = done.into_iter().collect::<Option<_>>();
+    Ok(Results::new(scenario.name(), done.ok_or(Error::system("some points did not come back".to_owned()))?))
+}
+
+/// A worker's side. It takes one thread unless `--jobs` is given, as its scheduler has counted on.
+pub fn run_batch(batch: &str, files: Vec<Arc<[u8]>>) -> Result<Vec<Done>, Error> {
+    let Batch { scenario, jobs, stepwise, wants_rows } = decode(batch)?;
+    let range = scenario.range.clone();
+    let (scenario, points) = scenario.unpack(files)?;
+    let rows = points.iter().map(|_| Mutex::default()).collect();
+    let kept = Kept { first: range.start, points: &points, wants_rows, rows };
+    let results = study::run(&scenario, &points, Options { jobs: jobs.or(Some(1)), stepwise }, &kept)?;
+    let done = range.zip(results.points()).zip(kept.rows).map(|((at, point), rows)| {
+        Ok((at, encode(&PackedPoint::new(point))?, rows.into_inner().expect("no thread panics with it")))
+    });
+    done.collect()
+}
+
+struct Kept<'a> {
+    first: usize,
+    points: &'a [Resolved],
+    wants_rows: bool,
+    rows: Vec<Mutex<Vec<u8>>>,
+}
+
+impl Observer for Kept<'_> {
+    fn wants_records(&self) -> bool {
+        self.wants_rows
+    }
+
+    fn records(&self, point: usize, repeat: u32, records: &[Record]) -> Result<(), Error> {
+        let rows = request_rows(self.first + point, &self.points[point].setup, repeat, records);
+        self.rows[point].lock().expect("no thread panics with it").extend(rows);
+        Ok(())
+    }
+}
+
+/// The release, and a value in TOML: unlike JSON, it tells "never" from "no such figure".
+fn encode(value: &impl Serialize) -> Result<String, Error> {
+    let value = toml::Value::try_from(value).map_err(|cause| Error::system(format!("cannot pack a batch: {cause}")))?;
+    Ok(format!("{} {value}", env!("CARGO_PKG_VERSION")))
+}
+
+fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
+    let (ours, (theirs, value)) = (env!("CARGO_PKG_VERSION"), text.split_once(' ').unwrap_or_default());
+    if theirs != ours {
+        let message = format!("ttft {ours} was sent work by ttft {theirs}");
+        return Err(Error::input(message, "install the same release on the client and on every worker"));
+    }
+    let value = value.parse::<toml::Value>().and_then(toml::Value::try_into);
+    value.map_err(|cause| Error::system(format!("cannot unpack a batch: {}", cause.message())))
+}

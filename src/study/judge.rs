@@ -1,0 +1,45 @@
+//! From a point's figures to its verdict: its load, its bill, its warnings, and how far to trust it.
+
+use super::capacity::Utilization;
+use super::{Point, bill, sampling, warnings};
+use crate::metrics::{Summary, Usage};
+use crate::scenario::Resolved;
+use crate::trust::Trust;
+
+pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations: &[Utilization]) -> Point {
+    let setup = &point.setup;
+    // A prompt that is too long takes no time in the measurement of capacity, either.
+    let taken = |usage: &Usage| {
+        (usage.attempts - usage.refused.total() + usage.refused.too_long) as f64 / summary.requests.offered as f64
+    };
+    let loads: Vec<f64> =
+        utilizations.iter().zip(usages).map(|(utilization, usage)| utilization.with(taken(usage).min(1.0))).collect();
+    summary.utilization = utilizations[0].with(1.0);
+    let load_warnings = warnings::load(&summary, setup, &loads, utilizations);
+    let keeps_up = summary.utilization.is_finite() && load_warnings.iter().all(|warning| warning.code != "overloaded");
+    if keeps_up
+        && setup.workload.rate().is_some()
+        && setup.workload.drain
+        && summary.throughput_by_sending.window_s > 0.0
+    {
+        summary.throughput = summary.throughput_by_sending;
+    }
+    summary.set_goodput_rates();
+    let pools = setup.primary().pools().zip(&usages[0].pools).zip(utilizations[0].of_pools(1.0));
+    summary.pools =
+        pools.map(|((pool, used), load)| bill::pool(&summary, pool, used, usages[0].seconds, load)).collect();
+    let busiest = &summary.pools[utilizations[0].busiest()];
+    (summary.bound, summary.step_shares) = (busiest.bound.clone(), busiest.step_shares);
+    bill::settle(&mut summary, setup, usages, &loads);
+    summary.gpus = summary.providers[0].gpus;
+
+    let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);
+    let (own, mut warnings) = (trust(0), [load_warnings, warnings::diagnose(&summary, setup, usages)].concat());
+    warnings.extend(sampling::diagnose(&summary, setup, keeps_up || setup.workload.rate().is_none()));
+    for provider in (0..usages.len()).filter(|&provider| provider == 0 || usages[provider].attempts > 0) {
+        let new: Vec<_> = trust(provider).warnings.into_iter().filter(|warning| !warnings.contains(warning)).collect();
+        warnings.extend(new);
+    }
+    summary.warnings = [warnings, point.warnings.clone()].concat();
+    Point { params: point.params().clone(), summary, trust: own }
+}
