@@ -152,9 +152,9 @@ def test_other_threads_run_meanwhile_and_ctrl_c_stops_it(files):
     assert files(Path("out")) == before
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/cluster.md"])
 def test_the_manuals_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text("utf-8"), re.DOTALL)
-    Path("example.py").write_text('if __name__ == "__main__":\n    exec(' + repr("".join(blocks)) + ")")
+    Path("example.py").write_text("".join(blocks))
     done = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True)
     assert blocks and done.returncode == 0, done.stderr

@@ -116,7 +116,11 @@ def command(
     batch_size: int | None = None,
 ) -> Kind:
     folder = Path(tempfile.mkdtemp(prefix="ttft-") if out is None else out)
-    remove = partial(shutil.rmtree, folder, ignore_errors=True) if out is None else lambda: None
+
+    def remove() -> None:
+        if out is None:
+            shutil.rmtree(folder, ignore_errors=True)
+
     try:
         arguments, text = command_line(name, scenario, overrides, {**flags, "out": folder}, Writer(folder))
         output = kind(folder.absolute(), *call(arguments, text, executor, batch_size))

@@ -75,7 +75,7 @@ class Results(Output):
         if not path.exists() or path.stat().st_mtime_ns != self._written[path.name]:
             raise Error(f"{path} is no longer this run's\n  = help: give each run its own out")
         words = dict.fromkeys(["outcome", "class", "provider"], "string")
-        return pandas.read_csv(path, dtype=words, keep_default_na=False, na_values=[""], float_precision="round_trip")
+        return pandas.read_csv(path, dtype=words, keep_default_na=False, na_values=[""])
 
 
 class Plan(Output):

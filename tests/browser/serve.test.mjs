@@ -11,7 +11,7 @@ import { fileURLToPath } from "node:url";
 
 const target = fileURLToPath(new URL("../../target/", import.meta.url));
 const { chromium } = createRequire(`${target}browser/`)("playwright-core");
-const binary = process.env.TTFT ?? `${target}release/ttft`;
+const binary = process.env.TTFT ?? `${target}debug/ttft`;
 mkdirSync(`${target}browser`, { recursive: true });
 
 const server = spawn(binary, ["serve", "--port", "0", "--json"]);

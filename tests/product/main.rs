@@ -3,6 +3,8 @@
 mod accounts;
 mod by_hand;
 mod calibrate;
+#[cfg(all(unix, feature = "probe"))]
+mod commands;
 mod decisions;
 #[cfg(feature = "probe")]
 mod endpoint;
