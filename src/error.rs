@@ -92,7 +92,9 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     let known: Vec<&str> = known.into_iter().collect();
     // A long name is no misspelling, and would take long to compare.
     let name: String = name.to_lowercase().chars().take(100).collect();
-    let scored = known.iter().map(|candidate| (strsim::jaro_winkler(&name, candidate), candidate));
+    let is_start = |candidate: &str| candidate.strip_prefix(&name).is_some_and(|rest| rest.starts_with('-'));
+    let likeness = |candidate| strsim::jaro_winkler(&name, candidate) + f64::from(u8::from(is_start(candidate)));
+    let scored = known.iter().map(|candidate| (likeness(candidate), candidate));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, nearest)) if likeness > 0.85 => format!("did you mean `{nearest}`?"),
         _ => format!("use one of: {}", known.join(", ")),

@@ -109,7 +109,7 @@ def test_ctrl_c_cancels_the_batches_that_wait():
             return waiting[-1]
 
     with pytest.raises(KeyboardInterrupt):
-        ttft.run("starter", {"sweep": {"seed": [1, 2, 3]}}, executor=Stuck(), out="out")
+        ttft.run("starter", {"workload.rate": 1, "sweep.seed": [1, 2, 3]}, executor=Stuck(), out="out")
     assert [future.cancelled() for future in waiting] == [True] * 3
     assert not list(Path("out").iterdir())
 

@@ -62,13 +62,26 @@ def test_never_is_infinite_and_no_figure_is_nan():
 def test_a_plan_and_an_explanation():
     assert ttft.plan(QUEUE, plots=False).replicas == 3
     assert ttft.plan(QUEUE, down=1, plots=False).replicas == 4
-    assert ttft.plan(QUEUE, {"slo.ttft": {"p95": "50ms"}}, plots=False).replicas is None
-    with pytest.warns(ttft.ResultWarning, match="overloaded"):
+    assert ttft.plan(QUEUE, {"slo.ttft": {"p95": numpy.timedelta64(50, "ms")}}, plots=False).replicas is None
+    with pytest.warns(ttft.ResultWarning, match="overloaded") as warned:
         explanation = ttft.explain(QUEUE, plots=False)
+    assert "overloaded" in [warning.message.code for warning in warned]
     assert explanation.cause == "queue"
     assert ttft.run(QUEUE, explanation.fixes[0]["set"], plots=False).summary["ttft_all_ms.p95"][0] == pytest.approx(
         explanation.fixes[0]["p95_ms"]
     )
+
+
+def test_keys_may_be_nested_or_dotted_and_change_no_other():
+    scenario = {"timing.step": "10ms", "workload": THINKER["workload"], "cases": {"v1.x": {"reasoning.policy": "hide"}}}
+    results = ttft.run(scenario, {"workload": {"reasoning_tokens": 9}}, plots=False)
+    assert results.summary[["case", "requests.offered", "ttft_all_ms.p50"]].to_numpy().tolist() == [["v1.x", 3, 100]]
+
+
+def test_a_pickle_keeps_the_requests():
+    pickled = pickle.dumps(ttft.run(THINKER, plots=False))
+    gc.collect()
+    assert pickle.loads(pickled).requests["e2e_ms"].tolist() == [550] * 3
 
 
 def test_numpy_values_are_values():
@@ -87,7 +100,8 @@ USAGE = [{"prompt_tokens": 100, "completion_tokens": 2}, {"prompt_tokens": 200, 
         pandas.DataFrame({"arrival_s": [0, 1.234], **LENGTHS}, index=[7, 3]),
         pandas.DataFrame({"arrival_s": [0, 1.234], **LENGTHS}).set_index("arrival_s"),
         pandas.DataFrame({"arrival_ms": DATES - DATES[0], **LENGTHS}),
-        pandas.DataFrame(LENGTHS, index=DATES),
+        pandas.DataFrame(LENGTHS, index=DATES.rename("sent")),
+        pandas.DataFrame(LENGTHS, index=[["a", "b"], DATES.tz_localize(None).to_period("ms")]),
         pandas.DataFrame(LENGTHS, index=DATES - DATES[0]),
         pandas.DataFrame({"created": DATES, "usage": USAGE}),
     ],
@@ -132,9 +146,9 @@ def test_another_runs_requests_are_not_passed_off():
         len(first.requests)
 
 
-def test_it_needs_no_pandas():
-    script = f"import sys, ttft; sys.modules['pandas'] = None; print(ttft.run({THINKER}).data['points'][0]['gpus'])"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+def test_only_frames_need_pandas():
+    script = f"import sys; sys.modules['pandas'] = None; import ttft; print(ttft.run({THINKER}).summary)"
+    assert "need pandas" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
 
 
 def test_other_threads_run_meanwhile_and_ctrl_c_stops_it(files):

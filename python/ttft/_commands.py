@@ -9,6 +9,7 @@ import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -20,13 +21,13 @@ from ._scenario import Writer
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Scenario: TypeAlias = PathLike | Mapping[str, object]
-Overrides: TypeAlias = Mapping[str, object] | Sequence[str]
+Overrides: TypeAlias = Mapping[str, object] | Sequence[str] | None
 Kind = TypeVar("Kind", bound=Output)
 
 
 def run(
     scenario: Scenario | None = None,
-    overrides: Overrides = (),
+    overrides: Overrides = None,
     *,
     case: str | None = None,
     out: PathLike | None = None,
@@ -53,7 +54,7 @@ def run(
     """
     if executor is not None and not isinstance(executor, Executor):
         remedy = "give a concurrent.futures.Executor; for Dask, client.get_executor()"
-        raise InputError(f"executor: a {type(executor).__name__} is none\n  = help: {remedy}")
+        raise InputError(f"executor: a {type(executor).__name__} is not an Executor\n  = help: {remedy}")
     if batch_size is not None and (executor is None or batch_size < 1):
         raise InputError("batch_size: it counts the points in an executor's task\n  = help: give both, and 1 or more")
     flags = {"case": case, "no-plots": not plots, "no-requests": not requests, "jobs": jobs, "stepwise": stepwise}
@@ -62,12 +63,12 @@ def run(
 
 def plan(
     scenario: Scenario,
-    overrides: Overrides = (),
+    overrides: Overrides = None,
     *,
     max_rate: bool = False,
     layouts: bool = False,
     down: int | None = None,
-    hourly: bool | str = False,
+    hourly: bool | str | timedelta = False,
     case: str | None = None,
     out: PathLike | None = None,
     plots: bool = True,
@@ -81,14 +82,15 @@ def plan(
         down: Meet the objectives with this many replicas of each pool dead.
         hourly: Also give a fleet for each hour, or for stretches such as "10m".
     """
-    question = {"max-rate": max_rate, "layouts": layouts, "down": down, "hourly": hourly}
+    stretch = f"{hourly.total_seconds():f}s" if isinstance(hourly, timedelta) else hourly
+    question = {"max-rate": max_rate, "layouts": layouts, "down": down, "hourly": stretch}
     flags = {**question, "case": case, "no-plots": not plots, "jobs": jobs}
     return command(Plan, "plan", scenario, overrides, out, flags)
 
 
 def explain(
     scenario: Scenario,
-    overrides: Overrides = (),
+    overrides: Overrides = None,
     *,
     request: int | None = None,
     case: str | None = None,
@@ -115,7 +117,7 @@ def command(
     executor: Executor | None = None,
     batch_size: int | None = None,
 ) -> Kind:
-    folder = Path(tempfile.mkdtemp(prefix="ttft-") if out is None else out)
+    folder = Path(tempfile.mkdtemp(prefix="ttft-") if out is None else out).expanduser()
 
     def remove() -> None:
         if out is None:
@@ -130,7 +132,7 @@ def command(
     weakref.finalize(output, remove)
     # One of each kind, as the command prints them.
     for code, (place, warning) in {found[1]["code"]: found for found in output._warnings()}.items():
-        warnings.warn(f"{code}{place and ' at '}{place}: {warning['message']}", ResultWarning, stacklevel=3)
+        warnings.warn(ResultWarning(f"{code}{place and ' at '}{place}: {warning['message']}"), stacklevel=3)
     return output
 
 
@@ -145,11 +147,11 @@ def command_line(
         *(f"--{flag}" if value is True else f"--{flag}={value}" for flag, value in given.items()),
     ]
     if isinstance(overrides, Mapping):
-        overrides = [f"{key}={writer.value(value, key)}" for key, value in overrides.items()]
-    arguments += [f"--set={change}" for change in ([overrides] if isinstance(overrides, str) else overrides)]
+        overrides = writer.overrides(overrides)
+    arguments += [f"--set={change}" for change in ([overrides] if isinstance(overrides, str) else overrides or [])]
     if isinstance(scenario, Mapping):
         return [*arguments, "scenario"], writer.scenario(scenario)
-    return arguments if scenario is None else [*arguments, "--", os.fspath(scenario)], None
+    return arguments if scenario is None else [*arguments, "--", str(Path(scenario).expanduser())], None
 
 
 def call(

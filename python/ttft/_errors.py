@@ -17,3 +17,7 @@ class ResultWarning(UserWarning):
     """A reason not to take the figures as they stand. The message begins with its code, such as `overloaded`."""
 
     __module__ = "ttft"
+
+    @property
+    def code(self) -> str:
+        return str(self).split()[0].rstrip(":")

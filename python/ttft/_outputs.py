@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import html
+import io
 import json
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -56,26 +58,38 @@ class Results(Output):
     """Of `run`."""
 
     _json = "summary.json"
+    _rows: bytes | None = None
 
     @cached_property
     def summary(self) -> pandas.DataFrame:
         """A row for each point, with the columns of `summary.csv`. "Never" is infinite."""
-        import pandas
-
+        with needing_pandas():
+            import pandas
         return pandas.DataFrame([row(point) for point in self.data["points"]]).rename_axis("point")
 
     @cached_property
     def requests(self) -> pandas.DataFrame:
         """A row for each request, as in `requests.csv`. A moment that was never reached is NaN."""
-        import pandas
+        with needing_pandas():
+            import pandas
+        words = dict.fromkeys(["outcome", "class", "provider"], "string")
+        rows = self._file() if self._rows is None else io.BytesIO(self._rows)
+        return pandas.read_csv(rows, dtype=words, keep_default_na=False, na_values=[""])
 
+    def _file(self) -> Path:
         path = self.folder / "requests.csv"
         if path.name not in self._written:
             raise Error("the requests were not kept\n  = help: run it with requests=True")
         if not path.exists() or path.stat().st_mtime_ns != self._written[path.name]:
             raise Error(f"{path} is no longer this run's\n  = help: give each run its own out")
-        words = dict.fromkeys(["outcome", "class", "provider"], "string")
-        return pandas.read_csv(path, dtype=words, keep_default_na=False, na_values=[""])
+        return path
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy outlives the folder, so it takes the requests along."""
+        state = {name: value for name, value in vars(self).items() if name not in ("summary", "requests")}
+        with suppress(Error):
+            state["_rows"] = self._rows or self._file().read_bytes()
+        return state
 
 
 class Plan(Output):
@@ -99,6 +113,14 @@ class Explanation(Output):
         super().__init__(folder, text, files)
         self.cause: str | None = self.data["cause"]
         self.fixes: list[dict[str, Any]] = self.data["fixes"]
+
+
+@contextmanager
+def needing_pandas() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as cause:
+        raise ImportError("data frames need pandas: install it, or read the result's .data") from cause
 
 
 def row(point: dict[str, Any]) -> dict[str, object]:

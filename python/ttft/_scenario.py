@@ -6,8 +6,9 @@ import hashlib
 import json
 import numbers
 import os
+import re
 import sys
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     import pandas
 
 
+# The steps of a key in the tables whose entries users name. All others have two.
+DEPTHS = {"providers": 4, "classes": 3, "failures": 3}
+
+
 @dataclass(frozen=True)
 class Writer:
     folder: Path
@@ -26,14 +31,13 @@ class Writer:
 
     def scenario(self, scenario: Mapping[str, object]) -> str:
         """A line for each key, so that an error can point at it."""
-        lines: list[str] = []
-        for name, value in scenario.items():
-            if isinstance(value, Mapping):
-                inner = [f"{bare(name)}.{self.pair(key, inner, f'{name}.{key}')}" for key, inner in value.items()]
-                lines += inner or [f"{bare(name)} = {{}}"]
-            else:
-                lines.append(self.pair(name, value, name))
-        return "".join(f"{line}\n" for line in lines)
+        keys = dotted(scenario)
+        return "".join(
+            f"{'.'.join(map(bare, steps))} = {self.value(value, '.'.join(steps))}\n" for steps, value in keys
+        )
+
+    def overrides(self, overrides: Mapping[str, object]) -> list[str]:
+        return [f"{'.'.join(steps)}={self.value(value, '.'.join(steps))}" for steps, value in dotted(overrides)]
 
     def pair(self, key: object, value: object, place: str) -> str:
         return f"{bare(key)} = {self.value(value, place)}"
@@ -46,12 +50,15 @@ class Writer:
                 return quoted("none")
             case bool():
                 return str(value).lower()
+            case _ if numpy and isinstance(value, numpy.timedelta64):
+                return quoted(f"{value / numpy.timedelta64(1, 's'):.9f}s")
             case numbers.Integral():
                 return str(int(value))
             case numbers.Real():
                 return repr(float(value))
             case str() | os.PathLike():
-                return quoted(os.fsdecode(value))
+                text = os.fsdecode(value)
+                return quoted(str(Path(text).expanduser()) if text.startswith("~/") else text)
             case timedelta():
                 return quoted(f"{value.total_seconds():f}s")
             case Mapping():
@@ -77,11 +84,26 @@ class Writer:
         return path
 
 
+def dotted(table: Mapping[str, object], outer: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], object]]:
+    """Each key with its steps. A table below a key, such as a distribution, is one value; so is an empty one."""
+    for key, value in table.items():
+        # The dot in a percentile such as p99.9 is no step, nor is one in a sweep's key or a case's name.
+        steps = (*outer, *(re.split(r"\.(?!\d)", str(key)) if not outer else [str(key)]))
+        if isinstance(value, Mapping) and value and len(steps) < DEPTHS.get(steps[0], 2):
+            yield from dotted(value, steps)
+        else:
+            yield steps, value
+
+
 def trace(frame: pandas.DataFrame) -> tuple[bytes, str]:
     """A frame as a trace's file, and that file's ending."""
-    if frame.index.name is None and frame.index.dtype.kind in "mM":
-        frame = frame.rename_axis("timestamp")
-    frame = frame.reset_index(drop=frame.index.names == [None] or frame.index.name in frame.columns)
+    levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
+    frame = frame.reset_index(drop=True)
+    for level in levels:
+        values = level.to_series().dt.to_timestamp() if str(level.dtype).startswith("period") else level.to_series()
+        name = "timestamp" if values.dtype.kind in "mM" else level.name
+        if name is not None and name not in frame.columns:
+            frame[name] = values.array
     # As dates they need no unit, whatever their column's name says.
     for name in frame.select_dtypes("timedelta"):
         frame[name] = frame[name] + datetime(2000, 1, 1)

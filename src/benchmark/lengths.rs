@@ -9,13 +9,14 @@ pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-/// The value that a `share` of them lie below; NaN if there are none.
+/// The value that a `share` of them lie below, interpolated as in NumPy; NaN if there are none.
 pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
     let position = share * last as f64;
-    values[position.floor() as usize].midpoint(values[position.ceil() as usize])
+    let (low, high) = (values[position.floor() as usize], values[position.ceil() as usize]);
+    if low == high { low } else { low + (high - low) * position.fract() }
 }
 
 /// Nothing without samples.

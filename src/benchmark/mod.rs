@@ -55,6 +55,9 @@ pub struct Benchmark {
     pub measured_ms: Figures,
     /// What was assumed, or passed over.
     pub notes: Vec<String>,
+    /// The deployment that it was taken to be of, if it comes from a profile.
+    #[serde(skip)]
+    pub fitted_on: BTreeMap<String, String>,
 }
 
 /// The runs of a file, and a warning for each that cannot be used. A file with none that can is refused.
@@ -84,10 +87,13 @@ pub fn parse(name: &str, text: &str) -> Result<(Vec<Benchmark>, Vec<Warning>), E
         let (source, complaint) = unsound.pop().unwrap_or((name.to_owned(), complaint("it holds no run", KINDS)));
         return Err(Error::complaint(&source, &complaint));
     }
-    let left_out = |(source, complaint): (String, Complaint)| {
-        Warning::new("left_out", format!("{source} is not used: {}.", complaint.replace('\n', "; ")))
+    let mut by_reason = BTreeMap::<Complaint, Vec<String>>::new();
+    unsound.into_iter().for_each(|(source, complaint)| by_reason.entry(complaint).or_default().push(source));
+    let left_out = |(complaint, sources): (Complaint, Vec<String>)| {
+        let verb = if sources.len() == 1 { "is" } else { "are" };
+        Warning::new("left_out", format!("{} {verb} not used: {}.", sources.join(", "), complaint.replace('\n', "; ")))
     };
-    Ok((sound, unsound.into_iter().map(left_out).collect()))
+    Ok((sound, by_reason.into_iter().map(left_out).collect()))
 }
 
 type Runs = Vec<Result<Benchmark, Complaint>>;

@@ -1,5 +1,7 @@
 //! Our own files: the results of `ttft probe`, and the benchmarks that a profile keeps.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,6 +45,9 @@ pub fn profile(text: &str) -> Option<Runs> {
     #[derive(Deserialize)]
     struct Kept {
         benchmarks: Vec<Benchmark>,
+        #[serde(default)]
+        fitted_on: BTreeMap<String, String>,
     }
-    Some(toml::from_str::<Kept>(text).ok()?.benchmarks.into_iter().map(Ok).collect())
+    let Kept { benchmarks, fitted_on } = toml::from_str(text).ok()?;
+    Some(benchmarks.into_iter().map(|run| Ok(Benchmark { fitted_on: fitted_on.clone(), ..run })).collect())
 }

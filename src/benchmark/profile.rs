@@ -11,7 +11,7 @@ use crate::presets::CALIBRATION;
 use crate::time::Nanos;
 use crate::trust::Errors;
 
-/// Adding a key that an older release may ignore does not change it.
+/// Adding an optional key does not change it.
 const FORMAT: u32 = 1;
 pub const FACTORS: std::ops::RangeInclusive<f64> = 0.01..=100.0;
 

@@ -19,13 +19,18 @@ const LABELS: [(&str, &str); 11] = [
     ("totalgeneratedtokensretokenized", "total_output_tokens_retokenized"),
 ];
 
+/// These stand above a table, or in it above its duration.
+const OPENING: [&str; 4] = ["backend", "request_rate", "burstiness", "max_concurrency"];
+
 /// One document for each table. What stands above a table, such as its rate, belongs to it.
 pub fn read(text: &str) -> Result<Vec<Value>, Complaint> {
     let (mut tables, mut table) = (Vec::new(), Map::new());
     for (number, line) in (1..).zip(text.lines()) {
         let entry = line.rsplit_once(':').and_then(|(label, value)| Some((field(label)?, value.trim())));
-        let is_rule = line.contains("=====") && !line.contains(char::is_alphabetic);
-        if table.contains_key("completed") && (is_rule || entry.as_ref().is_some_and(|entry| entry.0 == "completed")) {
+        let is_rule = line.split_once("=====").is_some_and(|(_, rest)| !rest.contains(char::is_alphabetic));
+        let begins_next =
+            |field: &str| field == "completed" || OPENING.contains(&field) && table.contains_key("duration");
+        if table.contains_key("completed") && (is_rule || entry.as_ref().is_some_and(|entry| begins_next(&entry.0))) {
             tables.push(std::mem::take(&mut table).into());
         }
         let Some((field, value)) = entry else { continue };

@@ -86,6 +86,11 @@ fn pasted_tables_are_found_among_other_text() {
     assert_eq!(found[0].workload, toml::toml! { rate = 2.0 requests = 100 });
     assert_eq!(found[1].workload, toml::toml! { concurrency = 4 requests = 100 });
     assert_eq!((&found[2].workload, found[2].measured_ms["ttft_p50"]), (&toml::toml! { requests = 100 }, 90.5));
+    for end in ["", "pod-a | ==========\r\n"] {
+        let table = table.replace("==========\r\n", end);
+        let found = runs(&format!("Traffic request rate: 2.0\n{table}Traffic request rate: 3.0\n{table}"));
+        assert_eq!([&found[0].workload["rate"], &found[1].workload["rate"]], [&2.0.into(), &3.0.into()]);
+    }
     assert!(refusal(&table.replace("90.5", "9O.5")).contains("line 6"));
 }
 

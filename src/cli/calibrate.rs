@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::Reply;
+use super::answer::answer;
 use super::arguments::{Chosen, Output};
-use super::decide::answer;
 use crate::benchmark::{self, Benchmark};
 use crate::error::Error;
 use crate::metrics::Warning;

@@ -1,18 +1,16 @@
 //! `ttft plan`, `ttft explain` and `ttft compare`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish};
 
 use super::Reply;
+use super::answer::answer;
 use super::arguments::{Chosen, Output, interval};
 use crate::error::Error;
-use crate::report::{self, Document, Folder};
-use crate::scenario::Scenario;
 use crate::study::plan::{Answer, Question, Sought};
-use crate::study::{self, Runner};
 use crate::time::Nanos;
+use crate::{report, study};
 
 #[derive(Args)]
 pub struct Plan {
@@ -120,31 +118,4 @@ impl Compare {
             Ok(report::compare(&study::compare::compare(&a, &b, &self.set_b, runner)?, &names))
         })
     }
-}
-
-/// Works an answer out, and writes its files.
-pub fn answer(
-    output: &Output,
-    scenario: &Scenario,
-    command: &str,
-    json: bool,
-    work: impl FnOnce(&Runner, &Path) -> Result<Document, Error> + Send,
-) -> Result<Reply, Error> {
-    let out = output.out.clone().unwrap_or_else(|| Output::home(scenario).join(command));
-    // It draws itself only on a terminal.
-    let spinner = ProgressBar::new_spinner().with_message("simulating").with_finish(ProgressFinish::AndClear);
-    spinner.enable_steady_tick(std::time::Duration::from_millis(200));
-    let (document, files) = study::threads(output.options())?.install(|| {
-        let document = work(&Runner::new(output.options()), &out)?;
-        let folder = Folder::stage(&out, command, [])?;
-        document.write(&folder, !output.no_plots)?;
-        Ok::<_, Error>((document, folder.publish()?))
-    })?;
-    spinner.finish_and_clear();
-    Ok(reply(&document, &out, files, json))
-}
-
-pub fn reply(document: &Document, out: &Path, files: Vec<String>, json: bool) -> Reply {
-    let text = if json { document.to_json() } else { report::printable(&document.terminal(out, &files)) };
-    Reply { text, files, status: 0 }
 }

@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value, json};
 
 use super::Reply;
+use super::answer::reply;
 use super::arguments::interval;
-use super::decide::reply;
 use crate::error::Error;
 use crate::probe::{self, Access, Endpoint, Grid, Prefix};
 use crate::report::{self, Folder};

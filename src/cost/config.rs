@@ -75,7 +75,9 @@ pub fn read_config(
     let text = NESTED.iter().find_map(|place| top.pointer(place).filter(|keys| keys.is_object())).unwrap_or(&top);
     let kind = [&text["model_type"], &top["model_type"], &top["architectures"][0]].into_iter().find_map(Value::as_str);
     let keys = Keys { text, kind: kind.unwrap_or("unnamed") };
-    let is_on = |(_, value): &(&String, &Value)| !value.is_null() && **value != 0;
+    // In MiniMax's `attn_type_list`, 1 is full attention.
+    let is_all_full = |value: &Value| value.as_array().is_some_and(|kinds| kinds.iter().all(|kind| *kind == 1));
+    let is_on = |(_, value): &(&String, &Value)| !value.is_null() && **value != 0 && !is_all_full(value);
     for (name, _) in text.as_object().into_iter().flatten().filter(is_on) {
         if let Some((_, what)) = UNMODELLED.iter().find(|(part, _)| name.contains(part)) {
             return Err(complaint(format!("{} has {what} ({name}), which is not modelled", keys.kind), INSTEAD));
@@ -162,7 +164,8 @@ impl Keys<'_> {
     }
 
     fn attention(&self, hidden: u32) -> Result<Attention, Complaint> {
-        let heads = self.needed("num_attention_heads", None)?;
+        let is_gemma = self.kind == "gemma3_text";
+        let heads = self.needed("num_attention_heads", is_gemma.then_some(8))?;
         // With latent attention, `num_key_value_heads` does not describe the cache.
         Ok(match self.positive("kv_lora_rank")? {
             Some(kv_rank) => Attention::Latent {
@@ -175,9 +178,8 @@ impl Keys<'_> {
             },
             None => Attention::Grouped {
                 heads,
-                kv_heads: self.needed("num_key_value_heads", Some(heads))?,
-                head_dim: self
-                    .needed("head_dim", Some(if self.kind == "gemma3_text" { 256 } else { hidden.div_ceil(heads) }))?,
+                kv_heads: self.needed("num_key_value_heads", Some(if is_gemma { 4 } else { heads }))?,
+                head_dim: self.needed("head_dim", Some(if is_gemma { 256 } else { hidden.div_ceil(heads) }))?,
             },
         })
     }

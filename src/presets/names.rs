@@ -74,10 +74,19 @@ pub fn essence(name: &str) -> Vec<String> {
     name.split([' ', '-', '_']).filter(|word| !word.is_empty() && !NO_MATTER.contains(word)).map(String::from).collect()
 }
 
+/// Only a gap between two digits counts: Llama-2-7B is not Llama-27B.
+fn joined(words: impl IntoIterator<Item = String>) -> String {
+    let is_digit = |c: char| c.is_ascii_digit();
+    words.into_iter().fold(String::new(), |all, word| {
+        let gap = if all.ends_with(is_digit) && word.starts_with(is_digit) { "-" } else { "" };
+        all + gap + &word
+    })
+}
+
 pub fn find<'a, T: Named>(name: &str, presets: &'a BTreeMap<String, T>) -> Option<(&'a str, &'a T)> {
     let is_it = |(own, preset): &(&String, &T)| {
-        let typed: String = essence(name).into_iter().filter(|word| !preset.is_described_by(word)).collect();
-        !typed.is_empty() && [own, preset.full_name()].into_iter().any(|known| essence(known).concat() == typed)
+        let typed = joined(essence(name).into_iter().filter(|word| !preset.is_described_by(word)));
+        !typed.is_empty() && [own, preset.full_name()].into_iter().any(|known| joined(essence(known)) == typed)
     };
     presets.get_key_value(name).or_else(|| presets.iter().find(is_it)).map(|(own, preset)| (own.as_str(), preset))
 }

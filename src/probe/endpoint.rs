@@ -111,8 +111,8 @@ impl Endpoint {
         format!("{}{CHAT}", self.base)
     }
 
-    pub fn model(&self) -> Option<&str> {
-        self.model.as_deref()
+    pub fn model(&self) -> Option<String> {
+        self.model.as_deref().map(|model| self.without_secrets(model))
     }
 
     /// Takes the server's only model, if none is given. A server that lists none is asked without a name.
@@ -122,12 +122,12 @@ impl Endpoint {
         }
         let response = self.signed(self.agent.get(format!("{}/models{}", self.base, self.query))).call();
         let text = response.and_then(|mut response| response.body_mut().read_to_string()).unwrap_or_default();
-        let json: Value = serde_json::from_str(&self.without_secrets(&text)).unwrap_or_default();
+        let json: Value = serde_json::from_str(&text).unwrap_or_default();
         let names: Vec<&str> =
             json["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str()).collect();
         if names.len() > 1 {
             let remedy = format!("choose one with --model, such as: {}", names[..names.len().min(10)].join(", "));
-            return Err(Error::input(format!("the server has {} models", names.len()), remedy));
+            return Err(Error::input(format!("the server has {} models", names.len()), self.without_secrets(&remedy)));
         }
         self.model = names.first().map(|&name| name.to_owned());
         Ok(())

@@ -60,7 +60,9 @@ impl Kind {
             Self::Status(_) | Self::OtherLimit => {
                 "The server refused the request. Check --model and --extra, and that --prompt-tokens and --output-tokens fit its context"
             }
-            Self::Connection => "No response came. Check the address, and that the server is up",
+            Self::Connection => {
+                "No response came. Check the address, and that the server is up; SSL_CERT_FILE names an authority of your own"
+            }
             Self::Timeout => "The response had not ended in time. Raise --timeout, or lower the load",
             Self::Cut => "The stream broke off before its end. A proxy's time limit or a server's restart does that",
             Self::InStream => "The server began a stream, and then reported an error in it",

@@ -157,6 +157,14 @@ fn warnings(replies: &[Reply]) -> Vec<Warning> {
             "The server's usage does not count reasoning tokens apart, so they stand among the answer's. No time depends on that.",
         ),
         (
+            "buffered",
+            any(|reply| {
+                let later = reply.usage.map_or(0, |usage| usage.output - reply.hidden()).saturating_sub(1);
+                later >= 8 && (reply.last_token - reply.first_token()).ms() < 0.02 * f64::from(later)
+            }),
+            "Some responses came all at once, so their ttft is their whole time. A proxy that buffers does that.",
+        ),
+        (
             "few_tokens",
             any(|reply| reply.usage.is_some_and(|usage| usage.output - reply.hidden() < 4)),
             "Some responses have under 4 tokens, which says little of tpot. vLLM, SGLang and llama.cpp take --extra '{\"ignore_eos\": true}'.",

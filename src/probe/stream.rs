@@ -110,7 +110,14 @@ fn broken(cause: io::Error) -> Failure {
 pub fn complaint(text: &str) -> String {
     let json: Value = serde_json::from_str(text).unwrap_or_default();
     let places = ["/error/message", "/error", "/message", "/detail"];
-    places.into_iter().find_map(|place| json.pointer(place)?.as_str()).unwrap_or(text).trim().to_owned()
+    // Written again, it has no escapes that would hide an echo of the key.
+    let whole = || if json.is_null() { text.replace("\\/", "/") } else { json.to_string() };
+    places
+        .into_iter()
+        .find_map(|place| json.pointer(place)?.as_str())
+        .map_or_else(whole, String::from)
+        .trim()
+        .to_owned()
 }
 
 impl Seen {
@@ -160,10 +167,11 @@ impl Seen {
     }
 }
 
+/// Some servers send zeros for what they do not count.
 fn usage(json: &Value) -> Option<Usage> {
     let count = |place: &str| Some(json.pointer(place)?.as_u64()?.min(MAX_TOKENS.into()) as u32);
     let cached = ["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens", "/cache_read_input_tokens"];
-    let (prompt, shown) = (count("/prompt_tokens")?, count("/completion_tokens")?);
+    let (prompt, shown) = (count("/prompt_tokens").filter(|&tokens| tokens > 0)?, count("/completion_tokens")?);
     // Some servers count the reasoning in the total alone.
     let output = count("/total_tokens").map_or(shown, |total| total.saturating_sub(prompt).max(shown));
     let reasoning = count("/completion_tokens_details/reasoning_tokens").or(count("/reasoning_tokens"));

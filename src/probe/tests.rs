@@ -29,6 +29,11 @@ fn firsts(events: &[&str]) -> [Option<u64>; 2] {
 }
 
 #[test]
+fn a_complaint_has_no_escapes_to_hide_a_key_in() {
+    assert_eq!(super::stream::complaint(r#"{"input": "sk\/a\u002bb"}"#), r#"{"input":"sk/a+b"}"#);
+}
+
+#[test]
 fn a_role_a_comment_and_an_empty_delta_are_no_token() {
     let events = [": keep-alive\n\n", &delta("role", "assistant"), &delta("content", ""), &delta("content", "Hi")];
     assert_eq!(firsts(&events), [None, Some(3)]);

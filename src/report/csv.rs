@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::Folder;
+use super::{Folder, printable};
 use crate::error::Error;
 use crate::metrics::{Part, Record};
 use crate::scenario::plain;
@@ -62,7 +62,7 @@ fn flatten(path: &str, value: &Value, cells: &mut Vec<(String, String)>) {
 /// Text that a spreadsheet will not run as a formula.
 fn inert(text: &str) -> String {
     let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{text}", if is_formula { "'" } else { "" })
+    format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
 }
 
 /// Each point writes its rows to a file of its own as it ends, and those are joined in order.
@@ -126,7 +126,7 @@ fn write_header(out: &mut impl Write) -> io::Result<()> {
     write!(out, "point,id,arrival_ms,outcome,prompt_tokens,cached_tokens,reasoning_tokens,answer_tokens,preemptions,")?;
     write!(out, "ttfb_ms,ttft_ms,ttfat_ms,e2e_ms")?;
     Part::ALL.iter().try_for_each(|part| write!(out, ",part_{}_ms", part.name()))?;
-    writeln!(out, ",repeat,task,turn,class,provider,attempts,wasted_tokens,task_ms")
+    writeln!(out, ",repeat,task,turn,class,provider,attempts,wasted_output_tokens,task_ms")
 }
 
 /// Without a `setup` the request was measured, and its parts are not known.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,9 +14,12 @@ use crate::interrupt;
 
 /// Lists the files that we wrote: the only ones that may be replaced or removed.
 const MANIFEST: &str = ".ttft-files";
+const STAGING: &str = ".ttft-staging-";
 
-/// By name, the command that wrote a file, and its size. One of another size has been changed, and is no longer ours.
-type Manifest = BTreeMap<String, (String, u64)>;
+/// By name, the command that wrote a file, and its mark. One with another mark has been changed, and is no longer ours.
+type Manifest = BTreeMap<String, (String, Mark)>;
+/// A file's size, and a checksum of its first megabyte.
+type Mark = (u64, u32);
 
 /// The staging folders of this process. Whoever holds the lock is not interrupted.
 static STAGED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -24,23 +28,22 @@ fn staged() -> MutexGuard<'static, Vec<PathBuf>> {
     STAGED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Ends the process on Ctrl-C or a request to terminate, with nothing half written.
-pub fn clean_up_on_interrupt() {
-    // Without a handler, all that is lost is this tidiness.
-    let _ = ctrlc::set_handler(|| {
-        let staged = staged();
-        // Once it has another name, no thread can add to it.
-        for (folder, doomed) in staged.iter().map(|folder| (folder, folder.with_added_extension("gone"))) {
-            let _ = fs::rename(folder, &doomed).and_then(|()| fs::remove_dir_all(doomed));
-        }
-        std::process::exit(130);
-    });
+/// Ends the process, with nothing half written.
+pub fn exit_tidily(status: i32) -> ! {
+    let staged = staged();
+    // Once it has another name, no thread can add to it.
+    for (folder, doomed) in staged.iter().map(|folder| (folder, folder.with_added_extension("gone"))) {
+        let _ = fs::rename(folder, &doomed).and_then(|()| fs::remove_dir_all(doomed));
+    }
+    std::process::exit(status)
 }
 
 pub struct Folder {
     out: PathBuf,
     command: String,
     staging: TempDir,
+    /// Tells other processes that it is in use, where folders can be locked.
+    _lock: Option<fs::File>,
 }
 
 impl Folder {
@@ -48,11 +51,12 @@ impl Folder {
     pub fn stage<'a>(out: &Path, command: &str, names: impl IntoIterator<Item = &'a str>) -> Result<Self, Error> {
         check(out, &ours(out), names)?;
         let mut staged = staged();
-        let staging = fs::create_dir_all(out).and_then(|()| TempDir::with_prefix_in(".ttft-staging-", out));
+        remove_abandoned(out);
+        let staging = fs::create_dir_all(out).and_then(|()| TempDir::with_prefix_in(STAGING, out));
         let staging = staging.map_err(|cause| Error::io("write to", out, cause))?;
         staged.retain(|folder| folder.exists());
         staged.push(staging.path().to_owned());
-        Ok(Self { out: out.to_owned(), command: command.to_owned(), staging })
+        Ok(Self { out: out.to_owned(), command: command.to_owned(), _lock: lock(staging.path()), staging })
     }
 
     /// Where a file waits to be published.
@@ -72,14 +76,20 @@ impl Folder {
     pub fn publish(self) -> Result<Vec<String>, Error> {
         interrupt::check();
         let _uninterrupted = staged();
-        let new = sizes(self.staging.path()).map_err(|cause| Error::io("read", &self.out, cause))?;
+        let marked = |entry: io::Result<fs::DirEntry>| {
+            let entry = entry?;
+            Ok((entry.file_name().to_string_lossy().into_owned(), mark(&entry.path())?))
+        };
+        let new: io::Result<BTreeMap<_, _>> =
+            fs::read_dir(self.staging.path()).and_then(|new| new.map(marked).collect());
+        let new = new.map_err(|cause| Error::io("read", &self.out, cause))?;
         let mut manifest = ours(&self.out);
         check(&self.out, &manifest, new.keys().map(String::as_str))?;
         // A plot that this run did not draw would pass for one of its own.
         let is_stale =
-            |name: &String, (command, _): &mut (String, u64)| *command == self.command && !new.contains_key(name);
+            |name: &String, (command, _): &mut (String, Mark)| *command == self.command && !new.contains_key(name);
         let stale: Vec<_> = manifest.extract_if(.., is_stale).collect();
-        manifest.extend(new.iter().map(|(name, size)| (name.clone(), (self.command.clone(), *size))));
+        manifest.extend(new.iter().map(|(name, mark)| (name.clone(), (self.command.clone(), *mark))));
         self.write(MANIFEST, serde_json::to_string(&manifest).expect("a manifest is plain data"))?;
         for name in new.keys().map(String::as_str).chain([MANIFEST]) {
             fs::rename(self.staged(name), self.out.join(name)).map_err(|cause| self.failed(name, cause))?;
@@ -91,19 +101,37 @@ impl Folder {
     }
 }
 
-/// Of a folder's own files, without links.
-fn sizes(folder: &Path) -> std::io::Result<BTreeMap<String, u64>> {
-    let file = |entry: fs::DirEntry| {
-        Some((entry.file_name().into_string().ok()?, entry.metadata().ok().filter(fs::Metadata::is_file)?.len()))
-    };
-    Ok(fs::read_dir(folder)?.flatten().filter_map(file).collect())
+fn lock(folder: &Path) -> Option<fs::File> {
+    fs::File::open(folder).ok().filter(|folder| folder.try_lock().is_ok())
 }
 
+/// What runs that were killed have left. An empty one may be about to be locked.
+fn remove_abandoned(out: &Path) {
+    let entries = fs::read_dir(out).into_iter().flatten().flatten();
+    for folder in
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(STAGING)).map(|entry| entry.path())
+    {
+        if fs::read_dir(&folder).is_ok_and(|mut files| files.next().is_some()) && lock(&folder).is_some() {
+            let _ = fs::remove_dir_all(folder);
+        }
+    }
+}
+
+fn mark(file: &Path) -> io::Result<Mark> {
+    let mut start = flate2::CrcReader::new(fs::File::open(file)?.take(1 << 20));
+    io::copy(&mut start, &mut io::sink())?;
+    Ok((file.metadata()?.len(), start.crc().sum()))
+}
+
+/// Only the folder's own files count, whatever the manifest says: no link, and no path to elsewhere.
 fn ours(out: &Path) -> Manifest {
-    let (listed, there) = (fs::read(out.join(MANIFEST)).unwrap_or_default(), sizes(out).unwrap_or_default());
-    let mut manifest: Manifest = serde_json::from_slice(&listed).unwrap_or_default();
-    manifest.retain(|name, (_, size)| there.get(name) == Some(size));
-    manifest
+    let mut listed: Manifest =
+        serde_json::from_slice(&fs::read(out.join(MANIFEST)).unwrap_or_default()).unwrap_or_default();
+    let own = |entry: fs::DirEntry| {
+        let (name, (command, was)) = listed.remove_entry(entry.file_name().to_str()?)?;
+        (entry.file_type().ok()?.is_file() && mark(&entry.path()).ok()? == was).then_some((name, (command, was)))
+    };
+    fs::read_dir(out).into_iter().flatten().flatten().filter_map(own).collect()
 }
 
 fn check<'a>(out: &Path, ours: &Manifest, names: impl IntoIterator<Item = &'a str>) -> Result<(), Error> {

@@ -20,7 +20,7 @@ pub use answers::probe;
 pub use answers::{Document, calibrate, compare, explain, plan, why};
 pub use basis::replica;
 pub use csv::{RequestsCsv, request_rows};
-pub use folder::{Folder, clean_up_on_interrupt};
+pub use folder::{Folder, exit_tidily};
 pub use list::list;
 use plot::Figure;
 pub use plot::{Scatter, colour_of};

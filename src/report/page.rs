@@ -85,7 +85,7 @@ pub fn frame(title: &str, body: Markup) -> String {
             body { h1 { (title) } (body) }
         }
     };
-    page.into_string()
+    super::printable(&page.into_string().replace(['\t', '\r'], " "))
 }
 
 pub fn warnings(cautions: &[Caution]) -> Markup {

@@ -33,6 +33,7 @@ pub fn show_trace(point: &Resolved, as_json: bool) -> String {
 pub fn facts(name: &str, trace: &Description) -> String {
     let mut lines =
         vec![format!("Trace: {name} ({} format), {} requests", trace.format, grouped(trace.requests as u64))];
+    lines.push(format!("Columns read: {}", trace.columns.join(", ")));
     if trace.rate.is_finite() {
         let peak = if trace.peak_rate.is_nan() {
             String::new()

@@ -121,16 +121,25 @@ fn names(value: &Value) -> Result<Names, Complaint> {
     names.map(Names).ok_or_else(|| complaint(format!("{value} is not a list of names"), "write it like [\"backup\"]"))
 }
 
+/// TOML would write all the digits of 1e300.
+fn shown(value: &Value) -> String {
+    value.as_float().map_or_else(|| value.to_string(), |number| format!("{number:?}"))
+}
+
 fn whole(value: &Value, min: u64, max: u64) -> Result<u64, Complaint> {
     let whole = value.as_integer().or(number(value).filter(|number| number.fract() == 0.0).map(|number| number as i64));
     let fault = if whole.is_some() { "is out of range" } else { "is not a whole number" };
     let within = whole.and_then(|whole| u64::try_from(whole).ok()).filter(|whole| (min..=max).contains(whole));
-    within.ok_or_else(|| complaint(format!("{value} {fault}"), format!("use a whole number from {min} to {max}")))
+    within.ok_or_else(|| {
+        complaint(format!("{} {fault}", shown(value)), format!("use a whole number from {min} to {max}"))
+    })
 }
 
 fn real(value: &Value, allowed: impl Fn(f64) -> bool, remedy: &str) -> Result<f64, Complaint> {
     let fault = if number(value).is_some() { "is out of range" } else { "is not a number" };
-    number(value).filter(|&number| allowed(number)).ok_or_else(|| complaint(format!("{value} {fault}"), remedy))
+    number(value)
+        .filter(|&number| allowed(number))
+        .ok_or_else(|| complaint(format!("{} {fault}", shown(value)), remedy))
 }
 
 /// The percentile that a key such as `median`, `p95` or `p99.9` names.

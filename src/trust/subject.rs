@@ -78,7 +78,10 @@ impl Subject {
         let shape = |model: &Model| {
             (model.layers, model.hidden, model.mlp_width, model.attention, model.window, model.linear, model.experts)
         };
-        let preset = MODELS.iter().find(|(_, preset)| shape(preset) == shape(model)).map(|(name, _)| name.as_str());
+        // Llama 2 and 3 differ only in their vocabularies, which a fine-tuning may enlarge a little.
+        let alike = MODELS.iter().filter(|(_, preset)| shape(preset) == shape(model));
+        let nearest = alike.min_by_key(|(_, preset)| preset.vocabulary.abs_diff(model.vocabulary));
+        let preset = nearest.map(|(name, _)| name.as_str());
         self.deployed = Some(Deployed {
             gpu: gpu.to_owned(),
             model: preset,

@@ -26,7 +26,9 @@ impl Replay {
             [start, start + duration].map(|time| whole.rows().partition_point(|row| whole.arrival(row) < time));
         let sent = first..end.min(first.saturating_add(requests as usize));
         let is_stretch = duration != Nanos::NEVER && sent.end == end && sent.len() < whole.sent.len();
-        Self { sent, start, stretch: is_stretch.then_some(duration), ..whole }
+        // A stretch ends with the trace, if that comes first.
+        let rest = whole.arrival(&whole.rows()[whole.sent.len() - 1]).max(start) - start;
+        Self { sent, start, stretch: (is_stretch && rest > Nanos::ZERO).then_some(duration.min(rest)), ..whole }
     }
 
     /// The number of the first row that is sent.

@@ -59,6 +59,14 @@ fn the_times_of_a_known_server_are_found_and_predict_another_load() {
 }
 
 #[test]
+fn a_rerun_does_not_vouch_for_its_twin() {
+    let again = result(16, 1000, 1651.0, 28.0).to_string();
+    let case = Case::new(&[TEN_MS]).with("a", &by_hand(16, 1000)).with("b", &again);
+    assert_eq!(calibrate(&case, &["a", "b"])["error_pct"]["left_out"]["ttft"], Value::Null);
+    assert!(refusal(&case, &["a", "b", "--hold-out", "b"]).contains("the same run"));
+}
+
+#[test]
 fn one_run_fits_only_what_it_can_tell_apart() {
     let case = Case::new(&[TEN_MS, "timing.per_decode_token = '0.5ms'"]).with("a", &by_hand(1, 2000));
     let fit = calibrate(&case, &["a"]);
@@ -94,6 +102,10 @@ fn factors_bring_a_preset_to_a_slower_gpu() {
     let elsewhere = case.point(&[PROFILE, "hardware.gpu=l40s"]);
     assert!(warning(&elsewhere, "outside_profile").unwrap().contains("hardware.gpu is l40s (fitted: h100)"));
     assert_ne!(elsewhere["trust"]["measurements"], 2);
+    let larger = case.point(&[PROFILE, "model.preset=llama-3.1-70b", "engine.tp=4"]);
+    assert!(warning(&larger, "outside_profile").unwrap().contains("model is llama-3.1-70b"));
+    let again = calibrate(&case, &["fit/profile.toml", "--set", "hardware.gpu=h200"]);
+    assert!(again["warnings"].to_string().contains("hardware.gpu was h100, and is h200"));
 }
 
 #[test]
@@ -122,6 +134,7 @@ fn a_benchmark_of_something_else_is_refused() {
     let no_load = with("max_concurrency", Value::Null);
     let no_load = Case::new(&[LLAMA]).with("a", &no_load.read("a").replace("request_rate", "other"));
     assert!(refusal(&no_load, &["a"]).contains("--set workload.rate"));
+    assert!(refusal(&no_load, &["a", "--set", "workload.rate=1"]).contains("one that fits"));
     assert_eq!(calibrate(&no_load, &["a", "--set", "workload.rate=5"])["runs"][0]["benchmark"]["workload"]["rate"], 5);
 }
 

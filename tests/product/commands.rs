@@ -44,7 +44,9 @@ fn blocks(text: &str) -> impl Iterator<Item = String> {
 /// The commands in the running text that have no placeholder.
 fn spans(text: &str) -> impl Iterator<Item = String> {
     let spans = text.split("```").step_by(2).flat_map(|prose| prose.split('`').skip(1).step_by(2));
-    spans.filter(|span| span.starts_with("ttft ") && !span.contains(|c: char| c.is_uppercase() || c == '{')).map(String::from)
+    spans
+        .filter(|span| span.starts_with("ttft ") && !span.contains(|c: char| c.is_uppercase() || c == '{'))
+        .map(String::from)
 }
 
 #[test]

@@ -146,3 +146,11 @@ fn the_schema_has_the_keys_that_a_scenario_takes() {
     let swept = &schema["properties"]["sweep"]["properties"]["engine.tp"]["items"];
     assert!(swept["description"].as_str().unwrap().contains("attention") && swept["maximum"] == 1024, "{swept}");
 }
+
+#[test]
+fn a_window_ends_with_its_trace() {
+    let rows: String = (0..=100).map(|second| format!("{second},1,1\n")).collect();
+    let case = Case::replaying(&["timing.step = '100ms'\nengine.max_num_seqs = 1"], &format!("{PLAIN}{rows}"));
+    // One request a second, for a server that takes ten.
+    assert_near(figure(&case.point(&["workload.start=50s", "workload.duration=10h"]), "utilization"), 0.1, 0.03);
+}

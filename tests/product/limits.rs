@@ -66,6 +66,10 @@ fn an_interrupt_or_a_full_disk_leaves_the_last_results_whole() {
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!((names(&case), case.read("out/requests.csv")), before);
 
+    // What a killed run leaves goes with the next one.
+    std::fs::create_dir(case.folder.path().join("out/.ttft-staging-old")).unwrap();
+    let case = case.with("out/.ttft-staging-old/requests.csv.0", "half");
+
     // A limit on a file's size makes a write fail as a full disk does.
     let full = shell(&case, "trap '' XFSZ; ulimit -f 100; exec \"$0\" run case.toml --out out");
     assert!(
@@ -95,6 +99,10 @@ fn a_closed_pipe_loses_no_file() {
 fn no_file_is_replaced_or_removed_that_is_not_as_we_wrote_it() {
     let case = Case::new(&[TEN_MS, ONE_REQUEST]);
     case.run(&[]);
+    let edited = case.read("out/resolved.toml").replace("10ms", "20ms");
+    let case = case.with("out/resolved.toml", &edited);
+    assert!(case.refusal(&[]).contains("out/resolved.toml would be replaced"));
+    std::fs::remove_file(case.folder.path().join("out/resolved.toml")).unwrap();
     let case = case.with("out/requests.csv", "my own");
     assert!(case.refusal(&[]).contains("out/requests.csv would be replaced"));
     case.points(&[]);

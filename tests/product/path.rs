@@ -91,7 +91,7 @@ fn an_idle_timeout_also_cuts_a_stream_that_stalls() {
     // The 101st step begins at 1 s, and takes 10 s. It is cut at 6 s, but runs to its end.
     let stall = "gateway.idle_timeout = '5s'\nincident = { start = '1s', duration = '1m', slowdown = 1000 }";
     let run = Case::new(&[TEN_MS, LONG_THINKER, stall]).run(&["reasoning.policy=stream"]);
-    assert_eq!((run.outcomes(), run.column("wasted_tokens")), (vec!["timed_out"], vec![101.0]));
+    assert_eq!((run.outcomes(), run.column("wasted_output_tokens")), (vec!["timed_out"], vec![101.0]));
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn an_outage_breaks_streams_and_refuses_and_only_the_unread_fall_back() {
     let incident = "incident = { start = '1s', duration = '1s', down = true }";
     let run = replay(&[incident], rows).run(&[]);
     assert_eq!(
-        (run.outcomes(), run.column("wasted_tokens")),
+        (run.outcomes(), run.column("wasted_output_tokens")),
         (vec!["failed", "failed", "completed"], vec![100.0, 0.0, 0.0])
     );
     let run = replay(&[incident, BACKUP], rows).run(&[]);

@@ -69,7 +69,7 @@ pub fn calibrate(calibrated: &Calibrated, scenario: &str, out: &Path, mut warnin
         "warnings": warnings,
     });
     let files = vec![("profile.toml", profile.to_toml().into())];
-    Document { name: "calibration", title: headline(calibrated), blocks, figures: plot::agreement(rows), json, files }
+    Document { name: "calibrate", title: headline(calibrated), blocks, figures: plot::agreement(rows), json, files }
 }
 
 fn headline(Calibrated { rows, profile, .. }: &Calibrated) -> String {
@@ -82,8 +82,8 @@ fn headline(Calibrated { rows, profile, .. }: &Calibrated) -> String {
         listed([(TTFT, "TTFT"), (PACE, "token time")].into_iter().filter_map(error).collect())
     };
     match profile.benchmarks.len() {
-        1 if rows.len() == 1 => {
-            format!("Fitted to one run, which the scenario had missed by {}.", errors(&|row| Some(&row.before)))
+        _ if profile.error_pct.is_none() => {
+            format!("Fitted at one load, which the scenario had missed by {}.", errors(&|row| Some(&row.before)))
         }
         count => format!(
             "Fitted to {count} run{}. Left out of the fit, runs are missed by a median {}; before it, by {}.",
@@ -96,13 +96,13 @@ fn headline(Calibrated { rows, profile, .. }: &Calibrated) -> String {
 
 fn how_left_out(rows: &[Row]) -> &'static str {
     match rows {
-        [_] => {
-            "With one run, none can be left out, so the error at other loads is not known. Add one at a load far from this."
+        _ if rows.iter().all(|row| row.left_out.is_none()) => {
+            "With runs at one load, none can be left out, so the error at others is not known. Add one far from this."
         }
         _ if rows.iter().any(|row| row.is_held_out) => {
             "Errors are simulated over measured, less 1. The runs of --hold-out are left out."
         }
-        _ => "Errors are simulated over measured, less 1. To leave a run out, the fit is made again without it.",
+        _ => "Errors are simulated over measured, less 1. To leave a run out, the fit is made again without its load.",
     }
 }
 
@@ -182,6 +182,8 @@ fn kept(Fit { unknowns, values }: &Fit) -> Option<String> {
         .then(|| format!("{whose}, since these runs do not show them apart from the others: {}.", listed(names)))
 }
 
+const HOSTED: &str = " On a hosted API your clients hardly meet: say so with --set fleet.replicas=64.";
+
 fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
     let mut doubts = Vec::new();
     let is_poor = |row: &Row| {
@@ -196,11 +198,12 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
         let message = format!(
             "The profile misses run{} {} by over {} in TTFT or {} in token time. No timing explains that: check \
              engine.max_num_seqs, the memory, the prefix cache and the replicas against the server's, and that the \
-             benchmark's client kept up. Do not trust the profile at such loads.",
+             benchmark's client kept up. Do not trust the profile at such loads.{}",
             if poor.len() == 1 { "" } else { "s" },
             listed(poor),
             percent(POOR[0]),
-            percent(POOR[1])
+            percent(POOR[1]),
+            if fit.unknowns.are_times { HOSTED } else { "" }
         );
         doubts.push(Warning::new("poor_fit", message));
     }
@@ -220,6 +223,17 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
         );
         doubts.push(Warning::new("large_factor", message));
     }
+    let changed = rows.iter().flat_map(|row| &row.benchmark.fitted_on).filter_map(|(key, was)| {
+        Some(format!("{key} was {was}, and is {}", point.subjects[0].settings.get(key).filter(|is| *is != was)?))
+    });
+    let changed: Vec<String> = changed.collect::<IndexSet<_>>().into_iter().collect();
+    if !changed.is_empty() {
+        let message = format!(
+            "A profile's runs were fitted as another deployment before: {}. The scenario must be what they ran on.",
+            changed.join("; ")
+        );
+        doubts.push(Warning::new("benchmark_setup", message));
+    }
     let is_felt = |value: &toml::Value, nothing: &[&str]| !nothing.contains(&plain(value).as_str());
     let keys = [
         ("fleet.replicas", &["1"][..]),
@@ -232,6 +246,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
     let (has, flags): (Vec<String>, Vec<String>) = taken
         .into_iter()
         .flatten()
+        .filter(|(key, ..)| *key != "fleet.replicas" || !fit.unknowns.are_times)
         .map(|(key, value, nothing)| (format!("{key} = {value}"), format!("--set {key}={nothing}")))
         .unzip();
     if !has.is_empty() {

@@ -33,7 +33,7 @@ pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bo
         failed.chain(stopped).map(|(code, message)| Caution { code: code.to_owned(), place: String::new(), message });
     let caching = caching(&probed.points);
     let spent = format!(
-        "It sent {} requests, and spent {} tokens. Times are those of the streams that came whole; in the plots, a request \
+        "It sent {} requests, and spent at most {} tokens. Times are those of the streams that came whole; in the plots, a request \
          that failed is infinitely late. A p95 of so few requests is little more than the slowest one.",
         grouped(probed.requests),
         grouped(probed.tokens)
@@ -64,7 +64,7 @@ pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bo
     let mut files = vec![("summary.csv", csv::summary(&points))];
     let records = probed.points.iter().map(|measured| measured.records.as_slice());
     files.extend(with_requests.then(|| ("requests.csv", csv::measured(records))));
-    let title = format!("Measured: {} at {}", endpoint.model().unwrap_or("the model"), endpoint.url());
+    let title = format!("Measured: {} at {}", endpoint.model().as_deref().unwrap_or("the model"), endpoint.url());
     Ok(Document { name: "summary", title, blocks, figures: plot::measured(&points), json, files })
 }
 

@@ -64,7 +64,9 @@ pub fn with_intervals<const N: usize>(
             ends[0] = *spot;
         }
     }
-    figure.note += " Bands are 95% intervals for sampling error.";
+    if panels.iter().flat_map(|panel| panel.intervals.iter().flatten()).any(|ends| ends[1].1.is_finite()) {
+        figure.note += " Bands are 95% intervals for sampling error.";
+    }
     figure
 }
 

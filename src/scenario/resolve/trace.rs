@@ -111,5 +111,10 @@ fn warnings(trace: &Trace, is_smooth: bool) -> impl Iterator<Item = Warning> {
         );
         Warning::new("coarse_times", message)
     });
-    misspelt.chain(skipped).chain(coarse)
+    let undated = trace.lacks_dates.then(|| {
+        let message = "The trace has times of day without dates, so all are taken to be of one day. If a column has the \
+                       dates, name it in workload.columns.date.";
+        Warning::new("no_dates", message.to_owned())
+    });
+    misspelt.chain(skipped).chain(coarse).chain(undated)
 }

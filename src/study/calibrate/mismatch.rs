@@ -66,6 +66,17 @@ fn is_another(name: &str, model: &Model, preset: Option<&str>) -> bool {
     size_fits == Some(false) || is_of_another
 }
 
+pub fn check_distinct(benchmarks: &[&Benchmark]) -> Result<(), Error> {
+    let is_same = |a: &Benchmark, b: &Benchmark| {
+        (&a.measured_ms, &a.workload, a.requests_per_s) == (&b.measured_ms, &b.workload, b.requests_per_s)
+    };
+    let mut pairs = benchmarks.iter().enumerate().flat_map(|(at, a)| benchmarks[..at].iter().map(move |b| (a, b)));
+    pairs.find(|(a, b)| is_same(a, b)).map_or(Ok(()), |(again, first)| {
+        let message = format!("{} and {} are the same run", first.source, again.source);
+        Err(Error::input(message, "give each once; a profile holds the runs that it was fitted on"))
+    })
+}
+
 pub fn check_engine(benchmark: &Benchmark, point: &Resolved) -> Result<(), Error> {
     let subject = &point.subjects[0];
     match benchmark.engine.as_ref().filter(|&kind| *kind != subject.engine && subject.deployed.is_some()) {

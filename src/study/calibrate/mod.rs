@@ -17,7 +17,7 @@ use crate::cost::StepCost;
 use crate::error::Error;
 use crate::scenario::{Resolved, Scenario};
 use crate::trust::Errors;
-use crate::units::significant;
+use crate::units::{number, significant};
 
 /// What is shown and scored of a run: the first of each list that it has.
 pub const TTFT: &[&str] = &["ttft_p50", "ttft_mean"];
@@ -28,6 +28,8 @@ pub const CLOCKS: [(&str, &[&str]); 3] = [("ttft", TTFT), ("tpot", TPOT), ("e2e"
 
 /// With more runs than this, several are left out at a time.
 const MOST_FOLDS: usize = 6;
+/// Loads and lengths within this factor are those of a rerun.
+const ALIKE: f64 = 1.15;
 const MOST_RUNS: usize = 200;
 
 pub struct Calibrated {
@@ -83,6 +85,7 @@ pub fn calibrate(
     let replays: Vec<Replay> = replays.collect::<Result<_, Error>>()?;
     let (point, benchmarks): (_, Vec<&Benchmark>) =
         (replays[0].scenario.sole()?, replays.iter().map(|replay| &replay.benchmark).collect());
+    mismatch::check_distinct(&benchmarks)?;
     if !any_model {
         mismatch::check_models(&benchmarks, &point)?;
     }
@@ -104,8 +107,12 @@ pub fn calibrate(
             StepCost::Roofline(_) => Fit::new(Unknowns::factors(), &chosen),
         }
     };
-    let folds = if count > 1 && count == rows.len() { count.min(MOST_FOLDS) } else { 0 };
-    let without = |fold: usize| Ok(fit_on(&|at| at % folds != fold)?.tuning());
+    let loads = loads(&benchmarks);
+    let folds = match loads.iter().max() {
+        Some(&last @ 1..) if count == rows.len() => MOST_FOLDS.min(last + 1),
+        _ => 0,
+    };
+    let without = |fold: usize| Ok(fit_on(&|at| loads[at] % folds != fold)?.tuning());
     let (fit, partial) = rayon::join(
         || fit_on(&|_| true),
         || (0..folds).into_par_iter().map(without).collect::<Result<Vec<_>, Error>>(),
@@ -113,13 +120,30 @@ pub fn calibrate(
     let (fit, partial) = (fit?, partial?);
     rows.par_iter_mut().zip(&replays).enumerate().try_for_each(|(at, (row, replay))| {
         row.after = replay.predict(Some(&fit.tuning()))?;
-        row.left_out = match at.checked_rem(folds) {
+        row.left_out = match loads[at].checked_rem(folds) {
             Some(fold) => Some(replay.predict(Some(&partial[fold]))?),
             None => row.is_held_out.then(|| row.after.clone()),
         };
         Ok::<_, Error>(())
     })?;
     Ok(Calibrated { profile: profile(&fit, &rows, &point), point, fit, rows })
+}
+
+/// A number for each run, which its reruns share. Those are left out together, as one would give the other away.
+fn loads(benchmarks: &[&Benchmark]) -> Vec<usize> {
+    let traits = |run: &Benchmark| {
+        let load = run.concurrency().or(run.workload.get("rate").and_then(number)).unwrap_or(run.requests_per_s);
+        [load, run.prompt_tokens, run.output_tokens, 1.0 + f64::from(u8::from(run.workload.contains_key("prefix")))]
+    };
+    let mut known: Vec<[f64; 4]> = Vec::new();
+    let number = |run: &&Benchmark| {
+        let is_alike = |other: &[f64; 4]| other.iter().zip(traits(run)).all(|(a, b)| (a / b).ln().abs() < ALIKE.ln());
+        known.iter().position(is_alike).unwrap_or_else(|| {
+            known.push(traits(run));
+            known.len() - 1
+        })
+    };
+    benchmarks.iter().map(number).collect()
 }
 
 fn profile(fit: &Fit, rows: &[Row], point: &Resolved) -> Profile {

@@ -73,10 +73,13 @@ fn fill_load(benchmark: &mut Benchmark, server: &Scenario, own: &Table) -> Resul
                 .and_then(number)
                 .is_some_and(|load| server.is_set(&format!("workload.{key}")) || (seen / load - 1.0).abs() < 0.15)
         };
-        let Some((key, _)) = seen.into_iter().find(agrees) else {
+        // No server completes twice what it is offered.
+        let is_possible =
+            |&(key, seen): &(&str, f64)| own.get(key).and_then(number).is_some_and(|load| seen < 2.0 * load);
+        let Some((key, _)) = seen.into_iter().filter(is_possible).find(agrees) else {
             return Err(Error::input(
                 format!(
-                    "{}: it does not say what load was offered; {} requests a second were served",
+                    "{}: it does not say what load was offered, nor does the scenario give one that fits; {} requests a second were served",
                     benchmark.source,
                     short(benchmark.requests_per_s)
                 ),

@@ -67,6 +67,9 @@ impl Order {
 impl Moment {
     /// One without a zone is taken as UTC.
     pub fn parse(cell: &str) -> Option<Self> {
+        if is_compact(cell) {
+            return Self::parse(&format!("{}T{}", &cell[..8], &cell[8..]));
+        }
         let Ok(iso) = Pieces::parse(cell) else { return spelt(&cell.to_lowercase()) };
         let zone = TimeZone::fixed(iso.to_numeric_offset().unwrap_or(Offset::UTC));
         Some(Self { day: Day::Known(iso.date()), time: iso.time().unwrap_or_default(), zone })
@@ -76,6 +79,11 @@ impl Moment {
     pub fn on(&self, date: Date) -> Option<i128> {
         Some(self.zone.to_timestamp(date.to_datetime(self.time)).ok()?.as_nanosecond())
     }
+}
+
+/// Such as 20250314100059. No count since 1970 has 14 digits.
+pub fn is_compact(cell: &str) -> bool {
+    cell.len() == 14 && cell.starts_with("20") && cell.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn spelt(cell: &str) -> Option<Moment> {
@@ -104,8 +112,7 @@ fn spelt(cell: &str) -> Option<Moment> {
     }
     let time =
         Time::new(hour, minute, (nanos / 1_000_000_000).try_into().ok()?, (nanos % 1_000_000_000) as i32).ok()?;
-    Some(Moment { day: day(&date)?, time, zone })
-        .filter(|moment| parts.next().is_none() && (moment.day != Day::Absent || clock.matches(':').count() == 2))
+    Some(Moment { day: day(&date)?, time, zone }).filter(|_| parts.next().is_none())
 }
 
 /// The clock begins with one or two digits and a colon.

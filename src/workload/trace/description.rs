@@ -13,6 +13,7 @@ const MINUTE: Nanos = Nanos(60_000_000_000);
 #[derive(Debug, Serialize)]
 pub struct Description {
     pub format: &'static str,
+    pub columns: Vec<String>,
     pub requests: usize,
     pub skipped_rows: usize,
     pub start_s: f64,
@@ -69,6 +70,7 @@ impl Trace {
         let minute = Nanos::from_f64(MINUTE.0 as f64 * speedup);
         Description {
             format: self.format.name(),
+            columns: self.columns.clone(),
             requests: rows.len(),
             skipped_rows: self.skipped.0,
             start_s: seconds(first),

@@ -32,6 +32,7 @@ pub enum Field {
 #[serde(deny_unknown_fields)]
 pub struct Columns {
     time: Option<String>,
+    date: Option<String>,
     prompt_tokens: Option<String>,
     output_tokens: Option<String>,
     reasoning_tokens: Option<String>,
@@ -43,6 +44,9 @@ pub struct Columns {
     hash_ids: Option<String>,
 }
 
+/// Logs give these names to how long a request took, too.
+const DOUBTFUL: &str = "time requesttime";
+
 /// Each field's key in `workload.columns`, and the names that it is known by, without case or punctuation.
 /// The names of one list are equally good, and an earlier list goes before a later.
 const NAMES: [(Field, &str, &[&str]); 13] = [
@@ -51,12 +55,13 @@ const NAMES: [(Field, &str, &[&str]); 13] = [
         "time",
         &[
             "arrival arrivedat arrivaltime",
-            "starttime startedat requesttime",
-            "timestamp time datetime ts",
+            "starttime startedat",
+            "timestamp datetime ts",
             "created createdat",
+            DOUBTFUL,
         ],
     ),
-    (Field::Day, "time", &["date"]),
+    (Field::Day, "date", &["date", "dateutc requestdate logdate datum", "day"]),
     (
         Field::Prompt,
         "prompt_tokens",
@@ -67,7 +72,7 @@ const NAMES: [(Field, &str, &[&str]); 13] = [
         "output_tokens",
         &["outputtokens completiontokens generatedtokens responsetokens numdecodetokens outputlength"],
     ),
-    (Field::Reasoning, "reasoning_tokens", &["reasoningtokens"]),
+    (Field::Reasoning, "reasoning_tokens", &["reasoningtokens", "thinkingtokens"]),
     (Field::Answer, "answer_tokens", &["answertokens"]),
     (Field::Cached, "cached_tokens", &["cachedtokens", "promptcachehittokens", "cachereadinputtokens"]),
     (Field::Written, "cached_tokens", &["cachecreationinputtokens"]),
@@ -102,6 +107,15 @@ pub struct Column {
     pub unit: Option<u64>,
 }
 
+impl Column {
+    /// Whether it may hold how long requests took, if it holds numbers. `time` alone is taken at its word.
+    pub fn may_be_latency(&self, is_beside_date: bool) -> bool {
+        self.rank > 0
+            && (self.plain.starts_with("requesttime")
+                || is_beside_date && self.plain.starts_with("time") && !self.plain.starts_with("timestamp"))
+    }
+}
+
 impl Field {
     pub fn key(self) -> String {
         format!("workload.columns.{}", NAMES[self as usize].1)
@@ -112,6 +126,7 @@ impl Columns {
     pub fn given(&self) -> impl Iterator<Item = (Field, &str)> {
         let all = [
             (Field::Time, &self.time),
+            (Field::Day, &self.date),
             (Field::Prompt, &self.prompt_tokens),
             (Field::Output, &self.output_tokens),
             (Field::Reasoning, &self.reasoning_tokens),
@@ -128,6 +143,8 @@ impl Columns {
     /// `name` may be a dotted path, as in JSON, or as pandas flattens that. A field that is named `"none"` is not read.
     pub fn column(&self, name: &str) -> Option<Column> {
         let (whole, last) = (bare(name), bare(name.rsplit('.').next()?));
+        // Exports join a nested key's steps by other marks, too.
+        let last = last.rsplit("details").next()?.trim_start_matches("usage").to_owned();
         let unit_after =
             |stem: &str| UNITS.iter().find(|unit| last.strip_prefix(stem) == Some(unit.0)).map(|unit| unit.1);
         let known = NAMES.iter().find_map(|&(field, _, lists)| {
@@ -135,7 +152,10 @@ impl Columns {
             let rank = lists.iter().position(|list| list.split(' ').any(is_it))?;
             Some((field, 1 + 100 * rank + name.matches('.').count()))
         });
-        let is_free = |field: Field| self.given().all(|(named, _)| named.key() != field.key());
+        let has_no_times = self.time.as_deref() == Some("none");
+        let is_free = |field: Field| {
+            self.given().all(|(named, _)| named.key() != field.key()) && !(field == Field::Day && has_no_times)
+        };
         let named = self.given().find(|(_, given)| bare(given) == whole).map(|(field, _)| (field, 0));
         let (field, rank) = named.or(known.filter(|&(field, _)| is_free(field)))?;
         let last_word =
@@ -171,6 +191,10 @@ impl<'a> Record<'a> {
 
     pub fn get(&self, field: Field) -> Option<&Cell<'a>> {
         self.cells[field as usize].as_ref()
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &'a Column> {
+        self.cells.iter().flatten().map(|cell| cell.column)
     }
 
     pub fn put(&mut self, column: &'a Column, text: Cow<'a, str>) -> Result<(), Fault> {

@@ -36,7 +36,11 @@ impl<'a> Habits<'a> {
         let (given, is_count) = (self.file.reading.decimal_mark, cell.column.field != Field::Time);
         match Read::new(&cell.text, read) {
             Read::Plain(number) => Ok(Some(number)),
-            Read::Only(mark, number) => Ok(given.is_none_or(|given| given == mark).then_some(number)),
+            Read::Only(mark, number) => {
+                // Beside "100.0", "12.125" is a fraction of a token, and no thousands.
+                let known = given.or_else(|| if is_count { self.mark(true) } else { None });
+                Ok(known.is_none_or(|known| known == mark).then_some(number))
+            }
             Read::Neither => Ok(None),
             Read::Either(point, comma) => {
                 // Spreadsheets separate by semicolons where the comma is the decimal mark. Counts have no decimals.
@@ -83,10 +87,13 @@ impl<'a> Habits<'a> {
     fn order(&self) -> Option<Order> {
         let (mut orders, mut first, mut differ) = (Order::ALL.to_vec(), None, false);
         let only = self.find(|record| {
-            let Day::Unordered(numbers) = Moment::parse(&record.get(Field::Day).or(record.get(Field::Time))?.text)?.day
-            else {
-                return None;
-            };
+            let numbers = [Field::Time, Field::Day].into_iter().find_map(|field| {
+                if let Day::Unordered(numbers) = Moment::parse(&record.get(field)?.text)?.day {
+                    Some(numbers)
+                } else {
+                    None
+                }
+            })?;
             let fitting: Vec<Order> = orders.iter().copied().filter(|order| order.date(numbers).is_some()).collect();
             differ |= *first.get_or_insert(numbers) != numbers;
             if !fitting.is_empty() {

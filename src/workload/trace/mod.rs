@@ -43,7 +43,11 @@ pub struct Trace {
     pub rows: Vec<Row>,
     /// The first is that of all rows which have nothing more to say.
     extras: Vec<Extra>,
+    /// The names of those that were read.
+    pub columns: Vec<String>,
     pub has_times: bool,
+    /// Whether its times are only of the day, and so are taken as of one.
+    pub lacks_dates: bool,
     pub has_reasoning: bool,
     pub has_priorities: bool,
     pub has_prefixes: bool,
@@ -112,7 +116,7 @@ impl Format {
             "contexttokens" => Self::Azure,
             "requesttokens" => Self::BurstGpt,
             "inputlength" if record.get(Field::Chat).is_some() => Self::Bailian,
-            "inputlength" if is_mooncakes => Self::Mooncake,
+            "inputlength" if is_mooncakes && record.get(Field::Hashes).is_some() => Self::Mooncake,
             "numprefilltokens" => Self::Vidur,
             _ => Self::Log,
         }
@@ -198,8 +202,8 @@ impl Trace {
         file.each(&mut |record| read.add(record).map(ControlFlow::Continue))?;
         let needs = read.needs();
         let Rows { mut rows, extras, format, skipped, seen, times, .. } = read;
-        if let Some((_, name)) = reading.columns.given().find(|(field, name)| *name != "none" && !seen.contains(field))
-        {
+        let is_missing = |(field, name): &(Field, &str)| *name != "none" && seen.iter().all(|seen| seen.0 != *field);
+        if let Some((_, name)) = reading.columns.given().find(is_missing) {
             return Err(Fault::new(
                 1,
                 format!("no row has {name}"),
@@ -224,7 +228,9 @@ impl Trace {
         Ok(Self {
             name: name.to_owned(),
             format,
+            columns: seen.into_iter().map(|(_, name)| name).collect(),
             has_times,
+            lacks_dates: times.are_of_day(),
             has_reasoning: rows.iter().any(|row| row.reasoning > 0),
             has_priorities: rows.iter().any(|row| priority(row) != priority(&rows[0])),
             has_prefixes: extras.iter().any(|extra| !extra.prefix.is_empty()),

@@ -21,8 +21,8 @@ pub struct Rows<'a> {
     pub format: Option<(Format, bool)>,
     /// Rows without tokens, and the line of the first.
     pub skipped: (usize, usize),
-    /// The fields that some row has.
-    pub seen: Vec<Field>,
+    /// The fields that some row has, each with the name of its column.
+    pub seen: Vec<(Field, String)>,
     ids: FxHashMap<String, u64>,
     /// A hash stands for shared text only after the same hashes, so a text is named by both.
     chains: FxHashMap<(u64, i128), u64>,
@@ -54,8 +54,10 @@ impl<'a> Rows<'a> {
             let message = "the trace has more than 100 million rows or hashes, or than memory holds";
             return Err(Fault::new(record.line, message, "cut it into several"));
         }
-        for (field, _) in self.file.reading.columns.given() {
-            self.seen.extend(record.get(field).filter(|_| !self.seen.contains(&field)).map(|_| field));
+        for column in record.columns() {
+            if self.seen.iter().all(|(field, _)| *field != column.field) {
+                self.seen.push((column.field, column.name.clone()));
+            }
         }
         let (prompt, cached) = self.prompt(record)?;
         let (reasoning, answer) = self.output(record)?;
@@ -160,9 +162,9 @@ impl<'a> Rows<'a> {
             });
             return Ok(piece.into_iter().collect());
         };
-        let hashes = cell.text.split(['[', ']', ',', ';', ' ', '\n']).filter(|hash| !hash.is_empty());
+        let hashes = cell.text.split(['[', ']', ',', ';', ' ', '\n', '"', '\'']).filter(|hash| !hash.is_empty());
         let hashes: Vec<i128> = hashes
-            .map(str::parse)
+            .map(|hash| hash.strip_suffix(".0").unwrap_or(hash).parse())
             .collect::<Result<_, _>>()
             .map_err(|_| record.fault(cell, "is no list of whole numbers", "write it like [0, 1, 2]"))?;
         let block = self.file.reading.block_tokens.unwrap_or(format.block_tokens());

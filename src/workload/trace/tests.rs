@@ -73,7 +73,7 @@ fn mooncake_hashes_are_shared_only_after_the_same_start() {
     let line = |time, hashes| {
         format!("{{\"timestamp\": {time}, \"input_length\": 700, \"output_length\": 5, \"hash_ids\": {hashes}}}\n")
     };
-    let text = line(0, "[7, 8]") + &line(1500, "[7, 9]") + &line(1500, "[6, 8]");
+    let text = line(0, "[7, 8]") + &line(1500, "[7.0, \"9\"]") + &line(1500, "[6, 8]");
     let trace = trace(text);
     let pieces = |first, second| [Piece { text: Text(first), end: 512 }, Piece { text: Text(second), end: 700 }];
     assert_eq!(
@@ -95,12 +95,18 @@ fn a_fault_names_its_line_and_column() {
         (format!("{header}0,1,5\n,7,5\n"), "line 3: the row has no time"),
         (format!("{header}0,1,5\n1700000000,7,5\n"), "line 3: arrival_s"),
         ("arrival_s,prompt_tokens,output_tokens,note\n0,1,5,\"oops\n1,1,5,fine\n".to_owned(), "a quote is not closed"),
-        ("time,timestamp,prompt_tokens,output_tokens\n1,2,1,5\n".to_owned(), "workload.columns.time"),
+        ("ts,timestamp,prompt_tokens,output_tokens\n1,2,1,5\n".to_owned(), "workload.columns.time"),
         (
             "{\"timestamp\": 0, \"input_length\": 1, \"output_length\": 1}\n{\"timestamp\": 1, ".to_owned(),
             "line 2: the object does not end",
         ),
         (format!("{header}0,1,5,{}", " ".repeat(17_000_000)), "line 2: a row has more than 16 MB"),
+        ("sent,request_time_ms,prompt_tokens,output_tokens\n2025-03-04,812,1,5\n".to_owned(), "how long it took"),
+        ("date,time_ms,prompt_tokens,output_tokens\n2025-03-04,812,1,5\n".to_owned(), "how long it took"),
+        (format!("{header}0,100.0,5\n1,12.125,5\n"), "line 3: prompt_tokens"),
+        (timed("timestamp", &["1.74195E+12", "1.74195E+12"]), "has been rounded"),
+        (timed("time", &["15:46"]), "is not a time"),
+        ("timestamp,input_length,output_length\n5,1,1\n".to_owned(), "workload.time_unit"),
         ("PK\x03\x04".to_owned(), "Excel"),
         (header.to_owned(), "no request"),
         (String::new(), "empty"),
@@ -159,6 +165,7 @@ fn every_spelling_of_a_moment_is_the_same_moment() {
         "[16/Nov/2023:13:15:46 -0500]",
         "16-Nov-23 18:15:46",
         "2023年11月16日 18:15:46",
+        "20231116181546",
         "1700158546",
         "1700158546000",
         "1700158546000000000",
@@ -168,6 +175,17 @@ fn every_spelling_of_a_moment_is_the_same_moment() {
     }
     let apart = timed("Date\tTime", &["16.11.2023\t23:59:59", "17.11.2023\t0:00:01.5"]);
     assert_eq!(seconds(&trace(apart)), [0.0, 2.5]);
+    assert_eq!(seconds(&trace(timed("Day\tTime", &["2023-11-16\t10:00", "2023-11-17\t10:01"]))), [0.0, 86_460.0]);
+    assert!(trace(timed("Sent on\tTime", &["2023-11-16\t10:00:00"])).lacks_dates);
+}
+
+#[test]
+fn a_latency_is_not_taken_for_the_time_and_flattened_names_are_read() {
+    let log = trace(
+        "created_at,time_ms,usage_prompt_tokens,usage_completion_tokens,usage_completion_tokens_details__reasoning_tokens\n\
+         2025-03-14 10:00:00,850,100,10,4\n2025-03-14 11:00:00,1200,100,10,0\n",
+    );
+    assert_eq!((figures(&log), &log.columns[0][..]), (vec![(0.0, 100, 4, 6), (3600.0, 100, 0, 10)], "created_at"));
 }
 
 #[test]

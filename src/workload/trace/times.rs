@@ -2,7 +2,7 @@
 
 use jiff::civil::Date;
 
-use super::dates::{Day, Moment};
+use super::dates::{Day, Moment, is_compact};
 use super::fields::{Cell, Field, Record};
 use super::habits::Habits;
 use super::numbers::billionths;
@@ -42,7 +42,7 @@ impl Times {
         let Some(cell) = record.get(Field::Time).or(record.get(Field::Day)) else {
             return Err(Fault::new(record.line, "the row has no time", FORMS));
         };
-        let is_dated = cell.text.bytes().any(|byte| byte == b':');
+        let is_dated = cell.text.bytes().any(|byte| byte == b':') || is_compact(&cell.text);
         let number = if is_dated { None } else { habits.number(record, cell, billionths)? };
         self.has_numbers |= number.is_some();
         let (kind, time) = match number {
@@ -51,6 +51,10 @@ impl Times {
             })?,
             None => dated(record, cell, habits)?.ok_or_else(|| record.fault(cell, "is not a time", FORMS))?,
         };
+        if kind == Kind::FromStart && cell.column.may_be_latency(record.get(Field::Day).is_some()) {
+            let remedy = "name the column that says when it was sent in workload.columns.time";
+            return Err(record.fault(cell, "may be when the request came, or how long it took", remedy));
+        }
         let is_first = self.first.is_none();
         let (first_kind, first) = *self.first.get_or_insert((kind, time));
         if kind != first_kind || (time - first).abs() > LONGEST || kind == Kind::FromStart && time > 3 * LONGEST {
@@ -64,11 +68,19 @@ impl Times {
             return Err(record.fault(
                 cell,
                 "may be of another day than the row before",
-                "add the dates, in a column `date`",
+                "add the dates, or name their column in workload.columns.date",
             ));
+        }
+        if kind == Kind::Date && !is_first && time == self.last && is_rounded(&cell.text) {
+            let remedy = "export the log again, with this column formatted as a number or as text";
+            return Err(record.fault(cell, "has been rounded, as spreadsheets do to long numbers", remedy));
         }
         self.last = time;
         Ok(Nanos((time - first + LONGEST) as u64))
+    }
+
+    pub fn are_of_day(&self) -> bool {
+        matches!(self.first, Some((Kind::TimeOfDay, _)))
     }
 
     /// Times from a start are taken as they stand, and dates count from the earliest.
@@ -78,6 +90,11 @@ impl Times {
             _ => kept - earliest,
         }
     }
+}
+
+/// Such as 1.74195E+12.
+fn is_rounded(number: &str) -> bool {
+    number.split_once("E+").is_some_and(|(digits, _)| digits.len() <= 7)
 }
 
 /// `number` is in billionths of the unit. Nothing if that is not known.
@@ -94,6 +111,10 @@ fn dated(record: &Record, cell: &Cell, habits: &Habits) -> Result<Option<(Kind, 
     let (cell, day) = match (moment.day, record.get(Field::Day)) {
         (Day::Absent, Some(beside)) => {
             (beside, Moment::parse(&beside.text).ok_or_else(|| record.fault(beside, "is not a date", FORMS))?.day)
+        }
+        // Alone, 15:46 may be minutes and seconds.
+        (Day::Absent, None) if cell.text.split_whitespace().all(|word| word.matches(':').count() < 2) => {
+            return Ok(None);
         }
         (day, _) => (cell, day),
     };

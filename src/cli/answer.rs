@@ -1,0 +1,39 @@
+//! What the commands that answer a question share: one `Document`, written and printed.
+
+use std::path::Path;
+
+use indicatif::{ProgressBar, ProgressFinish};
+
+use super::Reply;
+use super::arguments::Output;
+use crate::error::Error;
+use crate::report::{self, Document, Folder};
+use crate::scenario::Scenario;
+use crate::study::{self, Runner};
+
+/// Works an answer out, and writes its files.
+pub fn answer(
+    output: &Output,
+    scenario: &Scenario,
+    command: &str,
+    json: bool,
+    work: impl FnOnce(&Runner, &Path) -> Result<Document, Error> + Send,
+) -> Result<Reply, Error> {
+    let out = output.out.clone().unwrap_or_else(|| Output::home(scenario).join(command));
+    let folder = Folder::stage(&out, command, [format!("{command}.json").as_str()])?;
+    // It draws itself only on a terminal.
+    let spinner = ProgressBar::new_spinner().with_message("simulating").with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(200));
+    let (document, files) = study::threads(output.options())?.install(|| {
+        let document = work(&Runner::new(output.options()), &out)?;
+        document.write(&folder, !output.no_plots)?;
+        Ok::<_, Error>((document, folder.publish()?))
+    })?;
+    spinner.finish_and_clear();
+    Ok(reply(&document, &out, files, json))
+}
+
+pub fn reply(document: &Document, out: &Path, files: Vec<String>, json: bool) -> Reply {
+    let text = if json { document.to_json() } else { report::printable(&document.terminal(out, &files)) };
+    Reply { text, files, status: 0 }
+}
