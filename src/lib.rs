@@ -117,5 +117,5 @@ pub mod internal {
     #[cfg(fuzzing)]
     pub use crate::fuzz::*;
     pub use crate::interrupt::Interrupt;
-    pub use crate::validation::{validate, validate_calibration};
+    pub use crate::validation::validate;
 }

@@ -1,65 +1,71 @@
 //! How well `ttft calibrate` predicts a published series from two of its points.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::measurement::Measurement;
 use crate::benchmark::{Benchmark, quantile};
+use crate::cost::Calibration;
 use crate::error::Error;
 use crate::scenario::Scenario;
 use crate::study::calibrate::{Fit, Replay, Row, TPOT, TTFT, Unknowns, error_at, figures};
 
 const FEWEST: usize = 5;
+/// By name, their runs with their loads.
+type Series<'a> = BTreeMap<&'a str, Vec<(f64, Replay)>>;
 /// The two points of so many, in the order of their load.
 type Choice = (&'static str, fn(usize) -> [usize; 2]);
 const CHOICES: [Choice; 3] = [
-    ("The lightest and the heaviest", |count| [0, count - 1]),
-    ("The second and the last but one", |count| [1, count - 2]),
-    ("The two lightest", |_| [0, 1]),
+    ("the lightest and the heaviest", |count| [0, count - 1]),
+    ("the second and the last but one", |count| [1, count - 2]),
+    ("the two lightest", |_| [0, 1]),
 ];
 
-/// As a table in Markdown.
-pub fn table(points: &[Measurement]) -> Result<String, Error> {
-    let mut series = BTreeMap::<&str, Vec<(f64, Replay, &Measurement)>>::new();
-    for point in points {
-        let (load, replay) = replay(point)?;
-        series.entry(&point.series).or_default().push((load, replay, point));
-    }
-    series.retain(|_, runs| runs.len() >= FEWEST);
-    series.values_mut().for_each(|runs| runs.sort_by(|a, b| a.0.total_cmp(&b.0)));
-    let mut text = format!(
-        "| Fitted on, of each of {} series | Others | TTFT before | after | TPOT before | after |\n|---|--:|--:|--:|--:|--:|\n",
-        series.len()
-    );
+/// As a table in Markdown. `starts` are what the built-in constants have seen, and those constants for each point.
+pub fn table(points: &[Measurement], starts: [(&str, &[Arc<Calibration>]); 2]) -> Result<String, Error> {
+    let mut text = "| Built-in timings have seen | Fitted on | Series | Other points | TTFT before | after | TPOT before | after |\n\
+                    |---|---|--:|--:|--:|--:|--:|--:|\n"
+        .to_owned();
     let mut seconds = Vec::new();
-    for (name, choose) in CHOICES {
-        let mut rows = Vec::new();
-        for runs in series.values() {
-            let (chosen, start) = (choose(runs.len()), Instant::now());
-            let tuning = Fit::new(Unknowns::factors(), &chosen.map(|at| &runs[at].1))?.tuning();
-            seconds.push(start.elapsed().as_secs_f64());
-            for (_, (_, replay, _)) in runs.iter().enumerate().filter(|(at, _)| !chosen.contains(at)) {
-                let (before, after) = (replay.predict(None)?, replay.predict(Some(&tuning))?);
-                rows.push(Row {
-                    benchmark: replay.benchmark.clone(),
-                    is_held_out: true,
-                    before,
-                    after,
-                    left_out: None,
-                });
-            }
+    for (seen, calibrations) in starts {
+        let mut series = Series::new();
+        for (point, calibration) in points.iter().zip(calibrations).filter(|(point, _)| point.step.is_none()) {
+            let (load, replay) = replay(point)?;
+            series
+                .entry(&point.series)
+                .or_default()
+                .push((load, Replay { start: Some(Arc::clone(calibration)), ..replay }));
         }
-        let errors = [TTFT, TPOT].into_iter().flat_map(|names| {
-            let both = |figures: fn(&Row) -> Option<&_>| {
-                [0.5, 0.9].map(|share| 100.0 * error_at(share, &rows, figures, names))
-            };
-            [both(|row| Some(&row.before)), both(|row| Some(&row.after))]
-        });
-        let cells: String = errors.map(|[median, tenth]| format!(" {median:.1} ({tenth:.0}) |")).collect();
-        text += &format!("| {name} | {} |{cells}\n", rows.len());
+        series.retain(|_, runs| runs.len() >= FEWEST);
+        series.values_mut().for_each(|runs| runs.sort_by(|a, b| a.0.total_cmp(&b.0)));
+        for (name, choose) in CHOICES {
+            text += &format!("| {seen} | {name} | {} |{}\n", series.len(), cells(&series, choose, &mut seconds)?);
+        }
     }
     let [median, most] = [0.5, 1.0].map(|share| quantile(seconds.iter().copied(), share));
     Ok(text + &format!("\nA fit takes a median of {median:.1} s, and at most {most:.1} s.\n"))
+}
+
+/// Adds each fit's time to `seconds`.
+fn cells(series: &Series, choose: fn(usize) -> [usize; 2], seconds: &mut Vec<f64>) -> Result<String, Error> {
+    let mut rows = Vec::new();
+    for runs in series.values() {
+        let (chosen, start) = (choose(runs.len()), Instant::now());
+        let tuning = Fit::new(Unknowns::factors(), &chosen.map(|at| &runs[at].1))?.tuning();
+        seconds.push(start.elapsed().as_secs_f64());
+        for (_, (_, replay)) in runs.iter().enumerate().filter(|(at, _)| !chosen.contains(at)) {
+            let (before, after) = (replay.predict(None)?, replay.predict(Some(&tuning))?);
+            rows.push(Row { benchmark: replay.benchmark.clone(), is_held_out: true, before, after, left_out: None });
+        }
+    }
+    let errors = [TTFT, TPOT].into_iter().flat_map(|names| {
+        let both =
+            |figures: fn(&Row) -> Option<&_>| [0.5, 0.9].map(|share| 100.0 * error_at(share, &rows, figures, names));
+        [both(|row| Some(&row.before)), both(|row| Some(&row.after))]
+    });
+    let cells: String = errors.map(|[median, tenth]| format!(" {median:.1} ({tenth:.0}) |")).collect();
+    Ok(format!(" {} |{cells}", rows.len()))
 }
 
 /// With its requests in flight. Each point keeps its own engine flags, which some series change with the load.

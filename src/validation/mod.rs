@@ -11,6 +11,7 @@ mod throughput;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use fit::Slopes;
 use measurement::{Figures, Measurement};
@@ -36,8 +37,7 @@ pub struct Predictions {
     without_gpu: Vec<Figures>,
 }
 
-/// Rewrites the accuracy page's figures and `coverage.toml`, and with `refit` first the constants.
-/// It is here for `examples/validate.rs`, and is no part of the library's interface.
+/// Rewrites the figures of the pages on accuracy and calibration, and `coverage.toml`; with `refit`, first the constants.
 pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
     let (points, rows) = (measurements(root)?, throughput::read(root)?);
     let text = read(&root.join(CONSTANTS))?;
@@ -55,23 +55,22 @@ pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
     let slopes = Slopes::measure(&points, &calibration)?;
     let series: BTreeSet<&str> = points.iter().map(|point| point.series.as_str()).collect();
     let fold = |point: &Measurement| (series.range(..point.series.as_str()).count() % SERIES_FOLDS).to_string();
-    let leaving_out = |part: &dyn Fn(&Measurement) -> String| left_out(&points, &slopes, &calibration, part);
+    let fits_without = |part: &dyn Fn(&Measurement) -> String| left_out(&points, &slopes, &calibration, part);
+    let as_built = for_all(&points, &calibration);
+    let without_gpu = fits_without(&|point| point.word("hardware", "gpu").to_owned())?;
     let predictions = Predictions {
-        fitted: predict(&points, &calibration)?,
-        without_series: leaving_out(&fold)?,
-        without_model: leaving_out(&|point| point.word("model", "preset").to_owned())?,
-        without_gpu: leaving_out(&|point| point.word("hardware", "gpu").to_owned())?,
+        fitted: predict(&points, &as_built)?,
+        without_series: predict(&points, &fits_without(&fold)?)?,
+        without_model: predict(&points, &fits_without(&|point| point.word("model", "preset").to_owned())?)?,
+        without_gpu: predict(&points, &without_gpu)?,
     };
     let coverage = coverage(&points, &predictions, &calibration)?;
     let header = "# What has been measured. `cargo run --release --example validate` writes this file.\n\n";
     write(&root.join(COVERAGE), header.to_owned() + &toml::to_string(&coverage).expect("coverage is plain data"))?;
     let rows = rows.into_iter().map(|row| Ok((row.predict(&calibration)?, row))).collect::<Result<Vec<_>, Error>>()?;
+    let starts = [("this series", as_built.as_slice()), ("no run on this GPU", &without_gpu)];
+    page::fill(&root.join("docs/calibration.md"), &[("predictions", calibration::table(&points, starts)?)])?;
     page::rewrite(root, &points, &predictions, &coverage, &rows)
-}
-
-/// The table of `docs/calibration.md`. Like `validate`, it is no part of the library's interface.
-pub fn validate_calibration(root: &Path) -> Result<String, Error> {
-    calibration::table(&measurement::read(&root.join(POINTS))?)
 }
 
 fn measurements(root: &Path) -> Result<Vec<Measurement>, Error> {
@@ -82,27 +81,28 @@ fn measurements(root: &Path) -> Result<Vec<Measurement>, Error> {
     Ok(points)
 }
 
-fn predict(points: &[Measurement], calibration: &Calibration) -> Result<Vec<Figures>, Error> {
-    points.par_iter().map(|point| point.predict(calibration)).collect()
+fn for_all(points: &[Measurement], calibration: &Calibration) -> Vec<Arc<Calibration>> {
+    std::iter::repeat_n(Arc::new(calibration.clone()), points.len()).collect()
 }
 
-/// Predicts each `part` of the points from a fit to all the others.
+/// Each point has its own constants.
+fn predict(points: &[Measurement], calibrations: &[Arc<Calibration>]) -> Result<Vec<Figures>, Error> {
+    points.par_iter().zip(calibrations).map(|(point, calibration)| point.predict(calibration)).collect()
+}
+
+/// For each point, a fit to those of all other `part`s.
 fn left_out(
     points: &[Measurement],
     slopes: &Slopes,
     start: &Calibration,
     part: &dyn Fn(&Measurement) -> String,
-) -> Result<Vec<Figures>, Error> {
-    let parts: Vec<String> = points.iter().map(part).collect();
-    let mut predicted = vec![Figures::new(); points.len()];
+) -> Result<Vec<Arc<Calibration>>, Error> {
+    let (parts, mut fits): (Vec<String>, _) = (points.iter().map(part).collect(), BTreeMap::new());
     for absent in parts.iter().collect::<BTreeSet<_>>() {
-        let (out, chosen): (Vec<usize>, Vec<usize>) = (0..points.len()).partition(|&at| parts[at] == *absent);
-        let calibration = slopes.descend(points, &chosen, start, STEPS)?;
-        for (at, figures) in out.par_iter().map(|&at| (at, points[at].predict(&calibration))).collect::<Vec<_>>() {
-            predicted[at] = figures?;
-        }
+        let chosen: Vec<usize> = (0..points.len()).filter(|&at| parts[at] != *absent).collect();
+        fits.insert(absent, Arc::new(slopes.descend(points, &chosen, start, STEPS)?));
     }
-    Ok(predicted)
+    Ok(parts.iter().map(|part| Arc::clone(&fits[part])).collect())
 }
 
 fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Calibration) -> Result<Coverage, Error> {

@@ -16,8 +16,7 @@ use crate::units::grouped;
 const PAGE: &str = "docs/accuracy.md";
 const WORST: usize = 8;
 
-/// Each table replaces what stands between the comment that names it and the next `<!-- end -->`.
-/// Returns the first.
+/// Returns the first table.
 pub fn rewrite(
     root: &Path,
     points: &[Measurement],
@@ -32,21 +31,26 @@ pub fn rewrite(
         ("throughput", throughput(rows)),
         ("coverage", fields(coverage)),
     ];
-    let mut page = read(&root.join(PAGE))?;
-    for (name, table) in &tables {
-        let marker = format!("<!-- {name} -->\n");
-        let parts =
-            page.split_once(&marker).and_then(|(before, rest)| Some((before, &rest[rest.find("<!-- end -->")?..])));
-        let (before, after) =
-            parts.ok_or_else(|| Error::io("update", &root.join(PAGE), format!("it has no place for `{name}`")))?;
-        page = format!("{before}{marker}{table}{after}");
-    }
-    write(&root.join(PAGE), page)?;
+    fill(&root.join(PAGE), &tables)?;
     let scatter = scatter(points, &predictions.fitted);
     for (name, figure) in [("docs/accuracy.png", scatter.against()), ("docs/accuracy-ratios.png", scatter.ratios())] {
         write(&root.join(name), figure.to_png().map_err(|cause| Error::io("draw", &root.join(name), cause))?)?;
     }
     Ok(tables[0].1.clone())
+}
+
+/// Each table replaces what stands between the comment that names it and the next `<!-- end -->`.
+pub fn fill(path: &Path, tables: &[(&str, String)]) -> Result<(), Error> {
+    let mut page = read(path)?;
+    for (name, table) in tables {
+        let marker = format!("<!-- {name} -->\n");
+        let parts =
+            page.split_once(&marker).and_then(|(before, rest)| Some((before, &rest[rest.find("<!-- end -->")?..])));
+        let (before, after) =
+            parts.ok_or_else(|| Error::io("update", path, format!("it has no place for `{name}`")))?;
+        page = format!("{before}{marker}{table}{after}");
+    }
+    write(path, page)
 }
 
 fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {

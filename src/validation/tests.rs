@@ -11,7 +11,7 @@ fn points() -> Vec<Measurement> {
 fn accuracy_has_not_slipped_and_is_ahead_of_the_peers() {
     let targets = [[5.0, 12.0, 4.0, 4.0], [10.0, 15.0, 4.5, 4.0], [10.0, 15.0, 4.0, 4.0], [10.0, 16.0, 5.0, 5.0]];
     let points = points();
-    let predicted = predict(&points, &CALIBRATION).unwrap();
+    let predicted = predict(&points, &for_all(&points, &CALIBRATION)).unwrap();
     for (group, targets) in GROUPS.into_iter().zip(targets) {
         let medians = score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.group == group))
             .map(|[median, _]| median);
@@ -54,7 +54,7 @@ fn the_fit_finds_constants_that_it_was_not_given() {
         *start.0.get_mut(name).unwrap().get_mut("base").unwrap() *= 0.6;
     }
     let worst = |calibration| {
-        score::spread(points.iter().zip(&predict(&points, calibration).unwrap()))
+        score::spread(points.iter().zip(&predict(&points, &for_all(&points, calibration)).unwrap()))
             .map(|[_, p90]| p90)
             .into_iter()
             .fold(0.0, f64::max)

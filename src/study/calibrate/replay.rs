@@ -1,12 +1,15 @@
 //! A benchmark as a scenario, and what the simulator says of it.
 
+use std::sync::Arc;
+
 use toml::{Table, Value};
 
 use crate::benchmark::profile::Profile;
 use crate::benchmark::{Benchmark, Figures, mean};
-use crate::cost::Tuning;
+use crate::cost::{Calibration, Tuning};
 use crate::error::Error;
 use crate::metrics::Summary;
+use crate::presets::CALIBRATION;
 use crate::random::{Dice, Purpose};
 use crate::scenario::{Scenario, tokens};
 use crate::study::run_point;
@@ -26,6 +29,8 @@ pub struct Replay {
     pub benchmark: Benchmark,
     pub scenario: Scenario,
     pub stepwise: bool,
+    /// Constants in place of the built-in ones, to try a fit from a start that knows less.
+    pub start: Option<Arc<Calibration>>,
 }
 
 impl Replay {
@@ -40,14 +45,15 @@ impl Replay {
             .map_or(MOST_REQUESTS, |clients| (MOST_ROUNDS * clients).clamp(ENOUGH, MOST_REQUESTS));
         workload.extend(sent.map(|sent| ("requests".to_owned(), (sent.min(most) as i64).into())));
         let repeats = (ENOUGH / benchmark.completed as f64).round().clamp(1.0, MOST_REPEATS);
-        Ok(Self { scenario: server.under(workload, repeats as u32), benchmark, stepwise: false })
+        Ok(Self { scenario: server.under(workload, repeats as u32), benchmark, stepwise: false, start: None })
     }
 
     /// Without a tuning, as the scenario has it.
     pub fn run(&self, tuning: Option<&Tuning>) -> Result<Summary, Error> {
         let tuned = tuning.map(|tuning| self.scenario.with_profile(Profile::new(tuning.clone())));
         let scenario = tuned.as_ref().unwrap_or(&self.scenario);
-        Ok(run_point(scenario, 0, &scenario.sole()?, self.stepwise, &())?.0)
+        let points = scenario.points_with(self.start.as_deref().unwrap_or(&CALIBRATION))?;
+        Ok(run_point(scenario, 0, &points[0], self.stepwise, &())?.0)
     }
 
     pub fn predict(&self, tuning: Option<&Tuning>) -> Result<Figures, Error> {
