@@ -1,5 +1,7 @@
 //! Our readers, each behind a function of bytes that must return. `.ci/fuzz/` drives them, and so does the test here.
 
+#![allow(missing_docs)]
+
 use crate::benchmark;
 use crate::benchmark::profile::Profile;
 use crate::cost::{Deployment, KvFormat, Layout, read_config};

@@ -3,7 +3,7 @@
 //! SGLang's figures are those of `environ.py` and `schedule_policy.py` in its release 0.5.9.
 
 use super::rank::Rank;
-use super::rules::{Reserve, Rules};
+use super::rules::{Reserve, Rules, UNLIMITED_BLOCKS};
 use super::sequence::{Sequence, Sequences};
 
 /// The most of one request's allowance that SGLang counts.
@@ -63,6 +63,8 @@ impl Rank {
         let batch = members.chain(others.map(|&key| (&sequences[key], 0, sequences[key].scheduled)));
         match rules.habits.reserve {
             Reserve::None => 0,
+            // The sum would only take time, and nothing would bound its terms.
+            _ if rules.kv_blocks == UNLIMITED_BLOCKS => 0,
             Reserve::Expected => {
                 let (mut certain, mut possible) = (0, 0);
                 for (sequence, ahead, scheduled) in batch {

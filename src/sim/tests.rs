@@ -314,7 +314,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         }
         let rules = &setup.primary().pool.rules;
         if setup.workload.sustain && rules.habits.prefill_first && rules.max_num_seqs > 100 && rules.kv_blocks > 1000 {
-            continue; // Prompts could stall the decodes until a hundred thousand wait, which takes minutes.
+            continue; // Prompts could stall the decodes until a hundred thousand wait, each visited in every step.
         }
         let [fast, plain] = [false, true].map(|stepwise| run(&setup, stepwise, Gauges::new(25, Nanos(1_000_000_000))));
         let unwatched = run(&setup, false, Gauges::none());
