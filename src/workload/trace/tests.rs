@@ -97,7 +97,7 @@ fn a_fault_names_its_line_and_column() {
         ("arrival_s,prompt_tokens,output_tokens,note\n0,1,5,\"oops\n1,1,5,fine\n".to_owned(), "a quote is not closed"),
         ("ts,timestamp,prompt_tokens,output_tokens\n1,2,1,5\n".to_owned(), "workload.columns.time"),
         (
-            "{\"timestamp\": 0, \"input_length\": 1, \"output_length\": 1}\n{\"timestamp\": 1, ".to_owned(),
+            "{\"time_s\": 0, \"input_length\": 1, \"output_length\": 1}\n{\"time_s\": 1, ".to_owned(),
             "line 2: the object does not end",
         ),
         (format!("{header}0,1,5,{}", " ".repeat(17_000_000)), "line 2: a row has more than 16 MB"),
@@ -110,7 +110,7 @@ fn a_fault_names_its_line_and_column() {
         ("PK\x03\x04".to_owned(), "Excel"),
         (header.to_owned(), "no request"),
         (String::new(), "empty"),
-        ("{\"timestamp\": 0, \"input_length\": \"x\"}".to_owned(), "line 1: input_length"),
+        ("{\"time_s\": 0, \"input_length\": \"x\"}".to_owned(), "line 1: input_length"),
         (
             "{\"timestamp\": 0, \"input_length\": 64, \"output_length\": 1, \"hash_ids\": [1, 2, 3, 4]}".to_owned(),
             "workload.block_tokens",
