@@ -11,7 +11,7 @@ use crate::text::decode;
 use crate::workload::trace::{Reading, Source, Trace};
 
 pub fn trace(bytes: &[u8]) {
-    let reading = Reading { smooth: bytes.len().is_multiple_of(2), ..Reading::default() };
+    let reading = Reading { smooth: Some(bytes.len().is_multiple_of(2)), ..Reading::default() };
     if let Ok(trace) = Trace::read("fuzz", &Source::Bytes(bytes.into()), &reading) {
         assert!(trace.rows.is_sorted_by_key(|row| row.arrival));
         for request in trace.rows.iter().map(|row| trace.request(row)) {

@@ -34,7 +34,7 @@ pub fn summary(json: &Value) -> Result<Benchmark, Complaint> {
     let errors: f64 = list(&json["error_summary"]).iter().filter_map(|error| number(&error["count"])).sum();
     let mut run = Benchmark {
         tool: TOOL.to_owned(),
-        model: text(json, &["input_config/endpoint/model_names/0"]),
+        model: text(json, &["input_config/models/items/0/name", "input_config/endpoint/model_names/0"]),
         completed: completed as u64,
         failed: mean("error_request_count").unwrap_or(errors) as u64,
         requests_per_s: needed(json, "request_throughput/avg")?,
@@ -53,15 +53,38 @@ pub fn summary(json: &Value) -> Result<Benchmark, Complaint> {
         let found = figure("min").zip(figure("max")).and_then(|(min, max)| from_quantiles(min, max, quantiles));
         run.workload.extend(found.map(|lengths| (key.to_owned(), lengths)));
     }
-    let load = &json["input_config"]["loadgen"];
+    let load = load(&json["input_config"])?;
+    let field = |names: [&str; 2]| names.into_iter().find_map(|name| number(&load[name]));
     let limit = number(&load["concurrency"]);
-    run.offer(number(&load["request_rate"]).or(limit.map(|_| f64::INFINITY)), limit);
+    run.offer(field(["rate", "request_rate"]).or(limit.map(|_| f64::INFINITY)), limit);
     if run.workload.contains_key("rate") {
-        let is_constant = text(load, &["arrival_pattern", "request_rate_mode"]).is_some_and(|mode| mode == "constant");
-        run.state("arrivals", if is_constant { "constant" } else { "poisson" });
-        run.workload.extend(number(&load["arrival_smoothness"]).map(|shape| ("burstiness".to_owned(), shape.into())));
+        let pattern = text(load, &["type", "arrival_pattern", "request_rate_mode"]);
+        run.state(
+            "arrivals",
+            if pattern.is_some_and(|pattern| pattern == "constant") { "constant" } else { "poisson" },
+        );
+        run.workload
+            .extend(field(["smoothness", "arrival_smoothness"]).map(|shape| ("burstiness".to_owned(), shape.into())));
     }
     Ok(run)
+}
+
+/// The settings of the load: those of the measured phase since AIPerf 0.13, and `loadgen` before.
+fn load(config: &Value) -> Result<&Value, Complaint> {
+    const STEADY: &str = "run the benchmark at one steady rate or concurrency";
+    let is_measured = |phase: &&Value| phase["kind"] != "warmup" && phase["exclude_from_results"] != true;
+    let is_ramp = |(key, value): (&String, &Value)| {
+        (key.contains("ramp") || key == "rate_series") && !key.starts_with("warmup") && !value.is_null()
+    };
+    let load = match list(&config["phases"]).iter().filter(is_measured).collect::<Vec<_>>()[..] {
+        [] => &config["loadgen"],
+        [phase] => phase,
+        _ => return Err(complaint("its figures mix several phases of load", STEADY)),
+    };
+    if load["type"] == "fixed_schedule" || load.as_object().is_some_and(|settings| settings.iter().any(is_ramp)) {
+        return Err(complaint("its load follows a ramp or a trace's times", STEADY));
+    }
+    Ok(load)
 }
 
 pub fn is_record(json: &Value) -> bool {
@@ -110,7 +133,8 @@ pub fn records(records: &[Value]) -> Result<Benchmark, Complaint> {
     Ok(run)
 }
 
-/// Records do not say how they were sent. In a closed loop, nearly every request after the first few fills a free place.
+/// Records do not say how they were sent. In a closed loop, nearly every request after the first few fills the
+/// place that another has just left. A busy client takes a while to do so, but leaves few of its places empty.
 fn infer_load(run: &mut Benchmark, starts: &[u64], ends: &[u64]) {
     let seconds = |to: &[u64]| to[to.len() - 1].saturating_sub(starts[0]) as f64 / 1e9;
     let in_flight = |(at, start): (usize, &u64)| (at + 1).saturating_sub(ends.partition_point(|end| end <= start));
@@ -121,7 +145,11 @@ fn infer_load(run: &mut Benchmark, starts: &[u64], ends: &[u64]) {
     let refills = starts[peak..].iter().zip(ends).filter(|&pair| is_prompt(pair)).count();
     run.requests_per_s = starts.len() as f64 / seconds(ends).max(1e-9);
     let is_burst = peak < starts.len() || seconds(starts) < 0.1 * seconds(ends);
-    if is_burst && 10 * refills >= 9 * (starts.len() - peak) {
+    let held: f64 = starts.iter().zip(ends).map(|(start, end)| end.saturating_sub(*start) as f64 / 1e9).sum();
+    // Only a closed loop starts all its clients before the first response, and then never adds one.
+    let begins_full = (starts[peak - 1] - starts[0]) as f64 / 1e9 < 0.25 * held / starts.len() as f64;
+    let stays_full = peak > 1 && begins_full && starts.len() >= 3 * peak && held >= 0.6 * peak as f64 * seconds(ends);
+    if stays_full || is_burst && 10 * refills >= 9 * (starts.len() - peak) {
         run.offer(Some(f64::INFINITY), Some(peak as f64));
     } else {
         run.offer(Some((starts.len() - 1) as f64 / seconds(starts)), None);

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::json::{list, needed, number, text};
 use super::{Benchmark, lengths, mean};
-use crate::units::Complaint;
+use crate::units::{Complaint, complaint};
 
 /// Above this ratio of ITL to TPOT, chunks hold several tokens.
 const CHUNKED: f64 = 1.25;
@@ -14,6 +14,10 @@ pub fn read(json: &Value) -> Result<Benchmark, Complaint> {
     let completed = needed(json, "completed")?;
     if completed < 1.0 {
         return Ok(Benchmark::default());
+    }
+    if !json["ramp_up_strategy"].is_null() || json["request_rate"] == "trace" {
+        let remedy = "run the benchmark at one steady rate or concurrency";
+        return Err(complaint("its load follows a ramp or a trace's times", remedy));
     }
     let errors = list(&json["errors"]).iter().filter(|error| is_error(error)).count() as f64;
     let missing = field("num_prompts").map_or(0.0, |sent| sent - completed);
@@ -41,7 +45,10 @@ pub fn read(json: &Value) -> Result<Benchmark, Complaint> {
         run.notes.push(note.to_owned());
     }
 
-    run.offer(field("request_rate"), field("max_concurrency"));
+    // A timed trace leaves the rate infinite too, though it does not send all at once.
+    let is_paced = field("max_concurrency").is_none()
+        && field("max_concurrent_requests").is_some_and(|peak| peak < completed / 2.0);
+    run.offer(field("request_rate").filter(|rate| rate.is_finite() || !is_paced), field("max_concurrency"));
     match field("burstiness").or(is_sglang.then_some(1.0)).filter(|_| run.workload.contains_key("rate")) {
         Some(100.0..) => run.state("arrivals", "constant"),
         Some(shape) => {

@@ -29,8 +29,12 @@ pub fn init(name: &Path, from: Option<&str>, json: bool) -> Result<Reply, Error>
             "choose another name, or remove that file",
         ));
     }
-    let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.map_err(|cause| Error::io("write", &path, cause))?;
+    let mut file = std::fs::File::create_new(&path).map_err(|cause| Error::io("write", &path, cause))?;
+    if let Err(cause) = file.write_all(text.as_bytes()).and_then(|()| file.sync_all()) {
+        // A part of the file would stand in the way of the next try.
+        let _ = std::fs::remove_file(&path);
+        return Err(Error::io("write", &path, cause));
+    }
     let path = path.display().to_string();
     Ok(Reply::saying(if json {
         format!("{}\n", serde_json::json!({ "path": path }))

@@ -9,19 +9,16 @@ mod init;
 #[cfg(feature = "probe")]
 mod probe;
 mod run;
+mod signals;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use arguments::Chosen;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use cluster::Cluster;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::error::Error;
 use crate::report;
@@ -104,7 +101,7 @@ impl Reply {
 /// Is the `ttft` command, and returns its exit status. The arguments begin with its name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = Cli::parse_from(arguments);
-    exit_on_signals();
+    signals::watch();
     cli.run(None).and_then(|reply| print(&reply.text).map(|()| reply.status)).unwrap_or_else(|error| {
         // There is nowhere left to tell of a failure to write this.
         let _ = writeln!(std::io::stderr(), "error: {}", report::printable(&error.to_string()));
@@ -146,21 +143,6 @@ impl Cli {
             Command::Init { name, from } => init::init(&name, from.as_deref(), json),
         }
     }
-}
-
-/// A hang-up is left alone, so that `nohup` works.
-fn exit_on_signals() {
-    let caught = Arc::new(AtomicUsize::new(0));
-    // Without a handler, all that is lost is tidiness.
-    let _ = std::thread::Builder::new().spawn(move || {
-        for signal in [SIGINT, SIGTERM] {
-            let _ = signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize);
-        }
-        while caught.load(Ordering::Relaxed) == 0 {
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        report::exit_tidily(128 + caught.load(Ordering::Relaxed) as i32)
-    });
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

@@ -8,9 +8,9 @@ use indexmap::IndexSet;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value, json};
 
-use super::Reply;
 use super::answer::reply;
 use super::arguments::interval;
+use super::{Reply, signals};
 use crate::error::Error;
 use crate::probe::{self, Access, Endpoint, Grid, Prefix};
 use crate::report::{self, Folder};
@@ -104,17 +104,26 @@ impl Probe {
             }));
         }
         // A folder that cannot be written must show before anything is spent.
-        let folder = Folder::stage(&self.out, "probe", ["summary.json", "summary.csv", "requests.csv", "report.html"])?;
+        let folder =
+            Folder::stage(&self.out, "probe", ["summary.json", "summary.csv", "requests.csv", "report.html"], &[])?;
         let _ = writeln!(std::io::stderr(), "{plan}");
         endpoint.choose_model()?;
 
         let style = ProgressStyle::with_template("{bar:40} point {pos} of {len}").expect("the template is valid");
         let bar = ProgressBar::new(grid.cells().count() as u64).with_style(style).with_finish(ProgressFinish::AndClear);
-        let probed = probe::probe(&mut endpoint, &grid, self.token_cap, || bar.inc(1));
+        signals::defer();
+        let probed = probe::probe(&endpoint, &grid, self.token_cap, |points| {
+            bar.set_position(points as u64);
+            signals::caught().is_none()
+        });
         drop(bar);
-        let document = report::probe(&probed, &endpoint, &self.out, !self.no_requests)?;
+        let document = match (report::probe(&probed, &endpoint, &self.out, !self.no_requests), signals::caught()) {
+            (Err(_), Some(status)) => return Ok(Reply { status, ..Reply::default() }),
+            (document, _) => document?,
+        };
         document.write(&folder, !self.no_plots)?;
-        Ok(Reply { status: probed.stopped.is_some().into(), ..reply(&document, &self.out, folder.publish()?, json) })
+        let status = signals::caught().unwrap_or(probed.stopped.is_some().into());
+        Ok(Reply { status, ..reply(&document, &self.out, folder.publish()?, json) })
     }
 
     fn grid(&self) -> Result<Grid, Error> {

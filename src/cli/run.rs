@@ -58,7 +58,7 @@ impl Run {
         let names = ["summary.json", "summary.csv", "resolved.toml"]
             .into_iter()
             .chain((!self.output.no_requests).then_some("requests.csv"));
-        let folder = Folder::stage(&out, "run", names)?;
+        let folder = Folder::stage(&out, "run", names, &scenario.inputs())?;
 
         // The bar draws itself only on a terminal.
         let style = ProgressStyle::with_template("{bar:40} {pos} of {len} runs").expect("the template is valid");

@@ -79,6 +79,19 @@ impl Interval {
     pub fn up_to(self, longest: f64) -> Self {
         Self { high: if self.high > longest { longest } else { self.high }, ..self }
     }
+
+    fn down_to(self, least: f64) -> Self {
+        Self { low: if self.low < least { least } else { self.low }, ..self }
+    }
+}
+
+/// Narrows the intervals of figures that cannot but rise, so that their ends rise too.
+fn in_order<const N: usize>(mut intervals: [Interval; N]) -> [Interval; N] {
+    for at in 1..N {
+        intervals[at] = intervals[at].down_to(intervals[at - 1].low);
+        intervals[N - 1 - at] = intervals[N - 1 - at].up_to(intervals[N - at].high);
+    }
+    intervals
 }
 
 impl Intervals {
@@ -88,15 +101,18 @@ impl Intervals {
         };
         let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] = std::array::from_fn(|clock| {
             let figures: [fn(Stats) -> f64; 5] = [|s| s.mean, |s| s.p50, |s| s.p90, |s| s.p95, |s| s.p99];
-            let [mean, p50, p90, p95, p99] =
+            let [mean, percentiles @ ..] =
                 figures.map(|figure| of(&|batch| figure(batch.clocks[clock])).up_to(whole.clocks[clock].max));
+            let [p50, p90, p95, p99] = in_order(percentiles);
             StatsIntervals { mean, p50, p90, p95, p99 }
         });
         let ttft = super::Clock::Ttft as usize;
-        let tail_ratio = RatioIntervals {
-            p95_p50: of(&|batch| batch.clocks[ttft].p95 / batch.clocks[ttft].p50),
-            p99_p50: of(&|batch| batch.clocks[ttft].p99 / batch.clocks[ttft].p50),
+        let ratio = |tail: fn(Stats) -> f64, interval: Interval| {
+            let ratio = of(&|batch| tail(batch.clocks[ttft]) / batch.clocks[ttft].p50);
+            ratio.down_to(1.0).up_to(interval.high / ttft_all_ms.p50.low)
         };
+        let [p95_p50, p99_p50] = in_order([ratio(|s| s.p95, ttft_all_ms.p95), ratio(|s| s.p99, ttft_all_ms.p99)]);
+        let tail_ratio = RatioIntervals { p95_p50, p99_p50 };
         Self { ttft_all_ms, ttfb_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms, tail_ratio }
     }
 }

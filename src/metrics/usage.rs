@@ -37,6 +37,8 @@ pub struct Usage {
     pub pools: [PoolUsage; 2],
     /// Of those that reached a replica.
     pub longest_prompt: u32,
+    /// What they took of each rate limit, in the order of `Limits::per_minute`.
+    pub charged: [u64; 4],
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -106,6 +108,7 @@ impl Usage {
         self.seconds += other.seconds;
         self.pools.iter_mut().zip(&other.pools).for_each(|(pool, other)| pool.merge(other));
         self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
+        self.charged.iter_mut().zip(other.charged).for_each(|(charged, other)| *charged += other);
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Engine {
     /// Whether its default limits are those of a replica, to be shared by the ranks.
     #[serde(default)]
     pub divides_limits_by_dp: bool,
+    /// Its default `max_num_seqs` with speculation, if that is another.
+    pub drafting_num_seqs: Option<u32>,
     pub keys: Vec<String>,
     /// The tag of GPUs that it does not run on.
     pub not_on: Option<String>,

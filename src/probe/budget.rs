@@ -1,6 +1,6 @@
 //! What a probe has spent, and when it must stop.
 
-use super::failure::{Failure, Kind};
+use super::failure::Failure;
 use super::stream::Reply;
 use crate::units::grouped;
 
@@ -12,11 +12,12 @@ pub fn most(prompt_tokens: u32, output_limit: u32) -> u64 {
     u64::from(prompt_tokens) * 11 / 10 + 32 + u64::from(output_limit)
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Budget {
     cap: u64,
     in_a_row: u32,
     pub requests: u64,
+    pub answered: u64,
     /// Spent, or held for the requests in flight.
     pub tokens: u64,
     pub failures: Vec<(Failure, u64)>,
@@ -46,20 +47,16 @@ impl Budget {
     }
 
     pub fn end(&mut self, held: u64, reply: &Result<Reply, Failure>) {
-        let spent = match reply {
-            Ok(reply) => reply.usage.map_or(held, |usage| u64::from(usage.prompt) + u64::from(usage.output)),
-            Err(failure) if failure.kind.is_free() => 0,
-            Err(_) => held,
-        };
-        self.tokens = self.tokens - held + spent;
-        match reply {
-            Ok(_) => self.in_a_row = 0,
-            Err(failure) if failure.kind == Kind::OtherLimit => {}
-            Err(failure) => self.count(failure),
+        let usage = reply.as_ref().map_or_else(|failure| failure.usage, |reply| reply.usage);
+        let unknown = if reply.as_ref().is_err_and(|failure| failure.kind.is_free()) { 0 } else { held };
+        self.tokens =
+            self.tokens - held + usage.map_or(unknown, |usage| u64::from(usage.prompt) + u64::from(usage.output));
+        if reply.is_ok() {
+            (self.in_a_row, self.answered) = (0, self.answered + 1);
         }
     }
 
-    fn count(&mut self, failure: &Failure) {
+    pub fn count(&mut self, failure: &Failure) {
         match self.failures.iter_mut().find(|(known, _)| known.kind == failure.kind) {
             Some((_, count)) => *count += 1,
             None => self.failures.push((failure.clone(), 1)),
@@ -67,6 +64,8 @@ impl Budget {
         self.in_a_row += 1;
         if failure.kind.is_lasting() {
             self.stopped.get_or_insert("every other request would fail in the same way".to_owned());
+        } else if failure.retry_after.is_some() {
+            self.stopped.get_or_insert("the server asks for a longer wait than the probe makes".to_owned());
         } else if self.in_a_row >= MOST_FAILURES_IN_A_ROW {
             self.stopped.get_or_insert(format!("{MOST_FAILURES_IN_A_ROW} requests in a row failed"));
         }

@@ -32,6 +32,7 @@ pub struct Access {
     pub timeout: Nanos,
 }
 
+#[derive(Clone)]
 pub struct Endpoint {
     agent: Agent,
     /// Without the query, which may hold a secret.
@@ -157,9 +158,9 @@ impl Endpoint {
             Err(ureq::Error::Timeout(_)) => Err(Kind::Timeout.saying("")),
             Err(cause) => Err(Kind::Connection.saying(cause)),
         };
-        reply.map_err(|Failure { kind, said }| {
-            let words = self.without_secrets(&said).split_whitespace().collect::<Vec<_>>().join(" ");
-            kind.saying(words.chars().take(LONGEST_COMPLAINT).collect::<String>())
+        reply.map_err(|failure| {
+            let words = self.without_secrets(&failure.said).split_whitespace().collect::<Vec<_>>().join(" ");
+            Failure { said: words.chars().take(LONGEST_COMPLAINT).collect(), ..failure }
         })
     }
 
@@ -195,8 +196,9 @@ impl Endpoint {
         let said = stream::complaint(&String::from_utf8_lossy(&body));
         let wants_other =
             status == 400 && self.limit == LIMITS[0] && said.contains(LIMITS[1]) && said.contains("supported");
+        let retry_after = wait.as_deref().filter(|_| [429, 503, 529].contains(&status)).and_then(retry_after);
         let said = location.unwrap_or(said) + &wait.map_or(String::new(), |wait| format!(" (retry after {wait})"));
-        if wants_other { Kind::OtherLimit } else { Kind::Status(status) }.saying(said)
+        Failure { retry_after, ..if wants_other { Kind::OtherLimit } else { Kind::Status(status) }.saying(said) }
     }
 
     /// Servers repeat what they were sent.
@@ -204,4 +206,12 @@ impl Endpoint {
         let secrets = self.key.iter().map(String::as_str).chain(self.query.strip_prefix('?'));
         secrets.filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| text.replace(secret, "…"))
     }
+}
+
+/// A `Retry-After` header holds seconds, or a date.
+fn retry_after(header: &str) -> Option<Duration> {
+    let until = || {
+        Some(jiff::fmt::rfc2822::parse(header).ok()?.timestamp().duration_since(jiff::Timestamp::now()).as_secs_f64())
+    };
+    Duration::try_from_secs_f64(header.trim().parse().ok().or_else(until)?.max(0.0)).ok()
 }

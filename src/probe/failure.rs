@@ -1,5 +1,8 @@
 //! The ways in which a request to a real endpoint fails, and what to do about each.
 
+use std::time::Duration;
+
+use super::stream::Usage;
 use crate::metrics::Outcome;
 
 #[derive(Clone, Debug)]
@@ -7,6 +10,10 @@ pub struct Failure {
     pub kind: Kind,
     /// What the server or the system said.
     pub said: String,
+    /// What it has cost all the same, if the server says.
+    pub usage: Option<Usage>,
+    /// The wait that a refusal asks for.
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +32,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn saying(self, said: impl ToString) -> Failure {
-        Failure { kind: self, said: said.to_string() }
+        Failure { kind: self, said: said.to_string(), usage: None, retry_after: None }
     }
 
     pub fn name(self) -> String {
@@ -83,7 +90,7 @@ impl Kind {
 
     /// Whether the request was turned away before it used any token.
     pub fn is_free(self) -> bool {
-        matches!(self, Self::Status(..500) | Self::OtherLimit)
+        matches!(self, Self::Status(..500 | 503 | 529) | Self::OtherLimit)
     }
 
     /// Whether any other request would fail so, too.

@@ -5,20 +5,20 @@ mod endpoint;
 mod failure;
 mod points;
 mod prompts;
+mod sender;
 pub mod stream;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use budget::Budget;
 pub use endpoint::{Access, Endpoint};
 pub use failure::Failure;
-use failure::Kind;
 pub use points::Measured;
-use prompts::{Prompt, Writer};
+use prompts::Writer;
+use sender::{Log, Sender};
 use stream::Reply;
 
 use crate::time::Nanos;
@@ -27,7 +27,10 @@ use crate::time::Nanos;
 const SIZING_WORDS: [u32; 2] = [16, 144];
 /// The output of a request that is not timed. Some APIs take no lower limit.
 const UNTIMED_OUTPUT: u32 = 16;
+/// The limit for the one easy question that shows whether a model reasons before it answers.
+const QUESTION_OUTPUT: u32 = 512;
 
+#[derive(Clone)]
 pub struct Grid {
     pub prompt_tokens: Vec<u32>,
     pub concurrencies: Vec<u32>,
@@ -72,7 +75,7 @@ impl Grid {
         })
     }
 
-    /// The requests that it sends, and the most tokens that those take.
+    /// The most requests that it sends, and the most tokens that those take.
     pub fn cost(&self) -> (u64, u64) {
         let of_cell = |cell: Cell| {
             let priming = (cell.prefix != Prefix::Cold).then_some(UNTIMED_OUTPUT);
@@ -80,7 +83,8 @@ impl Grid {
             outputs.map(move |output| budget::most(cell.prompt_tokens, output))
         };
         let sizing = SIZING_WORDS.map(|words| budget::most(Writer::new().tokens(words), UNTIMED_OUTPUT));
-        let all = self.cells().flat_map(of_cell).chain(sizing);
+        let question = budget::most(Writer::new().question().tokens, QUESTION_OUTPUT);
+        let all = self.cells().flat_map(of_cell).chain(sizing).chain([question]);
         all.fold((0, 0), |(requests, tokens), most| (requests + 1, tokens + most))
     }
 
@@ -97,6 +101,8 @@ pub struct Exchange {
     /// From the start of its point.
     sent: Nanos,
     reply: Result<Reply, Failure>,
+    /// Whether it was refused at first, and waited for as long as the server asked.
+    has_waited: bool,
 }
 
 pub struct Probed {
@@ -110,82 +116,25 @@ pub struct Probed {
     pub stopped: Option<String>,
 }
 
-/// `begin` hears of each point.
-pub fn probe(endpoint: &mut Endpoint, grid: &Grid, token_cap: u64, begin: impl Fn()) -> Probed {
-    let budget = Mutex::new(Budget::new(token_cap));
-    let writer = size_up(endpoint, &budget);
-    let sender = Sender { endpoint, budget: &budget };
-    let points = grid.cells().filter_map(|cell| {
-        begin();
-        Measured::new(cell, sender.measure(grid, cell, &writer))
-    });
+/// `may_go_on` is told often how many points have begun. If it says no, the requests in flight are left behind.
+pub fn probe(endpoint: &Endpoint, grid: &Grid, token_cap: u64, may_go_on: impl Fn(usize) -> bool) -> Probed {
+    let log = Arc::new(Mutex::new(Log { budget: Budget::new(token_cap), ..Log::default() }));
+    let (sender, grid) = (Sender { endpoint: endpoint.clone(), log: Arc::clone(&log) }, grid.clone());
+    let clients = std::thread::spawn(move || sender.run(&grid));
+    let log = || log.lock().expect("no client has panicked");
+    while !clients.is_finished() && may_go_on(log().cells.len()) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let mut log = log();
+    if !clients.is_finished() {
+        log.budget.stopped = Some("it was interrupted".to_owned());
+    }
+    let opening = log.opening;
+    let points =
+        log.cells.iter_mut().filter_map(|(cell, exchanges)| Measured::new(*cell, std::mem::take(exchanges), opening));
     let points = points.collect();
-    let Budget { failures, requests, tokens, stopped, .. } = budget.into_inner().expect("no client has panicked");
+    let Budget { failures, requests, tokens, stopped, .. } = log.budget.clone();
     Probed { points, failures, requests, tokens, stopped }
-}
-
-fn size_up(endpoint: &mut Endpoint, budget: &Mutex<Budget>) -> Writer {
-    let writer = Writer::new();
-    let counts = SIZING_WORDS.map(|words| {
-        let prompt = writer.cold(writer.tokens(words));
-        let mut reply = Sender { endpoint, budget }.send(&prompt, UNTIMED_OUTPUT)?;
-        if reply.as_ref().is_err_and(|failure| failure.kind == Kind::OtherLimit) {
-            endpoint.use_other_limit();
-            reply = Sender { endpoint, budget }.send(&prompt, UNTIMED_OUTPUT)?;
-        }
-        Some((words, reply.ok()?.usage?.prompt))
-    });
-    match counts {
-        [Some(short), Some(long)] => Writer::fitted(short, long).unwrap_or(writer),
-        _ => writer,
-    }
-}
-
-struct Sender<'a> {
-    endpoint: &'a Endpoint,
-    budget: &'a Mutex<Budget>,
-}
-
-impl Sender<'_> {
-    /// In the order of their sending.
-    fn measure(&self, grid: &Grid, cell: Cell, writer: &Writer) -> Vec<Exchange> {
-        let shared = (cell.prefix != Prefix::Cold).then(|| writer.shared(cell.prompt_tokens));
-        let prompt = || match &shared {
-            Some(shared) => writer.after(shared, cell.prompt_tokens, cell.prefix == Prefix::Hinted),
-            None => writer.cold(cell.prompt_tokens),
-        };
-        if shared.is_some() {
-            self.send(&prompt(), UNTIMED_OUTPUT);
-        }
-        let (start, taken) = (Instant::now(), AtomicU32::new(0));
-        let next = || {
-            let request = Some(taken.fetch_add(1, Ordering::Relaxed)).filter(|&request| request < grid.requests)?;
-            let (prompt, sent) = (prompt(), since(start));
-            Some(Exchange { sent, reply: self.send(&prompt, grid.output_limit(request))? })
-        };
-        let mut exchanges: Vec<Exchange> = std::thread::scope(|scope| {
-            let client = |_| scope.spawn(|| std::iter::from_fn(next).collect::<Vec<_>>());
-            let clients: Vec<_> = (0..cell.concurrency).map(client).collect();
-            clients.into_iter().flat_map(|client| client.join().expect("no client has panicked")).collect()
-        });
-        exchanges.sort_by_key(|exchange| exchange.sent);
-        exchanges
-    }
-
-    /// Nothing once the probe has stopped.
-    fn send(&self, prompt: &Prompt, output_limit: u32) -> Option<Result<Reply, Failure>> {
-        let budget = || self.budget.lock().expect("no client has panicked");
-        let mut held = budget::most(prompt.tokens, output_limit);
-        budget().begin(held).then_some(())?;
-        // A delta is at least one token. So these are paid for, if the server overruns the limit.
-        let mut deltas = 0;
-        let reply = self.endpoint.ask(prompt, output_limit, &mut || {
-            deltas += 1;
-            deltas <= output_limit || budget().take(1).then(|| held += 1).is_some()
-        });
-        budget().end(held, &reply);
-        Some(reply)
-    }
 }
 
 fn since(start: Instant) -> Nanos {

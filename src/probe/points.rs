@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use super::stream::{Reply, Usage};
+use super::stream::{Opening, Reply, Usage};
 use super::{Cell, Exchange};
 use crate::benchmark::{lengths, mean};
 use crate::metrics::{Collector, MeanParts, Outcome, Parts, Record, Stats, Stay, Warning};
@@ -25,8 +25,17 @@ pub struct Measured {
 
 impl Measured {
     /// Nothing if no request was sent.
-    pub fn new(cell: Cell, exchanges: Vec<Exchange>) -> Option<Self> {
+    pub fn new(cell: Cell, mut exchanges: Vec<Exchange>, opening: Opening) -> Option<Self> {
         exchanges.first()?;
+        exchanges.sort_by_key(|exchange| exchange.sent);
+        let replies = || exchanges.iter().flat_map(|exchange| &exchange.reply);
+        let opening =
+            if replies().any(|reply| reply.opening == Opening::Thinking) { Opening::Thinking } else { opening };
+        exchanges
+            .iter_mut()
+            .flat_map(|exchange| &mut exchange.reply)
+            .for_each(|reply| *reply = reply.of_model(opening));
+        let is_held_back = cell.concurrency > 1 && exchanges.iter().any(|exchange| exchange.has_waited);
         let mut records: Vec<Record> = (0..).zip(&exchanges).map(|(id, exchange)| record(id, exchange, cell)).collect();
         let replies: Vec<Reply> = exchanges.into_iter().filter_map(|exchange| exchange.reply.ok()).collect();
         let workload = Workload::default();
@@ -45,7 +54,7 @@ impl Measured {
             summary.requests.completed -= 1;
             summary.requests.unanswered += 1;
         }
-        summary.warnings = warnings(&replies);
+        summary.warnings = warnings(&replies, is_held_back);
         let params = Table::from_iter([
             ("probe.prompt_tokens".to_owned(), Value::from(cell.prompt_tokens)),
             ("probe.prefix".to_owned(), cell.prefix.name().into()),
@@ -57,7 +66,7 @@ impl Measured {
             cell,
             timed: replies.len() as u64,
             cached_share: is_reported.then(|| summary.tokens.cached as f64 / summary.tokens.prompt as f64),
-            traffic: traffic(cell, &replies),
+            traffic: traffic(cell, &replies).filter(|_| !is_held_back),
             point: Point { params, summary, trust: Trust::measured() },
             records,
         })
@@ -65,7 +74,7 @@ impl Measured {
 }
 
 /// A request that failed has no times, whatever came of it first. A prompt that was not counted has the size that was meant.
-fn record(id: u64, Exchange { sent, reply }: &Exchange, cell: Cell) -> Record {
+fn record(id: u64, Exchange { sent, reply, .. }: &Exchange, cell: Cell) -> Record {
     let (timed, never) = (reply.as_ref().ok(), Nanos::NEVER);
     let usage = timed.and_then(|reply| reply.usage);
     let output = usage.map_or(0, |usage| usage.output);
@@ -132,9 +141,24 @@ fn traffic(cell: Cell, replies: &[Reply]) -> Option<serde_json::Value> {
     Some(serde_json::json!({ "prompt_tokens": mean(&prompts), "output_tokens": mean(&outputs), "workload": workload }))
 }
 
-fn warnings(replies: &[Reply]) -> Vec<Warning> {
+fn warnings(replies: &[Reply], is_held_back: bool) -> Vec<Warning> {
     let any = |holds: fn(&Reply) -> bool| replies.iter().any(holds);
     let found = [
+        (
+            "rate_limited",
+            is_held_back,
+            "The server asked clients to wait, so fewer requests were in flight than --concurrency says. The waits are in no clock, and calibrate leaves these points out.",
+        ),
+        (
+            "may_be_reasoning",
+            any(|reply| reply.opening == Opening::Unknown),
+            "No stream came to its own end or to a </think>, so its text may be reasoning, and ttfat too short. If the model reasons, raise --output-tokens or give the server a reasoning parser.",
+        ),
+        (
+            "summarized",
+            any(|reply| reply.is_summarized),
+            "The streams show only a summary of the reasoning, so tpot is that of the answer.",
+        ),
         (
             "unanswered",
             any(|reply| reply.first_answer.is_none()),

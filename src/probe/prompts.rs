@@ -56,6 +56,12 @@ impl Writer {
         Prompt { shared: String::new(), own: text(words) + TASK, is_hinted: false, tokens: self.tokens(words) }
     }
 
+    /// A question that takes a reasoning model little thought, and any other model one word.
+    pub fn question(&self) -> Prompt {
+        let own = "What is two and two? Answer in one word.".to_owned();
+        Prompt { shared: String::new(), own, is_hinted: false, tokens: self.tokens(0) }
+    }
+
     pub fn shared(&self, tokens: u32) -> String {
         text(self.words(tokens) * SHARED_TENTHS / 10)
     }

@@ -23,6 +23,21 @@ pub struct Reply {
     pub first_answer: Option<Nanos>,
     pub last_token: Nanos,
     pub usage: Option<Usage>,
+    pub opening: Opening,
+    /// Whether the reasoning that it shows is much shorter than what `usage` counts.
+    pub is_summarized: bool,
+}
+
+/// What the first text of a stream's `content` is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Opening {
+    /// The answer, or reasoning that is marked as such.
+    Plain,
+    /// Reasoning whose `<think>` was in the prompt, as R1's chat template has it.
+    Thinking,
+    /// Text without any mark that reached its limit, so that a `</think>` may have been yet to come.
+    #[default]
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,21 +54,43 @@ impl Reply {
         self.first_reasoning.into_iter().chain(self.first_answer).min().unwrap_or(Nanos::NEVER)
     }
 
-    /// Tokens that were counted, but not shown.
+    /// Tokens that were counted, and that came before the first text. A summary is taken to hide those
+    /// that the time from its start to the answer has no room for, at the answer's pace.
     pub fn hidden(&self) -> u32 {
-        self.usage.and_then(|usage| usage.reasoning).filter(|_| self.first_reasoning.is_none()).unwrap_or(0)
+        let Some(Usage { output, reasoning: Some(reasoning), .. }) = self.usage else { return 0 };
+        match (self.first_reasoning, self.first_answer) {
+            (None, _) => reasoning,
+            (Some(summary), Some(answer)) if self.is_summarized => {
+                let pace = (self.last_token - answer).secs() / f64::from(output - reasoning - 1);
+                reasoning.saturating_sub(((answer.max(summary) - summary).secs() / pace).round() as u32)
+            }
+            _ => 0,
+        }
+    }
+
+    /// The same stream, as that of a model whose text is known to begin so.
+    pub fn of_model(self, opening: Opening) -> Self {
+        match (self.opening, opening) {
+            (Opening::Unknown, Opening::Thinking) => {
+                Self { first_reasoning: self.first_answer, first_answer: None, opening, ..self }
+            }
+            (Opening::Unknown, _) => Self { opening, ..self },
+            _ => self,
+        }
     }
 }
 
 #[derive(Default)]
 struct Seen {
     first_reasoning: Option<Nanos>,
+    reasoning_bytes: usize,
     content: String,
     /// Where each delta ends in `content`, and when it came.
     deltas: Vec<(usize, Nanos)>,
     last_token: Option<Nanos>,
     usage: Option<Usage>,
     is_finished: bool,
+    is_at_limit: bool,
 }
 
 /// `may_go_on` is asked after each delta with text.
@@ -66,9 +103,10 @@ pub fn read(
     body.fill_buf().map_err(broken)?;
     let (first_byte, mut seen) = (clock(), Seen::default());
     let (mut data, mut is_error, mut other) = (String::new(), false, None);
+    let mut follows_return = false;
     loop {
-        let mut line = Vec::new();
-        let is_over = body.read_until(b'\n', &mut line).map_err(broken)? == 0;
+        let line = next_line(&mut body, &mut follows_return).map_err(broken)?;
+        let is_over = line.is_empty();
         let line = String::from_utf8_lossy(&line);
         match line.trim_matches(['\r', '\n', '\u{feff}']).split_once(':') {
             Some(("data", text)) if text.trim() == "[DONE]" => return seen.reply(first_byte),
@@ -97,6 +135,22 @@ pub fn read(
             };
         }
     }
+}
+
+/// A line with its end, which is CR, LF or both; nothing at the stream's end. It never waits for the byte after a CR.
+fn next_line(body: impl BufRead, follows_return: &mut bool) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    for byte in body.bytes() {
+        let byte = byte?;
+        if std::mem::replace(follows_return, byte == b'\r') && byte == b'\n' {
+            continue;
+        }
+        line.push(byte);
+        if matches!(byte, b'\r' | b'\n') {
+            break;
+        }
+    }
+    Ok(line)
 }
 
 fn broken(cause: io::Error) -> Failure {
@@ -131,12 +185,13 @@ impl Seen {
             if BAD_ENDS.contains(&reason) {
                 return Err(Kind::InStream.saying(format!("finish_reason: {reason}")));
             }
-            self.is_finished = true;
+            (self.is_finished, self.is_at_limit) = (true, reason == "length");
         }
         self.usage = usage(&chunk["usage"]).or(self.usage);
         let text = |field: &str| choice["delta"][field].as_str().filter(|text| !text.is_empty());
         let (reasoning, content) = (text("reasoning_content").or(text("reasoning")), text("content"));
-        if reasoning.is_some() {
+        if let Some(reasoning) = reasoning {
+            self.reasoning_bytes += reasoning.len();
             self.first_reasoning.get_or_insert(now);
         }
         if let Some(content) = content {
@@ -151,7 +206,7 @@ impl Seen {
     /// The tags are sought in the whole text, as deltas may split them. Some chat templates put
     /// `<think>` in the prompt, so that only its end is in the stream.
     fn reply(self, first_byte: Nanos) -> Result<Reply, Failure> {
-        let last_token = self.last_token.ok_or(Kind::NoToken.saying(""))?;
+        let last_token = self.last_token.ok_or(Failure { usage: self.usage, ..Kind::NoToken.saying("") })?;
         let time_of = |place: usize| self.deltas.iter().find(|delta| delta.0 > place).map(|delta| delta.1);
         let thought = match self.content.find("</think>") {
             Some(place) => place + "</think>".len(),
@@ -163,7 +218,22 @@ impl Seen {
         let rest = &self.content[thought..];
         let answer = if first_reasoning.is_some() { rest.trim_start() } else { rest };
         let first_answer = time_of(self.content.len() - answer.len());
-        Ok(Reply { first_byte, first_reasoning, first_answer, last_token, usage: self.usage })
+        let counted = self.usage.and_then(|usage| Some((usage.reasoning?, usage.output - usage.reasoning?)));
+        let is_marked = self.first_reasoning.is_some() || self.content.trim_start().starts_with("<think>");
+        let opening = match thought {
+            _ if is_marked => Opening::Plain,
+            1.. => Opening::Thinking,
+            0 if self.is_at_limit && counted.is_none_or(|(reasoning, _)| reasoning == 0) => Opening::Unknown,
+            0 => Opening::Plain,
+        };
+        // A summary has under half as many bytes for each token as the answer has.
+        let is_summarized = counted.is_some_and(|(reasoning, rest)| {
+            let shown = (self.reasoning_bytes + thought) as u64;
+            first_reasoning.is_some()
+                && rest > 1
+                && 2 * shown * u64::from(rest) < answer.len() as u64 * u64::from(reasoning)
+        });
+        Ok(Reply { first_byte, first_reasoning, first_answer, last_token, usage: self.usage, opening, is_summarized })
     }
 }
 

@@ -3,7 +3,7 @@ use std::cell::Cell;
 use serde_json::json;
 
 use super::failure::Kind;
-use super::stream::{Reply, Usage, read};
+use super::stream::{Opening, Reply, Usage, read};
 use crate::time::Nanos;
 
 const DONE: &str = "data: [DONE]\n\n";
@@ -90,4 +90,29 @@ fn a_stream_that_fails_gives_no_times() {
         assert_eq!(reply(&[&token, end]), Err(kind), "{end}");
     }
     assert_eq!(reply(&["{\"choices\": [{\"message\": {\"content\": \"Hi\"}}]}"]), Err(Kind::NoStream));
+}
+
+#[test]
+fn events_may_end_in_a_return_alone() {
+    assert_eq!(firsts(&[&delta("content", "Hi").replace('\n', "\r")]), [None, Some(1)]);
+}
+
+#[test]
+fn text_at_the_limit_is_reasoning_if_the_model_begins_in_it() {
+    let at_limit = "data: {\"choices\": [{\"finish_reason\": \"length\"}]}\n\n";
+    let cut = reply(&[&delta("content", "Okay, so"), at_limit, DONE]).unwrap();
+    let whole = reply(&[&delta("content", "Easy.</think>Four"), DONE]).unwrap();
+    assert_eq!((cut.opening, whole.opening), (Opening::Unknown, Opening::Thinking));
+    assert_eq!(
+        [Opening::Thinking, Opening::Plain].map(|model| cut.of_model(model).first_answer),
+        [None, Some(Nanos(1))]
+    );
+}
+
+/// One tick passes for each token: the summary comes with the last of 100, and five of the answer follow.
+#[test]
+fn a_summary_hides_the_reasoning_before_it() {
+    let counts = usage(json!({ "prompt_tokens": 9, "completion_tokens": 105, "reasoning_tokens": 100 }));
+    let events = [&delta("reasoning", "In short."), &delta("content", "word ").repeat(5), &counts, DONE];
+    assert_eq!(reply(&events).unwrap().hidden(), 99);
 }

@@ -7,6 +7,7 @@ use crate::time::Nanos;
 /// A prompt's KV, in the memory of the rank that computed it.
 #[derive(Debug)]
 pub struct Held {
+    core: u32,
     rank: u32,
     blocks: BlockTable,
 }
@@ -16,12 +17,12 @@ impl Replica<'_> {
     pub fn hold(&mut self, key: Key, shared: &mut Shared) -> Held {
         let sequence = &mut shared.sequences[key];
         sequence.is_remote = true;
-        self.ranks[sequence.rank as usize].held += 1;
-        Held { rank: sequence.rank, blocks: std::mem::take(&mut sequence.blocks) }
+        self.cores[sequence.core as usize].ranks[sequence.rank as usize].held += 1;
+        Held { core: sequence.core, rank: sequence.rank, blocks: std::mem::take(&mut sequence.blocks) }
     }
 
     pub fn let_go(&mut self, held: Held, now: Nanos) {
-        let rank = &mut self.ranks[held.rank as usize];
+        let rank = &mut self.stir(held.core).ranks[held.rank as usize];
         rank.held -= 1;
         rank.pool.advance(now);
         rank.pool.release(held.blocks, None);
@@ -29,14 +30,15 @@ impl Replica<'_> {
 
     /// A sequence's KV has come, and with it its first token.
     pub fn land(&mut self, key: Key, now: Nanos, shared: &mut Shared) {
-        self.interrupt(now, shared);
+        let core = self.stir(shared.sequences[key].core);
+        core.interrupt(now, shared);
         let sequence = &mut shared.sequences[key];
-        (sequence.is_remote, sequence.neighbours) = (false, self.batch + 1);
+        (sequence.is_remote, sequence.neighbours) = (false, core.batch + 1);
         sequence.emit(1, now);
         if sequence.is_finished() {
             let rank = sequence.rank as usize;
-            self.ranks[rank].cancel(key, &mut shared.sequences);
-            self.requests[rank] -= 1;
+            core.ranks[rank].cancel(key, &mut shared.sequences);
+            core.requests[rank] -= 1;
             shared.ended.push(key);
         }
     }

@@ -23,10 +23,15 @@ pub struct Ledger {
     pub decode: Nanos,
 }
 
-/// What one step held, on all ranks.
-#[derive(Clone, Copy, Debug)]
+/// What one step held.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
+    /// The tokens of this rank, and of the mean rank.
     pub tokens: u64,
+    pub mean_tokens: u64,
+    /// The time that this rank computed by itself. The rest went to the experts, which serve all ranks' tokens.
+    pub local: Nanos,
+    /// On all ranks.
     pub sequences: u32,
     /// The time that it first waited for KV from the cache tiers.
     pub transfer: Nanos,
@@ -94,7 +99,11 @@ impl Ledger {
                 .charge_decode(sequence);
         } else {
             let part = if sequence.computed < sequence.lost { Part::Preempted } else { Part::Prefill };
-            let own = (self.computing() - work.transfer).share(sequence.scheduled.into(), work.tokens);
+            let (computing, tokens) = (self.computing() - work.transfer, sequence.scheduled.into());
+            let own = match work.local.min(computing) {
+                _ if work.tokens >= work.mean_tokens => computing.share(tokens, work.tokens),
+                local => local.share(tokens, work.tokens) + (computing - local).share(tokens, work.mean_tokens),
+            };
             rest.charge_work(sequence, part, own);
         }
     }

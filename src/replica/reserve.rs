@@ -26,7 +26,7 @@ pub struct Ratio {
 
 impl Ratio {
     pub fn fresh(rules: &Rules, step: u64) -> Self {
-        Self { value: FIRST_RATIO * if rules.ranks > 1 { DP_FACTOR } else { 1.0 }, at_step: step }
+        Self { value: FIRST_RATIO * if rules.ranks_in_step() > 1 { DP_FACTOR } else { 1.0 }, at_step: step }
     }
 
     pub fn after_retraction<'a>(survivors: impl Iterator<Item = &'a Sequence>, step: u64) -> Self {

@@ -15,6 +15,8 @@ pub struct Rules {
     pub habits: Habits,
     pub role: Role,
     pub ranks: u32,
+    /// Whether the ranks step together, as those that share experts must.
+    pub lockstep: bool,
     pub max_num_seqs: u32,
     pub token_budget: u32,
     /// The most tokens of one sequence: the lesser of `max_model_len` and what the KV pool holds.
@@ -43,6 +45,13 @@ pub struct Rules {
     /// The most steps that prompts are held until every rank has one.
     pub balance_steps: u32,
     pub speculation: Option<Speculation>,
+}
+
+impl Rules {
+    /// The ranks of one engine core.
+    pub fn ranks_in_step(&self) -> u32 {
+        if self.lockstep { self.ranks } else { 1 }
+    }
 }
 
 /// What a pool's replicas do of a request.

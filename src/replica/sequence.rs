@@ -17,11 +17,33 @@ pub type Sequences = SlotMap<Key, Sequence>;
 /// A sequence's place in line: priority, then order of arrival. Lower is served first.
 pub type Place = (i32, u64);
 
+/// The limit that a client states for its output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxTokens {
+    /// Each request's own length, which only a benchmark knows.
+    Exact,
+    /// The workload's longest output. The rare request that is longer states its own length.
+    Longest(u32),
+    Given(u32),
+    /// The client states no limit, so the engine takes the rest of the context.
+    None,
+}
+
+impl MaxTokens {
+    fn stated(self, length: u32) -> u32 {
+        match self {
+            Self::Exact => length,
+            Self::Longest(longest) => longest.max(length),
+            Self::Given(limit) => limit,
+            Self::None => u32::MAX,
+        }
+    }
+}
+
 /// How every request's output is limited and sent.
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
-    /// Without it, the client asks for exactly the request's length, as benchmarks do.
-    pub max_tokens: Option<u32>,
+    pub max_tokens: MaxTokens,
     /// If so, TTFT runs on through the reasoning.
     pub hides_reasoning: bool,
     /// Readable tokens that gather before they are passed on; `UNLIMITED` for a response in one piece.
@@ -79,6 +101,8 @@ pub struct Sequence {
     /// Whether its prompt is computed, but its KV has yet to reach the decode pool.
     pub is_remote: bool,
     pub place: Place,
+    /// Its core in the replica, and its rank in that.
+    pub core: u32,
     pub rank: u32,
     /// Its turn in the batch: the order of admission.
     pub turn: u64,
@@ -111,7 +135,7 @@ pub struct Sequence {
 impl Sequence {
     pub fn new(id: u64, request: &Request, terms: Terms, rules: &Rules) -> Self {
         let length = request.reasoning + request.answer;
-        let max_tokens = terms.max_tokens.unwrap_or(length).min(rules.context.saturating_sub(request.prompt));
+        let max_tokens = terms.max_tokens.stated(length).min(rules.context.saturating_sub(request.prompt));
         let (outputs, hidden) = (length.min(max_tokens), if terms.hides_reasoning { request.reasoning } else { 0 });
         Self {
             id,
@@ -127,6 +151,7 @@ impl Sequence {
             blocks: BlockTable::default(),
             is_remote: false,
             place: (request.priority, 0),
+            core: 0,
             rank: 0,
             turn: 0,
             cached: 0,

@@ -26,9 +26,9 @@ type Fate = [u64; 3];
 /// The first `steps` decisions for requests that arrive at the given steps.
 fn decide(rules: &Rules, arrivals: &[(u64, Request)], steps: u64) -> (Vec<Decision>, Vec<Fate>) {
     let cost = StepCost::Timing(Timing { step: STEP, ..Timing::default() });
-    let terms = Terms { max_tokens: None, hides_reasoning: false, buffer: 1 };
+    let terms = Terms { max_tokens: MaxTokens::Exact, hides_reasoning: false, buffer: 1 };
     let mut shared = Shared::new([&cost], terms, Dice::new(1, 0), Gaps::new(Nanos::ZERO), true);
-    let mut replica = Replica::new(rules, 0, &shared, &[]);
+    let mut replica = Replica::new(rules, 0, &[], &shared, &[]);
     let decide = |step: u64| {
         let now = STEP * step;
         for (id, (_, request)) in (0..).zip(arrivals).filter(|(_, arrival)| arrival.0 == step) {
@@ -38,7 +38,7 @@ fn decide(rules: &Rules, arrivals: &[(u64, Request)], steps: u64) -> (Vec<Decisi
         let before: Vec<(Key, u32)> =
             shared.sequences.iter().map(|(key, sequence)| (key, sequence.preemptions)).collect();
         replica.begin(now, &mut shared);
-        let (rank, sequences) = (&replica.ranks[0], &shared.sequences);
+        let (rank, sequences) = (&replica.cores[0].ranks[0], &shared.sequences);
         let batch = rank.running.iter().map(|&key| (sequences[key].id, sequences[key].scheduled));
         let victims = before.iter().filter(|&&(key, preemptions)| sequences[key].preemptions > preemptions);
         let decision = Decision {

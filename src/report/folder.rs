@@ -41,6 +41,8 @@ pub fn exit_tidily(status: i32) -> ! {
 pub struct Folder {
     out: PathBuf,
     command: String,
+    /// The files that the command reads.
+    inputs: Vec<PathBuf>,
     staging: TempDir,
     /// Tells other processes that it is in use, where folders can be locked.
     _lock: Option<fs::File>,
@@ -48,15 +50,21 @@ pub struct Folder {
 
 impl Folder {
     /// `names` are of files that are sure to come, so that no long run is refused at its end.
-    pub fn stage<'a>(out: &Path, command: &str, names: impl IntoIterator<Item = &'a str>) -> Result<Self, Error> {
-        check(out, &ours(out), names)?;
+    pub fn stage<'a>(
+        out: &Path,
+        command: &str,
+        names: impl IntoIterator<Item = &'a str>,
+        inputs: &[PathBuf],
+    ) -> Result<Self, Error> {
+        let inputs: Vec<PathBuf> = inputs.iter().filter_map(|input| input.canonicalize().ok()).collect();
+        check(out, &ours(out), &inputs, names)?;
         let mut staged = staged();
         remove_abandoned(out);
         let staging = fs::create_dir_all(out).and_then(|()| TempDir::with_prefix_in(STAGING, out));
         let staging = staging.map_err(|cause| Error::io("write to", out, cause))?;
         staged.retain(|folder| folder.exists());
         staged.push(staging.path().to_owned());
-        Ok(Self { out: out.to_owned(), command: command.to_owned(), _lock: lock(staging.path()), staging })
+        Ok(Self { out: out.to_owned(), command: command.to_owned(), inputs, _lock: lock(staging.path()), staging })
     }
 
     /// Where a file waits to be published.
@@ -84,10 +92,11 @@ impl Folder {
             fs::read_dir(self.staging.path()).and_then(|new| new.map(marked).collect());
         let new = new.map_err(|cause| Error::io("read", &self.out, cause))?;
         let mut manifest = ours(&self.out);
-        check(&self.out, &manifest, new.keys().map(String::as_str))?;
+        check(&self.out, &manifest, &self.inputs, new.keys().map(String::as_str))?;
         // A plot that this run did not draw would pass for one of its own.
-        let is_stale =
-            |name: &String, (command, _): &mut (String, Mark)| *command == self.command && !new.contains_key(name);
+        let is_stale = |name: &String, (command, _): &mut (String, Mark)| {
+            *command == self.command && !new.contains_key(name) && !is_among(&self.out.join(name), &self.inputs)
+        };
         let stale: Vec<_> = manifest.extract_if(.., is_stale).collect();
         manifest.extend(new.iter().map(|(name, mark)| (name.clone(), (self.command.clone(), *mark))));
         self.write(MANIFEST, serde_json::to_string(&manifest).expect("a manifest is plain data"))?;
@@ -134,12 +143,28 @@ fn ours(out: &Path) -> Manifest {
     fs::read_dir(out).into_iter().flatten().flatten().filter_map(own).collect()
 }
 
-fn check<'a>(out: &Path, ours: &Manifest, names: impl IntoIterator<Item = &'a str>) -> Result<(), Error> {
-    match names.into_iter().find(|name| out.join(name).symlink_metadata().is_ok() && !ours.contains_key(*name)) {
-        Some(name) => Err(Error::input(
-            format!("{} would be replaced, and it is not as ttft wrote it", out.join(name).display()),
-            "choose another --out, or move that file away",
-        )),
-        None => Ok(()),
+fn is_among(file: &Path, inputs: &[PathBuf]) -> bool {
+    file.canonicalize().is_ok_and(|file| inputs.contains(&file))
+}
+
+/// Only a file that a simulation can write again may be replaced.
+fn check<'a>(
+    out: &Path,
+    ours: &Manifest,
+    inputs: &[PathBuf],
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<(), Error> {
+    for name in names {
+        let file = out.join(name);
+        let loss = match ours.get(name) {
+            _ if file.symlink_metadata().is_err() => continue,
+            _ if is_among(&file, inputs) => "this command reads it",
+            None => "it is not as ttft wrote it",
+            Some((command, _)) if command == "probe" => "it holds what an earlier probe measured",
+            Some(_) => continue,
+        };
+        let message = format!("{} would be replaced, and {loss}", file.display());
+        return Err(Error::input(message, "choose another --out, or move that file away"));
     }
+    Ok(())
 }

@@ -113,7 +113,9 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
         columns.push(column(heading, move |s| show(estimate(s).0)));
         if with_intervals && has_intervals(points) {
             columns.push(column("\n", move |s| match estimate(s).1.high / estimate(s).0 - 1.0 {
-                f64::INFINITY => "±∞".to_owned(),
+                f64::INFINITY => "or never".to_owned(),
+                // Beyond this, an interval is far from even around its figure.
+                0.5.. => format!("to {}", show(estimate(s).1.high)),
                 error if error.is_nan() => String::new(),
                 error => format!("±{:.0}%", (100.0 * error).ceil()),
             }));

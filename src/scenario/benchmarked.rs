@@ -49,8 +49,11 @@ impl Scenario {
     }
 
     /// With this traffic, and reasoning hidden if there is any: benchmarks count what they see as answer.
-    pub(crate) fn under(&self, workload: Table, repeats: u32) -> Self {
+    /// A benchmark starts on an empty fleet, and its client states each request's length.
+    pub(crate) fn under(&self, mut workload: Table, repeats: u32) -> Self {
         let mut copy = self.clone();
+        workload.entry("warmup").or_insert(0.into());
+        copy.base.insert("client".to_owned(), toml::toml! { ignore_eos = true }.into());
         copy.base.insert("reasoning".to_owned(), toml::toml! { policy = "hide" }.into());
         copy.base.extend([("workload".to_owned(), workload.into()), ("repeats".to_owned(), repeats.into())]);
         copy

@@ -10,6 +10,7 @@ use super::keys::PROVIDER_TABLES;
 use super::spec::{Link, Spec};
 use super::values::*;
 use crate::presets::{ENGINES, GPUS, MODELS, Version};
+use crate::replica::MaxTokens;
 use crate::time::Nanos;
 use crate::units::{Bytes, Fine, Speed};
 
@@ -145,6 +146,7 @@ schemas! {
     Bytes => quantity("80GB");
     Speed => quantity("50GB/s");
     Storage => json!({ "anyOf": [{ "enum": ["network", "nvme", "page-cache"] }, quantity("2GB/s")] });
+    MaxTokens => json!({ "anyOf": [{ "type": "integer", "minimum": 1 }, { "enum": ["none", "exact"] }] });
     Names => json!({ "type": ["array", "string"], "items": { "type": "string" } });
     Curve => json!({ "type": "object", "additionalProperties": number(0.0, 1e6) });
     Version => json!({ "type": "string", "examples": ["0.15.1"] });

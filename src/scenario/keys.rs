@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use crate::error::Problem;
+use crate::presets::{self, GPUS};
 
 /// Keys whose values are paths.
 pub const PATHS: [&str; 4] = ["workload.trace", "model.config", "engine.profile", "prefill.profile"];
@@ -49,6 +50,20 @@ pub fn is_for_lengths(table: &Table, key: &str, rival: &str) -> bool {
         && ["workload.rate", "workload.concurrency"].iter().any(|load| get(table, load).is_some())
 }
 
+/// The keys that describe one GPU, if `key` names another than `table` has. They do not hold for that one.
+pub fn of_other_gpu(table: &Table, key: &str, value: &Value) -> Vec<String> {
+    let Some(hardware) = key.strip_suffix(".gpu").filter(|hardware| hardware.ends_with("hardware")) else {
+        return Vec::new();
+    };
+    let name = |gpu: &Value| {
+        let given = gpu.as_str().unwrap_or_default();
+        presets::find(given, &GPUS).map_or(given, |(name, _)| name).to_owned()
+    };
+    let is_other = get(table, key).or(get(table, "hardware.gpu")).is_some_and(|old| name(old) != name(value));
+    let figures = get(table, hardware).and_then(Value::as_table).filter(|_| is_other).into_iter().flat_map(Table::keys);
+    figures.filter(|figure| *figure != "gpu").map(|figure| format!("{hardware}.{figure}")).collect()
+}
+
 /// A rate, and what shapes its arrivals.
 const OF_RATE: [&str; 6] =
     ["workload.rate", "workload.arrivals", "workload.burstiness", "workload.curve", "workload.daily", "workload.spike"];
@@ -68,6 +83,7 @@ pub fn displaced_by(key: &str) -> impl Iterator<Item = &'static str> {
             "workload.warmup",
             "workload.sustain",
             "workload.prompt_tokens",
+            "workload.reasoning_tokens",
             "workload.answer_tokens",
             "workload.prefix",
             "workload.conversation",
@@ -146,15 +162,19 @@ pub fn remove(table: &mut Table, key: &str) -> bool {
 }
 
 /// Makes every path absolute, those in sweeps and cases too.
-pub fn anchor_paths(table: &mut Table, prefix: &str, folder: &Path) {
-    for (name, value) in table {
-        let key = format!("{prefix}{name}");
-        if let Value::Table(inner) = value {
-            anchor_paths(inner, &format!("{key}."), folder);
-        } else if PATHS.iter().any(|path| key.ends_with(path)) {
-            anchor(value, folder);
-        }
-    }
+pub fn anchor_paths(table: &mut Table, folder: &Path) {
+    paths(table, "").into_iter().for_each(|path| anchor(path, folder));
+}
+
+/// The values that are paths. `prefix` is the table's own key, with its dot.
+pub fn paths<'a>(table: &'a mut Table, prefix: &str) -> Vec<&'a mut Value> {
+    let within = |(name, value): (&String, &'a mut Value)| match (format!("{prefix}{name}"), value) {
+        (key, Value::Table(inner)) => paths(inner, &format!("{key}.")),
+        (key, _) if !PATHS.iter().any(|path| key.ends_with(path)) => Vec::new(),
+        (_, Value::Array(list)) => list.iter_mut().collect(),
+        (_, path) => vec![path],
+    };
+    table.iter_mut().flat_map(within).collect()
 }
 
 /// A path that was written on Windows is found elsewhere, too.
@@ -164,13 +184,11 @@ pub fn located(folder: &Path, path: &Path) -> PathBuf {
 }
 
 pub fn anchor(value: &mut Value, folder: &Path) {
-    match value {
-        Value::Array(values) => values.iter_mut().for_each(|value| anchor(value, folder)),
-        Value::String(path) if path != "none" => {
-            let joined = located(folder, Path::new(path));
-            *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
-        }
-        _ => {}
+    if let Value::String(path) = value
+        && path != "none"
+    {
+        let joined = located(folder, Path::new(path));
+        *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
     }
 }
 

@@ -43,7 +43,8 @@ const MOST_BYTES: u64 = 10_000_000;
 pub struct Scenario {
     name: String,
     source: Source,
-    /// What its paths are relative to.
+    /// Its own file, if it has one; and what its paths are relative to.
+    file: Option<PathBuf>,
     folder: PathBuf,
     /// All but `[sweep]` and `[cases]`.
     base: Table,
@@ -77,7 +78,8 @@ impl Scenario {
         }
         let bytes = text::read(path, MOST_BYTES)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        Self::new(&name, &shown, &text::decode(&bytes), path.parent().unwrap_or(Path::new("")))
+        let scenario = Self::new(&name, &shown, &text::decode(&bytes), path.parent().unwrap_or(Path::new("")))?;
+        Ok(Self { file: Some(path.to_owned()), ..scenario })
     }
 
     pub(crate) fn built_in(name: &str) -> Option<Result<Self, Error>> {
@@ -103,6 +105,7 @@ impl Scenario {
         Ok(Self {
             name: name.to_owned(),
             source,
+            file: None,
             folder: folder.to_owned(),
             base,
             sweep,
@@ -129,6 +132,15 @@ impl Scenario {
     pub(crate) fn question(&self) -> (&str, &str) {
         let description = self.base.get("description").and_then(Value::as_str).unwrap_or(&self.name).trim();
         description.split_once('\n').map_or((description, ""), |(question, rest)| (question.trim(), rest.trim()))
+    }
+
+    /// Its own file, and those that it names.
+    pub(crate) fn inputs(&self) -> Vec<PathBuf> {
+        let mut table: Table = self.base.clone().into_iter().chain(self.sweep.tables()).collect();
+        let named = keys::paths(&mut table, "")
+            .into_iter()
+            .filter_map(|path| Some(keys::located(&self.folder, path.as_str()?.as_ref())));
+        named.chain(self.file.clone()).collect()
     }
 
     /// What `set` was given.
@@ -171,7 +183,14 @@ impl Scenario {
             keys::insert(&mut table, key, value.clone()).expect("a default's table is a table");
         }
         table.extend(self.sweep.tables());
-        keys::anchor_paths(&mut table, "", &self.folder);
+        // A point with another GPU would drop these from the top's table. As an axis of one value, they reach it.
+        let changes_gpu =
+            points.iter().any(|point| point.setting("hardware.gpu").as_ref() != self.given("hardware.gpu"));
+        for figure in self.keeping_changes(sweep::Variant::default()).assignments.into_iter().filter(|_| changes_gpu) {
+            let axes = table.entry("sweep").or_insert(Table::new().into()).as_table_mut().expect("a sweep is a table");
+            axes.insert(figure.key, vec![figure.value].into());
+        }
+        keys::anchor_paths(&mut table, &self.folder);
         keys::to_toml(&table)
     }
 
@@ -195,7 +214,16 @@ impl Scenario {
     }
 
     fn variants(&self) -> Result<Vec<sweep::Variant>, Error> {
-        self.sweep.variants().map_err(|problem| self.source.report(&problem, &Origin::Key(problem.key.clone())))
+        let refuse = |problem: Problem| self.source.report(&problem, &Origin::Key(problem.key.clone()));
+        Ok(self.sweep.variants().map_err(refuse)?.into_iter().map(|variant| self.keeping_changes(variant)).collect())
+    }
+
+    /// The figures of a GPU that `--set` gives hold for every point, whichever GPU that has.
+    fn keeping_changes(&self, mut variant: sweep::Variant) -> sweep::Variant {
+        let is_in_force = |change: &&Assignment| keys::get(&self.base, &change.key) == Some(&change.value);
+        let figures = self.changes.iter().filter(|change| change.key.starts_with("hardware.")).filter(is_in_force);
+        variant.assignments.splice(..0, figures.cloned());
+        variant
     }
 
     fn files(&self) -> resolve::Files<'_> {
@@ -240,11 +268,13 @@ impl Scenario {
         }
         let is_changed = |rival: &str| self.changes.iter().any(|change| keys::within(&change.key, rival));
         let stays = |rival: &str| is_changed(rival) || keys::is_for_lengths(&self.base, key, rival);
-        for rival in keys::displaced_by(key).filter(|rival| !stays(rival)).collect::<Vec<_>>() {
-            if keys::remove(&mut self.base, rival) | self.sweep.forget(rival) {
-                self.set_aside.push(rival.to_owned());
+        let rivals = keys::displaced_by(key).map(String::from).chain(keys::of_other_gpu(&self.base, key, value));
+        for rival in rivals.filter(|rival| !stays(rival)).collect::<Vec<_>>() {
+            if keys::remove(&mut self.base, &rival) | self.sweep.forget(&rival) {
+                self.set_aside.push(rival);
             }
         }
+        self.set_aside.extend(self.sweep.forget_other_gpus(key, value));
         if self.sweep.is_in_cases(key) {
             self.set_aside.push(format!("each case's own {key}, whatever its name says"));
         }

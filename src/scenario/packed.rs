@@ -60,8 +60,17 @@ impl PackedScenario {
         for ((mention, input), bytes) in inputs.into_iter().zip(contents) {
             known.inputs.insert(mention, (input, trace::Source::Bytes(bytes)));
         }
-        let scenario =
-            Scenario { name, source, folder: PathBuf::new(), base, sweep, changes, set_aside: Vec::new(), known };
+        let scenario = Scenario {
+            name,
+            source,
+            file: None,
+            folder: PathBuf::new(),
+            base,
+            sweep,
+            changes,
+            set_aside: Vec::new(),
+            known,
+        };
         let mut points = scenario.resolve(&scenario.variants()?[range], &CALIBRATION)?;
         points.iter_mut().for_each(|point| point.warnings.clear());
         Ok((scenario, points))

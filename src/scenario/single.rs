@@ -69,25 +69,30 @@ impl Scenario {
     pub(crate) fn colocated(&self) -> Result<Vec<Self>, Error> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Ok(Vec::new()) };
         let engine_keys = keys_of::<Engine>();
-        let moved = |table: &str, is_chosen: &dyn Fn(&String) -> bool| -> Vec<String> {
-            prefill
-                .iter()
-                .filter(|(key, _)| is_chosen(key))
-                .map(|(key, value)| format!("{table}.{key}={value}"))
-                .collect()
-        };
-        let own = moved("engine", &|key| engine_keys.contains(key));
-        // It has the router that finds the hits, and both pools' failures, with room for them.
-        let mut merged = moved("fleet", &|key| ["router", "cache_weight", "load_refresh"].contains(&key.as_str()));
-        let failures = self.given("failures").and_then(Value::as_table).into_iter().flat_map(Table::keys);
-        merged.extend(failures.map(|name| format!("failures.{name}.pool=decode")));
+        let own: Vec<String> = moved(prefill, "engine", &|key| engine_keys.contains(key)).collect();
         let replicas = self.sole()?.setup.primary().replicas();
-        merged.extend([format!("fleet.replicas={}", replicas[0].max(replicas[1])), "prefill=none".to_owned()]);
-        // One pool needs both kernels.
-        let has_kernel = self.given("engine.all_to_all").or(prefill.get("all_to_all")).is_some();
-        merged.extend(has_kernel.then(|| "engine.all_to_all=auto".to_owned()));
+        let merged = self.one_pool(replicas[0].max(replicas[1]));
         let engines = [Some(Vec::new()), (!own.is_empty()).then_some(own)];
         engines.into_iter().flatten().map(|engine| self.with(&engine)?.with(&merged)).collect()
+    }
+
+    /// The changes that join a `Single`'s two pools. The one pool has the router that finds the hits, and both pools' troubles.
+    pub(crate) fn one_pool(&self, replicas: u32) -> Vec<String> {
+        let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Vec::new() };
+        let mut changes = vec!["prefill=none".to_owned(), format!("fleet.replicas={replicas}")];
+        changes
+            .extend(moved(prefill, "fleet", &|key| ["router", "cache_weight", "load_refresh"].contains(&key.as_str())));
+        let failures = self.given("failures").and_then(Value::as_table).into_iter().flatten();
+        let of_prefill = failures.filter(|(_, failure)| failure.get("pool").and_then(Value::as_str) == Some("prefill"));
+        changes.extend(of_prefill.map(|(name, _)| format!("failures.{name}.pool=decode")));
+        let down = |key: &str| self.given(key).and_then(Value::as_integer).unwrap_or(0);
+        changes.extend(
+            (down("prefill.down") > down("fleet.down")).then(|| format!("fleet.down={}", down("prefill.down"))),
+        );
+        // One pool needs both kernels.
+        let has_kernel = self.given("engine.all_to_all").or(prefill.get("all_to_all")).is_some();
+        changes.extend(has_kernel.then(|| "engine.all_to_all=auto".to_owned()));
+        changes
     }
 
     /// A key as it is given.
@@ -99,7 +104,12 @@ impl Scenario {
     pub(crate) fn to_toml(&self, description: &str) -> String {
         let mut table = Table::from_iter([("description".to_owned(), description.into())]);
         table.extend(self.base.clone().into_iter().filter(|(key, _)| key != "description"));
-        keys::anchor_paths(&mut table, "", &self.folder);
+        keys::anchor_paths(&mut table, &self.folder);
         keys::to_toml(&table)
     }
+}
+
+/// Some keys of `[prefill]`, as changes of another table.
+fn moved(prefill: &Table, table: &str, is_chosen: &dyn Fn(&String) -> bool) -> impl Iterator<Item = String> {
+    prefill.iter().filter(move |(key, _)| is_chosen(key)).map(move |(key, value)| format!("{table}.{key}={value}"))
 }

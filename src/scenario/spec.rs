@@ -14,6 +14,7 @@ use super::values::{
 use crate::cost::{Format, KvFormat};
 use crate::metrics::Clock;
 use crate::presets::Version;
+use crate::replica::MaxTokens;
 use crate::sim::{ReasoningPolicy, Routing};
 use crate::time::Nanos;
 use crate::units::{Bytes, Fine, Speed};
@@ -266,6 +267,8 @@ pub struct Tier {
 pub struct Quotas {
     pub requests_per_minute: Option<OrNone<Positive>>,
     pub tokens_per_minute: Option<OrNone<Positive>>,
+    pub input_tokens_per_minute: Option<OrNone<Positive>>,
+    pub output_tokens_per_minute: Option<OrNone<Positive>>,
     pub queue: Option<OrNone<Count>>,
 }
 
@@ -340,7 +343,9 @@ pub struct Client {
     pub backoff_factor: Option<Factor>,
     pub max_backoff: Option<Timeout>,
     pub jitter: Option<Fraction>,
-    pub max_tokens: Option<OrNone<Count>>,
+    pub retry_after: Option<bool>,
+    pub max_tokens: Option<MaxTokens>,
+    pub ignore_eos: Option<bool>,
     pub orchestration: Option<Durations>,
     pub stream: Option<bool>,
     pub poll: Option<OrNone<Interval>>,

@@ -130,6 +130,19 @@ impl Sweep {
         lists.map(|list| list.extract_if(.., |varied| keys::within(&varied.key, key)).count()).sum::<usize>() > 0
     }
 
+    /// Drops the figures that cases give for another GPU than `key` now names, and returns their keys.
+    pub fn forget_other_gpus(&mut self, key: &str, value: &Value) -> Vec<String> {
+        let mut dropped = Vec::new();
+        for (name, assignments) in &mut self.cases {
+            let mut own = Table::new();
+            assignments.iter().for_each(|one| drop(keys::insert(&mut own, &one.key, one.value.clone())));
+            let figures = keys::of_other_gpu(&own, key, value);
+            let stale = assignments.extract_if(.., |one| figures.contains(&one.key));
+            dropped.extend(stale.map(|one| format!("cases.{name}.{}", one.key)));
+        }
+        dropped
+    }
+
     /// Changes a key inside the tables that are varied whole. Returns whether every point has one.
     pub fn change_within(&mut self, key: &str, value: &Value) -> Result<bool, Problem> {
         let change = |outer: &str, varied: &mut Value| {

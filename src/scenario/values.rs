@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::{Table, Value};
 
+use crate::replica::MaxTokens;
 use crate::time::Nanos;
 use crate::units::{Complaint, Speed, complaint, duration, number, via_value};
 use crate::workload::{Distribution, Knot, MAX_TOKENS, Ticket};
@@ -66,6 +67,17 @@ pub struct Timeout(pub Nanos);
 /// A value, or `"none"`, so that a sweep can switch a key off.
 #[derive(Clone, Copy, Debug)]
 pub struct OrNone<T>(pub Option<T>);
+
+impl<'de> Deserialize<'de> for MaxTokens {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        via_value(deserializer, |value| match value.as_str() {
+            Some("exact") => Ok(Self::Exact),
+            Some("none") => Ok(Self::None),
+            Some(_) => Err(complaint(format!("{value} is no limit"), "use a number of tokens, \"none\" or \"exact\"")),
+            None => whole(value, 1, 1_000_000_000).map(|limit| Self::Given(limit as u32)),
+        })
+    }
+}
 
 /// A distribution of at least `MIN` tokens.
 #[derive(Clone, Debug)]

@@ -5,8 +5,9 @@
 mod http;
 mod knobs;
 
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::Mutex;
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, Weak};
 
 use http::Response;
 use knobs::Knobs;
@@ -18,8 +19,8 @@ use crate::report;
 use crate::scenario::{BUILT_IN, Scenario, Single};
 use crate::study::{Options, Runner, Trial};
 
-/// Connections that are read at once. One point is simulated at a time.
-const THREADS: usize = 16;
+/// Each connection has a thread. Beyond so many, the oldest that has sent no request is closed.
+const MOST_IDLE: usize = 128;
 /// After so many points, the capacities that were measured for them are forgotten.
 const REMEMBERED: u32 = 500;
 const CURVE_POINTS: usize = 400;
@@ -61,9 +62,19 @@ impl Server {
 
     /// Until the process is ended.
     pub fn run(&self) {
+        let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
         std::thread::scope(|scope| {
-            for _ in 0..THREADS {
-                scope.spawn(|| self.listener.incoming().flatten().for_each(|stream| self.serve(&stream)));
+            for stream in self.listener.incoming().flatten().map(Arc::new) {
+                open.retain(|stream| stream.strong_count() > 0);
+                if open.len() >= MOST_IDLE
+                    && let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade())
+                {
+                    // A request that has been read is still answered.
+                    let _ = oldest.shutdown(Shutdown::Read);
+                }
+                open.push_back(Arc::downgrade(&stream));
+                // Without a thread for it, the connection is dropped.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, move || self.serve(&stream));
             }
         });
     }

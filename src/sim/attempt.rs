@@ -43,6 +43,8 @@ pub struct Attempt {
     inbound: Nanos,
     /// Why and when the server ended it early.
     pub refusal: Option<(Refusal, Nanos)>,
+    /// The wait that a refusal asks for.
+    pub retry_after: Nanos,
 }
 
 /// When things reach the gateway, as far as is known. What never does is at `Nanos::NEVER`.
@@ -86,6 +88,7 @@ impl Attempt {
             outbound,
             inbound: round_trip - outbound,
             refusal: None,
+            retry_after: Nanos::ZERO,
         }
     }
 

@@ -20,18 +20,23 @@ const MAX_INSTANT_FAILURES: u32 = 1_000_000;
 /// At most this many tasks sustain the load, and ten for each before them. A task of low priority might never end otherwise.
 const MOST_EXTRA: u64 = 100_000;
 
+/// A closed loop's pace is known after so many requests.
+const PACE_SAMPLE: u64 = 100_000;
+
 /// How a try came to nothing.
 #[derive(Clone, Copy)]
 pub struct Setback {
     pub outcome: Outcome,
     pub may_retry: bool,
+    /// The least wait that the provider asks for.
+    pub retry_after: Nanos,
     /// When its client learns of it, which may lie ahead.
     pub at: Nanos,
 }
 
 impl Setback {
     pub fn timeout(at: Nanos) -> Self {
-        Self { outcome: Outcome::TimedOut, may_retry: true, at }
+        Self { outcome: Outcome::TimedOut, may_retry: true, retry_after: Nanos::ZERO, at }
     }
 }
 
@@ -82,7 +87,11 @@ impl World<'_> {
                 "add a workload.think_time or a network.rtt; or keep prompts within engine.max_model_len, and the load within [limits]",
             ));
         }
-        if self.sent + self.extra_tasks >= MAX_REQUESTS {
+        // A closed loop's pace shows only as it runs, so one that is sure to pass the limit is refused early.
+        let is_paced = workload.requests.is_none() && workload.rate().is_none() && self.sent > PACE_SAMPLE;
+        let is_too_fast =
+            is_paced && self.sent as f64 * workload.duration.secs() > 2.0 * MAX_REQUESTS as f64 * now.secs();
+        if self.sent + self.extra_tasks >= MAX_REQUESTS || is_too_fast && self.tasks > 4 * self.open_tasks {
             let key = if workload.requests.is_some() { "workload.requests" } else { "workload.duration" };
             return Err(Problem::new(key, "more than 100 million requests are sent", "make it smaller"));
         }
@@ -106,7 +115,8 @@ impl World<'_> {
         self.receive(key, tried, now);
     }
 
-    pub(super) fn retry_or_give_up(&mut self, key: CallKey, Setback { outcome, may_retry, at }: Setback, now: Nanos) {
+    pub(super) fn retry_or_give_up(&mut self, key: CallKey, setback: Setback, now: Nanos) {
+        let Setback { outcome, may_retry, retry_after, at } = setback;
         let (call, client) = (&mut self.calls[key], &self.setup.client);
         if may_retry && call.retry < client.retries {
             let draw = call.ticket.attempt(call.retry);
@@ -114,11 +124,8 @@ impl World<'_> {
                 * client.backoff_factor.powi(call.retry as i32).min(f64::MAX);
             let jitter = client.jitter * self.dice.stream(Purpose::Jitter, draw).random::<f64>();
             call.retry += 1;
-            return self.receive(
-                key,
-                at + Nanos::from_f64(backoff.min(client.max_backoff.0 as f64) * (1.0 - jitter)),
-                now,
-            );
+            let wait = Nanos::from_f64(backoff.min(client.max_backoff.0 as f64) * (1.0 - jitter));
+            return self.receive(key, at + if client.heeds_retry_after { wait.max(retry_after) } else { wait }, now);
         }
         self.instant_failures = (at, if self.instant_failures.0 == at { self.instant_failures.1 + 1 } else { 1 });
         let record = call.record(outcome, Work::default());

@@ -118,11 +118,11 @@ impl World<'_> {
             return self.fleets[usize::from(provider)].close(attempt, is_counted, clocks.first_answer == Nanos::NEVER);
         };
         // A prompt that is too long is no fault of the provider's, and no shorter the next time.
-        let is_transient = refusal != Refusal::TooLong;
+        let (is_transient, retry_after) = (refusal != Refusal::TooLong, fleet.get(attempt).0.retry_after);
         self.calls[key].is_judged |= !is_transient;
         self.stop_awaiting(key, provider, attempt, now);
         let outcome = if refusal == Refusal::Down { Outcome::Failed } else { Outcome::Rejected };
-        let setback = Setback { outcome, may_retry: is_transient, at: clocks.end };
+        let setback = Setback { outcome, may_retry: is_transient, retry_after, at: clocks.end };
         self.fall_back(key, provider, clocks.first_readable <= clocks.end, setback, now);
     }
 

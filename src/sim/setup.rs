@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Autoscale, FrontEnd, Limits, Loading, Routing};
 use crate::cost::StepCost;
 use crate::metrics::Price;
-use crate::replica::{Role, Rules, Slowdown, Terms, UNLIMITED};
+use crate::replica::{MaxTokens, Role, Rules, Slowdown, Terms, UNLIMITED};
 use crate::time::Nanos;
 use crate::units::Speed;
 use crate::workload::{Class, Distribution, Workload};
@@ -36,7 +36,7 @@ pub enum ReasoningPolicy {
 #[derive(Clone, Debug)]
 pub struct Client {
     pub orchestration: Distribution,
-    pub max_tokens: Option<u32>,
+    pub max_tokens: MaxTokens,
     pub streams: bool,
     pub poll: Option<Nanos>,
     pub first_byte_timeout: Nanos,
@@ -45,6 +45,8 @@ pub struct Client {
     pub backoff_factor: f64,
     pub max_backoff: Nanos,
     pub jitter: f64,
+    /// Whether it waits at least as long as a refusal's `Retry-After` asks.
+    pub heeds_retry_after: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -208,6 +210,12 @@ impl Provider {
         self.pool.rules.context.min(self.entry().rules.context)
     }
 
+    /// A prompt must leave room for a token, and must fit in one step unless it is chunked.
+    pub fn longest_prompt(&self) -> u32 {
+        let rules = &self.entry().rules;
+        (self.context() - 1).min(if rules.chunked_prefill { UNLIMITED } else { rules.token_budget })
+    }
+
     /// What a pool at its largest has left at this time, in replicas.
     pub fn working(&self, pool: usize, time: Nanos) -> f64 {
         let Some(own) = self.pools().nth(pool) else { return 0.0 };
@@ -266,6 +274,14 @@ impl Prefill {
     }
 }
 
+impl Background {
+    /// Other tenants know their lengths only where our own clients do.
+    pub fn max_tokens(&self, ours: MaxTokens) -> MaxTokens {
+        let (reasoning, answer) = self.class.longest();
+        if ours == MaxTokens::Exact { ours } else { MaxTokens::Longest(reasoning + answer) }
+    }
+}
+
 impl Incident {
     pub fn is_down_at(self, time: Nanos) -> bool {
         self.slowdown.is_none() && (self.from..self.until).contains(&time)
@@ -277,7 +293,7 @@ impl Default for Client {
     fn default() -> Self {
         Self {
             orchestration: Distribution::default(),
-            max_tokens: None,
+            max_tokens: MaxTokens::Exact,
             streams: true,
             poll: None,
             first_byte_timeout: Nanos::NEVER,
@@ -286,6 +302,7 @@ impl Default for Client {
             backoff_factor: 1.0,
             max_backoff: Nanos::NEVER,
             jitter: 0.0,
+            heeds_retry_after: true,
         }
     }
 }

@@ -58,7 +58,12 @@ impl Generator {
             "client.retries = 2",
             "client.retries = 3\nclient.backoff = '20ms'\nclient.backoff_factor = 2\nclient.jitter = 0.5",
         ]);
-        self.seldom(&["limits.queue = 3", "limits.requests_per_minute = 40", "limits.tokens_per_minute = 3000"]);
+        self.seldom(&[
+            "limits.queue = 3",
+            "limits.requests_per_minute = 40",
+            "limits.tokens_per_minute = 3000",
+            "limits = { input_tokens_per_minute = 1500, output_tokens_per_minute = 900 }",
+        ]);
         self.seldom(&["background = { rate = 8, prompt_tokens = 7, reasoning_tokens = 0, answer_tokens = 5 }"]);
         self.seldom(&[
             "incident = { start = '300ms', duration = '400ms', slowdown = 3 }",
@@ -184,6 +189,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'h100'\nengine.tp = 2",
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2\nengine.tp = 2\nengine.ep = 4",
         "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.dp = 2",
+        "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'h100'\nengine.dp = 3",
         "model.preset = 'gpt-oss-120b'\nhardware.gpu = 'h200'",
         &format!(
             "model.config = '{}/tests/data/seeds/config/hybrid.json'\nhardware.gpu = 'h100'",
@@ -203,7 +209,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "engine.kind = 'trtllm'\nengine.dp_balance_steps = 5",
     ]);
     g.one_of(&["", "", "engine.stream_interval = 6"]);
-    g.one_of(&["", "", "client.max_tokens = 35"]);
+    g.one_of(&["", "", "client.max_tokens = 35", "client.max_tokens = 'none'", "client.ignore_eos = true"]);
     g.seldom(&["workload.prompt_scale = 0.6", "workload.reasoning_scale = 1.5"]);
     g.one_of(&[
         "engine.block_size = 1\nengine.kv_blocks = 150",
@@ -305,7 +311,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         let text = random_scenario(seed, folder.path());
         let setup = Scenario::from_toml("random", &text).unwrap().points().expect(&text).remove(0).setup;
         let may_refuse = ["limits.", "down = true", "conversation", "failures."].iter().any(|word| text.contains(word))
-            || setup.primary().context() <= 100;
+            || setup.primary().longest_prompt() < 100;
         if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
             && may_refuse
             && (setup.workload.requests.is_none() || setup.workload.sustain)

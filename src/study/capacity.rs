@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::cost::{StepCost, Timing};
 use crate::metrics::{Gaps, Summary};
 use crate::random::Dice;
-use crate::replica::{Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
+use crate::replica::{MaxTokens, Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
 use crate::sim::{
     Client, FrontEnd, Gateway, Gauges, Limits, Loading, Network, Pool, Provider, ReasoningPolicy, Routing, Setup,
     simulate,
 };
 use crate::time::Nanos;
-use crate::workload::{Arrivals, Class, Contents, Distribution, Request, Ticket, Workload};
+use crate::workload::{Arrivals, Class, Contents, Distribution, Request, Workload};
 
 /// A replica's batch is taken to be no larger.
 const LARGEST_BATCH: f64 = 50_000.0;
@@ -61,7 +61,11 @@ impl Capacities {
             utilization.ours[at] = share(rate, ours, setup.client.max_tokens);
             if let Some(background) = &provider.background {
                 let contents = Contents::Drawn(vec![background.class.clone()]);
-                utilization.others[at] = share(background.rate, Workload { contents, ..Workload::default() }, None);
+                utilization.others[at] = share(
+                    background.rate,
+                    Workload { contents, ..Workload::default() },
+                    background.max_tokens(setup.client.max_tokens),
+                );
             }
         }
         utilization
@@ -131,17 +135,13 @@ fn of_one_replica(setup: &Setup, entry: &Pool) -> Workload {
             {
                 prefix.groups = prefix.groups.div_ceil(entry.most_replicas());
             }
-            classes
-                .iter_mut()
-                .flat_map(|class| &mut class.conversation)
-                .for_each(|turns| turns.pause = Distribution::Fixed(0));
         }
     }
     workload
 }
 
 impl Load {
-    fn new(setup: &Setup, provider: &Provider, pool: usize, workload: Workload, max_tokens: Option<u32>) -> Self {
+    fn new(setup: &Setup, provider: &Provider, pool: usize, workload: Workload, max_tokens: MaxTokens) -> Self {
         let mut provider = Provider {
             network: Network::default(),
             limits: Limits::default(),
@@ -187,7 +187,7 @@ impl Load {
         let traffic = (
             seed,
             &workload.contents,
-            workload.budget,
+            (workload.budget, workload.least_output),
             workload.prompt_scale,
             workload.reasoning_scale,
             workload.cached_share,
@@ -245,14 +245,7 @@ impl MeanRequest {
         let (workload, provider, dice) = (&setup.workload, setup.primary(), Dice::new(setup.seed, 0));
         let (mut sample, mut tasks) = (Vec::new(), 0);
         while sample.len() < SAMPLE {
-            let ticket = Ticket { task: tasks, turn: 0 };
-            let next = |(ticket, last): &(Ticket, Request)| {
-                let follow_up = workload.follow_up(dice, ticket.next_turn(), last, (last.reasoning, last.answer));
-                follow_up.map(|(_, request)| (ticket.next_turn(), request))
-            };
-            sample.extend(
-                std::iter::successors(Some((ticket, workload.opening(dice, ticket))), next).map(|(_, request)| request),
-            );
+            sample.extend(workload.task(dice, tasks));
             tasks += 1;
         }
         let mean = |tokens: &dyn Fn(&Request) -> u32| {

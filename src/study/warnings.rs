@@ -3,7 +3,7 @@
 use super::capacity::Utilization;
 use crate::cost::KvFormat;
 use crate::metrics::{PoolUsage, Refusals, Summary, Usage, Warning};
-use crate::replica::Role;
+use crate::replica::{MaxTokens, Role};
 use crate::sim::{Pool, Provider, Routing, Setup};
 use crate::time::Nanos;
 use crate::units::{grouped, percent, readable_ms};
@@ -132,14 +132,6 @@ fn limits(
     place: &str,
 ) -> impl Iterator<Item = Warning> {
     let rules = &provider.entry().rules;
-    let budget = (!rules.chunked_prefill && usage.longest_prompt > rules.token_budget).then(|| {
-        let message = format!(
-            "A prompt of {} tokens is longer than a whole step{place}. It was chunked here, but an engine without chunked \
-             prefill refuses it. Raise engine.max_num_batched_tokens, or set engine.chunked_prefill = true.",
-            grouped(usage.longest_prompt)
-        );
-        Warning::new("over_budget", message)
-    });
     let no_hits = (rules.retention.min_hit > 0
         && summary.tokens.cached == 0
         && usage.tokens.cache_write == 0
@@ -159,15 +151,17 @@ fn limits(
             format!("The run is over before an incident or a failure{place} begins. Lower its start."),
         )
     });
-    [budget, no_hits, no_incident, over_quota(summary, setup, provider, usage)].into_iter().flatten()
+    [no_hits, no_incident, over_quota(summary, setup, provider, usage)].into_iter().flatten()
 }
 
 /// A run begins with a whole minute's allowance, and a short one can live on that.
 fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usage) -> Option<Warning> {
     let minutes = summary.tasks.ended as f64 / setup.workload.mean_rate()? / 60.0;
-    let taken = [usage.attempts - usage.refused.total(), usage.tokens.total()];
-    let limits = [provider.limits.requests_per_minute, provider.limits.tokens_per_minute];
-    let shares = taken.into_iter().zip(limits).filter_map(|(taken, limit)| Some(taken as f64 / minutes / limit?));
+    let shares = usage
+        .charged
+        .into_iter()
+        .zip(provider.limits.per_minute)
+        .filter_map(|(taken, limit)| Some(taken as f64 / minutes / limit?));
     let share = shares.fold(0.0, f64::max);
     // Where a limit refuses much, chance alone puts what it lets through a little over it.
     let is_biting = 50 * usage.refused.rate_limit > usage.attempts;
@@ -188,7 +182,7 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
     let context = format!("the context of {} tokens", grouped(setup.primary().context()));
     let more_context = "The context is the lesser of engine.max_model_len and the KV pool: raise that one.";
     let (limit, more_output) = match setup.client.max_tokens {
-        Some(most) if most < setup.primary().context() => {
+        MaxTokens::Given(most) if most < setup.primary().context() => {
             (format!("client.max_tokens = {most}, or filled the context"), "Raise that limit.")
         }
         _ => (format!("the end of {context}"), more_context),
@@ -207,15 +201,25 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
     let less_silence = format!("{less_silence}, or raise {}.", timeouts.join(" and "));
     // The last provider's refusals are those that clients see.
     let Refusals { too_long, rate_limit, queue_full, .. } = usages[usages.len() - 1].refused;
-    let last_context = grouped(setup.providers[usages.len() - 1].context());
-    let last = &setup.providers[usages.len() - 1].name;
+    let last = &setup.providers[usages.len() - 1];
+    let too_long_for = match last.longest_prompt() {
+        step if step + 1 < last.context() => format!(
+            " Their prompts are longer than a step of {} tokens, and the engine does not chunk them. Raise \
+             engine.max_num_batched_tokens, or set engine.chunked_prefill = true.",
+            grouped(step)
+        ),
+        _ => {
+            format!(" Their prompts leave no room in the context of {} tokens. {more_context}", grouped(last.context()))
+        }
+    };
+    let last = &last.name;
     let place = if usages.len() > 1 {
         format!(" at {last}, which inherits the top's limits unless it has its own")
     } else {
         String::new()
     };
     let reasons = [
-        (too_long, format!(" Their prompts leave no room in the context of {last_context} tokens. {more_context}")),
+        (too_long, too_long_for),
         (
             rate_limit,
             format!(

@@ -11,7 +11,7 @@ pub use subject::{Deployed, Subject};
 use crate::cost::{Roofline, StepCost};
 use crate::metrics::{Summary, Usage, Warning};
 use crate::presets::{COVERAGE, ENGINES, Version};
-use crate::replica::{Reserve, UNLIMITED_BLOCKS};
+use crate::replica::{MaxTokens, Reserve, UNLIMITED_BLOCKS};
 use crate::scenario::Resolved;
 use crate::sim::{Provider, Setup};
 use crate::units::grouped;
@@ -125,24 +125,26 @@ impl Trust {
 
 fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String> {
     let (setup, rules, entry) = (&point.setup, &provider.pool.rules, provider.entry());
-    let reserves_exactly = rules.habits.reserve != Reserve::None
-        && setup.client.max_tokens.is_none()
-        && rules.kv_blocks != UNLIMITED_BLOCKS;
+    let reserves = rules.habits.reserve != Reserve::None && rules.kv_blocks != UNLIMITED_BLOCKS;
+    let stated = match setup.client.max_tokens {
+        MaxTokens::Longest(tokens) if reserves => Some(format!(
+            "Assumed: every request states the longest output, {} tokens, as its limit. The engine reserves memory by that (see client.max_tokens).",
+            grouped(tokens)
+        )),
+        _ => None,
+    };
     let mean_prompt = (summary.tokens.prompt - summary.tokens.cached).checked_div(summary.requests.completed);
     let is_launch_bound =
         mean_prompt.is_some_and(|tokens| entry.cost.is_launch_bound((tokens as u32).min(entry.rules.token_budget)));
-    let notes = [
-        (
-            reserves_exactly,
-            "Assumed: each request's max_tokens, by which memory is reserved, is its true length (see client.max_tokens).",
-        ),
-        (
-            is_launch_bound,
-            "Prefills this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
-        ),
-    ];
+    let notes = [(
+        is_launch_bound,
+        "Prefills this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
+    )];
     let assumed = point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}."));
-    assumed.chain(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned())).collect()
+    assumed
+        .chain(stated)
+        .chain(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()))
+        .collect()
 }
 
 fn gaps(

@@ -49,7 +49,16 @@ pub fn tokens(lengths: &Distribution, dice: Dice, purpose: Purpose, ticket: Tick
     lengths.draw(dice, purpose, ticket.draw()).min(MAX_TOKENS.into()) as u32
 }
 
+pub fn longest(lengths: &Distribution) -> u32 {
+    lengths.longest(MAX_TOKENS.into()).min(MAX_TOKENS.into()) as u32
+}
+
 impl Class {
+    /// Its longest reasoning, and its longest answer.
+    pub fn longest(&self) -> (u32, u32) {
+        (longest(&self.reasoning), longest(&self.answer))
+    }
+
     /// The place of the class that a task belongs to.
     pub fn choose(classes: &[Self], dice: Dice, task: u64) -> usize {
         if classes.len() == 1 {

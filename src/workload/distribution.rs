@@ -60,10 +60,20 @@ impl Distribution {
             Self::Uniform { min, max } => stream().random_range(min..=max),
             Self::Exponential { mean, min, max } => bounded(mean * stream().sample::<f64, _>(Exp1), min, max),
             Self::Quantiles { ref knots, min, max } => {
-                let score: f64 = stream().sample(StandardNormal);
-                let upper = knots.partition_point(|knot| knot.score < score).clamp(1, knots.len() - 1);
-                let (a, b) = (knots[upper - 1], knots[upper]);
-                bounded((a.log + (b.log - a.log) * (score - a.score) / (b.score - a.score)).exp(), min, max)
+                bounded(at_score(knots, stream().sample(StandardNormal)), min, max)
+            }
+        }
+    }
+
+    /// Its upper bound, if that is below `unbounded`; or else the value that one draw in 100,000 exceeds.
+    pub fn longest(&self, unbounded: u64) -> u64 {
+        const RARE: f64 = 1e-5;
+        match *self {
+            Self::Fixed(max) | Self::Uniform { max, .. } => max,
+            Self::Exponential { max, .. } | Self::Quantiles { max, .. } if max < unbounded => max,
+            Self::Exponential { mean, min, max } => ((-mean * RARE.ln()).round() as u64).clamp(min, max),
+            Self::Quantiles { ref knots, min, max } => {
+                (at_score(knots, Knot::new(1.0 - RARE, 1.0).score).round() as u64).clamp(min, max)
             }
         }
     }
@@ -71,6 +81,12 @@ impl Distribution {
     pub fn is_zero(&self) -> bool {
         matches!(self, Self::Fixed(0))
     }
+}
+
+fn at_score(knots: &[Knot], score: f64) -> f64 {
+    let upper = knots.partition_point(|knot| knot.score < score).clamp(1, knots.len() - 1);
+    let (a, b) = (knots[upper - 1], knots[upper]);
+    (a.log + (b.log - a.log) * (score - a.score) / (b.score - a.score)).exp()
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use rand::RngExt;
 use rand_distr::Gamma;
 pub use replay::Replay;
 pub use ticket::Ticket;
-use trace::Trace;
+use trace::{Row, Trace};
 
 use crate::kv::Piece;
 use crate::random::{Dice, Purpose};
@@ -54,13 +54,15 @@ pub struct Workload {
     pub contents: Contents,
     /// Of its classes, if the scenario names them.
     pub class_names: Vec<String>,
-    /// The share of each prompt that is found, in place of its conversation's history.
+    /// The share of each prompt that is found, in place of its conversation's history. Turns then follow without a pause.
     pub cached_share: Option<f64>,
     /// Factors on the lengths that are drawn or read.
     pub prompt_scale: f64,
     pub reasoning_scale: f64,
     /// Reasoning ends there.
     pub budget: u32,
+    /// The length that every output runs on to, for a client that ignores the end of the text; or else 0.
+    pub least_output: u32,
     /// No more tasks begin than this many, nor at or after this time.
     pub requests: Option<u64>,
     pub duration: Nanos,
@@ -115,6 +117,7 @@ impl Default for Workload {
             prompt_scale: 1.0,
             reasoning_scale: 1.0,
             budget: u32::MAX,
+            least_output: 0,
             requests: None,
             duration: Nanos::NEVER,
             drain: true,
@@ -155,6 +158,19 @@ impl Workload {
         }
     }
 
+    /// The tightest limit on reasoning and answer together that cuts nobody short.
+    pub fn longest_output(&self) -> u32 {
+        let output = |(reasoning, answer)| scaled(reasoning, self.reasoning_scale).min(self.budget) + answer;
+        let longest = match &self.contents {
+            Contents::Drawn(classes) => classes.iter().map(|class| output(class.longest())).max(),
+            Contents::Trace { trace, reasoning, .. } => {
+                let added = reasoning.as_ref().map_or(0, class::longest);
+                trace.with_turns(&trace.rows).map(Row::output).map(|(own, answer)| output((own + added, answer))).max()
+            }
+        };
+        longest.unwrap_or(0)
+    }
+
     /// Whether a task comes too late to count, if so many have begun before it.
     pub fn is_over(&self, tasks: u64, time: Nanos) -> bool {
         self.requests.is_some_and(|most| tasks >= most) || time >= self.duration
@@ -181,25 +197,27 @@ impl Workload {
 
     /// A task's first request.
     pub fn opening(&self, dice: Dice, ticket: Ticket) -> Request {
-        let task = u64::from(ticket.task);
-        let mut request = match &self.contents {
+        let request = match &self.contents {
             Contents::Drawn(classes) => {
-                let class = Class::choose(classes, dice, task);
+                let class = Class::choose(classes, dice, ticket.task.into());
                 Request { class: class as u8, ..classes[class].opening(dice, ticket) }
             }
-            Contents::Trace { trace, first, rows, stride, reasoning } => {
-                // A rate, or the measurement of capacity, may ask for more than the trace has. Each lap has
-                // texts of its own, so that it finds no hits that the trace doesn't have.
-                let place = task * stride + dice.stream(Purpose::Route, task).random_range(0..*stride);
-                let (lap, row) = (place / rows, (place % rows) as usize);
-                let mut request = trace.request(&trace.rows[first + row]);
-                request.prefix.iter_mut().for_each(|piece| piece.text.0 += (lap % (1 << 22)) << 40);
-                if let Some(reasoning) = reasoning {
-                    request.reasoning = class::tokens(reasoning, dice, Purpose::Reasoning, ticket);
-                }
-                request
-            }
+            Contents::Trace { .. } => self.contents.replayed(dice, ticket).expect("a task has a first turn").1,
         };
+        self.finished(self.with_scaled_prompt(request))
+    }
+
+    /// All the turns of a task, if each is answered in full.
+    pub fn task(&self, dice: Dice, task: u32) -> impl Iterator<Item = Request> {
+        let first = Ticket { task, turn: 0 };
+        let next = move |(ticket, last): &(Ticket, Request)| {
+            let (_, request) = self.follow_up(dice, ticket.next_turn(), last, (last.reasoning, last.answer))?;
+            Some((ticket.next_turn(), request))
+        };
+        std::iter::successors(Some((first, self.opening(dice, first))), next).map(|(_, request)| request)
+    }
+
+    fn with_scaled_prompt(&self, mut request: Request) -> Request {
         if self.prompt_scale != 1.0 {
             request.prompt = scaled(request.prompt, self.prompt_scale).max(1);
             request.precomputed = scaled(request.precomputed, self.prompt_scale);
@@ -207,7 +225,7 @@ impl Workload {
         }
         // A prompt's last token is always computed.
         request.precomputed = request.precomputed.min(request.prompt - 1);
-        self.finished(request)
+        request
     }
 
     /// The pause and the request that follow `last`, if its conversation goes on.
@@ -218,13 +236,17 @@ impl Workload {
         last: &Request,
         generated: (u32, u32),
     ) -> Option<(Nanos, Request)> {
-        let (pause, request) = self.contents.classes().get(usize::from(last.class))?.follow_up(
-            dice,
-            ticket,
-            last,
-            generated,
-            self.prompt_scale,
-        )?;
+        let (pause, request) = match &self.contents {
+            Contents::Drawn(classes) => {
+                classes[usize::from(last.class)].follow_up(dice, ticket, last, generated, self.prompt_scale)?
+            }
+            Contents::Trace { trace, .. } if !trace.has_turns => return None,
+            Contents::Trace { .. } => {
+                let (pause, request) = self.contents.replayed(dice, ticket)?;
+                (pause, self.with_scaled_prompt(request))
+            }
+        };
+        let pause = if self.cached_share.is_some() { Nanos::ZERO } else { pause };
         Some((pause, self.finished(Request { class: last.class, ..request })))
     }
 
@@ -236,14 +258,15 @@ impl Workload {
             request.reasoning = scaled(request.reasoning, self.reasoning_scale).max(least);
         }
         (request.reasoning_cut, request.reasoning) = (request.reasoning > budget, request.reasoning.min(budget));
+        request.answer = request.answer.max(self.least_output.saturating_sub(request.reasoning));
         let class = self.contents.classes().get(usize::from(request.class));
-        match (class.and_then(|class| class.conversation.as_ref()), self.cached_share) {
-            (None, _) => {}
-            (Some(conversation), None) => request.keeps_output = conversation.keeps_reasoning || request.reasoning == 0,
-            (Some(_), Some(share)) => {
-                request.precomputed = (share * f64::from(request.prompt)) as u32;
-                request.prefix = request.prefix[..request.prefix.len() - 1].into();
-            }
+        let conversation = class.and_then(|class| class.conversation.as_ref());
+        let has_history = conversation.is_some() || request.keeps_output;
+        request.keeps_output =
+            has_history && (request.reasoning == 0 || conversation.is_some_and(|turns| turns.keeps_reasoning));
+        if let Some(share) = self.cached_share.filter(|_| has_history) {
+            (request.precomputed, request.keeps_output) = ((share * f64::from(request.prompt)) as u32, false);
+            request.prefix = request.prefix[..request.prefix.len() - 1].into();
         }
         request
     }
@@ -254,13 +277,33 @@ pub fn scaled(tokens: u32, factor: f64) -> u32 {
 }
 
 impl Contents {
+    /// A trace's request for this ticket, if its task has that turn; and for a later turn, the pause before it.
+    fn replayed(&self, dice: Dice, ticket: Ticket) -> Option<(Nanos, Request)> {
+        let Self::Trace { trace, first, rows, stride, reasoning } = self else { return None };
+        // A rate, or the measurement of capacity, may ask for more than the trace has. Each lap has
+        // texts of its own, so that it finds no hits that the trace doesn't have.
+        let task = u64::from(ticket.task);
+        let place = task * stride + dice.stream(Purpose::Route, task).random_range(0..*stride);
+        let (lap, opening) = (place / rows, &trace.rows[first + (place % rows) as usize]);
+        let row = if ticket.turn == 0 { opening } else { trace.turns(opening).get(usize::from(ticket.turn) - 1)? };
+        let mut request = trace.request(row);
+        request.prefix.iter_mut().for_each(|piece| piece.text.0 += (lap % (1 << 22)) << 40);
+        if let Some(reasoning) = reasoning {
+            request.reasoning = class::tokens(reasoning, dice, Purpose::Reasoning, ticket);
+        }
+        Some((row.arrival, request))
+    }
+
     /// A trace has none.
     pub fn classes(&self) -> &[Class] {
         if let Self::Drawn(classes) = self { classes } else { &[] }
     }
 
     pub fn has_conversations(&self) -> bool {
-        self.classes().iter().any(|class| class.conversation.is_some())
+        match self {
+            Self::Drawn(classes) => classes.iter().any(|class| class.conversation.is_some()),
+            Self::Trace { trace, .. } => trace.has_turns,
+        }
     }
 
     pub fn has_reasoning(&self) -> bool {

@@ -15,6 +15,8 @@ use crate::units::{grouped, percent};
 
 /// Below this share of a prompt, what is found cached may be the chat template alone.
 const HIT: f64 = 0.4;
+/// Some of Anthropic's models cache no prefix below 4,096 tokens, and nine tenths of a prompt are shared.
+const SURELY_CACHEABLE: u32 = 4600;
 
 /// An error if no request was timed.
 pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bool) -> Result<Document, Error> {
@@ -110,11 +112,22 @@ fn caching(measured: &[Measured]) -> Vec<((Prefix, &'static str), String)> {
                 ("not_needed", "The cache_control hints are not needed: the prefix is cached with them or without")
             }
             (Prefix::Hinted, Some(true)) => ("honoured", "The cache_control hints were honoured"),
-            (Prefix::Hinted, Some(false)) => ("ignored", "The cache_control hints were not honoured"),
+            (Prefix::Hinted, Some(false)) if found.cell.prompt_tokens < SURELY_CACHEABLE => (
+                "unknown",
+                "The hinted prefix was not cached, but some models cache none below 4,096 tokens. To settle it, probe with \
+                 --prompt-tokens 5000 --concurrency 1",
+            ),
+            (Prefix::Hinted, Some(false)) => (
+                "ignored",
+                "The cache_control hints were not honoured. OpenAI's newest models take prompt_cache_breakpoint instead, which the probe does not send",
+            ),
             (Prefix::Hinted, None) => {
                 ("unknown", "The server's usage does not say whether the cache_control hints were honoured")
             }
             (_, Some(true)) => ("cached", "A repeated prefix is cached"),
+            (_, Some(false)) if found.cell.prompt_tokens < SURELY_CACHEABLE => {
+                ("not_cached", "A repeated prefix of this length is not cached, though a longer one may be")
+            }
             (_, Some(false)) => ("not_cached", "A repeated prefix is not cached"),
             (_, None) => ("unknown", "The server's usage does not say whether a repeated prefix is cached"),
         };

@@ -98,6 +98,7 @@ pub fn resolve(
         role,
         speculation,
         ranks,
+        lockstep: cost.deployment().is_none_or(|deployment| deployment.model.experts.is_some()),
         max_num_seqs: limits.max_num_seqs,
         token_budget: limits.token_budget,
         context: memory::longest_sequence(limits.kv_blocks, block_size, limits.window, limits.max_model_len),
@@ -267,8 +268,9 @@ fn gpu_limits(
     notes: &mut Notes,
 ) -> Result<Limits, Problem> {
     let defaults = release.limits(&deployment.gpu);
-    let share =
-        |limit: u32| u64::from(limit.div_ceil(if engine.divides_limits_by_dp { deployment.layout.dp } else { 1 }));
+    let shares_limits = engine.divides_limits_by_dp && deployment.model.experts.is_some();
+    let share = |limit: u32| u64::from(limit.div_ceil(if shares_limits { deployment.layout.dp } else { 1 }));
+    let usual_batch = engine.drafting_num_seqs.filter(|_| deployment.draft_tokens > 0).unwrap_or(defaults.max_num_seqs);
     let max_model_len =
         notes.or("engine.max_model_len", given.max_model_len, Whole(deployment.model.context.into())).u32();
     if max_model_len > deployment.model.context {
@@ -303,7 +305,7 @@ fn gpu_limits(
     let blocks =
         allotment.blocks(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
     Ok(Limits {
-        max_num_seqs: notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(share(defaults.max_num_seqs))).u32(),
+        max_num_seqs: notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(share(usual_batch))).u32(),
         token_budget,
         max_model_len,
         kv_blocks: given.kv_blocks.map_or(blocks, |blocks| blocks.0),

@@ -5,7 +5,6 @@ use toml::{Table, Value};
 use super::{Fault, Files, Notes, PRIMARY, check_name, provider};
 use crate::cost::Calibration;
 use crate::error::{Problem, suggest};
-use crate::metrics::Warning;
 use crate::scenario::spec::Spec;
 use crate::scenario::{keys, reading};
 use crate::sim::Provider;
@@ -95,6 +94,10 @@ fn inherit(top: &Table, own: &Table) -> Table {
     for key in displaced.into_iter().filter(|(holds, _)| *holds).flat_map(|(_, keys)| keys) {
         keys::remove(&mut table, key);
     }
+    let gpu = keys::get(own, "hardware.gpu");
+    for figure in gpu.into_iter().flat_map(|gpu| keys::of_other_gpu(top, "hardware.gpu", gpu)) {
+        keys::remove(&mut table, &figure);
+    }
     for (name, value) in own {
         match (table.get_mut(name), value) {
             (Some(Value::Table(inherited)), Value::Table(keys)) => keys::merge(inherited, keys),
@@ -116,12 +119,5 @@ fn adopt(notes: &mut Notes, own_notes: Notes, home: &str, own: &Table) {
     notes.unused.extend(
         own_notes.unused.iter().filter(|(key, _)| is_own(key)).map(|(key, why)| (format!("{home}.{key}"), *why)),
     );
-    let figures = keys::get(&notes.given, "hardware").and_then(Value::as_table).into_iter().flat_map(Table::keys);
-    let figures: Vec<String> = figures.map(|name| format!("hardware.{name}")).filter(|key| !is_own(key)).collect();
-    if own_notes.text("hardware.gpu").is_some_and(|gpu| notes.text("hardware.gpu") != Some(gpu)) && !figures.is_empty()
-    {
-        let message = format!("{home} has another GPU, but inherits {}. Give it its own.", figures.join(", "));
-        notes.warnings.push(Warning::new("inherited_key", message));
-    }
     notes.take_over(own_notes, home);
 }

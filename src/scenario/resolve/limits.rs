@@ -4,7 +4,7 @@ use crate::error::Problem;
 use crate::random::{Dice, Purpose};
 use crate::sim::Setup;
 use crate::time::Nanos;
-use crate::workload::{Arrivals, MAX_REQUESTS, Ticket};
+use crate::workload::{Arrivals, MAX_REQUESTS, Request};
 
 /// At some nanoseconds a step, these take an hour where no two share one.
 const MOST_TOKENS: f64 = 1e12;
@@ -12,31 +12,37 @@ const SAMPLE: u32 = 32;
 
 pub fn check(setup: &Setup) -> Result<(), Problem> {
     let (workload, provider, dice) = (&setup.workload, setup.primary(), Dice::new(setup.seed, 0));
-    let (prompts, outputs) = (0..SAMPLE).fold((0.0, 0.0), |(prompts, outputs), task| {
-        let request = workload.opening(dice, Ticket { task, turn: 0 });
-        let [prompt, output] = [request.prompt, request.reasoning + request.answer]
-            .map(|tokens| f64::from(tokens.min(provider.context())));
-        (prompts + prompt / f64::from(SAMPLE), outputs + output / f64::from(SAMPLE))
-    });
     let rules = &provider.entry().rules;
-    let steps = outputs + prompts / f64::from(rules.token_budget.min(rules.chunk_cap));
+    let sample: Vec<Request> = (0..SAMPLE).flat_map(|task| workload.task(dice, task)).collect();
+    let total = |tokens: fn(&Request) -> u32| {
+        sample.iter().map(|request| f64::from(tokens(request).min(provider.context()))).sum::<f64>()
+    };
+    // These two are of the mean task.
+    let turns = sample.len() as f64 / f64::from(SAMPLE);
+    let chunk = f64::from(rules.token_budget.min(rules.chunk_cap));
+    let steps = (total(|request| request.reasoning + request.answer) + total(|request| request.prompt) / chunk)
+        / f64::from(SAMPLE);
     let tasks = match (&workload.arrivals, workload.requests) {
         (Arrivals::Trace(replay), _) => replay.rows().len() as f64,
         (_, Some(tasks)) => tasks as f64,
-        // As many as could be served if no step took longer than the shortest, and each replica served one at a time.
         (Arrivals::Closed { clients, think_time }, None) => {
             let thinking =
                 (0..SAMPLE).map(|draw| think_time.draw(dice, Purpose::Think, draw.into()) as f64).sum::<f64>()
                     / f64::from(SAMPLE);
+            // As many as the clients could send, if their requests ran in full batches of the shortest steps.
+            let seats = f64::from(provider.pool.replicas)
+                * f64::from(provider.pool.rules.ranks)
+                * f64::from(provider.pool.rules.max_num_seqs);
             let step = provider.pool.cost.prefill(0..1, 1).max(Nanos(1));
-            f64::from((*clients).min(provider.pool.replicas)) * workload.duration.0 as f64
-                / (thinking + steps * step.0 as f64)
+            f64::from(*clients).min(seats) * workload.duration.0 as f64 / (thinking + steps * step.0 as f64)
         }
         _ => workload.mean_rate().unwrap_or(0.0) * workload.duration.secs(),
     };
     let key = if workload.requests.is_some() { "workload.requests" } else { "workload.duration" };
+    // Steps grow with their batch, so the estimate for a closed loop is too high.
+    let is_estimate = workload.requests.is_none() && workload.rate().is_none();
     match tasks * f64::from(setup.repeats) {
-        tasks if tasks > 10.0 * MAX_REQUESTS as f64 => {
+        tasks if tasks * turns > MAX_REQUESTS as f64 * if is_estimate { 10.0 } else { 1.05 } => {
             Err(Problem::new(key, "one point would have more than 100 million requests", "make it smaller"))
         }
         tasks if tasks * steps > MOST_TOKENS => Err(Problem::new(

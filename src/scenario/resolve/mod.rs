@@ -135,7 +135,8 @@ pub fn resolve(
     let fallbacks = fallback::resolve(&spec, &workload, calibration, files, &mut notes)?;
     let (providers, subjects) = std::iter::once(primary).chain(fallbacks).unzip();
     let (reasoning, heartbeat) = path::reasoning(&spec.reasoning, &workload, &mut notes);
-    let (client, gateway) = (path::client(&spec.client, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
+    let (client, gateway) =
+        (path::client(&spec.client, &workload, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
     let setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
     limits::check(&setup)?;
     path::note_unused(&setup, &mut notes);
@@ -211,6 +212,11 @@ fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
         };
         let replaced = group.iter().filter(|key| !stays(key) && keys::remove(&mut notes.given, key));
         notes.unused.extend(replaced.map(|&key| (key.to_owned(), "every case puts another key in its place")));
+    }
+    for figure in variant.assignments.iter().flat_map(|varied| keys::of_other_gpu(base, &varied.key, &varied.value)) {
+        if variant.assignments.iter().all(|varied| varied.key != figure) && keys::remove(&mut notes.given, &figure) {
+            notes.unused.push((figure, "every point has another GPU than the one that it describes"));
+        }
     }
     // A whole table first, and then any key inside it.
     let mut assignments: Vec<_> = variant.assignments.iter().collect();

@@ -2,6 +2,7 @@
 
 use super::Notes;
 use crate::error::Problem;
+use crate::replica::MaxTokens;
 use crate::scenario::spec;
 use crate::scenario::values::{Durations, Factor, Fraction, Interval, Timeout, Whole};
 use crate::sim::{Client, Gateway, Provider, ReasoningPolicy, Setup, Tripping};
@@ -12,7 +13,7 @@ fn times(given: &Option<Durations>) -> Option<crate::workload::Distribution> {
     given.clone().map(|times| times.0)
 }
 
-pub fn client(given: &spec::Client, notes: &mut Notes) -> Result<Client, Problem> {
+pub fn client(given: &spec::Client, workload: &Workload, notes: &mut Notes) -> Result<Client, Problem> {
     let poll = given.poll.and_then(|poll| poll.0).map(|poll| poll.0);
     if poll.is_some() && given.stream == Some(true) {
         return Err(Problem::new("client.poll", "a client that polls does not stream", "remove it, or client.stream"));
@@ -33,7 +34,8 @@ pub fn client(given: &spec::Client, notes: &mut Notes) -> Result<Client, Problem
     let no_second_wait = if waits { "it takes a second retry" } else { no_wait };
     Ok(Client {
         orchestration: notes.or_zero("client.orchestration", times(&given.orchestration)),
-        max_tokens: given.max_tokens.and_then(|most| most.0).map(Whole::u32),
+        max_tokens: max_tokens(given, workload)?,
+        heeds_retry_after: given.retry_after.unwrap_or(true),
         streams: notes.or("client.stream", given.stream, poll.is_none()),
         poll,
         first_byte_timeout: Timeout::or_never(given.first_byte_timeout),
@@ -45,6 +47,19 @@ pub fn client(given: &spec::Client, notes: &mut Notes) -> Result<Client, Problem
         max_backoff: Timeout::or_never(given.max_backoff),
         jitter: notes.or_if(waits, "client.jitter", no_wait, given.jitter, Fraction(0.0)).0,
     })
+}
+
+fn max_tokens(given: &spec::Client, workload: &Workload) -> Result<MaxTokens, Problem> {
+    match (given.max_tokens, given.ignore_eos == Some(true)) {
+        (Some(MaxTokens::None), true) => Err(Problem::new(
+            "client.ignore_eos",
+            "each request would run to the end of the context, since client.max_tokens is \"none\"",
+            "give client.max_tokens a number, or remove it",
+        )),
+        (Some(limit), _) => Ok(limit),
+        (None, true) => Ok(MaxTokens::Exact),
+        (None, false) => Ok(MaxTokens::Longest(workload.longest_output())),
+    }
 }
 
 pub fn gateway(given: &spec::Gateway, notes: &mut Notes) -> Gateway {
@@ -85,6 +100,8 @@ pub fn note_unused(setup: &Setup, notes: &mut Notes) {
     let times_out = setup.patience() != Nanos::NEVER;
     let nothing_fails = "nothing times out or is refused: see client.first_byte_timeout and [limits]";
     notes.unused_unless(times_out || refuses || setup.client.retries == 0, "client.retries", nothing_fails);
+    let is_told = setup.client.retries > 0 && any(|provider| provider.limits.has_rates());
+    notes.unused_unless(is_told, "client.retry_after", "it takes client.retries and a rate limit");
     notes.unused_unless(setup.is_watched(), "engine.abort_on_disconnect", "nobody gives up on a request");
     let gives_up_first =
         setup.pulse() == Nanos::NEVER && setup.client.first_byte_timeout <= setup.gateway.fallback_after;

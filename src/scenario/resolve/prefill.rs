@@ -79,7 +79,14 @@ fn in_prefill(key: &str) -> Option<&str> {
 }
 
 fn relocated(Problem { key, message, remedy }: Problem) -> Problem {
-    let renamed = |text: String| text.replace("engine.", "prefill.").replace("fleet.", "prefill.");
+    // Only a whole key is renamed, so that a file such as my-engine.toml keeps its name.
+    let known = [keys_of::<Engine>(), keys_of::<Fleet>()].concat();
+    let is_known = |inner: &&str| {
+        known.iter().any(|key| inner.split(|c: char| !c.is_alphanumeric() && c != '_').next() == Some(key))
+    };
+    let word =
+        |word: &str| in_prefill(word).filter(is_known).map_or(word.to_owned(), |inner| format!("prefill.{inner}"));
+    let renamed = |text: String| text.split_inclusive([' ', '\n', '(']).map(word).collect::<String>();
     match in_prefill(&key) {
         Some(_) => Problem::new(renamed(key), renamed(message), renamed(remedy)),
         None => Problem::new(key, format!("in the prefill pool, {}", renamed(message)), renamed(remedy)),

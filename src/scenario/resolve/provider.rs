@@ -41,8 +41,13 @@ pub fn resolve(
         name: name.to_owned(),
         network: network(&spec.network, notes),
         limits: Limits {
-            requests_per_minute: spec.limits.requests_per_minute.and_then(|rate| rate.0).map(|rate| rate.0),
-            tokens_per_minute: spec.limits.tokens_per_minute.and_then(|rate| rate.0).map(|rate| rate.0),
+            per_minute: [
+                spec.limits.requests_per_minute,
+                spec.limits.tokens_per_minute,
+                spec.limits.input_tokens_per_minute,
+                spec.limits.output_tokens_per_minute,
+            ]
+            .map(|rate| Some(rate?.0?.0)),
             queue: spec.limits.queue.and_then(|most| most.0).map(Whole::u32),
         },
         pool,

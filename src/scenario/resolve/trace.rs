@@ -24,7 +24,7 @@ pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Resu
         date_order: spec.date_order,
         decimal_mark: spec.decimal_mark,
         block_tokens: spec.block_tokens.map(Whole::u32),
-        smooth: spec.smooth == Some(true),
+        smooth: spec.smooth,
     };
     let trace = files.trace(path, reading)?;
     notes.unused_unless(trace.needs.time_unit, "workload.time_unit", "the trace's times are no numbers");
@@ -82,13 +82,16 @@ pub fn contents(
     notes
         .assumptions
         .extend(trace.has_cached.then_some("a request finds the cached_tokens of its row, on any replica"));
-    notes.warnings.extend(warnings(trace, spec.smooth == Some(true)));
+    notes.warnings.extend(warnings(trace));
+    notes.assumptions.extend(trace.is_smoothed.then_some(
+        "requests that share a time in the trace are spread evenly over its clock's tick (see workload.smooth)",
+    ));
     let reasoning =
         spec.reasoning_tokens.clone().map(|tokens| tokens.0).filter(|tokens| !trace.has_reasoning && !tokens.is_zero());
     Ok(Contents::Trace { trace: Arc::clone(trace), first, rows, stride: 1, reasoning })
 }
 
-fn warnings(trace: &Trace, is_smooth: bool) -> impl Iterator<Item = Warning> {
+fn warnings(trace: &Trace) -> impl Iterator<Item = Warning> {
     let misspelt = trace.misspelt.iter().map(|name| {
         let message =
             format!("The trace's column {name:?} was not read. If it should be, name it in workload.columns.");
@@ -103,7 +106,7 @@ fn warnings(trace: &Trace, is_smooth: bool) -> impl Iterator<Item = Warning> {
         );
         Warning::new("skipped_rows", message)
     });
-    let coarse = trace.tick.filter(|_| !is_smooth).map(|tick| {
+    let coarse = trace.tick.filter(|_| !trace.is_smoothed).map(|tick| {
         let message = format!(
             "The trace's times come in ticks of {}, so requests arrive together that may not have, which lengthens the wait. \
              workload.smooth = true spreads them over their tick.",

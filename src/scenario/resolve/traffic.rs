@@ -2,10 +2,11 @@
 
 use super::{Fault, Files, Notes, classes, curve, trace};
 use crate::error::Problem;
+use crate::replica::MaxTokens;
 use crate::scenario::spec::{self, Spacing, Spec};
 use crate::scenario::values::{Positive, Whole};
 use crate::time::Nanos;
-use crate::workload::{Arrivals, Contents, Curve, MAX_REQUESTS, Replay, Workload};
+use crate::workload::{Arrivals, Contents, Curve, MAX_REQUESTS, MAX_TOKENS, Replay, Workload};
 
 pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes) -> Result<Workload, Fault> {
     let spec = &whole.workload;
@@ -86,6 +87,10 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         class_names: whole.classes.keys().cloned().collect(),
         cached_share: None,
         budget: whole.reasoning.budget.and_then(|budget| budget.0).map_or(u32::MAX, Whole::u32),
+        least_output: match (whole.client.ignore_eos, whole.client.max_tokens) {
+            (Some(true), Some(MaxTokens::Given(limit))) => limit.min(MAX_TOKENS),
+            _ => 0,
+        },
         requests,
         duration,
         drain: notes.or_if(

@@ -9,6 +9,9 @@ use crate::sim::agenda::{Agenda, Event};
 use crate::sim::attempt::Stage;
 use crate::time::Nanos;
 
+/// So many requests wait for one replica to load before another is started: Knative's default target for each pod.
+const MOST_AWAITING: u32 = 100;
+
 impl Fleet<'_> {
     /// An attempt arrives again when its replica has loaded, and once more at the decode pool.
     pub fn arrive(&mut self, key: Key, now: Nanos, agenda: &mut Agenda) {
@@ -47,10 +50,12 @@ impl Fleet<'_> {
         if provider.incident.is_some_and(|incident| incident.is_down_at(now)) {
             return Err(Refusal::Down);
         }
-        if prompt >= provider.context() {
+        if prompt > provider.longest_prompt() {
             return Err(Refusal::TooLong);
         }
-        if is_metered && !self.quota.has_room(prompt, now) {
+        let cached = if is_metered && provider.limits.spares_hits() { self.best_hit(key, now) } else { 0 };
+        if is_metered && let wait @ Nanos(1..) = self.quota.wait(prompt, cached, now) {
+            self.attempts[key].retry_after = wait;
             return Err(Refusal::RateLimit);
         }
         let group = if is_remote { 0 } else { self.groups.len() - 1 };
@@ -61,7 +66,7 @@ impl Fleet<'_> {
             return Err(Refusal::QueueFull);
         }
         if is_metered {
-            self.quota.charge([1, prompt], now);
+            self.quota.admit(prompt, cached, now);
         }
         let (place, attempt) = (self.servers[at as usize].place, &mut self.attempts[key]);
         self.groups[group].router.assign(place, self.shared.sequences[key].session(), now);
@@ -71,6 +76,16 @@ impl Fleet<'_> {
         }
         self.usage.longest_prompt = self.usage.longest_prompt.max(prompt);
         Ok(())
+    }
+
+    /// The most tokens of a prompt that any replica has cached.
+    fn best_hit(&mut self, key: Key, now: Nanos) -> u32 {
+        let mut best = self.shared.sequences[key].precomputed;
+        for at in self.groups[self.groups.len() - 1].servers.clone() {
+            let hits = self.servers[at as usize].replica.hits(key, now, &mut self.shared);
+            best = hits.map(|(_, tokens)| tokens).fold(best, u32::max);
+        }
+        if self.provider.caches() { best } else { 0 }
     }
 
     fn route(&mut self, group: usize, key: Key, now: Nanos) -> Option<Choice> {
@@ -86,24 +101,23 @@ impl Fleet<'_> {
         })
     }
 
-    /// Nobody waits for a replica to load while another is ready. If that one is busy, a cold one starts to load all the same.
+    /// Finds the replica that is ready first, in place of one that is not ready. If the replica that it finds is ready
+    /// but busy, a cold one starts to load all the same.
     fn divert(&mut self, chosen: u32, id: u64, now: Nanos) -> u32 {
         let group = &self.groups[self.servers[chosen as usize].group];
-        let members = group.servers.clone().filter(|&at| self.servers[at as usize].is_member());
+        let cold_start = Nanos(group.pool.loading.cold_start.draw(self.dice, Purpose::ColdStart, id));
+        let members =
+            [chosen].into_iter().chain(group.servers.clone().filter(|&at| self.servers[at as usize].is_member()));
         let uptime = |at: &u32| &self.servers[*at as usize].uptime;
-        let ready = members.clone().filter(|at| uptime(at).is_ready(now)).min_by_key(|&at| self.load(at));
-        let wanted = match ready {
-            None => Some(chosen).filter(|chosen| uptime(chosen).is_cold(now)),
-            Some(ready) if self.load(ready) > 0 => {
-                [chosen].into_iter().chain(members).find(|at| uptime(at).is_cold(now))
-            }
-            Some(_) => None,
-        };
-        if let Some(at) = wanted {
-            let cold_start = group.pool.loading.cold_start.draw(self.dice, Purpose::ColdStart, id);
-            self.begin_loading(at, Nanos(cold_start), now);
+        let ready_at = |at: &u32| if uptime(at).is_cold(now) { now + cold_start } else { uptime(at).ready.max(now) };
+        let is_crowded = |at: &u32| !uptime(at).is_ready(now) && self.load(*at) >= MOST_AWAITING;
+        let first = members.clone().min_by_key(|at| (is_crowded(at), ready_at(at), self.load(*at))).unwrap_or(chosen);
+        let first = if is_crowded(&first) { chosen } else { first };
+        let wants_another = uptime(&first).is_cold(now) || uptime(&first).is_ready(now) && self.load(first) > 0;
+        if let Some(cold) = [first].into_iter().chain(members).find(|at| wants_another && uptime(at).is_cold(now)) {
+            self.begin_loading(cold, cold_start, now);
         }
-        ready.unwrap_or(chosen)
+        first
     }
 
     /// Pays for a server's last time up, and begins another. Only its first finds warm prefixes.

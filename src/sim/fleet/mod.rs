@@ -69,7 +69,7 @@ impl<'a> Fleet<'a> {
             provider,
             dice,
             warmup: setup.workload.warmup,
-            quota: Quota::new(&provider.limits),
+            quota: Quota::new(&provider.limits, setup.client.max_tokens),
             groups: Vec::new(),
             servers: Vec::new(),
             attempts: SecondaryMap::new(),
@@ -86,8 +86,8 @@ impl<'a> Fleet<'a> {
             fleet.usage.pools[group].most_replicas = pool.replicas;
             for place in 0..pool.most_replicas() {
                 let warm = if place < pool.replicas { &warm[..] } else { &[] };
-                let mut replica = Replica::new(&pool.rules, group, &fleet.shared, warm);
-                replica.slowdowns = provider.slowdowns(group, place).collect();
+                let slowdowns: Vec<_> = provider.slowdowns(group, place).collect();
+                let replica = Replica::new(&pool.rules, group, &slowdowns, &fleet.shared, warm);
                 fleet.servers.push(Server::new(replica, pool, group, place));
                 fleet.enrol(first + place);
             }
@@ -122,7 +122,9 @@ impl<'a> Fleet<'a> {
 
     /// Takes note of an attempt that is on its way.
     pub fn expect(&mut self, attempt: Attempt, request: &Request, id: u64, agenda: &mut Agenda) -> Key {
-        let terms = Terms { max_tokens: attempt.call.and(self.shared.terms.max_tokens), ..self.shared.terms };
+        let (ours, others) = (self.shared.terms.max_tokens, self.provider.background.as_ref());
+        let max_tokens = others.filter(|_| attempt.call.is_none()).map_or(ours, |others| others.max_tokens(ours));
+        let terms = Terms { max_tokens, ..self.shared.terms };
         let key = self.shared.sequences.insert(Sequence::new(id, request, terms, &self.provider.pool.rules));
         if request.prefix.last().is_some_and(|piece| piece.end < self.provider.min_cached) {
             self.shared.sequences[key].bypass_cache();
@@ -174,8 +176,8 @@ impl<'a> Fleet<'a> {
         let attempt = &mut self.attempts[key];
         if std::mem::replace(&mut attempt.stage, Stage::Done) != Stage::Travelling {
             if attempt.call.is_some() {
-                // Output counts when it is known. That may overdraw the bucket.
-                self.quota.charge([0, self.shared.sequences[key].generated], now);
+                let Sequence { prompt, generated, .. } = self.shared.sequences[key];
+                self.quota.settle(prompt, generated, now);
             }
             let server = attempt.server;
             self.unload(server, now);
@@ -188,6 +190,10 @@ impl<'a> Fleet<'a> {
             let (attempt, sequence) = (&self.attempts[key], &self.shared.sequences[key]);
             self.usage.preemptions += u64::from(sequence.preemptions);
             let refusal = attempt.refusal.map(|(refusal, _)| refusal);
+            if attempt.refusal.is_none() {
+                let charged = self.quota.in_all(sequence.prompt, sequence.cached, sequence.generated);
+                self.usage.charged.iter_mut().zip(charged).for_each(|(sum, amount)| *sum += u64::from(amount));
+            }
             self.usage.add_attempt(
                 books::metered(sequence, self.provider.entry().rules.block_size),
                 refusal,

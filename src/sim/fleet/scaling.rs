@@ -8,6 +8,11 @@ use crate::replica::Role;
 use crate::sim::agenda::{Agenda, Event};
 use crate::time::Nanos;
 
+/// Kubernetes leaves the size alone while the signal is within this share of its target.
+const TOLERANCE: f64 = 0.1;
+/// In one look it grows to twice the size at most, or to this many replicas (`calculateScaleUpLimit`).
+const LEAST_GROWTH_LIMIT: u32 = 4;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Autoscale {
     pub signal: Signal,
@@ -58,16 +63,21 @@ impl Fleet<'_> {
         let (provider, group) = (self.index, usize::from(pool));
         let Some(scaling) = self.groups[group].pool.autoscale else { return };
         let current = self.with_duty(group, &[Duty::Loading, Duty::Serving]).len() as u32;
-        let wish = match scaling.signal {
-            // An empty queue does not say how many replicas are idle, so they go one at a time.
+        let wanted = match scaling.signal {
             Signal::Queue(target) => {
-                let waiting: u32 = self.groups[group].servers.clone().map(|at| self.waiting(at)).sum();
-                ((f64::from(waiting) / target).ceil() as u32).max(current.saturating_sub(1))
+                f64::from(self.groups[group].servers.clone().map(|at| self.waiting(at)).sum::<u32>()) / target
             }
-            Signal::Utilization(target) => (self.demand(group, scaling.interval, now) / target).ceil() as u32,
+            Signal::Utilization(target) => self.demand(group, scaling.interval, now) / target,
+        };
+        let wish = match scaling.signal {
+            _ if (wanted / f64::from(current) - 1.0).abs() <= TOLERANCE => current,
+            // An empty queue does not say how many replicas are idle, so they go one at a time.
+            Signal::Queue(_) => (wanted.ceil() as u32).max(current.saturating_sub(1)),
+            Signal::Utilization(_) => wanted.ceil() as u32,
         };
         let scaler = &mut self.groups[group].scaler;
-        let replicas = scaler.decide(wish.clamp(scaling.min, scaling.max), scaling.cooldown, now);
+        let most = (2 * current).max(LEAST_GROWTH_LIMIT).max(scaler.ordered);
+        let replicas = scaler.decide(wish.min(most).clamp(scaling.min, scaling.max), scaling.cooldown, now);
         if std::mem::replace(&mut scaler.ordered, replicas) != replicas || current != replicas {
             agenda.add(now + scaling.delay, Event::Resize { provider, pool, replicas });
         }

@@ -104,7 +104,7 @@ impl Fleet<'_> {
 
     /// As `nudge`, but with no event if nothing else happens `now`.
     pub fn attend(&mut self, at: u32, now: Nanos, agenda: &mut Agenda) {
-        if self.servers[at as usize].replica.alarm().is_none() && agenda.is_clear(now) {
+        if self.servers[at as usize].replica.may_begin() && agenda.is_clear(now) {
             self.begin_step(at, now, agenda);
         } else {
             self.nudge(at, now, agenda);
@@ -114,11 +114,10 @@ impl Fleet<'_> {
     /// Sees to it that a replica is woken in time, or begins a step after all else that happens `now`.
     pub(super) fn nudge(&mut self, at: u32, now: Nanos, agenda: &mut Agenda) {
         let server = &mut self.servers[at as usize];
-        if server.replica.alarm().is_some() {
-            self.set_alarm(at, agenda);
-        } else if !std::mem::replace(&mut server.beginning, true) {
+        if server.replica.may_begin() && !std::mem::replace(&mut server.beginning, true) {
             agenda.add(now, Event::BeginStep { provider: self.index, server: at });
         }
+        self.set_alarm(at, agenda);
     }
 
     /// Makes its scheduler decide again after the step in flight.

@@ -37,9 +37,10 @@ impl Remedies {
 
 pub fn for_point(trial: &Trial) -> Vec<Remedy> {
     let (setup, summary, mut remedies) = (&trial.resolved.setup, trial.summary(), Remedies::default());
-    for add in [fleet, pools, routing, scaling, reasoning, scheduler, steps, memory, caching, path] {
+    for add in [fleet, routing, scaling, reasoning, scheduler, steps, memory, caching, path] {
         add(&mut remedies, setup, summary);
     }
+    pools(&mut remedies, trial);
     remedies.0
 }
 
@@ -76,8 +77,8 @@ fn of(pool: &Pool) -> String {
     if pool.rules.role == Role::Colocated { String::new() } else { format!("{} ", pool.rules.role.name()) }
 }
 
-fn pools(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
-    let provider = setup.primary();
+fn pools(remedies: &mut Remedies, trial: &Trial) {
+    let (provider, summary) = (trial.resolved.setup.primary(), trial.summary());
     let Some(prefill) = &provider.prefill else {
         let count = provider.pool.replicas.div_ceil(4);
         let applies =
@@ -88,11 +89,7 @@ fn pools(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
         remedies.offer(true, "a link twice as fast", &format!("prefill.link={}GB/s", 2.0 * link.0 / 1e9));
     }
     let replicas = provider.pools().map(Pool::gpus).sum::<u64>().div_ceil(provider.pool.gpus_each().into());
-    remedies.offer_together(
-        true,
-        format!("one pool of {replicas}"),
-        &["prefill=none", &format!("fleet.replicas={replicas}")],
-    );
+    remedies.0.push(Remedy { name: format!("one pool of {replicas}"), set: trial.scenario.one_pool(replicas as u32) });
 }
 
 fn routing(remedies: &mut Remedies, setup: &Setup, _: &Summary) {

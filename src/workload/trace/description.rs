@@ -71,7 +71,7 @@ impl Trace {
         Description {
             format: self.format.name(),
             columns: self.columns.clone(),
-            requests: rows.len(),
+            requests: self.with_turns(rows).count(),
             skipped_rows: self.skipped.0,
             start_s: seconds(first),
             end_s: seconds(last),
@@ -80,9 +80,9 @@ impl Trace {
             gap_cv: (squares / gaps).sqrt(),
             burstiness: gaps / squares,
             rate_over_time: (0..STRETCHES).filter(|_| rate.is_finite()).map(stretch).collect(),
-            prompt_tokens: lengths(rows.iter().map(|row| row.prompt)),
-            reasoning_tokens: lengths(rows.iter().map(|row| row.reasoning)),
-            answer_tokens: lengths(rows.iter().map(|row| row.answer)),
+            prompt_tokens: lengths(self.with_turns(rows).map(|row| row.prompt)),
+            reasoning_tokens: lengths(self.with_turns(rows).map(|row| row.reasoning)),
+            answer_tokens: lengths(self.with_turns(rows).map(|row| row.answer)),
             best_hit_rate: if self.has_prefixes || self.has_cached { self.best_hit_rate(rows) } else { f64::NAN },
         }
     }
@@ -90,7 +90,7 @@ impl Trace {
     /// A prompt's last token is always computed.
     fn best_hit_rate(&self, rows: &[Row]) -> f64 {
         let mut known = FxHashMap::default();
-        let hits = rows.iter().map(|row| {
+        let hits = self.with_turns(rows).map(|row| {
             let extra = &self.extras[row.extra as usize];
             let found = extra.prefix.iter().map(|piece| {
                 let end = known.entry(piece.text.0).or_insert(0);
@@ -98,7 +98,7 @@ impl Trace {
             });
             u64::from(found.fold(extra.cached, u32::max).min(row.prompt - 1))
         });
-        hits.sum::<u64>() as f64 / rows.iter().map(|row| u64::from(row.prompt)).sum::<u64>() as f64
+        hits.sum::<u64>() as f64 / self.with_turns(rows).map(|row| u64::from(row.prompt)).sum::<u64>() as f64
     }
 }
 

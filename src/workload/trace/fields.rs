@@ -25,6 +25,12 @@ pub enum Field {
     Hashes,
     /// Only Bailian's traces have it.
     Chat,
+    /// AIPerf's: the conversation that a row belongs to, and the pause before a later turn.
+    Session,
+    Delay,
+    /// Our own `requests.csv` holds several runs, each with a clock that begins at 0.
+    Point,
+    Repeat,
 }
 
 /// `workload.columns`: the names of a log's own columns.
@@ -49,7 +55,7 @@ const DOUBTFUL: &str = "time requesttime";
 
 /// Each field's key in `workload.columns`, and the names that it is known by, without case or punctuation.
 /// The names of one list are equally good, and an earlier list goes before a later.
-const NAMES: [(Field, &str, &[&str]); 13] = [
+const NAMES: [(Field, &str, &[&str]); 17] = [
     (
         Field::Time,
         "time",
@@ -65,22 +71,54 @@ const NAMES: [(Field, &str, &[&str]); 13] = [
     (
         Field::Prompt,
         "prompt_tokens",
-        &["prompttokens", "inputtokens contexttokens requesttokens numprefilltokens inputlength"],
+        &["prompttokens", "inputtokens contexttokens requesttokens numprefilltokens inputlength prompttokencount"],
     ),
     (
         Field::Output,
         "output_tokens",
         &["outputtokens completiontokens generatedtokens responsetokens numdecodetokens outputlength"],
     ),
-    (Field::Reasoning, "reasoning_tokens", &["reasoningtokens", "thinkingtokens"]),
-    (Field::Answer, "answer_tokens", &["answertokens"]),
-    (Field::Cached, "cached_tokens", &["cachedtokens", "promptcachehittokens", "cachereadinputtokens"]),
-    (Field::Written, "cached_tokens", &["cachecreationinputtokens"]),
+    (Field::Reasoning, "reasoning_tokens", &["reasoningtokens", "thinkingtokens thoughtstokencount"]),
+    (Field::Answer, "answer_tokens", &["answertokens", "candidatestokencount"]),
+    (
+        Field::Cached,
+        "cached_tokens",
+        &[
+            "cachedtokens",
+            "promptcachehittokens cachedinputtokens inputcachedtokens cachedprompttokens cachedcontenttokencount",
+            "cachereadinputtokens",
+            "cachereadtokens",
+        ],
+    ),
+    (
+        Field::Written,
+        "cached_tokens",
+        &["cachecreationinputtokens cachewriteinputtokens", "cachecreationtokens cachewritetokens"],
+    ),
     (Field::Priority, "priority", &["priority"]),
     (Field::PrefixId, "prefix_id", &["prefixid"]),
     (Field::PrefixTokens, "prefix_tokens", &["prefixtokens"]),
     (Field::Hashes, "hash_ids", &["hashids"]),
     (Field::Chat, "", &["parentchatid"]),
+    (Field::Session, "", &["sessionid"]),
+    (Field::Delay, "", &["delay"]),
+    (Field::Point, "", &["point"]),
+    (Field::Repeat, "", &["repeat"]),
+];
+/// How names end whose last step alone would mislead, and the name that each stands for. They are those of
+/// OpenTelemetry, OpenInference and LangChain.
+const PATHS: [(&str, &str); 11] = [
+    ("cachereadinputtokens", "cachereadinputtokens"),
+    ("cachecreationinputtokens", "cachecreationinputtokens"),
+    ("cachewriteinputtokens", "cachewriteinputtokens"),
+    ("reasoningoutputtokens", "reasoningtokens"),
+    ("inputtokenscached", "cachedtokens"),
+    ("outputtokensreasoning", "reasoningtokens"),
+    ("tokencountprompt", "prompttokens"),
+    ("tokencountcompletion", "outputtokens"),
+    ("detailscacheread", "cachedtokens"),
+    ("tokendetailsreasoning", "reasoningtokens"),
+    ("completiondetailsreasoning", "reasoningtokens"),
 ];
 /// How the name of a time may end, with the nanoseconds of that unit.
 const UNITS: [(&str, u64); 9] = [
@@ -108,6 +146,11 @@ pub struct Column {
 }
 
 impl Column {
+    /// Whether it is the time of our own format.
+    pub fn is_arrival(&self) -> bool {
+        self.field == Field::Time && self.plain.starts_with("arrival")
+    }
+
     /// Whether it may hold how long requests took, if it holds numbers. `time` alone is taken at its word.
     pub fn may_be_latency(&self, is_beside_date: bool) -> bool {
         self.rank > 0
@@ -117,6 +160,13 @@ impl Column {
 }
 
 impl Field {
+    pub const COUNTS: [Self; 7] =
+        [Self::Prompt, Self::Output, Self::Reasoning, Self::Answer, Self::Cached, Self::Written, Self::PrefixTokens];
+
+    pub fn has_key(self) -> bool {
+        !NAMES[self as usize].1.is_empty()
+    }
+
     pub fn key(self) -> String {
         format!("workload.columns.{}", NAMES[self as usize].1)
     }
@@ -144,7 +194,8 @@ impl Columns {
     pub fn column(&self, name: &str) -> Option<Column> {
         let (whole, last) = (bare(name), bare(name.rsplit('.').next()?));
         // Exports join a nested key's steps by other marks, too.
-        let last = last.rsplit("details").next()?.trim_start_matches("usage").to_owned();
+        let last = last.rsplit("details").next()?.rsplit("genai").next()?.trim_start_matches("usage");
+        let last = PATHS.iter().find(|(path, _)| whole.ends_with(path)).map_or(last, |(_, name)| name).to_owned();
         let unit_after =
             |stem: &str| UNITS.iter().find(|unit| last.strip_prefix(stem) == Some(unit.0)).map(|unit| unit.1);
         let known = NAMES.iter().find_map(|&(field, _, lists)| {
@@ -204,7 +255,8 @@ impl<'a> Record<'a> {
             return Ok(());
         }
         match &mut self.cells[column.field as usize] {
-            Some(other) if other.column.rank == column.rank && other.text != text => {
+            // The fields without a key count only in formats that have each of them once.
+            Some(other) if other.column.rank == column.rank && other.text != text && column.field.has_key() => {
                 let message = format!("{} and {} stand for the same, and differ", other.column.name, column.name);
                 Err(Fault::new(
                     self.line,

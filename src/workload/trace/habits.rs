@@ -1,4 +1,5 @@
-//! What one cell does not show, but the whole file may: its decimal mark, and the order of its dates.
+//! What one cell does not show, but the whole file may: its decimal mark, the order of its dates, and
+//! whether its prompts hold their cached tokens.
 //! The file is searched for that only once a cell needs it.
 
 use std::cell::OnceCell;
@@ -11,19 +12,17 @@ use super::fields::{Cell, Field, Record};
 use super::numbers::{Mark, Read, billionths, whole};
 use super::{Fault, File};
 
-const COUNTS: [Field; 6] =
-    [Field::Prompt, Field::Output, Field::Reasoning, Field::Answer, Field::Cached, Field::PrefixTokens];
-
 pub struct Habits<'a> {
     file: &'a File<'a>,
     /// As times show it, and as counts do.
     marks: [OnceCell<Option<Mark>>; 2],
     order: OnceCell<Option<Order>>,
+    caches_apart: OnceCell<bool>,
 }
 
 impl<'a> Habits<'a> {
     pub fn new(file: &'a File<'a>) -> Self {
-        Self { file, marks: Default::default(), order: OnceCell::new() }
+        Self { file, marks: Default::default(), order: OnceCell::new(), caches_apart: OnceCell::new() }
     }
 
     /// Nothing if the cell is no number of the kind that `read` takes.
@@ -66,7 +65,7 @@ impl<'a> Habits<'a> {
         }
         *self.marks[usize::from(of_counts)].get_or_init(|| {
             self.find(|record| match of_counts {
-                true => COUNTS.iter().find_map(|&field| shown(record, field, whole)),
+                true => Field::COUNTS.iter().find_map(|&field| shown(record, field, whole)),
                 false => shown(record, Field::Time, billionths),
             })
         })
@@ -77,6 +76,16 @@ impl<'a> Habits<'a> {
         let order = *self.order.get_or_init(|| self.file.reading.date_order.or_else(|| self.order()));
         let remedy = "set workload.date_order to \"dmy\", \"mdy\" or \"ymd\"";
         Ok(order.ok_or_else(|| record.fault(cell, "does not show which number is the day", remedy))?.date(numbers))
+    }
+
+    /// Whether some row has more tokens read from a cache and written to it than its prompt has.
+    pub fn counts_cache_apart(&self) -> bool {
+        let exceeds = |record: &Record| {
+            let [prompt, cached, written] = [Field::Prompt, Field::Cached, Field::Written]
+                .map(|field| record.get(field).and_then(|cell| self.number(record, cell, whole).ok()?));
+            (cached.unwrap_or(0).saturating_add(written.unwrap_or(0)) > prompt?).then_some(())
+        };
+        *self.caches_apart.get_or_init(|| self.find(exceeds).is_some())
     }
 
     pub fn has_asked_order(&self) -> bool {

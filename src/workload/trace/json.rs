@@ -1,18 +1,16 @@
-//! Rows of JSON: an object on each line, or a list of them. A nested key is a column with a dotted name.
+//! Rows of JSON: an object on each line, or a list of them.
 
 use std::io::{BufRead, BufReader};
 
-use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::fields::{Column, Columns, Record};
+use super::fields::{Columns, Record};
+use super::nested::Nested;
 use super::source::Source;
 use super::{Fault, Visit};
 use crate::text::{lenient, quote_constants};
 
 const SHAPE: &str = "write one object for each request, like {\"created\": 1700000000, \"usage\": {\"prompt_tokens\": 600, \"completion_tokens\": 50}}";
-/// Logs whose keys are ids have no end of them.
-const MOST_REMEMBERED: usize = 10_000;
 
 pub fn is_json(head: &[u8]) -> bool {
     let mut start = head.iter().filter(|byte| !byte.is_ascii_whitespace());
@@ -22,7 +20,7 @@ pub fn is_json(head: &[u8]) -> bool {
 pub fn each(source: &Source, named: &Columns, visit: Visit) -> Result<(), Fault> {
     let stream = source.open().map_err(|cause| Fault::unreadable(1, &cause))?;
     let (row_bytes, mut objects) = (stream.row_bytes.clone(), Objects { text: BufReader::new(stream), line: 1 });
-    let (mut columns, mut bytes) = (FxHashMap::<String, Option<Column>>::default(), Vec::new());
+    let (mut nested, mut bytes) = (Nested::new(named), Vec::new());
     while let Some(line) = objects.next(&mut bytes)? {
         row_bytes.set(0);
         let text = lenient(&bytes);
@@ -32,33 +30,15 @@ pub fn each(source: &Source, named: &Columns, visit: Visit) -> Result<(), Fault>
                 let message = cause.to_string();
                 Fault::new(line + cause.line().max(1) - 1, message.split(" at line").next().unwrap_or_default(), SHAPE)
             })?;
-        let mut leaves = Vec::new();
-        flatten(String::new(), json, &mut leaves);
-        if columns.len() > MOST_REMEMBERED {
-            columns.clear();
-        }
-        for (path, _) in &leaves {
-            if !columns.contains_key(path) {
-                columns.insert(path.clone(), named.column(path));
-            }
-        }
+        nested.clear();
+        nested.add(json);
         let mut record = Record::new(line);
-        for (column, value) in leaves.iter().filter_map(|(path, value)| Some((columns[path].as_ref()?, value))) {
-            record.put(column, value.as_str().map_or_else(|| value.to_string().into(), |text| text.trim().into()))?;
-        }
+        nested.put_into(&mut record)?;
         if visit(&record)?.is_break() {
             break;
         }
     }
     Ok(())
-}
-
-/// serde_json has refused what is nested more than 128 deep.
-fn flatten(path: String, json: Value, leaves: &mut Vec<(String, Value)>) {
-    let Value::Object(fields) = json else { return leaves.push((path, json)) };
-    for (name, inner) in fields.into_iter().filter(|(name, _)| path.len() + name.len() <= 200) {
-        flatten(if path.is_empty() { name } else { format!("{path}.{name}") }, inner, leaves);
-    }
 }
 
 struct Objects<R> {

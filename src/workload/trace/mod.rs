@@ -7,8 +7,10 @@ mod description;
 mod fields;
 mod habits;
 mod json;
+mod nested;
 mod numbers;
 mod rows;
+mod sessions;
 mod source;
 mod table;
 #[cfg(test)]
@@ -38,6 +40,7 @@ const COLUMNS: &str = "a trace has the columns arrival_s, prompt_tokens and outp
 pub struct Trace {
     /// The file's name, as messages give it.
     pub name: String,
+    reading: Reading,
     pub format: Format,
     /// In order of arrival; never empty.
     pub rows: Vec<Row>,
@@ -53,8 +56,11 @@ pub struct Trace {
     pub has_prefixes: bool,
     /// Whether rows say how many of their tokens were cached, and not which.
     pub has_cached: bool,
-    /// The least gap between times, if the clock is so coarse that most rows share theirs.
+    /// Whether some turns have no time, and follow the response before them.
+    pub has_turns: bool,
+    /// The clock's tick, if it is so coarse that rows share their times; and whether those are spread over it.
     pub tick: Option<Nanos>,
+    pub is_smoothed: bool,
     /// Rows without prompt or output tokens, and the line of the first.
     pub skipped: (usize, usize),
     pub needs: Needs,
@@ -63,7 +69,7 @@ pub struct Trace {
 }
 
 /// It is small, as a week has tens of millions.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Row {
     pub arrival: Nanos,
     prompt: u32,
@@ -77,6 +83,16 @@ struct Extra {
     priority: i32,
     cached: u32,
     prefix: Box<[Piece]>,
+    keeps_output: bool,
+    /// The turns that follow it, each with the pause before it as its `arrival`.
+    turns: Vec<Row>,
+}
+
+impl Row {
+    /// Its reasoning and its answer.
+    pub fn output(&self) -> (u32, u32) {
+        (self.reasoning, self.answer)
+    }
 }
 
 /// What the scenario says of the file, where its content cannot.
@@ -87,8 +103,8 @@ pub struct Reading {
     pub date_order: Option<Order>,
     pub decimal_mark: Option<Mark>,
     pub block_tokens: Option<u32>,
-    /// Whether rows of one time are spread evenly over the clock's tick.
-    pub smooth: bool,
+    /// Whether rows of one time are spread evenly over the clock's tick. By default they are, but in our own format.
+    pub smooth: Option<bool>,
 }
 
 /// Which of those have a bearing on the file.
@@ -105,6 +121,7 @@ pub enum Format {
     BurstGpt,
     Mooncake,
     Bailian,
+    AiPerf,
     Vidur,
     Log,
 }
@@ -117,22 +134,28 @@ impl Format {
             "requesttokens" => Self::BurstGpt,
             "inputlength" if record.get(Field::Chat).is_some() => Self::Bailian,
             "inputlength" if is_mooncakes && record.get(Field::Hashes).is_some() => Self::Mooncake,
+            "inputlength" if record.get(Field::Session).is_some() => Self::AiPerf,
             "numprefilltokens" => Self::Vidur,
             _ => Self::Log,
         }
     }
 
     pub fn name(self) -> &'static str {
-        ["Azure", "BurstGPT", "Mooncake", "Bailian", "Vidur", "log"][self as usize]
+        ["Azure", "BurstGPT", "Mooncake", "Bailian", "AIPerf", "Vidur", "log"][self as usize]
     }
 
     /// In nanoseconds.
     fn time_unit(self) -> Option<u64> {
         match self {
             Self::BurstGpt | Self::Bailian | Self::Vidur => Some(1_000_000_000),
-            Self::Mooncake => Some(1_000_000),
+            Self::Mooncake | Self::AiPerf => Some(1_000_000),
             Self::Azure | Self::Log => None,
         }
+    }
+
+    /// AIPerf reads Mooncake's files, too. In other logs a session's prompts are whole.
+    fn has_sessions(self) -> bool {
+        matches!(self, Self::Mooncake | Self::AiPerf)
     }
 
     fn block_tokens(self) -> u32 {
@@ -172,7 +195,7 @@ struct File<'a> {
 impl File<'_> {
     fn each(&self, visit: Visit) -> Result<(), Fault> {
         match &self.header {
-            Some(header) => header.each(self.source, visit),
+            Some(header) => header.each(self.source, &self.reading.columns, visit),
             None => json::each(self.source, &self.reading.columns, visit),
         }
     }
@@ -217,8 +240,9 @@ impl Trace {
         }
         let earliest = rows[0].arrival;
         rows.iter_mut().for_each(|row| row.arrival = times.settle(row.arrival, earliest));
-        let tick = tick(&rows);
-        if let Some(tick) = tick.filter(|_| reading.smooth) {
+        let tick = tick(&rows, times.are_dates());
+        let is_smoothed = tick.is_some() && reading.smooth.unwrap_or(!times.are_arrivals);
+        if let Some(tick) = tick.filter(|_| is_smoothed) {
             for burst in rows.chunk_by_mut(|one, next| one.arrival == next.arrival) {
                 let count = burst.len() as u64;
                 (0..).zip(burst).for_each(|(place, row)| row.arrival += tick.share(place, count));
@@ -227,16 +251,19 @@ impl Trace {
         let priority = |row: &Row| extras[row.extra as usize].priority;
         Ok(Self {
             name: name.to_owned(),
+            reading: reading.clone(),
             format,
             columns: seen.into_iter().map(|(_, name)| name).collect(),
             has_times,
             lacks_dates: times.are_of_day(),
-            has_reasoning: rows.iter().any(|row| row.reasoning > 0),
+            has_reasoning: rows.iter().chain(extras.iter().flat_map(|extra| &extra.turns)).any(|row| row.reasoning > 0),
             has_priorities: rows.iter().any(|row| priority(row) != priority(&rows[0])),
             has_prefixes: extras.iter().any(|extra| !extra.prefix.is_empty()),
             has_cached: extras.iter().any(|extra| extra.cached > 0),
             misspelt: file.header.as_ref().map_or(Vec::new(), |header| header.misspelt(&reading.columns)),
+            has_turns: extras.iter().any(|extra| !extra.turns.is_empty()),
             tick,
+            is_smoothed,
             needs,
             skipped,
             rows,
@@ -247,18 +274,44 @@ impl Trace {
     pub fn request(&self, row: &Row) -> Request {
         let (&Row { prompt, reasoning, answer, .. }, extra) = (row, &self.extras[row.extra as usize]);
         let (priority, precomputed, prefix) = (extra.priority, extra.cached, extra.prefix.clone());
-        Request { prompt, reasoning, answer, priority, prefix, precomputed, ..Request::default() }
+        Request {
+            prompt,
+            reasoning,
+            answer,
+            priority,
+            prefix,
+            precomputed,
+            keeps_output: extra.keeps_output,
+            ..Request::default()
+        }
+    }
+
+    /// The turns that follow a row's response, each with the pause before it as its `arrival`.
+    pub fn turns(&self, row: &Row) -> &[Row] {
+        &self.extras[row.extra as usize].turns
+    }
+
+    /// These rows, each followed by its later turns.
+    pub fn with_turns<'a>(&'a self, rows: &'a [Row]) -> impl Iterator<Item = &'a Row> {
+        rows.iter().flat_map(|row| std::iter::once(row).chain(self.turns(row)))
     }
 }
 
+/// The least gap, if most rows share their time; or a second, if some do and all dates are in whole seconds.
 /// A few bursts are no sign of a coarse clock, and a tick of a few milliseconds does no harm.
-fn tick(rows: &[Row]) -> Option<Nanos> {
+fn tick(rows: &[Row], are_dates: bool) -> Option<Nanos> {
+    const SECOND: Nanos = Nanos(1_000_000_000);
     let gaps = || rows.windows(2).map(|pair| pair[1].arrival - pair[0].arrival).filter(|&gap| gap > Nanos::ZERO);
-    gaps().min().filter(|&tick| tick >= Nanos(50_000_000) && (10..rows.len() / 2).contains(&gaps().count()))
+    let (least, count) = (gaps().min()?, gaps().count());
+    if least >= Nanos(50_000_000) && (10..rows.len() / 2).contains(&count) {
+        return Some(least);
+    }
+    (are_dates && count + 1 < rows.len() && gaps().all(|gap| gap.0.is_multiple_of(SECOND.0))).then_some(SECOND)
 }
 
+/// Traces that print alike have the same rows.
 impl fmt::Debug for Trace {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "Trace({:?})", self.name)
+        write!(formatter, "Trace({:?}, {:?})", self.name, self.reading)
     }
 }

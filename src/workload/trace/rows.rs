@@ -4,12 +4,13 @@ use rustc_hash::FxHashMap;
 
 use super::fields::{Field, Record};
 use super::habits::Habits;
-use super::numbers::whole;
+use super::numbers::{billionths, whole};
+use super::sessions::Sessions;
 use super::times::Times;
 use super::{Extra, Fault, File, Format, Needs, Row};
 use crate::kv::{Piece, Text};
 use crate::time::Nanos;
-use crate::workload::{MAX_REQUESTS, MAX_TOKENS};
+use crate::workload::{MAX_REQUESTS, MAX_TOKENS, Ticket};
 
 pub struct Rows<'a> {
     file: &'a File<'a>,
@@ -27,6 +28,9 @@ pub struct Rows<'a> {
     /// A hash stands for shared text only after the same hashes, so a text is named by both.
     chains: FxHashMap<(u64, i128), u64>,
     pieces: u64,
+    sessions: Sessions,
+    /// The `point` and the `repeat` of the first row.
+    run: [Option<String>; 2],
 }
 
 impl<'a> Rows<'a> {
@@ -43,19 +47,24 @@ impl<'a> Rows<'a> {
             ids: FxHashMap::default(),
             chains: FxHashMap::default(),
             pieces: 0,
+            sessions: Sessions::default(),
+            run: [None, None],
         }
     }
 
     pub fn add(&mut self, record: &Record) -> Result<(), Fault> {
-        if (self.rows.len() + self.skipped.0) as u64 >= MAX_REQUESTS
+        if (self.rows.len().max(self.extras.len()) + self.skipped.0) as u64 >= MAX_REQUESTS
             || self.pieces > MAX_REQUESTS
             || self.rows.try_reserve(1).is_err()
         {
             let message = "the trace has more than 100 million rows or hashes, or than memory holds";
             return Err(Fault::new(record.line, message, "cut it into several"));
         }
+        self.check_run(record)?;
+        let is_aiperfs = self.file.header.is_none() && Format::of(record, self.file.reading).has_sessions();
         for column in record.columns() {
-            if self.seen.iter().all(|(field, _)| *field != column.field) {
+            let is_read = column.field.has_key() || is_aiperfs || column.field == Field::Chat;
+            if is_read && self.seen.iter().all(|(field, _)| *field != column.field) {
                 self.seen.push((column.field, column.name.clone()));
             }
         }
@@ -69,26 +78,59 @@ impl<'a> Rows<'a> {
         let (format, is_timed) = *self
             .format
             .get_or_insert_with(|| (Format::of(record, self.file.reading), has_time || self.file.has_time_column()));
-        let arrival = match (is_timed, has_time) {
+        let prefix = self.prefix(record, prompt, format)?;
+        let (priority, cached) = (self.priority(record)?, if prefix.is_empty() { cached } else { 0 });
+        let mut extra = Extra { priority, cached, prefix, ..Extra::default() };
+        let mut row = Row { arrival: Nanos::ZERO, prompt, reasoning, answer, extra: 0 };
+        if let Some(id) = record.get(Field::Session).filter(|_| is_aiperfs) {
+            let (pause, place) = (self.delay(record)?, self.extras.len());
+            let session = self.sessions.join(&id.text, &mut row, &mut extra);
+            if session.turns > Ticket::MAX_TURNS {
+                return Err(record.fault(id, "has more than 1,000 turns", "cut the session into several"));
+            }
+            if session.turns > 1 && !has_time {
+                self.extras[session.extra].turns.push(Row { arrival: pause, extra: place as u32, ..row });
+                self.extras.push(extra);
+                return Ok(());
+            }
+            session.extra = place;
+        }
+        row.arrival = match (is_timed, has_time) {
             (true, _) => self.times.read(record, self.file.reading, format, &self.habits)?,
             (false, false) => Nanos::ZERO,
             (false, true) => {
                 return Err(Fault::new(record.line, "the row has a time, and the first has none", "give one to all"));
             }
         };
-        let prefix = self.prefix(record, prompt, format)?;
-        let extra =
-            Extra { priority: self.priority(record)?, cached: if prefix.is_empty() { cached } else { 0 }, prefix };
-        let is_usual = extra == self.extras[0];
-        self.rows.push(Row {
-            arrival,
-            prompt,
-            reasoning,
-            answer,
-            extra: if is_usual { 0 } else { self.extras.len() as u32 },
-        });
-        self.extras.extend((!is_usual).then_some(extra));
+        if extra != self.extras[0] {
+            row.extra = self.extras.len() as u32;
+            self.extras.push(extra);
+        }
+        self.rows.push(row);
         Ok(())
+    }
+
+    /// Refuses a `requests.csv` of several runs, whose requests would be laid over each other.
+    fn check_run(&mut self, record: &Record) -> Result<(), Fault> {
+        for (field, first) in [Field::Point, Field::Repeat].into_iter().zip(&mut self.run) {
+            if let Some(cell) = record.get(field)
+                && record.get(Field::Time).is_some_and(|time| time.column.is_arrival())
+                && *first.get_or_insert_with(|| cell.text.to_string()) != cell.text
+            {
+                let remedy = "keep the rows of one point and one repeat; or use only the lengths, with \
+                              workload.columns.time = \"none\" and a workload.rate";
+                return Err(record.fault(cell, "begins another run, whose times start at 0 again", remedy));
+            }
+        }
+        Ok(())
+    }
+
+    /// From the response before it to the sending of a turn.
+    fn delay(&self, record: &Record) -> Result<Nanos, Fault> {
+        let Some(cell) = record.get(Field::Delay) else { return Ok(Nanos::ZERO) };
+        let nanos = billionths(&cell.text).and_then(|billionths| u64::try_from(billionths / 1000).ok());
+        let delay = nanos.map(Nanos).filter(|&delay| delay <= Nanos::YEAR);
+        delay.ok_or_else(|| record.fault(cell, "is not a delay", "write milliseconds, from 0 up to a year"))
     }
 
     pub fn needs(&self) -> Needs {
@@ -114,9 +156,7 @@ impl<'a> Rows<'a> {
         let [prompt, cached, written] =
             [Field::Prompt, Field::Cached, Field::Written].map(|field| self.tokens(record, field));
         let (prompt, cached, written) = (prompt?.unwrap_or(0), cached?.unwrap_or(0), written?.unwrap_or(0));
-        let is_named = |field, name| record.get(field).is_some_and(|cell| cell.column.plain == name);
-        // Anthropic's `input_tokens` are only those that no cache was concerned with.
-        if is_named(Field::Prompt, "inputtokens") && (is_named(Field::Cached, "cachereadinputtokens") || written > 0) {
+        if cached + written > 0 && self.counts_cache_apart(record) {
             return Ok(((prompt + cached + written).min(MAX_TOKENS), cached.min(MAX_TOKENS)));
         }
         match record.get(Field::Cached).filter(|_| cached > prompt && prompt > 0) {
@@ -127,6 +167,19 @@ impl<'a> Rows<'a> {
             )),
             None => Ok((prompt, cached)),
         }
+    }
+
+    /// Anthropic's and Bedrock's `input_tokens` leave out what a cache was concerned with, and OpenAI's hold it.
+    /// OpenTelemetry's should hold it, but some of its exporters pass Anthropic's count on, so there the file decides.
+    fn counts_cache_apart(&self, record: &Record) -> bool {
+        let name = |field| record.get(field).map_or("", |cell| cell.column.plain.as_str());
+        let Some(prompt) = record.get(Field::Prompt).filter(|cell| cell.column.plain == "inputtokens") else {
+            return false;
+        };
+        let is_anthropics =
+            name(Field::Cached) == "cachereadinputtokens" || name(Field::Written).ends_with("inputtokens");
+        let is_doubtful = is_anthropics || name(Field::Cached) == "cachereadtokens" || !name(Field::Written).is_empty();
+        is_anthropics && !prompt.column.name.contains("gen_ai") || is_doubtful && self.habits.counts_cache_apart()
     }
 
     /// Its reasoning and its answer. Output counts both.

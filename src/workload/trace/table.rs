@@ -6,6 +6,7 @@ use std::io::Read;
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 use super::fields::{Column, Columns, Field, Record, looks_misspelt};
+use super::nested::Nested;
 use super::source::Source;
 use super::{COLUMNS, Fault, Visit};
 use crate::text::lenient;
@@ -72,7 +73,10 @@ impl Header {
             all.iter().all(|(_, other)| other.field != column.field || other.rank >= column.rank)
         });
         let has = |field: Field| header.columns.iter().any(|(_, column)| column.field == field);
-        let given = named.given().filter(|(_, name)| *name != "none").map(|(field, name)| (name, has(field)));
+        // A dotted name may lead into a cell that holds an object.
+        let is_nested = |name: &str| header.cells.iter().any(|cell| name.starts_with(&format!("{}.", text(cell))));
+        let given = named.given().filter(|(_, name)| *name != "none");
+        let given = given.map(|(field, name)| (name, has(field) || is_nested(name)));
         let needs = [
             ("prompt_tokens", has(Field::Prompt)),
             ("output_tokens", has(Field::Output) || has(Field::Answer)),
@@ -100,17 +104,19 @@ impl Header {
     }
 
     /// Empty rows, comments, and the header again where files have been joined, are no rows.
-    pub fn each(&self, source: &Source, visit: Visit) -> Result<(), Fault> {
+    pub fn each(&self, source: &Source, named: &Columns, visit: Visit) -> Result<(), Fault> {
         let stream = source.open().map_err(|cause| Fault::unreadable(1, &cause))?;
         let (row_bytes, mut reader, mut row) =
             (stream.row_bytes.clone(), reader(stream, self.separator), ByteRecord::new());
         let is_filled = |cell: &[u8]| !cell.trim_ascii().is_empty() && cell != b"\x1a";
-        let (place, name) =
+        let (place, _) =
             self.columns.iter().find(|(_, column)| column.field == Field::Prompt).expect("a header has one");
+        let (names, mut nested): (Vec<_>, _) = (self.cells.iter().map(text).collect(), Nested::new(named));
         while let Some(line) = next(&mut reader, &mut row)? {
             let is_comment = row[0].starts_with(b"# ")
                 && !row.get(*place).is_some_and(|cell| cell.first().is_some_and(u8::is_ascii_digit));
-            let is_header = row.get(*place).is_some_and(|cell| cell.trim_ascii().ends_with(name.name.as_bytes()));
+            let is_header =
+                self.columns.iter().all(|(at, _)| row.get(*at).is_some_and(|cell| text(cell) == names[*at]));
             if line <= self.line || !row.iter().any(is_filled) || is_comment || is_header {
                 continue;
             }
@@ -129,10 +135,15 @@ impl Header {
                     "close it, or remove it",
                 ));
             }
+            nested.clear();
+            for (name, cell) in names.iter().zip(&row).filter(|(_, cell)| cell.starts_with(b"{")) {
+                nested.add_text(name.to_string(), &lenient(cell));
+            }
             let mut record = Record::new(line);
             for (at, column) in &self.columns {
                 row.get(*at).map_or(Ok(()), |cell| record.put(column, text(cell)))?;
             }
+            nested.put_into(&mut record)?;
             if visit(&record)?.is_break() {
                 break;
             }

@@ -232,8 +232,72 @@ fn any_log_is_read_once_its_columns_are_named() {
 fn a_coarse_clock_is_seen_and_can_be_smoothed() {
     let times: Vec<String> = (0..60).map(|row| (row / 3 * 3).to_string()).collect();
     let text = timed("arrival_s", &times.iter().map(String::as_str).collect::<Vec<_>>());
-    let (coarse, smooth) = (trace(&text), read(&text, &Reading { smooth: true, ..Reading::default() }).unwrap());
+    let (coarse, smooth) = (trace(&text), read(&text, &Reading { smooth: Some(true), ..Reading::default() }).unwrap());
     assert_eq!((coarse.tick, seconds(&smooth)), (Some(Nanos(3_000_000_000)), (0..60).map(f64::from).collect()));
     let description = smooth.describe(&smooth.rows, 2.0);
     assert_eq!((description.rate, description.gap_cv), (2.0, 0.0));
+}
+
+#[test]
+fn a_log_in_whole_seconds_is_smoothed_unless_told_otherwise() {
+    let text = timed("created", &["1790000000", "1790000000", "1790000003"]);
+    assert_eq!(seconds(&trace(&text)), [0.0, 0.5, 3.0]);
+    assert_eq!(seconds(&read(&text, &Reading { smooth: Some(false), ..Reading::default() }).unwrap()), [0.0, 0.0, 3.0]);
+}
+
+/// Each of these is a prompt of 1,000 tokens of which 900 were cached, with 20 of reasoning and 30 of answer.
+#[test]
+fn every_spelling_of_usage_gives_the_same_request() {
+    let logs = [
+        r#"{"attributes": {"gen_ai.usage.input_tokens": 1000, "gen_ai.usage.cache_read.input_tokens": 900,
+            "gen_ai.usage.cache_creation.input_tokens": 50, "gen_ai.usage.output_tokens": 50, "gen_ai.usage.reasoning.output_tokens": 20}}"#,
+        r#"{"gen_ai.usage.input_tokens": 100, "gen_ai.usage.cache_read_input_tokens": 900,
+            "gen_ai.usage.output_tokens": 50, "gen_ai.usage.reasoning_tokens": 20}"#,
+        r#"{"llm.token_count.prompt": 1000, "llm.token_count.prompt_details.cache_read": 900,
+            "llm.token_count.completion": 50, "llm.token_count.completion_details.reasoning": 20}"#,
+        r#"{"usage_metadata": {"input_tokens": 1000, "output_tokens": 50, "input_token_details": {"cache_read": 900},
+            "output_token_details": {"reasoning": 20}}, "message": {"reasoning": "Let me see."}}"#,
+        r#"{"usage": {"inputTokens": 40, "cacheReadInputTokens": 900, "cacheWriteInputTokens": 60, "outputTokens": 50, "reasoningTokens": 20}}"#,
+        r#"{"usageMetadata": {"promptTokenCount": 1000, "cachedContentTokenCount": 900, "thoughtsTokenCount": 20, "candidatesTokenCount": 30}}"#,
+        r#"{"prompt_tokens": 1000, "completion_tokens": 50, "session_id": "a",
+            "metadata": "{\"priority\": \"high\", \"usage_object\": {\"cached_tokens\": 900, \"reasoning_tokens\": 20}}"}"#,
+        "prompt_tokens,completion_tokens,metadata\n1000,50,\"{\"\"cached_tokens\"\": 900, \"\"reasoning_tokens\"\": 20}\"",
+        "prompt_tokens,completion_tokens,details\n1000,50,\"{'cached_tokens': 900, 'audio_tokens': None, 'reasoning_tokens': 20}\"",
+    ];
+    for log in logs {
+        let trace = trace(log);
+        let request = trace.request(&trace.rows[0]);
+        assert_eq!(
+            (request.prompt, request.precomputed, request.reasoning, request.answer),
+            (1000, 900, 20, 30),
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn a_sessions_turns_hold_their_history() {
+    let log = trace(
+        r#"{"session_id": "a", "timestamp": 0, "input_length": 1000, "output_length": 100}
+           {"session_id": "b", "timestamp": 500, "input_length": 70, "output_length": 10}
+           {"session_id": "a", "delay": 3000, "input_length": 50, "output_length": 20}
+           {"session_id": "b", "timestamp": 9000, "input_length": 5, "output_length": 10}"#,
+    );
+    assert_eq!(figures(&log), [(0.0, 1000, 0, 100), (0.5, 70, 0, 10), (9.0, 85, 0, 10)]);
+    let turns: Vec<_> = log.turns(&log.rows[0]).iter().map(|turn| (turn.arrival.secs(), turn.prompt)).collect();
+    assert_eq!(turns, [(3.0, 1150)]);
+}
+
+#[test]
+fn only_the_whole_header_is_a_header() {
+    let columns = toml::toml! { time = "0" prompt_tokens = "1" output_tokens = "2" }.try_into().unwrap();
+    let reading = Reading { columns, time_unit: Some(Nanos(1_000_000_000)), ..Reading::default() };
+    assert_eq!(figures(&read("0,1,2\n3,101,5\n0,1,2\n4,1,2\n", &reading).unwrap()), [(3.0, 101, 0, 5), (4.0, 1, 0, 2)]);
+}
+
+#[test]
+fn several_runs_are_not_laid_over_each_other() {
+    let header = "point,arrival_ms,prompt_tokens,answer_tokens,repeat\n0,5,10,1,0\n";
+    assert!(refusal(format!("{header}0,5,10,1,1\n")).contains("line 3: repeat"));
+    assert!(refusal(format!("{header}1,5,10,1,0\n")).contains("line 3: point"));
 }

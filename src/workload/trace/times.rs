@@ -29,6 +29,8 @@ pub struct Times {
     first: Option<(Kind, i128)>,
     last: i128,
     pub has_numbers: bool,
+    /// Whether they are those of our own format.
+    pub are_arrivals: bool,
 }
 
 impl Times {
@@ -76,7 +78,12 @@ impl Times {
             return Err(record.fault(cell, "has been rounded, as spreadsheets do to long numbers", remedy));
         }
         self.last = time;
+        self.are_arrivals |= is_first && cell.column.is_arrival();
         Ok(Nanos((time - first + LONGEST) as u64))
+    }
+
+    pub fn are_dates(&self) -> bool {
+        matches!(self.first, Some((Kind::Date | Kind::TimeOfDay, _)))
     }
 
     pub fn are_of_day(&self) -> bool {

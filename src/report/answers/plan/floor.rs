@@ -24,7 +24,26 @@ pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate:
     };
     let is_queueing =
         parts.ranked().first().is_some_and(|part| matches!(part.0, Part::Queue | Part::KvWait | Part::DecodeWait));
+    let (setup, entry) = (&trial.resolved.setup, trial.resolved.setup.primary().entry());
+    let scatters = setup.workload.contents.has_prefixes()
+        && setup.primary().caches()
+        && !entry.routing.seeks_hits()
+        && entry.replicas * entry.rules.ranks > 1;
+    let is_prefill = parts.ranked().iter().take(2).any(|part| part.0 == Part::Prefill && part.1 > 0.2 * first);
     let (made, remedy) = match verdict.clock {
+        Clock::Ttfb | Clock::Ttft | Clock::Ttfat if scatters && is_prefill && verdict.value_ms.is_finite() => {
+            let hits = percent(trial.summary().tokens.cached as f64 / trial.summary().tokens.prompt as f64);
+            let what = if setup.workload.contents.has_conversations() {
+                "a conversation's turns"
+            } else {
+                "requests with one prefix"
+            };
+            let cause = format!(
+                "The router scatters {what} over the replicas, so only {hits} of the prompt tokens are found in a cache."
+            );
+            let remedy = format!("Try {}.router = \"cache-aware\".", entry.table("fleet"));
+            return vec![format!("{floor} That is made of {}.", made_of(parts)), format!("{cause} {remedy}")];
+        }
         _ if is_queueing && trial.resolved.setup.primary().pools().any(is_blind) => {
             let crowded = format!("Even on {}, {}.", replicas(trial), outcome(verdict));
             let remedy = "Try fleet.router = \"power-of-two\" or \"cache-aware\", or a shorter fleet.load_refresh.";

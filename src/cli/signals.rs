@@ -1,0 +1,40 @@
+//! Ctrl-C and SIGTERM end the command at once, unless it has something to save first.
+//!
+//! A hang-up is left alone, so that `nohup` works.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::report;
+
+static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
+
+pub fn watch() {
+    // Without a handler, all that is lost is tidiness.
+    for signal in [SIGINT, SIGTERM] {
+        let _ = signal_hook::flag::register_usize(signal, Arc::clone(&CAUGHT), signal as usize);
+    }
+    let _ = std::thread::Builder::new().spawn(|| {
+        loop {
+            if let Some(status) = caught().filter(|_| !IS_DEFERRED.load(Ordering::Relaxed)) {
+                report::exit_tidily(status.into());
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    });
+}
+
+/// From now on the command ends itself, once it finds a signal `caught`.
+#[cfg(feature = "probe")]
+pub fn defer() {
+    IS_DEFERRED.store(true, Ordering::Relaxed);
+}
+
+/// The exit status that stands for the signal, if one has come.
+pub fn caught() -> Option<u8> {
+    Some(CAUGHT.load(Ordering::Relaxed)).filter(|&signal| signal > 0).map(|signal| 128 + signal as u8)
+}
