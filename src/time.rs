@@ -32,6 +32,11 @@ impl Nanos {
         if self == Self::NEVER { f64::INFINITY } else { self.0 as f64 / 1e6 }
     }
 
+    /// The time from an earlier moment to this one; zero if that moment is later.
+    pub fn since(self, earlier: Self) -> Self {
+        if self == Self::NEVER { self } else { Self(self.0.saturating_sub(earlier.0)) }
+    }
+
     /// The share `part / whole` of this duration, rounded down.
     pub fn share(self, part: u64, whole: u64) -> Self {
         let wide = || (u128::from(self.0) * u128::from(part) / u128::from(whole)) as u64;

@@ -60,7 +60,7 @@ impl<'a> Collector<'a> {
             self.log.add(record);
         }
         if let Some(times) = &mut self.task_times {
-            times.extend(record.task_end.filter(|task| task.start >= warmup).map(|task| task.time));
+            times.extend(record.task_time.filter(|_| record.task_start >= warmup));
         }
         true
     }
@@ -130,6 +130,7 @@ impl<'a> Collector<'a> {
             throughput: self.meter.by_completion(),
             throughput_by_sending: self.meter.by_sending(),
             user_tokens_per_s: 1e3 / tpot.0.p50,
+            lead_in_s: f64::NAN,
             utilization: f64::NAN,
             bound: None,
             step_shares: Busy::default().shares(),
@@ -148,6 +149,7 @@ impl<'a> Collector<'a> {
             batches: batch_figures,
             start_effect: if follows_script { None } else { self.log.start_effect() },
             last_arrival_s: samples.last_arrival(),
+            end_s: f64::NAN,
         }
     }
 

@@ -25,6 +25,11 @@ impl Gaps {
         Self { from, histogram, bucket: 0..0, gathered: 0, total: 0, longest: Nanos::ZERO }
     }
 
+    /// Counts only the gaps that end at this time or later. Returns the time that held until now.
+    pub fn count_from(&mut self, from: Nanos) -> Nanos {
+        std::mem::replace(&mut self.from, from)
+    }
+
     /// Another like it, for one provider's gaps.
     pub fn empty(&self) -> Self {
         Self::new(self.from)

@@ -21,7 +21,7 @@ pub struct Price(pub Metered<f64>);
 /// A figure for which no price is given is NaN.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Cost {
-    /// From the warm-up's end to the last response. Like all these sums, it runs over the repeats.
+    /// The time that the counted requests stand for, at the run's throughput. Like all these sums, it runs over the repeats.
     pub hours: f64,
     pub gpu_hours: f64,
     pub gpu_usd: f64,

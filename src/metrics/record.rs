@@ -40,6 +40,8 @@ pub struct Record {
     pub turn: u16,
     pub class: u8,
     pub arrival: Nanos,
+    /// When the first turn of its task was sent.
+    pub task_start: Nanos,
     pub outcome: Outcome,
     /// The one that responded.
     pub provider: Option<u8>,
@@ -63,8 +65,8 @@ pub struct Record {
     /// From its first generated token to its last.
     pub generating: Nanos,
     pub stay: Stay,
-    /// If its task ends with it.
-    pub task_end: Option<TaskEnd>,
+    /// If its task ends with it, the time from the task's start to its last token.
+    pub task_time: Option<Nanos>,
     /// They add up to `ttft`, if that stopped.
     pub parts: Parts,
 }
@@ -79,16 +81,17 @@ pub struct Stay {
     pub left: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TaskEnd {
-    pub start: Nanos,
-    /// To its last token.
-    pub time: Nanos,
-}
-
 impl Record {
     pub fn outputs(&self) -> u32 {
         self.reasoning.saturating_add(self.answer)
+    }
+
+    /// Moves its moments to a clock that starts at `origin`.
+    pub fn shift(&mut self, origin: Nanos) {
+        let Stay { enqueued, admitted, first_token, left, .. } = &mut self.stay;
+        for moment in [&mut self.arrival, &mut self.task_start, enqueued, admitted, first_token, left] {
+            *moment = moment.since(origin);
+        }
     }
 
     /// As it stands if the run stops before its client has it.

@@ -44,6 +44,8 @@ pub struct Summary {
     pub throughput_by_sending: Throughput,
     /// Of the median request.
     pub user_tokens_per_s: f64,
+    /// The uncounted traffic that came before the first repeat; NaN if that started from an empty fleet.
+    pub lead_in_s: f64,
     /// These five are the first provider's; the first three are of its most loaded pool.
     pub utilization: f64,
     pub bound: Option<String>,
@@ -72,6 +74,9 @@ pub struct Summary {
     pub start_effect: Option<(Clock, f64)>,
     #[serde(skip)]
     pub last_arrival_s: f64,
+    /// When the mean repeat's last response came.
+    #[serde(skip)]
+    pub end_s: f64,
 }
 
 impl Summary {
@@ -109,9 +114,14 @@ impl Summary {
         self.slo_met == Some(true) && self.slo.iter().all(|verdict| verdict.strain() <= 1.0) && self.is_steady()
     }
 
+    /// Whether its backlog grows without end.
+    pub fn is_overloaded(&self) -> bool {
+        self.warns_of(&["overloaded"])
+    }
+
     /// Whether a longer run would go on like this one.
     pub fn is_steady(&self) -> bool {
-        !self.warns_of(&["overloaded", "over_quota"]) && 20 * self.requests.unfinished <= self.requests.offered
+        !self.warns_of(&["overloaded", "over_quota", "cliff"]) && 20 * self.requests.unfinished <= self.requests.offered
     }
 }
 

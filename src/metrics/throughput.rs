@@ -27,7 +27,8 @@ struct Tally {
 pub struct Meter {
     /// Of the repeat in progress: when each request completed, and its output tokens.
     completions: Vec<(Nanos, u32)>,
-    arrivals: Option<(Nanos, Nanos)>,
+    /// When its first and its last task began, and when its last request was sent.
+    arrivals: Option<[Nanos; 3]>,
     quickest: Option<Nanos>,
     /// Of all repeats.
     by_sending: Tally,
@@ -36,24 +37,24 @@ pub struct Meter {
 
 impl Meter {
     pub fn add(&mut self, record: &Record, warmup: Nanos) {
-        let (first, last) = self.arrivals.unwrap_or((record.arrival, record.arrival));
-        self.arrivals = Some((first.min(record.arrival), last.max(record.arrival)));
+        let [first, last, sent] = self.arrivals.unwrap_or([record.task_start; 3]);
+        self.arrivals = Some([first.min(record.task_start), last.max(record.task_start), sent.max(record.arrival)]);
         if record.outcome == Outcome::Completed {
             self.completions.push((record.arrival + record.e2e, record.outputs()));
             self.quickest = Some(self.quickest.map_or(record.e2e, |quickest| quickest.min(record.e2e)));
-            // A window opens with a request, which is not in it.
-            if record.id > 0 && record.arrival >= warmup {
+            // A window opens with a task, which is not in it.
+            if record.task > 0 && record.task_start >= warmup {
                 self.by_sending.add(record.outputs());
             }
         }
     }
 
-    /// Either window lasts as long as the arrivals did. That of an open loop's completions starts
+    /// Either window lasts for as long as tasks began. That of an open loop's completions starts
     /// later by the quickest response, since nothing can finish sooner. A burst, most of which
     /// finishes after it, has no steady part, and is measured to its last completion.
     pub fn end_repeat(&mut self, workload: &Workload) {
         let completions = std::mem::take(&mut self.completions);
-        let (Some((first, last)), quickest) = (self.arrivals.take(), self.quickest.take()) else { return };
+        let (Some([first, last, sent]), quickest) = (self.arrivals.take(), self.quickest.take()) else { return };
         let start = first.max(workload.warmup);
         self.by_sending.window += last.max(start) - start;
 
@@ -62,13 +63,13 @@ impl Meter {
             |(from, to): (Nanos, Nanos)| completions.iter().filter(move |(time, _)| from < *time && *time <= to);
         let stop = if workload.drain { Nanos::NEVER } else { workload.duration };
         let steady = ((first + lag).max(start), (last + lag).min(stop));
-        let whole = (start, completions.iter().fold(last, |end, (time, _)| end.max(*time)));
+        let whole = (start, completions.iter().fold(sent, |end, (time, _)| end.max(*time)));
         let (from, to) = if 2 * inside(steady).count() <= inside(whole).count() { whole } else { steady };
         self.by_completion.window += to.max(from) - from;
         inside((from, to)).for_each(|&(_, tokens)| self.by_completion.add(tokens));
     }
 
-    /// Counts the requests that were sent in the window, however long after it they completed.
+    /// Counts the requests of the tasks that began in the window, however long after it they completed.
     /// That is right for a fleet that keeps up, whose run need not outlast its longest response.
     pub fn by_sending(&self) -> Throughput {
         self.by_sending.rates()

@@ -33,6 +33,10 @@ pub struct Usage {
     pub preemptions: u64,
     /// From the warm-up's end to the last response.
     pub seconds: f64,
+    /// Nothing if the run started from an empty fleet. Of several repeats, the first one's.
+    pub lead_in: Option<LeadIn>,
+    /// Whether its waiting requests were seen to grow by more than chance explains.
+    pub backlog_grows: bool,
     /// In the order of `Provider::pools`.
     pub pools: [PoolUsage; 2],
     /// Of those that reached a replica.
@@ -41,8 +45,18 @@ pub struct Usage {
     pub charged: [u64; 4],
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct LeadIn {
+    pub length: Nanos,
+    /// Whether it reached its limit before the fleet had settled.
+    pub is_cut_short: bool,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PoolUsage {
+    /// The requests that the router gave to its replicas, and to the one that got the most. Uncounted ones are among them.
+    pub routed: u64,
+    pub routed_to_busiest: u64,
     pub cold_starts: u64,
     /// The time that replicas were paid for, within `Usage::seconds`; and the most of them at once.
     pub replica_seconds: f64,
@@ -106,6 +120,7 @@ impl Usage {
         self.wasted += other.wasted;
         self.preemptions += other.preemptions;
         self.seconds += other.seconds;
+        self.backlog_grows |= other.backlog_grows;
         self.pools.iter_mut().zip(&other.pools).for_each(|(pool, other)| pool.merge(other));
         self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
         self.charged.iter_mut().zip(other.charged).for_each(|(charged, other)| *charged += other);
@@ -114,6 +129,8 @@ impl Usage {
 
 impl PoolUsage {
     fn merge(&mut self, other: &Self) {
+        self.routed += other.routed;
+        self.routed_to_busiest += other.routed_to_busiest;
         self.cold_starts += other.cold_starts;
         self.replica_seconds += other.replica_seconds;
         self.most_replicas = self.most_replicas.max(other.most_replicas);

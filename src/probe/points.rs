@@ -93,6 +93,7 @@ fn record(id: u64, Exchange { sent, reply, .. }: &Exchange, cell: Cell) -> Recor
         turn: 0,
         class: 0,
         arrival: *sent,
+        task_start: *sent,
         outcome: reply.as_ref().map_or_else(|failure| failure.kind.outcome(), |_| Outcome::Completed),
         provider: None,
         attempts: 1,
@@ -112,7 +113,7 @@ fn record(id: u64, Exchange { sent, reply, .. }: &Exchange, cell: Cell) -> Recor
         e2e: timed.map_or(never, |reply| reply.last_token),
         generating: timed.map_or(never, generating),
         stay: Stay::default(),
-        task_end: None,
+        task_time: None,
         parts: Parts::default(),
     }
 }

@@ -179,6 +179,11 @@ impl Sequence {
         (self.prefix, self.sequel) = (Box::default(), None);
     }
 
+    /// Flips these bits in the name of each text that it shares.
+    pub fn rename_texts(&mut self, bits: u64) {
+        self.prefix.iter_mut().map(|piece| &mut piece.text).chain(&mut self.sequel).for_each(|text| text.0 ^= bits);
+    }
+
     /// What it has in common with the other turns of its conversation, or with the requests of the same prefix.
     pub fn session(&self) -> Option<Text> {
         self.prefix.last().map(|piece| piece.text)

@@ -160,7 +160,7 @@ fn write_row(
         record.attempts,
         record.wasted
     )?;
-    write_ms(out, record.task_end.map_or(Nanos::NEVER, |task| task.time))?;
+    write_ms(out, record.task_time.unwrap_or(Nanos::NEVER))?;
     writeln!(out)
 }
 

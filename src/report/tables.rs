@@ -141,7 +141,7 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
         columns.push(column("\nGPUs", |s| grouped(s.gpus)));
     }
     let mark = |s: &Summary| {
-        if s.warns_of(&["overloaded", "overloaded_peak", "sheds_load", "near_capacity"]) { "!" } else { "" }
+        if s.warns_of(&["overloaded", "overloaded_peak", "sheds_load", "near_capacity", "cliff"]) { "!" } else { "" }
     };
     columns.push(column("\nutil.", move |s| format!("{}{}", mark(s), or_dash(s.utilization, percent))));
     if any(&|s| s.warns_of(&["uncalibrated"])) && any(&|s| !s.warns_of(&["uncalibrated"])) {

@@ -147,6 +147,7 @@ schemas! {
     Speed => quantity("50GB/s");
     Storage => json!({ "anyOf": [{ "enum": ["network", "nvme", "page-cache"] }, quantity("2GB/s")] });
     MaxTokens => json!({ "anyOf": [{ "type": "integer", "minimum": 1 }, { "enum": ["none", "exact"] }] });
+    Warmup => json!({ "anyOf": [{ "const": "auto" }, quantity("10m")] });
     Names => json!({ "type": ["array", "string"], "items": { "type": "string" } });
     Curve => json!({ "type": "object", "additionalProperties": number(0.0, 1e6) });
     Version => json!({ "type": "string", "examples": ["0.15.1"] });

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::values::{
     Amount, Burstiness, Curve, Durations, Factor, Fraction, Interval, Limits, Names, OrNone, Positive, Priority, Skew,
-    Storage, Timeout, Tokens, Turns, Whole,
+    Storage, Timeout, Tokens, Turns, Warmup, Whole,
 };
 use crate::cost::{Format, KvFormat};
 use crate::metrics::Clock;
@@ -374,7 +374,7 @@ pub struct Workload {
     pub requests: Option<Whole<1, MAX_REQUESTS>>,
     pub duration: Option<Interval>,
     pub drain: Option<bool>,
-    pub warmup: Option<Nanos>,
+    pub warmup: Option<Warmup>,
     pub sustain: Option<bool>,
     pub prompt_scale: Option<Positive>,
     pub reasoning_scale: Option<Amount>,

@@ -79,6 +79,21 @@ impl<'de> Deserialize<'de> for MaxTokens {
     }
 }
 
+/// `"auto"`, or a duration.
+#[derive(Clone, Copy, Debug)]
+pub enum Warmup {
+    Auto,
+    Stated(Nanos),
+}
+
+impl<'de> Deserialize<'de> for Warmup {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        via_value(deserializer, |value| {
+            if value.as_str() == Some("auto") { Ok(Self::Auto) } else { duration(value).map(Self::Stated) }
+        })
+    }
+}
+
 /// A distribution of at least `MIN` tokens.
 #[derive(Clone, Debug)]
 pub struct Tokens<const MIN: u64>(pub Distribution);

@@ -8,6 +8,7 @@ use crate::error::Error;
 use crate::random::Dice;
 use crate::scenario::{Resolved, Scenario};
 use crate::sim::{ReasoningPolicy, Setup};
+use crate::study::Trial;
 use crate::units::significant;
 use crate::workload::{Arrivals, Request, Ticket};
 
@@ -16,6 +17,8 @@ const STEPS: f64 = 2e7;
 const TASKS: RangeInclusive<f64> = 200.0..=5000.0;
 /// A run that follows a script keeps its own length, up to so many tasks.
 const MOST_SCRIPTED: f64 = 10_000.0;
+/// A point near its capacity is run again, at most so many times as long.
+const MOST_LENGTHENING: f64 = 30.0;
 const MOST_BACKGROUND: f64 = 100_000.0;
 const FEWEST_BESIDE_OTHERS: f64 = 20.0;
 
@@ -128,6 +131,15 @@ impl Knobs {
     }
 }
 
+/// A longer run of a trial that is near its capacity, where a short one would miss the spells of congestion.
+pub fn lengthened(trial: &Trial) -> Result<Option<Scenario>, Error> {
+    let setup = &trial.resolved.setup;
+    let counted = setup.workload.requests.unwrap_or_default() as f64;
+    let tasks = trial.tasks_needed().min(MOST_LENGTHENING * counted).min(beside_others(setup));
+    let is_short = setup.is_stationary() && !trial.summary().is_overloaded() && tasks > 2.0 * counted;
+    is_short.then(|| trial.scenario.with(&[format!("workload.requests={}", significant(tasks, 2).round())])).transpose()
+}
+
 /// Our tasks in the time that other tenants take to send their most.
 fn beside_others(setup: &Setup) -> f64 {
     let rates = setup.providers.iter().flat_map(|provider| &provider.background).map(|others| others.rate);
@@ -135,28 +147,28 @@ fn beside_others(setup: &Setup) -> f64 {
     MOST_BACKGROUND * setup.workload.rate().unwrap_or(f64::INFINITY) / rates.fold(0.0, |sum, rate| sum + rate)
 }
 
-/// The keys that keep a point's work within bounds, and leave an open loop's start out.
+/// The keys that keep a point's work within bounds, and measure an open loop in its steady state.
 fn bounds(setup: &Setup) -> Vec<String> {
     let (workload, provider, rate) = (&setup.workload, setup.primary(), setup.workload.mean_rate());
     let turns = if workload.contents.has_conversations() { 10.0 } else { 1.0 };
     let affordable = STEPS / (Lengths::of(setup).steps * f64::from(provider.pool.rules.ranks));
     let tasks = (affordable.clamp(*TASKS.start(), *TASKS.end()) / turns).min(beside_others(setup));
     let own = workload.requests.map_or(rate.unwrap_or(f64::INFINITY) * workload.duration.secs(), |tasks| tasks as f64);
-    let (tasks, repeats, warmup) = match (&workload.arrivals, rate) {
-        (Arrivals::Trace(_), _) => (tasks, 1.0, 0.0),
-        (Arrivals::Closed { clients, .. }, _) if own <= 10.0 * f64::from(*clients) && setup.repeats > 1 => {
+    let (tasks, repeats, warmup) = match &workload.arrivals {
+        Arrivals::Trace(_) => (tasks, 1.0, "0"),
+        Arrivals::Closed { clients, .. } if own <= 10.0 * f64::from(*clients) && setup.repeats > 1 => {
             let own = own.max((*clients).into());
-            (own, (tasks / own).ceil().min(setup.repeats.into()), 0.0)
+            (own, (tasks / own).ceil().min(setup.repeats.into()), "0")
         }
-        (Arrivals::Closed { clients, .. }, _) => (tasks.max(2.0 * f64::from(*clients)), 1.0, 0.0),
-        _ if setup.follows_script() => (own.clamp(1.0, MOST_SCRIPTED.min(4.0 * tasks)), 1.0, 0.0),
-        (_, rate) => (tasks, 1.0, rate.map_or(0.0, |rate| significant(0.2 * tasks / rate, 2))),
+        Arrivals::Closed { clients, .. } => (tasks.max(2.0 * f64::from(*clients)), 1.0, "0"),
+        _ if setup.follows_script() => (own.clamp(1.0, MOST_SCRIPTED.min(4.0 * tasks)), 1.0, "0"),
+        _ => (tasks, 1.0, "auto"),
     };
     let length = match workload.curve {
         Some(_) => format!("workload.duration={}s", workload.duration.secs() * tasks / own.max(1.0)),
         None => format!("workload.requests={}", significant(tasks, 2).round()),
     };
-    vec![length, format!("repeats={repeats}"), format!("workload.warmup={warmup}s")]
+    vec![length, format!("repeats={repeats}"), format!("workload.warmup={warmup}")]
 }
 
 /// Of a sample of the tasks' first requests.

@@ -120,7 +120,8 @@ impl Server {
         if points.is_multiple_of(REMEMBERED) {
             *runner = Runner::new(Options::default());
         }
-        runner.run(knobs.apply(&entry.scenario)?)
+        let trial = runner.run(knobs.apply(&entry.scenario)?)?;
+        knobs::lengthened(&trial)?.map_or(Ok(trial), |longer| runner.run(longer))
     }
 }
 

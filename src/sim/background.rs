@@ -36,6 +36,7 @@ impl World<'_> {
         let ticket = Ticket::background(provider, *count);
         let request = background.class.opening(self.dice, ticket);
         let attempt = Attempt::new(None, now, request.prompt, &Network::default(), false, self.dice, ticket.draw());
+        fleet.note_task();
         fleet.expect(attempt, &request, ticket.draw(), &mut self.agenda);
         *count += 1;
         self.plan_background(provider, now);

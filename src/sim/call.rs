@@ -30,7 +30,7 @@ pub struct Call {
     pub id: u64,
     pub ticket: Ticket,
     pub client: u32,
-    /// Whether it only keeps the load up, in the cool-down. It then has no number and no record.
+    /// Whether it only keeps the load up, before or after the counted ones. It then has no number and no record.
     pub is_extra: bool,
     pub request: Request,
     pub state: State,
@@ -91,6 +91,7 @@ impl Call {
             turn: self.ticket.turn,
             class: self.request.class,
             arrival: self.sent,
+            task_start: self.task_start,
             outcome,
             provider: None,
             attempts: self.attempts,
@@ -110,7 +111,7 @@ impl Call {
             e2e: Nanos::NEVER,
             generating: Nanos::NEVER,
             stay: Stay::default(),
-            task_end: None,
+            task_time: None,
             parts: Parts::default(),
         }
     }

@@ -7,8 +7,10 @@ use super::agenda::Event;
 use super::attempt::Clocks;
 use super::books::Work;
 use super::call::{Call, CallKey, State};
+use super::fleet::Fleet;
+use super::lead_in::Progress;
 use crate::error::Problem;
-use crate::metrics::{Outcome, Part, Record, Stay, TaskEnd};
+use crate::metrics::{self, Outcome, Part, Record, Stay};
 use crate::random::Purpose;
 use crate::replica::Key;
 use crate::time::Nanos;
@@ -49,7 +51,11 @@ impl World<'_> {
     }
 
     fn plan_open_task(&mut self) {
-        if let Some(time) = self.arrivals.next() {
+        let next = match self.lead_in {
+            Some(_) => self.lead_in_arrivals.next(),
+            None => self.arrivals.next().map(|time| self.origin + time),
+        };
+        if let Some(time) = next {
             self.plan_task(0, time);
         }
     }
@@ -62,7 +68,7 @@ impl World<'_> {
     }
 
     fn plan_task(&mut self, client: u32, time: Nanos) {
-        if self.setup.workload.sustain || !self.setup.workload.is_over(self.tasks, time) {
+        if self.setup.workload.sustains() || !self.setup.workload.is_over(self.tasks, time.since(self.origin)) {
             self.planned += 1;
             self.agenda.add(time, Event::Send { client });
         }
@@ -71,12 +77,16 @@ impl World<'_> {
     pub(super) fn begin_task(&mut self, client: u32, now: Nanos) -> Result<(), Problem> {
         let workload = &self.setup.workload;
         self.planned -= 1;
-        let is_extra = workload.is_over(self.tasks, now);
-        if is_extra && workload.sustain && self.open_tasks == 0 && now >= self.end {
+        if self.lead_in.is_some() {
+            self.lead_in(client, now);
+            return Ok(());
+        }
+        let is_extra = workload.is_over(self.tasks, now - self.origin);
+        if is_extra && workload.sustains() && self.open_tasks == 0 && now >= self.end {
             self.stop = now;
             return Ok(());
         }
-        if is_extra && (!workload.sustain || self.extra_tasks >= MOST_EXTRA + 10 * (self.tasks - self.extra_tasks)) {
+        if is_extra && (!workload.sustains() || self.extra_tasks >= MOST_EXTRA + 10 * (self.tasks - self.extra_tasks)) {
             return Ok(());
         }
         *if is_extra { &mut self.extra_tasks } else { &mut self.open_tasks } += 1;
@@ -89,19 +99,50 @@ impl World<'_> {
         }
         // A closed loop's pace shows only as it runs, so one that is sure to pass the limit is refused early.
         let is_paced = workload.requests.is_none() && workload.rate().is_none() && self.sent > PACE_SAMPLE;
-        let is_too_fast =
-            is_paced && self.sent as f64 * workload.duration.secs() > 2.0 * MAX_REQUESTS as f64 * now.secs();
+        let is_too_fast = is_paced
+            && self.sent as f64 * workload.duration.secs() > 2.0 * MAX_REQUESTS as f64 * (now - self.origin).secs();
         if self.sent + self.extra_tasks >= MAX_REQUESTS || is_too_fast && self.tasks > 4 * self.open_tasks {
             let key = if workload.requests.is_some() { "workload.requests" } else { "workload.duration" };
             return Err(Problem::new(key, "more than 100 million requests are sent", "make it smaller"));
         }
-        let ticket = Ticket { task: self.tasks as u32, turn: 0 };
+        if !is_extra {
+            self.fleets.iter_mut().for_each(Fleet::note_task);
+        }
         self.tasks += 1;
-        let call =
-            self.calls.insert(Call::new(ticket, client, is_extra, workload.opening(self.dice, ticket), now, now));
+        self.open_task(Ticket { task: self.tasks as u32 - 1, turn: 0 }, client, is_extra, now);
+        Ok(())
+    }
+
+    /// Begins a task of the lead-in, and ends the lead-in if its time has come.
+    #[cold]
+    fn lead_in(&mut self, client: u32, now: Nanos) {
+        let Some(lead_in) = &mut self.lead_in else { return };
+        let (progress, ticket) = (lead_in.look(self.calls.len(), now), Ticket::lead_in(lead_in.tasks));
+        lead_in.tasks += 1;
+        self.fleets.iter_mut().for_each(Fleet::note_task);
+        let workload = &self.setup.workload;
+        let grows = |fleet: &Fleet| workload.has_rate() && fleet.backlog.grows(workload.dispersion());
+        if progress != Progress::GoingOn && self.fleets.iter().any(grows) {
+            self.stop = now;
+            return;
+        }
+        if matches!(progress, Progress::Settled | Progress::CutShort) {
+            (self.lead_in, self.led_in) =
+                (None, Some(metrics::LeadIn { length: now, is_cut_short: progress == Progress::CutShort }));
+            self.start_clock(now);
+            // The first counted task of a constant rate is due at 0, and takes this one's place.
+            if matches!(workload.arrivals, Arrivals::Constant { .. }) {
+                return self.plan_open_task();
+            }
+        }
+        self.open_task(ticket, client, true, now);
+    }
+
+    fn open_task(&mut self, ticket: Ticket, client: u32, is_extra: bool, now: Nanos) {
+        let request = self.setup.workload.opening(self.dice, ticket);
+        let call = self.calls.insert(Call::new(ticket, client, is_extra, request, now, now));
         self.send(call, now);
         self.plan_open_task();
-        Ok(())
     }
 
     /// A request's clocks start here.
@@ -178,8 +219,7 @@ impl World<'_> {
                 self.calls.insert(Call::new(ticket.next_turn(), client, is_extra, request, task_start, at + pause));
             self.plan_due(next, at + pause);
         } else {
-            record.task_end =
-                Some(TaskEnd { start: task_start, time: if is_completed { at - task_start } else { Nanos::NEVER } });
+            record.task_time = Some(if is_completed { at - task_start } else { Nanos::NEVER });
             self.open_tasks -= u64::from(!is_extra);
             self.plan_closed_task(client, at, MAX_REQUESTS + u64::from(ticket.task));
         }
@@ -197,7 +237,10 @@ impl World<'_> {
         } else {
             call.account(&mut record);
             if !call.is_extra {
+                record.shift(self.origin);
                 (self.sink)(&record);
+            } else if let Some(lead_in) = &mut self.lead_in {
+                lead_in.note_response(record.cached, record.prompt);
             }
             self.calls.remove(key);
         }

@@ -7,6 +7,7 @@
 mod agenda;
 mod attempt;
 mod background;
+mod backlog;
 mod books;
 mod breaker;
 mod call;
@@ -15,6 +16,7 @@ mod fleet;
 mod front_end;
 mod gateway;
 mod gauges;
+mod lead_in;
 mod limits;
 mod setup;
 #[cfg(test)]
@@ -28,6 +30,7 @@ use fleet::Fleet;
 pub use fleet::{Autoscale, Loading, Routing, Signal};
 pub use front_end::FrontEnd;
 pub use gauges::{Gauges, Reading};
+use lead_in::LeadIn;
 pub use limits::Limits;
 pub use setup::{
     Background, Client, Failure, Gateway, Incident, Network, Pool, Prefill, Provider, ReasoningPolicy, Setup, Tripping,
@@ -36,7 +39,7 @@ use slotmap::SlotMap;
 
 use crate::error::Problem;
 use crate::interrupt;
-use crate::metrics::{Gaps, Outcome, Record, Usage};
+use crate::metrics::{self, Gaps, Outcome, Record, Usage};
 use crate::random::Dice;
 use crate::time::Nanos;
 
@@ -44,6 +47,8 @@ const MAX_TICKS: u32 = 10_000_000;
 
 /// Simulates one repeat, and returns what each provider did. Each request's record goes to `sink`
 /// when it ends, and the gaps between tokens to `gaps`.
+///
+/// A backlog that grows during the lead-in has no steady state. The repeat then starts again, from an empty fleet.
 pub fn simulate(
     setup: &Setup,
     repeat: u32,
@@ -57,7 +62,14 @@ pub fn simulate(
         setup,
         dice,
         is_watched: setup.is_watched(),
-        stop: if setup.workload.drain { Nanos::NEVER } else { setup.workload.duration },
+        lead_in: setup
+            .workload
+            .leads_in
+            .then(|| LeadIn::new(setup.providers.iter().any(|provider| provider.limits.has_rates()))),
+        lead_in_arrivals: &mut setup.workload.lead_in_arrivals(dice),
+        led_in: None,
+        origin: Nanos::NEVER,
+        stop: Nanos::NEVER,
         end: Nanos::ZERO,
         agenda: Agenda::default(),
         arrivals: &mut setup.workload.open_arrivals(dice),
@@ -75,18 +87,33 @@ pub fn simulate(
         sink,
     };
     world.run(gauges)?;
-    let finish = |fleet: Fleet| {
-        let (usage, own) = fleet.finish(world.end);
-        gaps.merge(own);
-        usage
+    let grows = |fleet: &Fleet| setup.is_stationary() && fleet.backlog.grows(setup.workload.dispersion());
+    let backlogs: Vec<bool> = world.fleets.iter().map(grows).collect();
+    let mut usages = match world.lead_in {
+        Some(_) => simulate(&setup.without_lead_in(), repeat, stepwise, gaps, gauges, world.sink)?,
+        None => {
+            let finish = |fleet: Fleet| {
+                let (usage, own) = fleet.finish(world.end);
+                gaps.merge(own);
+                Usage { lead_in: world.led_in, ..usage }
+            };
+            world.fleets.into_iter().map(finish).collect()
+        }
     };
-    Ok(world.fleets.into_iter().map(finish).collect())
+    usages.iter_mut().zip(backlogs).for_each(|(usage, grows)| usage.backlog_grows |= grows);
+    Ok(usages)
 }
 
 struct World<'a> {
     setup: &'a Setup,
     dice: Dice,
     is_watched: bool,
+    /// The lead-in while it lasts, and what is known of it afterwards.
+    lead_in: Option<LeadIn>,
+    lead_in_arrivals: &'a mut dyn Iterator<Item = Nanos>,
+    led_in: Option<metrics::LeadIn>,
+    /// Where the clock of the scenario and of its results starts: at the lead-in's end.
+    origin: Nanos,
     /// When the run is cut off, and when its last client so far stopped waiting.
     stop: Nanos,
     end: Nanos,
@@ -113,6 +140,9 @@ struct World<'a> {
 
 impl World<'_> {
     fn run(&mut self, gauges: &mut Gauges) -> Result<(), Problem> {
+        if self.lead_in.is_none() {
+            self.start_clock(Nanos::ZERO);
+        }
         self.start_clients();
         for provider in 0..self.fleets.len() as u8 {
             self.plan_background(provider, Nanos::ZERO);
@@ -138,11 +168,19 @@ impl World<'_> {
         Ok(())
     }
 
+    /// From now on tasks count.
+    fn start_clock(&mut self, now: Nanos) {
+        let workload = &self.setup.workload;
+        (self.origin, self.end) = (now, now);
+        self.stop = if workload.drain { Nanos::NEVER } else { now + workload.duration };
+        self.fleets.iter_mut().for_each(|fleet| fleet.start_clock(workload, now));
+    }
+
     /// Takes the readings that are due before this time.
     #[inline(always)]
     fn read(&mut self, gauges: &mut Gauges, time: Nanos) {
-        while gauges.next < time {
-            gauges.add(self.fleets[0].read(gauges.next));
+        while self.origin + gauges.next < time {
+            gauges.add(Reading { time: gauges.next, ..self.fleets[0].read(self.origin + gauges.next) });
         }
     }
 

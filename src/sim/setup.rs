@@ -170,6 +170,16 @@ impl Setup {
         self.workload.curve.is_some() || self.providers.iter().any(is_scripted)
     }
 
+    /// Whether tasks come at one steady rate, to a fleet that stays the same.
+    pub fn is_stationary(&self) -> bool {
+        self.workload.has_rate() && !self.follows_script()
+    }
+
+    /// The same, from an empty fleet.
+    pub fn without_lead_in(&self) -> Self {
+        Self { workload: Workload { leads_in: false, ..self.workload.clone() }, ..self.clone() }
+    }
+
     /// The longest silence that everybody on the way puts up with.
     pub fn patience(&self) -> Nanos {
         self.client.first_byte_timeout.min(self.gateway.idle_timeout)

@@ -262,6 +262,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "workload.requests = 30\nworkload.sustain = true",
         "workload.duration = '1s'\nworkload.drain = false",
     ]);
+    g.one_of(&["workload.warmup = 0", "workload.warmup = 0", "workload.warmup = 0", "", "workload.warmup = 'auto'"]);
     g.one_of(&["workload.prompt_tokens = { min = 1, max = 100 }", "workload.prompt_tokens = 32"]);
     g.one_of(&["", "workload.reasoning_tokens = { exponential = 25 }"]);
     g.one_of(&["workload.answer_tokens = { min = 1, max = 60 }", "workload.answer_tokens = 17"]);
@@ -314,12 +315,13 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
             || setup.primary().longest_prompt() < 100;
         if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
             && may_refuse
-            && (setup.workload.requests.is_none() || setup.workload.sustain)
+            && (setup.workload.requests.is_none() || setup.workload.sustains())
         {
             continue; // Clients that are turned away at once would send without end.
         }
         let rules = &setup.primary().pool.rules;
-        if setup.workload.sustain && rules.habits.prefill_first && rules.max_num_seqs > 100 && rules.kv_blocks > 1000 {
+        if setup.workload.sustains() && rules.habits.prefill_first && rules.max_num_seqs > 100 && rules.kv_blocks > 1000
+        {
             continue; // Prompts could stall the decodes until a hundred thousand wait, each visited in every step.
         }
         let [fast, plain] = [false, true].map(|stepwise| run(&setup, stepwise, Gauges::new(25, Nanos(1_000_000_000))));
@@ -342,7 +344,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         let tasks = fast.0.iter().filter(|record| record.turn == 0).count();
         assert!(expected.is_none_or(|expected| expected == tasks as u64), "{text}");
         assert!(
-            !setup.workload.drain || tasks == fast.0.iter().filter(|record| record.task_end.is_some()).count(),
+            !setup.workload.drain || tasks == fast.0.iter().filter(|record| record.task_time.is_some()).count(),
             "{text}"
         );
         for record in &fast.0 {

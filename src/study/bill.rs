@@ -4,6 +4,20 @@ use crate::metrics::{CacheSaving, Cost, Part, PoolSummary, PoolUsage, Price, Pro
 use crate::replica::Role;
 use crate::sim::{Pool, Provider, Setup};
 
+/// A run's drain bills no new tokens, so it would dilute every figure for an hour. Where `has_pace`, the run is taken to
+/// last for as long as its counted requests take at its throughput.
+pub fn without_drain(summary: &Summary, usages: &[Usage], has_pace: bool) -> Vec<Usage> {
+    let seconds = summary.requests.completed as f64 / summary.throughput.requests_per_s;
+    let stretched = |mut usage: Usage| {
+        if has_pace && seconds.is_normal() && usage.seconds > 0.0 {
+            usage.pools.iter_mut().for_each(|pool| pool.replica_seconds *= seconds / usage.seconds);
+            usage.seconds = seconds;
+        }
+        usage
+    };
+    usages.iter().copied().map(stretched).collect()
+}
+
 /// Fills in the providers, the cost and the cache's saving, once the throughput is settled.
 pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f64]) {
     let providers = setup.providers.iter().zip(usages).zip(loads);
@@ -19,7 +33,6 @@ pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f
     let by_hour: f64 = bills().filter(|bill| !is_metered(bill)).map(|bill| bill.gpu_usd).sum();
     let by_token: f64 = bills().filter(is_metered).map(|bill| bill.tokens_usd.total()).sum();
     let output = (summary.tokens.reasoning + summary.tokens.answer) as f64;
-    // GPUs count as if the run had gone at its throughput all along, so that its drain does not make tokens dearer.
     let per_output = 1e6 * (by_hour / (summary.throughput.output_tokens_per_s * usages[0].seconds) + by_token / output);
     summary.cost = Cost {
         hours: usages[0].seconds / 3600.0,

@@ -27,6 +27,8 @@ pub struct Utilization {
     /// If it got each of our requests once; NaN where there is no rate to speak of.
     ours: [f64; 2],
     others: [f64; 2],
+    /// The replicas that they are spread over.
+    pub replicas: [f64; 2],
 }
 
 impl Capacities {
@@ -43,20 +45,20 @@ impl Capacities {
         self.at(setup, provider, rate, setup.workload.contents.has_conversations().then_some(cached_share))
     }
 
-    /// Of a run that is yet to be made, unless its hits depend on how it goes or on the fleet's size.
+    /// Of a run that is yet to be made, unless its hits depend on how it goes.
     pub fn foresee(&self, setup: &Setup) -> Option<Utilization> {
-        let has_own_hits = setup.workload.contents.has_conversations() || setup.primary().entry().routing.seeks_hits();
-        let rate = setup.workload.mean_rate().filter(|_| !has_own_hits)?;
+        let rate = setup.workload.mean_rate().filter(|_| !setup.workload.contents.has_conversations())?;
         Some(self.at(setup, setup.primary(), rate, None))
     }
 
     fn at(&self, setup: &Setup, provider: &Provider, rate: f64, cached_share: Option<f64>) -> Utilization {
         let mut utilization = Utilization::default();
         for at in 0..provider.pools().count() {
+            let replicas = useful_replicas(setup, provider, at);
             let share = |rate: f64, workload, max_tokens| {
-                rate * self.seconds_per_task(&Load::new(setup, provider, at, workload, max_tokens))
-                    / useful_replicas(setup, provider, at)
+                rate * self.seconds_per_task(&Load::new(setup, provider, at, workload, max_tokens)) / replicas
             };
+            utilization.replicas[at] = replicas;
             let ours = Workload { cached_share, ..of_one_replica(setup, provider.entry()) };
             utilization.ours[at] = share(rate, ours, setup.client.max_tokens);
             if let Some(background) = &provider.background {
@@ -160,7 +162,7 @@ impl Load {
         // A link belongs to its prefill replica.
         provider.prefill.iter_mut().for_each(|prefill| prefill.link = prefill.link.filter(|_| pool == 1));
         let alone = Setup {
-            workload: Workload { duration: Nanos::NEVER, drain: true, sustain: false, ..workload },
+            workload: Workload { duration: Nanos::NEVER, drain: true, sustain: None, leads_in: false, ..workload },
             reasoning: ReasoningPolicy::Stream,
             client: Client { max_tokens, ..Client::default() },
             gateway: Gateway::default(),

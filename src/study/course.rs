@@ -53,6 +53,11 @@ pub struct Company {
     pub made_room: Option<u64>,
 }
 
+/// The setup, without its lead-in if the point went without that.
+fn as_run(setup: &Setup, summary: &Summary) -> Setup {
+    if summary.lead_in_s.is_nan() { setup.without_lead_in() } else { setup.clone() }
+}
+
 fn replay(setup: &Setup, gauges: &mut Gauges, mut sink: impl FnMut(&Record)) {
     simulate(setup, 0, false, &mut Gaps::new(Nanos::NEVER), gauges, &mut sink).expect("this repeat has run before");
 }
@@ -60,7 +65,7 @@ fn replay(setup: &Setup, gauges: &mut Gauges, mut sink: impl FnMut(&Record)) {
 impl Course {
     /// It takes in the warm-up. It leaves out the drain, unless that is most of the run.
     pub fn of(setup: &Setup, summary: &Summary) -> Self {
-        let end = setup.workload.warmup.secs() + 3600.0 * summary.cost.hours / f64::from(setup.repeats);
+        let (setup, end) = (&as_run(setup, summary), summary.end_s);
         let until = if summary.last_arrival_s > 0.25 * end { summary.last_arrival_s } else { end };
         let (mut gauges, mut log) =
             (Gauges::new((LEVELS * READINGS_EACH) as u64, Nanos::from_secs(until)), Log::default());
@@ -96,7 +101,7 @@ pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record>
     let p95 = Some(summary.ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(summary.ttft_ms.max);
     let distance = |record: &Record| (record.ttft.ms() - p95).abs();
     let mut found: Option<Record> = None;
-    replay(setup, &mut Gauges::none(), |record| {
+    replay(&as_run(setup, summary), &mut Gauges::none(), |record| {
         let is_nearer = || {
             let counts = record.arrival >= setup.workload.warmup && record.ttft != Nanos::NEVER;
             counts && found.as_ref().is_none_or(|found| distance(record) < distance(found))
@@ -109,12 +114,12 @@ pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record>
 }
 
 impl Story {
-    pub fn of(setup: &Setup, record: Record) -> Self {
+    pub fn of(setup: &Setup, summary: &Summary, record: Record) -> Self {
         let (mut neighbours, mut company, mut last_left) = (Vec::new(), Company::default(), Nanos::ZERO);
         let own = record.stay;
         let waited = record.parts[Part::Reasoning] + record.parts[Part::Interference] + record.parts[Part::Prefill];
         let wait_ends = own.first_token.max(own.admitted + waited);
-        replay(setup, &mut Gauges::none(), |other| {
+        replay(&as_run(setup, summary), &mut Gauges::none(), |other| {
             if record.provider.is_none() || (other.provider, other.stay.replica) != (record.provider, own.replica) {
                 return;
             }

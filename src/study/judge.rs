@@ -1,10 +1,13 @@
 //! From a point's figures to its verdict: its load, its bill, its warnings, and how far to trust it.
 
 use super::capacity::Utilization;
+use super::load::{self, Loaded};
 use super::{Point, bill, sampling, warnings};
 use crate::metrics::{Summary, Usage};
 use crate::scenario::Resolved;
 use crate::trust::Trust;
+
+const FEWEST_FOR_A_PACE: u64 = 50;
 
 pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations: &[Utilization]) -> Point {
     let setup = &point.setup;
@@ -15,8 +18,22 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
     let loads: Vec<f64> =
         utilizations.iter().zip(usages).map(|(utilization, usage)| utilization.with(taken(usage).min(1.0))).collect();
     summary.utilization = utilizations[0].with(1.0);
-    let load_warnings = warnings::load(&summary, setup, &loads, utilizations);
-    let keeps_up = summary.utilization.is_finite() && load_warnings.iter().all(|warning| warning.code != "overloaded");
+    summary.lead_in_s = usages[0].lead_in.map_or(f64::NAN, |lead_in| lead_in.length.secs());
+    summary.end_s = setup.workload.warmup.secs() + usages[0].seconds / f64::from(setup.repeats);
+    let loaded = |at: usize| Loaded {
+        provider: &setup.providers[at],
+        usage: &usages[at],
+        utilization: utilizations[at],
+        taken: loads[at],
+    };
+    summary.warnings = load::diagnose(&summary, setup, &(0..usages.len()).map(loaded).collect::<Vec<_>>());
+    let keeps_up = summary.utilization.is_finite() && !summary.is_overloaded();
+    // A handful of rows is a story, and has no rate that a longer run would keep up.
+    let has_pace = setup.workload.has_rate() || summary.tasks.ended >= FEWEST_FOR_A_PACE;
+    if summary.is_overloaded() && has_pace {
+        let verdicts = summary.classes.values_mut().map(|class| &mut class.slo_met).chain([&mut summary.slo_met]);
+        verdicts.flatten().for_each(|is_met| *is_met = false);
+    }
     if keeps_up
         && setup.workload.rate().is_some()
         && setup.workload.drain
@@ -25,6 +42,7 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
         summary.throughput = summary.throughput_by_sending;
     }
     summary.set_goodput_rates();
+    let usages = &bill::without_drain(&summary, usages, has_pace && setup.workload.drain);
     let pools = setup.primary().pools().zip(&usages[0].pools).zip(utilizations[0].of_pools(1.0));
     summary.pools =
         pools.map(|((pool, used), load)| bill::pool(&summary, pool, used, usages[0].seconds, load)).collect();
@@ -34,8 +52,14 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
     summary.gpus = summary.providers[0].gpus;
 
     let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);
-    let (own, mut warnings) = (trust(0), [load_warnings, warnings::diagnose(&summary, setup, usages)].concat());
-    warnings.extend(sampling::diagnose(&summary, setup, keeps_up || setup.workload.rate().is_none()));
+    let (own, mut warnings) =
+        (trust(0), [summary.warnings.clone(), warnings::diagnose(&summary, setup, usages)].concat());
+    warnings.extend(sampling::diagnose(
+        &summary,
+        setup,
+        usages[0].lead_in,
+        keeps_up || setup.workload.rate().is_none(),
+    ));
     for provider in (0..usages.len()).filter(|&provider| provider == 0 || usages[provider].attempts > 0) {
         let new: Vec<_> = trust(provider).warnings.into_iter().filter(|warning| !warnings.contains(warning)).collect();
         warnings.extend(new);

@@ -8,11 +8,15 @@ pub mod course;
 pub mod explain;
 mod in_order;
 mod judge;
+mod load;
 pub mod plan;
+mod recovery;
 mod results;
 mod sampling;
 mod trial;
 mod warnings;
+
+use std::borrow::Cow;
 
 use capacity::{Capacities, Utilization};
 use in_order::InOrder;
@@ -24,7 +28,7 @@ use crate::error::Error;
 use crate::interrupt;
 use crate::metrics::{Collector, Gaps, Record, Summary, Usage};
 use crate::scenario::{Resolved, Scenario};
-use crate::sim::{Gauges, simulate};
+use crate::sim::{Gauges, Setup, simulate};
 
 /// How to run a scenario. No option changes a result.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,9 +79,13 @@ pub fn run(
     observer: &dyn Observer,
 ) -> Result<Results, Error> {
     let capacities = Capacities::default();
-    let judged: Vec<_> = threads(options)?.install(|| {
+    let judged: Vec<Result<Point, Error>> = threads(options)?.install(|| {
         let points = points.par_iter().with_max_len(1).enumerate();
-        points.map(|(index, point)| evaluate(scenario, index, point, options.stepwise, observer, &capacities)).collect()
+        let evaluate = |(index, point): (usize, &Resolved)| {
+            let judged = evaluate(scenario, index, point, options.stepwise, observer, &capacities)?;
+            Ok(pushed(judged, &point.setup))
+        };
+        points.map(evaluate).collect()
     });
     Ok(Results::new(scenario.name(), judged.into_iter().collect::<Result<_, _>>()?))
 }
@@ -91,7 +99,13 @@ fn evaluate(
     observer: &dyn Observer,
     capacities: &Capacities,
 ) -> Result<Point, Error> {
-    let (summary, usages) = run_point(scenario, index, point, stepwise, observer)?;
+    // An overloaded fleet has no steady state to be led into.
+    let is_swamped = || capacities.foresee(&point.setup).is_some_and(|load| load.with(1.0) >= load::OVERLOADED);
+    let mut point = Cow::Borrowed(point);
+    if point.setup.workload.leads_in && !load::may_shed(&point.setup) && is_swamped() {
+        point.to_mut().setup.workload.leads_in = false;
+    }
+    let (summary, usages) = run_point(scenario, index, &point, stepwise, observer)?;
     let providers = point.setup.providers.iter().zip(&usages).enumerate();
     let utilizations: Vec<Utilization> = providers
         .map(|(at, (provider, usage))| match at == 0 || usage.attempts > 0 {
@@ -99,7 +113,14 @@ fn evaluate(
             false => Utilization::default(),
         })
         .collect();
-    Ok(judge::judge(point, summary, &usages, &utilizations))
+    Ok(judge::judge(&point, summary, &usages, &utilizations))
+}
+
+/// Adds what a push shows of a point's fleet.
+fn pushed(mut point: Point, setup: &Setup) -> Point {
+    let cliff = recovery::diagnose(&point.summary, setup);
+    point.summary.warnings.splice(..0, cliff);
+    point
 }
 
 /// The figures of a point's requests, and what each provider did.
@@ -113,7 +134,7 @@ pub fn run_point(
     let setup = &point.setup;
     let mut collector = Collector::new(&setup.workload);
     let mut gaps = Gaps::new(setup.workload.warmup);
-    let mut usages = vec![Usage::default(); setup.providers.len()];
+    let mut usages = Vec::new();
     for repeat in 0..setup.repeats {
         let mut in_order =
             observer.wants_records().then(|| InOrder::new(|records| observer.records(index, repeat, records)));
@@ -122,7 +143,10 @@ pub fn run_point(
             in_order.iter_mut().for_each(|in_order| in_order.add(record, counts));
         });
         let used = used.map_err(|problem| scenario.locate(&problem, point))?;
-        usages.iter_mut().zip(&used).for_each(|(usage, used)| usage.merge(used));
+        match repeat {
+            0 => usages = used,
+            _ => usages.iter_mut().zip(&used).for_each(|(usage, used): (&mut Usage, _)| usage.merge(used)),
+        }
         collector.end_repeat();
         in_order.map_or(Ok(()), InOrder::finish)?;
         observer.repeat_done();

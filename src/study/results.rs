@@ -101,17 +101,28 @@ pub struct PackedPoint {
     trust: Trust,
     ttft_curve: Vec<f32>,
     last_arrival_s: f64,
+    end_s: f64,
 }
 
 impl PackedPoint {
     pub fn new(point: &Point) -> Self {
         let Point { summary, trust, .. } = point.clone();
-        Self { ttft_curve: summary.ttft_curve.clone(), last_arrival_s: summary.last_arrival_s, summary, trust }
+        Self {
+            ttft_curve: summary.ttft_curve.clone(),
+            last_arrival_s: summary.last_arrival_s,
+            end_s: summary.end_s,
+            summary,
+            trust,
+        }
     }
 
     pub fn unpack(self, resolved: &Resolved) -> Point {
-        let Self { mut summary, trust, ttft_curve, last_arrival_s } = self;
+        let Self { mut summary, trust, ttft_curve, last_arrival_s, end_s } = self;
         summary.warnings.extend(resolved.warnings.iter().cloned());
-        Point { params: resolved.params().clone(), summary: Summary { ttft_curve, last_arrival_s, ..summary }, trust }
+        Point {
+            params: resolved.params().clone(),
+            summary: Summary { ttft_curve, last_arrival_s, end_s, ..summary },
+            trust,
+        }
     }
 }

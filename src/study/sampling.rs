@@ -1,6 +1,6 @@
 //! When a run is too short to be trusted, or its start still shows.
 
-use crate::metrics::{Summary, Warning};
+use crate::metrics::{LeadIn, Summary, Warning};
 use crate::sim::Setup;
 use crate::units::{grouped, readable_ms, short};
 use crate::workload::Arrivals;
@@ -12,22 +12,27 @@ const ENOUGH_BEYOND: f64 = 10.0;
 const TOO_WIDE: f64 = 1.5;
 
 /// A run that `is_settled` has a steady state to sample.
-pub fn diagnose(summary: &Summary, setup: &Setup, is_settled: bool) -> Vec<Warning> {
+pub fn diagnose(summary: &Summary, setup: &Setup, lead_in: Option<LeadIn>, is_settled: bool) -> Vec<Warning> {
     let is_trace = matches!(setup.workload.arrivals, Arrivals::Trace(_));
     let longer =
         if is_trace { "Use more of the trace." } else { "Raise workload.requests, workload.duration or repeats." };
     let width = few(summary, longer).or_else(|| is_settled.then(|| wide(summary, setup, longer))?);
-    let start = summary.start_effect.filter(|_| is_settled && !is_trace).map(|(clock, factor)| {
+    let start = summary.start_effect.filter(|_| is_settled && !is_trace && lead_in.is_none()).map(|(clock, factor)| {
         let cause = if factor > 1.0 { "all clients begin at once, or caches are empty" } else { "the fleet begins empty" };
         let message = format!(
             "The run's start still shows: in its first tenth, the mean {} is {} times what it is later, as when {cause}. \
-             To see the steady state, raise workload.warmup.",
+             To see the steady state, set workload.warmup = \"auto\".",
             clock.name(),
             short(factor)
         );
         Warning::new("start_shows", message)
     });
-    width.into_iter().chain(start).collect()
+    let unfilled = lead_in.filter(|lead_in| lead_in.is_cut_short).map(|_| {
+        let message = "The fleet had not settled when the lead-in reached its limit of 3 million tasks, or of 500,000 in \
+                       flight. Scale the rate and the replicas down by the same factor.";
+        Warning::new("start_shows", message.to_owned())
+    });
+    width.into_iter().chain(start).chain(unfilled).collect()
 }
 
 /// Of the p99, and of each objective's percentile.

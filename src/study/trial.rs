@@ -1,7 +1,7 @@
 //! One point, changed and run: what `plan`, `explain`, `compare` and `serve` are made of.
 
 use super::capacity::Capacities;
-use super::{Options, Point, evaluate};
+use super::{Options, Point, evaluate, pushed};
 use crate::error::Error;
 use crate::metrics::Summary;
 use crate::scenario::{Resolved, Scenario};
@@ -28,11 +28,10 @@ impl Runner {
     /// `scenario` has one point.
     pub fn run(&self, scenario: Scenario) -> Result<Trial, Error> {
         let resolved = scenario.sole()?;
-        // The capacity is measured meanwhile, where it can be.
-        let setup = resolved.setup.clone();
-        rayon::join(|| self.run_resolved(scenario, resolved), || self.capacities.foresee(&setup)).0
+        Ok(self.run_resolved(scenario, resolved)?.pushed())
     }
 
+    /// Without the test of recovery.
     pub(super) fn run_resolved(&self, scenario: Scenario, resolved: Resolved) -> Result<Trial, Error> {
         let point = evaluate(&scenario, 0, &resolved, self.stepwise, &(), &self.capacities)?;
         Ok(Trial { scenario, resolved, point })
@@ -54,8 +53,27 @@ impl Trial {
         self.resolved.setup.primary().pool.cost.deployment().is_some()
     }
 
-    /// Of the first provider's whole fleet, if its GPUs have a price.
+    /// Of all providers, if the first has a price. Its own GPUs are what a plan buys, so their price goes before its tokens'.
     pub fn usd_per_hour(&self) -> Option<f64> {
-        Some(self.resolved.setup.primary().gpu_hour_price? * self.summary().gpus as f64)
+        let (summary, providers) = (self.summary(), &self.resolved.setup.providers);
+        let mut each = providers.iter().zip(summary.providers.values()).map(|(provider, bill)| {
+            let by_token = Some(bill.tokens_usd.total() / summary.cost.hours).filter(|usd| usd.is_finite());
+            (provider.gpu_hour_price.map(|price| price * bill.gpus as f64), by_token)
+        });
+        let own = each.next().and_then(|(by_gpu, by_token)| by_gpu.or(by_token))?;
+        Some(each.filter_map(|(by_gpu, by_token)| by_token.or(by_gpu)).fold(own, |sum, usd| sum + usd))
+    }
+
+    pub(super) fn pushed(self) -> Self {
+        Self { point: pushed(self.point, &self.resolved.setup), ..self }
+    }
+
+    /// The tasks that a run of it needs, so that its rare spells of congestion get their share. A queue's memory
+    /// grows with the square of its nearness to capacity (Whitt, "Planning queueing simulations", 1989).
+    pub fn tasks_needed(&self) -> f64 {
+        const MEMORIES: f64 = 150.0;
+        let spare = (1.0 - self.summary().utilization).max(0.0);
+        let tasks = MEMORIES * (1.0 + self.resolved.setup.workload.dispersion()) / spare.powi(2);
+        if self.summary().utilization.is_nan() { 0.0 } else { tasks }
     }
 }

@@ -1,18 +1,12 @@
 //! When not to trust a point's figures: the symptom, its cause, and what to try.
 
-use super::capacity::Utilization;
+use super::load::OVERLOADED;
 use crate::cost::KvFormat;
 use crate::metrics::{PoolUsage, Refusals, Summary, Usage, Warning};
 use crate::replica::{MaxTokens, Role};
-use crate::sim::{Pool, Provider, Routing, Setup};
+use crate::sim::{Pool, Provider, Setup};
 use crate::time::Nanos;
 use crate::units::{grouped, percent, readable_ms};
-use crate::workload::Arrivals;
-
-/// From here on, an M/D/1 queue's wait doubles if the capacity is 8% lower than thought.
-const NEAR_CAPACITY: f64 = 0.85;
-/// Just under 1, so that a load which equals the capacity is not saved by rounding.
-pub const OVERLOADED: f64 = 0.9995;
 
 pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
     let mut warnings = Vec::new();
@@ -23,69 +17,6 @@ pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warni
         warnings.extend(limits(summary, setup, provider, usage, &place));
     }
     warnings.into_iter().chain(retries(summary, setup)).chain(outcomes(summary, setup, usages)).collect()
-}
-
-/// `taken` is each provider's utilization by the requests that it took in.
-pub fn load(summary: &Summary, setup: &Setup, taken: &[f64], utilizations: &[Utilization]) -> Vec<Warning> {
-    // A closed loop's backlog cannot grow beyond its clients.
-    if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) {
-        return Vec::new();
-    }
-    let when = if setup.workload.curve.is_some() { "at the peak" } else { "in the trace's busiest minute" };
-    let peak = (setup.workload.peak_over_mean(), when);
-    let warning = |(at, (provider, &taken)): (usize, (&Provider, &f64))| {
-        let offered = if at == 0 { summary.utilization } else { taken };
-        let pool = provider.pools().nth(utilizations[at].busiest())?;
-        let fleet = match (at, pool.rules.role) {
-            (0, Role::Colocated) => "the fleet".to_owned(),
-            (0, role) => format!("the {} pool", role.name()),
-            _ => provider.name.clone(),
-        };
-        let most = if pool.autoscale.is_some() { " at its largest" } else { "" };
-        let (load, size) =
-            (format!("The load is {} of what {fleet} can serve{most}", percent(offered)), pool.size_key());
-        let left = |time| provider.working(utilizations[at].busiest(), time);
-        let in_failures =
-            provider.failures.iter().filter(|failure| failure.incident.from <= setup.workload.last_moment());
-        let in_failures = in_failures
-            .map(|failure| (left(setup.workload.last_moment()) / left(failure.incident.from), "while replicas fail"));
-        let peaks = in_failures.filter(|peak| peak.0.is_finite()).chain([peak]);
-        let (peak_over_mean, peak) = peaks.max_by(|a, b| a.0.total_cmp(&b.0))?;
-        let advice = match pool.routing {
-            Routing::SessionAffinity => " Session affinity gives a prefix one replica, however many there are.",
-            _ => "",
-        };
-        let falls_back = at + 1 < setup.providers.len() && setup.gateway.fallback_after != Nanos::NEVER;
-        let is_bounded = provider.limits.queue.is_some() || falls_back && provider.aborts;
-        let (code, message) = if taken >= OVERLOADED && !is_bounded {
-            let effect = match summary.requests.timed_out {
-                0 => {
-                    "The backlog grows without end, so the percentiles grow with the run's length, and a longer run would miss any objective"
-                }
-                _ => "Only requests that are given up keep the backlog from growing without end",
-            };
-            ("overloaded", format!("{load}. {effect}. Raise {size}, or lower the load.{advice}"))
-        } else if offered >= OVERLOADED {
-            ("sheds_load", format!("{load}. The rest is refused or sent elsewhere. Raise {size} to serve it here."))
-        } else if offered * peak_over_mean >= OVERLOADED {
-            let message = format!(
-                "{load} on average, but about {} {peak}. A backlog builds up then, and makes the tail. \
-                 Size the fleet for the peak.",
-                percent(offered * peak_over_mean)
-            );
-            ("overloaded_peak", message)
-        } else if offered >= NEAR_CAPACITY {
-            let message = format!(
-                "{load}. This close to capacity the answer is sensitive: another seed, or a few percent of error in step \
-                 time, can multiply the wait. Raise repeats to steady it, and leave more headroom."
-            );
-            ("near_capacity", message)
-        } else {
-            return None;
-        };
-        Some(Warning::new(code, message))
-    };
-    setup.providers.iter().zip(taken).enumerate().filter_map(warning).collect()
 }
 
 /// Utilization counts each request once, however often it is sent.
@@ -143,9 +74,8 @@ fn limits(
             format!("Nothing was cached{place}: no shared prefix is as long as cache.min_tokens."),
         )
     });
-    let seconds = summary.cost.hours * 3600.0 / f64::from(setup.repeats) + setup.workload.warmup.secs();
     let mut incidents = provider.failures.iter().map(|failure| failure.incident).chain(provider.incident);
-    let no_incident = incidents.any(|incident| incident.from.secs() > seconds).then(|| {
+    let no_incident = incidents.any(|incident| incident.from.secs() > summary.end_s).then(|| {
         Warning::new(
             "no_effect",
             format!("The run is over before an incident or a failure{place} begins. Lower its start."),
@@ -165,10 +95,11 @@ fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usa
     let share = shares.fold(0.0, f64::max);
     // Where a limit refuses much, chance alone puts what it lets through a little over it.
     let is_biting = 50 * usage.refused.rate_limit > usage.attempts;
-    (share > if is_biting { 1.05 } else { 1.0 }).then(|| {
+    // A lead-in has used the allowance up.
+    (usage.lead_in.is_none() && share > if is_biting { 1.05 } else { 1.0 }).then(|| {
         let message = format!(
             "{} took {} of what its [limits] allow in the long run, as a run begins with a whole minute's allowance. \
-             A longer run would be refused more often. Raise workload.warmup to see that.",
+             A longer run would be refused more often. Set workload.warmup = \"auto\" to see that.",
             if provider.name == setup.primary().name { "The fleet" } else { &provider.name },
             percent(share)
         );

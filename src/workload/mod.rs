@@ -68,9 +68,13 @@ pub struct Workload {
     pub duration: Nanos,
     /// Whether requests in flight at `duration` are left to finish.
     pub drain: bool,
-    /// Whether tasks keep coming, uncounted, until those have finished.
-    pub sustain: bool,
+    /// Whether tasks keep coming, uncounted, until those have finished, if the scenario says so.
+    pub sustain: Option<bool>,
     pub warmup: Nanos,
+    /// Whether uncounted tasks come first, until the fleet has settled. The run's clock starts after them.
+    pub leads_in: bool,
+    /// Whether every cache is lost when the lead-in ends, to see if the fleet recovers.
+    pub loses_caches: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -121,8 +125,10 @@ impl Default for Workload {
             requests: None,
             duration: Nanos::NEVER,
             drain: true,
-            sustain: false,
+            sustain: None,
             warmup: Nanos::ZERO,
+            leads_in: false,
+            loses_caches: false,
         }
     }
 }
@@ -135,6 +141,25 @@ impl Workload {
             Arrivals::Trace(replay) => Some(replay.rate()),
             Arrivals::Closed { .. } => None,
         }
+    }
+
+    /// Whether arrivals are drawn from a rate, and so could go on for ever.
+    pub fn has_rate(&self) -> bool {
+        matches!(self.arrivals, Arrivals::Random { .. } | Arrivals::Constant { .. })
+    }
+
+    /// The variance of the number of tasks that a long stretch of time brings, over its mean: 1 for a Poisson process.
+    pub fn dispersion(&self) -> f64 {
+        match self.arrivals {
+            Arrivals::Random { burstiness, .. } => 1.0 / burstiness,
+            Arrivals::Constant { .. } | Arrivals::Closed { .. } => 0.0,
+            Arrivals::Trace(_) => 1.0,
+        }
+    }
+
+    /// A run that is led in is also sustained, so that its last requests have company too.
+    pub fn sustains(&self) -> bool {
+        self.sustain.unwrap_or(self.leads_in && self.drain)
     }
 
     pub fn mean_rate(&self) -> Option<f64> {
@@ -182,17 +207,33 @@ impl Workload {
         let bent = |nominal: f64| {
             self.curve.as_ref().map_or(Some(nominal), |curve| curve.time_of(nominal)).map(Nanos::from_secs)
         };
-        let shape = if let Arrivals::Random { burstiness, .. } = self.arrivals { burstiness } else { 1.0 };
-        let gap = Gamma::new(shape, 1.0 / shape).expect("a burstiness is above 0");
+        let gap = self.gaps(dice);
         (0..).map_while(move |id: u64| match &self.arrivals {
             Arrivals::Random { rate, .. } => {
-                gaps += dice.stream(Purpose::Arrival, id).sample(gap);
+                gaps += gap(id);
                 bent(gaps / rate)
             }
             Arrivals::Constant { rate } => bent(id as f64 / rate),
             Arrivals::Trace(replay) => replay.rows().get(id as usize).map(|row| replay.arrival(row)),
             Arrivals::Closed { .. } => None,
         })
+    }
+
+    /// The times at which an open loop sends its lead-in, without end.
+    pub fn lead_in_arrivals(&self, dice: Dice) -> impl Iterator<Item = Nanos> {
+        let (gap, rate) = (self.gaps(dice), self.rate());
+        let is_constant = matches!(self.arrivals, Arrivals::Constant { .. });
+        (0..).scan(0.0, move |gaps, count| {
+            *gaps += if is_constant { 1.0 } else { gap(Ticket::lead_in(count).draw()) };
+            Some(Nanos::from_secs(*gaps / rate?))
+        })
+    }
+
+    /// Draws the random gap before a task, in units of the mean gap.
+    fn gaps(&self, dice: Dice) -> impl Fn(u64) -> f64 + use<> {
+        let shape = if let Arrivals::Random { burstiness, .. } = self.arrivals { burstiness } else { 1.0 };
+        let gap = Gamma::new(shape, 1.0 / shape).expect("a burstiness is above 0");
+        move |task| dice.stream(Purpose::Arrival, task).sample(gap)
     }
 
     /// A task's first request.

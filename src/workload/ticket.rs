@@ -18,6 +18,11 @@ impl Ticket {
         Self { task: 1 << 27 | count, turn: provider.into() }
     }
 
+    /// For a task of the lead-in. These count down from the end of our range, which no counted task reaches.
+    pub fn lead_in(count: u32) -> Self {
+        Self { task: (1 << 27) - 1 - count, turn: 0 }
+    }
+
     pub fn next_turn(self) -> Self {
         Self { turn: self.turn + 1, ..self }
     }

@@ -132,7 +132,7 @@ pub fn why(summary: &Summary) -> String {
         readable_ms(median.ms(part)),
     );
     match () {
-        () if summary.warns_of(&["overloaded"]) => {
+        () if summary.is_overloaded() => {
             format!("{gap} The fleet is overloaded, so all waits grow for as long as the run lasts.")
         }
         () if summary.start_effect.is_some_and(|effect| effect.1 > 2.0) => {

@@ -50,7 +50,7 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
         || courses::over_time(&sample, &sample.points.iter().map(|point| setup(point)).collect::<Vec<_>>()),
         || {
             let worst = sample.points.iter().max_by(|a, b| a.summary.ttft_ms.p95.total_cmp(&b.summary.ttft_ms.p95))?;
-            let story = Story::of(setup(worst), course::find(setup(worst), &worst.summary, None)?);
+            let story = Story::of(setup(worst), &worst.summary, course::find(setup(worst), &worst.summary, None)?);
             let place = if points.len() > 1 {
                 format!("It is at the p95 of {}.", describe(&worst.params))
             } else {

@@ -137,7 +137,8 @@ pub fn resolve(
     let (reasoning, heartbeat) = path::reasoning(&spec.reasoning, &workload, &mut notes);
     let (client, gateway) =
         (path::client(&spec.client, &workload, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
-    let setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
+    let mut setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
+    setup.workload.leads_in = traffic::leads_in(&spec.workload, &setup, &mut notes);
     limits::check(&setup)?;
     path::note_unused(&setup, &mut notes);
     let objectives = objectives(&spec, &setup.workload, &mut notes);

@@ -4,7 +4,8 @@ use super::{Fault, Files, Notes, classes, curve, trace};
 use crate::error::Problem;
 use crate::replica::MaxTokens;
 use crate::scenario::spec::{self, Spacing, Spec};
-use crate::scenario::values::{Positive, Whole};
+use crate::scenario::values::{Positive, Warmup, Whole};
+use crate::sim::Setup;
 use crate::time::Nanos;
 use crate::workload::{Arrivals, Contents, Curve, MAX_REQUESTS, MAX_TOKENS, Replay, Workload};
 
@@ -55,7 +56,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         let key = if spec.duration.is_some() { "workload.duration" } else { "repeats" };
         return Err(Problem::new(key, "one point would have more than 100 million requests", "make it smaller").into());
     }
-    let warmup = notes.or("workload.warmup", spec.warmup, Nanos::ZERO);
+    let warmup = if let Some(Warmup::Stated(time)) = spec.warmup { time } else { Nanos::ZERO };
     if warmup >= duration {
         return Err(Problem::new(
             "workload.warmup",
@@ -67,8 +68,8 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
     let is_trace = matches!(arrivals, Arrivals::Trace(_));
     notes.unused_unless(!is_trace, "workload.sustain", "a trace has no more requests to send");
     notes.unused_unless(contents.has_reasoning(), "workload.reasoning_scale", "no request has reasoning tokens");
-    let sustain = spec.sustain == Some(true) && !is_trace;
-    if sustain && spec.drain == Some(false) {
+    let sustain = spec.sustain.filter(|_| !is_trace);
+    if sustain == Some(true) && spec.drain == Some(false) {
         return Err(Problem::new(
             "workload.sustain",
             "it cannot stand beside workload.drain = false",
@@ -101,7 +102,25 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
             true,
         ),
         warmup,
+        leads_in: false,
+        loses_caches: false,
     })
+}
+
+/// Whether a run is measured in its steady state. A trace and a script have their own times, which a lead-in would upset.
+pub fn leads_in(spec: &spec::Workload, setup: &Setup, notes: &mut Notes) -> bool {
+    let has_own_times = setup.follows_script() || matches!(setup.workload.arrivals, Arrivals::Trace(_));
+    match spec.warmup {
+        Some(Warmup::Stated(_)) => false,
+        Some(Warmup::Auto) => {
+            notes.unused_unless(!has_own_times, "workload.warmup", "a trace and a script keep their own times");
+            !has_own_times
+        }
+        None => {
+            notes.or("workload.warmup", None, if setup.is_stationary() { "auto" } else { "0s" });
+            setup.is_stationary()
+        }
+    }
 }
 
 fn arrivals(spec: &spec::Workload, replay: Option<Replay>, notes: &mut Notes) -> Result<Arrivals, Problem> {

@@ -68,6 +68,7 @@ impl Fleet<'_> {
         if is_metered {
             self.quota.admit(prompt, cached, now);
         }
+        self.servers[at as usize].routed += 1;
         let (place, attempt) = (self.servers[at as usize].place, &mut self.attempts[key]);
         self.groups[group].router.assign(place, self.shared.sequences[key].session(), now);
         (attempt.stage, attempt.server, attempt.rank) = (Stage::Intake, at, choice.rank.filter(|_| at == chosen));

@@ -19,6 +19,7 @@ use transfer::Handoff;
 
 use super::agenda::{Agenda, Event};
 use super::attempt::{Attempt, Clocks, Stage};
+use super::backlog::Backlog;
 use super::books;
 use super::limits::Quota;
 use super::{Pool, Provider, Reading, Setup};
@@ -27,13 +28,20 @@ use crate::metrics::{Gaps, Usage};
 use crate::random::Dice;
 use crate::replica::{Key, Replica, Sequence, Shared, Terms};
 use crate::time::Nanos;
-use crate::workload::{Prefix, Request, scaled};
+use crate::workload::{Prefix, Request, Workload, scaled};
 
 pub struct Fleet<'a> {
     index: u8,
     pub provider: &'a Provider,
     dice: Dice,
+    /// Its time counts from then on.
     warmup: Nanos,
+    /// When the gaps between tokens begin to count, on the scenario's clock.
+    gaps_from: Nanos,
+    /// Changes the name of every shared text, which is as if the caches had been emptied.
+    renaming: u64,
+    pub backlog: Backlog,
+    has_served: bool,
     quota: Quota,
     /// In the order of `Provider::pools`, so requests enter at the last.
     groups: Vec<Group<'a>>,
@@ -62,13 +70,18 @@ fn warm(setup: &Setup) -> Vec<Piece> {
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(setup: &'a Setup, index: u8, dice: Dice, gaps: Gaps, stepwise: bool) -> Self {
+    pub fn new(setup: &'a Setup, index: u8, dice: Dice, mut gaps: Gaps, stepwise: bool) -> Self {
+        let gaps_from = gaps.count_from(Nanos::NEVER);
         let provider = &setup.providers[usize::from(index)];
         let mut fleet = Self {
             index,
             provider,
             dice,
-            warmup: setup.workload.warmup,
+            warmup: Nanos::NEVER,
+            gaps_from,
+            renaming: 0,
+            backlog: Backlog::default(),
+            has_served: false,
             quota: Quota::new(&provider.limits, setup.client.max_tokens),
             groups: Vec::new(),
             servers: Vec::new(),
@@ -93,6 +106,21 @@ impl<'a> Fleet<'a> {
             }
         }
         fleet
+    }
+
+    /// The scenario's clock starts `now`.
+    pub fn start_clock(&mut self, workload: &Workload, now: Nanos) {
+        self.warmup = now + workload.warmup;
+        self.shared.gaps.count_from(now + self.gaps_from);
+        self.renaming = if workload.loses_caches { 1 << 39 } else { 0 };
+    }
+
+    /// A task begins. The backlog says nothing until the first response, since the way in fills until then.
+    pub fn note_task(&mut self) {
+        if self.backlog.arrive() && self.has_served {
+            let waiting = (0..self.servers.len() as u32).map(|at| self.waiting(at)).sum();
+            self.backlog.sample(waiting);
+        }
     }
 
     pub fn get(&self, key: Key) -> (&Attempt, &Sequence) {
@@ -126,6 +154,9 @@ impl<'a> Fleet<'a> {
         let max_tokens = others.filter(|_| attempt.call.is_none()).map_or(ours, |others| others.max_tokens(ours));
         let terms = Terms { max_tokens, ..self.shared.terms };
         let key = self.shared.sequences.insert(Sequence::new(id, request, terms, &self.provider.pool.rules));
+        if self.renaming != 0 {
+            self.shared.sequences[key].rename_texts(self.renaming);
+        }
         if request.prefix.last().is_some_and(|piece| piece.end < self.provider.min_cached) {
             self.shared.sequences[key].bypass_cache();
         }
@@ -180,6 +211,7 @@ impl<'a> Fleet<'a> {
                 self.quota.settle(prompt, generated, now);
             }
             let server = attempt.server;
+            self.has_served = true;
             self.unload(server, now);
         }
     }
@@ -230,7 +262,10 @@ impl<'a> Fleet<'a> {
             (used.busy, used.kv_full_batch) = (meter.busy, meter.kv_full_batch);
         }
         for server in &self.servers {
-            self.usage.pools[server.group].replica_seconds += server.uptime.between(self.warmup, end).secs();
+            let used = &mut self.usage.pools[server.group];
+            used.replica_seconds += server.uptime.between(self.warmup, end).secs();
+            (used.routed, used.routed_to_busiest) =
+                (used.routed + server.routed, used.routed_to_busiest.max(server.routed));
         }
         self.usage.seconds = (end.max(self.warmup) - self.warmup).secs();
         (self.usage, self.shared.gaps)

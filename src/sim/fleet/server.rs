@@ -31,6 +31,8 @@ pub struct Server<'a> {
     pub link_free: Nanos,
     /// Prefilled requests whose KV it keeps.
     pub holding: u32,
+    /// The requests that it has been given.
+    pub routed: u64,
     /// The one `Wake` that counts; those that it replaced stay on the agenda.
     alarm: Nanos,
     beginning: bool,
@@ -53,6 +55,7 @@ impl<'a> Server<'a> {
             intake_free: Nanos::ZERO,
             link_free: Nanos::ZERO,
             holding: 0,
+            routed: 0,
             alarm: Nanos::NEVER,
             beginning: false,
         }

@@ -79,7 +79,7 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Re
     fixes.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).unwrap_or(std::cmp::Ordering::Equal));
     let (shorter_prompts, story) = rayon::join(
         || simulate(remedies::shorter_prompts(&trial)),
-        || record.map(|record| Story::of(&trial.resolved.setup, record)),
+        || record.map(|record| Story::of(&trial.resolved.setup, trial.summary(), record)),
     );
     Ok(Explanation {
         params: single.params.clone(),

@@ -74,6 +74,8 @@ pub struct Margins {
     /// The highest load that its replicas hold, of an open loop; and whether even more may hold.
     pub highest: Option<Trial>,
     pub is_unbounded: bool,
+    /// Whether the next higher rate that was tried does not recover from a push.
+    pub is_at_cliff: bool,
     /// The share by which steps are slowed, and what is sought if they are; nothing if then no fleet holds.
     pub if_slower: Option<(f64, Option<Trial>)>,
     /// For a fleet of two pools, the smallest of one pool in either's layout; nothing within if none holds.
@@ -163,7 +165,16 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
         error.map(|error| slowed(error).map(|edge| (error, edge.held()))).transpose()
     };
     if sought == Sought::Rate {
-        return Ok(Margins { if_slower: if_slower()?, is_unbounded: search.is_unbounded, ..Margins::default() });
+        let rate = |trial: &Trial| trial.resolved.setup.workload.rate().unwrap_or(0.0);
+        let next =
+            search.tried.iter().filter(|trial| rate(trial) > rate(chosen)).min_by(|a, b| rate(a).total_cmp(&rate(b)));
+        let is_at_cliff = next.is_some_and(|trial| trial.summary().warns_of(&["cliff"]));
+        return Ok(Margins {
+            if_slower: if_slower()?,
+            is_unbounded: search.is_unbounded,
+            is_at_cliff,
+            ..Margins::default()
+        });
     }
     let one_fewer = |pool: usize| {
         let mut fewer = replicas;
@@ -175,14 +186,23 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
     let highest = || {
         let mut raised = Search::new(search.judge.clone());
         let is_open = chosen.resolved.setup.workload.rate().is_some_and(f64::is_finite);
-        let edge = is_open.then(|| raised.highest_load(replicas, Some(chosen))).transpose()?;
-        Ok::<_, Error>((edge.and_then(Edge::held), raised.is_unbounded))
+        let mut raise = || {
+            let edge = raised.highest_load(replicas, Some(chosen))?;
+            raised.confirm(Sought::Rate, edge)
+        };
+        let highest = is_open.then(&mut raise).transpose()?.and_then(Edge::held);
+        // The chosen fleet has been judged at its own load already.
+        let rate = |trial: &Trial| trial.resolved.setup.workload.rate();
+        Ok::<_, Error>((
+            highest.map(|trial| if rate(&trial) > rate(chosen) { trial } else { chosen.clone() }),
+            raised.is_unbounded,
+        ))
     };
     let (highest, (if_slower, decode, prefill, colocated)) =
         rayon::join(highest, || (if_slower(), one_fewer(0), one_fewer(1), colocated(&search.judge)));
     let (highest, is_unbounded) = highest?;
     let (one_fewer, if_slower, colocated) = ([decode?, prefill?], if_slower?, colocated?);
-    Ok(Margins { one_fewer, highest, is_unbounded, if_slower, colocated, schedule: Vec::new() })
+    Ok(Margins { one_fewer, highest, is_unbounded, if_slower, colocated, ..Margins::default() })
 }
 
 fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {

@@ -9,12 +9,14 @@ use crate::error::Error;
 use crate::scenario::MAX_RANKS;
 use crate::sim::Pool;
 use crate::study::Trial;
-use crate::study::warnings::OVERLOADED;
+use crate::study::load::OVERLOADED;
 use crate::workload::Arrivals;
 
 /// The highest load is found to within this factor, and looked for up to so many times the given one.
 const PRECISION: f64 = 1.01;
 const MOST_LOAD: f64 = 1e4;
+/// Thorough trials are dear, so they narrow it down to this factor only.
+const THOROUGH_PRECISION: f64 = 1.04;
 /// With so few requests on a rank, they hardly ever meet.
 const ALONE: f64 = 0.05;
 /// Trials are lengthened if sampling error may cost more than this factor, and more than a replica.
@@ -54,10 +56,62 @@ impl<'a> Search<'a> {
                 Sought::Replicas => self.smallest_fleet(replicas)?,
             };
             if !self.rests_on_luck(&edge) || !self.judge.lengthen() {
-                return Ok(edge);
+                return self.confirm(sought, edge);
             }
             self.tried.clear();
         }
+    }
+
+    /// Judges the edge that short trials found thoroughly. If it fails, thorough trials go on from there.
+    pub fn confirm(&mut self, sought: Sought, edge: Edge) -> Result<Edge, Error> {
+        let Edge::Holds(short) = edge else { return Ok(edge) };
+        let size = Size { replicas: short.replicas(), load: self.load_of(&short) };
+        let confirmed = self.judge.confirm(size, *short)?;
+        // Where this one fails, no other short trial that held can be trusted.
+        let is_same = |trial: &Trial| {
+            trial.replicas() == size.replicas
+                && trial.resolved.setup.workload.rate() == confirmed.resolved.setup.workload.rate()
+        };
+        self.tried.retain(|trial| !is_same(trial) && (holds(&confirmed) || !holds(trial)));
+        self.tried.push(confirmed.clone());
+        if holds(&confirmed) {
+            return Ok(Edge::Holds(confirmed.into()));
+        }
+        self.judge.is_thorough = true;
+        let edge = match sought {
+            Sought::Replicas => self.smallest_fleet(size.replicas),
+            Sought::Rate => self.load_below(size),
+        };
+        self.judge.is_thorough = false;
+        edge
+    }
+
+    /// The highest load that holds, below one that does not. It steps down ever faster, and then back up by halves.
+    fn load_below(&mut self, failed: Size) -> Result<Edge, Error> {
+        let (mut too_high, mut step, mut good) = (failed.load, THOROUGH_PRECISION, None::<(f64, Trial)>);
+        self.is_unbounded = false;
+        loop {
+            let load = match good {
+                Some((held, trial)) if too_high <= held * THOROUGH_PRECISION * PRECISION => {
+                    return Ok(Edge::Holds(trial.into()));
+                }
+                Some((held, _)) => (held * too_high).sqrt(),
+                None => too_high / step,
+            };
+            match self.run(Size { load, ..failed })? {
+                trial if holds(&trial) => good = Some((load, trial)),
+                trial if good.is_none() && load < failed.load / MOST_LOAD.sqrt() => {
+                    return Ok(Edge::Floor(trial.into()));
+                }
+                _ => (too_high, step) = (load, step * step),
+            }
+        }
+    }
+
+    /// The factor on the scenario's own load that a trial ran at.
+    fn load_of(&self, trial: &Trial) -> f64 {
+        let rates = trial.resolved.setup.workload.rate().zip(self.judge.given.setup.workload.rate());
+        rates.map(|(tried, given)| tried / given).filter(|load| load.is_finite()).unwrap_or(1.0)
     }
 
     fn rests_on_luck(&self, edge: &Edge) -> bool {

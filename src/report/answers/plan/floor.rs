@@ -49,7 +49,7 @@ pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate:
             let remedy = "Try fleet.router = \"power-of-two\" or \"cache-aware\", or a shorter fleet.load_refresh.";
             return vec![format!("{crowded} The router crowds the requests onto a few of them."), remedy.to_owned()];
         }
-        _ if trial.summary().warns_of(&["overloaded"]) => {
+        _ if trial.summary().is_overloaded() => {
             ("The fleet is overloaded all the same.".to_owned(), "Raise fleet.replicas.")
         }
         _ if !verdict.value_ms.is_finite() => {

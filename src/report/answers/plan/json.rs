@@ -26,6 +26,7 @@ pub fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
             json!({ "kind": "objective", "class": verdict.class, "clock": verdict.clock, "percentile": verdict.percentile })
         }
         Binding::Capacity => json!({ "kind": "capacity" }),
+        Binding::Recovery => json!({ "kind": "recovery" }),
         Binding::Nothing => Value::Null,
     };
     json["rate_is_unbounded"] = margins.is_unbounded.into();

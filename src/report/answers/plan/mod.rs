@@ -145,13 +145,16 @@ fn outcome(verdict: &Verdict) -> String {
 enum Binding<'a> {
     Objective(&'a Verdict),
     Capacity,
+    Recovery,
     Nothing,
 }
 
 /// What fails first: the objective that a smaller fleet or a higher rate misses, unless that cannot be kept up at all.
 fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding<'a> {
     match margins.one_fewer.iter().flatten().next() {
-        Some(fewer) if fewer.summary().warns_of(&["overloaded"]) => Binding::Capacity,
+        Some(fewer) if fewer.summary().is_overloaded() => Binding::Capacity,
+        Some(fewer) if fewer.summary().warns_of(&["cliff"]) => Binding::Recovery,
+        None if is_rate && margins.is_at_cliff => Binding::Recovery,
         Some(fewer) => Binding::Objective(tightest(fewer)),
         None if !is_rate || margins.is_unbounded => Binding::Nothing,
         None if (0.98..1.0).contains(&trial.summary().utilization) => Binding::Capacity,
@@ -166,6 +169,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     text.push(match binding(trial, margins, is_rate) {
         Binding::Objective(verdict) => format!("What binds: {}.", verdict.objective()),
         Binding::Capacity => "What binds: capacity, before any objective.".to_owned(),
+        Binding::Recovery => "What binds: recovery. With more load on each replica, a burst or a cold cache brings a collapse that lasts.".to_owned(),
         Binding::Nothing if is_rate => format!("Nothing binds at any rate that was tried. {nearest}"),
         Binding::Nothing => format!("Nothing binds, as the scenario allows no smaller fleet. {nearest}"),
     });
@@ -178,9 +182,12 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         let one =
             if summary.pools.len() > 1 { format!("One {role} replica fewer") } else { "One replica fewer".to_owned() };
         let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
-        match fewer.summary().warns_of(&["overloaded"]) {
-            true => {
-                format!("{one}: the load is {load} of its capacity, and the backlog grows without end.")
+        match fewer.summary().is_overloaded() {
+            true => format!("{one}: the load is {load} of its capacity, and the backlog grows without end."),
+            false if fewer.summary().warns_of(&["cliff"]) => {
+                format!(
+                    "{one}: the load is {load} of its capacity, but a burst or a cold cache makes it collapse for good."
+                )
             }
             false if verdict.met => {
                 format!("{one}: {}. That may do, but its interval's safe side does not.", outcome(verdict))
@@ -219,7 +226,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
             percent(*error)
         )
     }));
-    let (requests, warmup) = (grouped(summary.requests.offered), readable_ms(workload.warmup.ms()));
+    let requests = grouped(summary.requests.offered);
     text.push(match workload.arrivals {
         Arrivals::Trace(_) => format!(
             "Judged on the trace's {requests} requests as they are; another day may be worse. Loads and rates are its means, \
@@ -230,8 +237,8 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
             format!("Judged on one run of {requests} requests, which gives no interval for sampling error. Set repeats = 5 for one.")
         }
         _ => format!(
-            "Judged on the safe side of 95% intervals for sampling error, from {requests} requests after a warm-up of {warmup}, \
-             with the load kept up until they had ended."
+            "Judged on the safe side of 95% intervals for sampling error, from {requests} requests{}.",
+            if workload.leads_in { " in the steady state" } else { "" }
         ),
     });
     text

@@ -1,0 +1,111 @@
+//! The uncounted tasks that bring an empty fleet to its steady state.
+//!
+//! The lead-in is cut into stretches, each half as long as all before it. It ends once it has lasted many times as long
+//! as the mean task, and two stretches in a row are alike.
+
+use crate::time::Nanos;
+
+/// The lead-in lasts at least so many times as long as the mean task.
+const LIFETIMES: f64 = 8.0;
+const FIRST_LOOK: u32 = 128;
+/// Stretches are alike if their tasks in flight differ by no more than chance and this share; the same for their hits.
+const ALIKE: f64 = 0.02;
+/// It is cut short at so many tasks, or so many in flight, which take about a gigabyte; or after so long.
+const MOST_TASKS: u32 = 3_000_000;
+const MOST_IN_FLIGHT: usize = 500_000;
+const LONGEST: Nanos = Nanos(10 * Nanos::YEAR.0);
+/// In this time a load 3% over a rate limit uses up the minute's allowance that a run begins with.
+const QUOTA_SETTLING: Nanos = Nanos(2_000_000_000_000);
+const MOST_FOR_QUOTA: u32 = 200_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    GoingOn,
+    /// A stretch has ended, and the fleet is still changing.
+    Unsettled,
+    Settled,
+    CutShort,
+}
+
+/// Totals since the start.
+#[derive(Clone, Copy, Debug, Default)]
+struct Totals {
+    time: Nanos,
+    /// The time in flight of all tasks, in seconds.
+    flight: f64,
+    /// The responses, and the sum of the cached shares of their prompts.
+    responses: f64,
+    hits: f64,
+}
+
+/// The means of one stretch.
+#[derive(Clone, Copy, Debug)]
+struct Stretch {
+    in_flight: f64,
+    responses: f64,
+    hit_share: f64,
+}
+
+#[derive(Debug)]
+pub struct LeadIn {
+    /// Those that have begun.
+    pub tasks: u32,
+    next_look: u32,
+    has_quota: bool,
+    totals: Totals,
+    at_last_look: Totals,
+    last_stretch: Option<Stretch>,
+}
+
+impl LeadIn {
+    pub fn new(has_quota: bool) -> Self {
+        let totals = Totals::default();
+        Self { tasks: 0, next_look: FIRST_LOOK, has_quota, totals, at_last_look: totals, last_stretch: None }
+    }
+
+    pub fn note_response(&mut self, cached: u32, prompt: u32) {
+        self.totals.responses += 1.0;
+        self.totals.hits += f64::from(cached) / f64::from(prompt);
+    }
+
+    /// Is told of each task that is due, and of those in flight by then.
+    pub fn look(&mut self, in_flight: usize, now: Nanos) -> Progress {
+        self.totals.flight += in_flight as f64 * (now - self.totals.time).secs();
+        self.totals.time = now;
+        if now > LONGEST {
+            return Progress::Settled;
+        }
+        if self.tasks >= MOST_TASKS || in_flight >= MOST_IN_FLIGHT {
+            return Progress::CutShort;
+        }
+        if self.tasks < self.next_look {
+            return Progress::GoingOn;
+        }
+        self.next_look += self.next_look / 2;
+        let stretch = self.totals.since(std::mem::replace(&mut self.at_last_look, self.totals));
+        let is_alike = self.last_stretch.replace(stretch).is_some_and(|last| !last.differs_from(stretch));
+        // By Little's law, the mean task takes the time in flight of all over their number.
+        let is_long =
+            now.secs() >= LIFETIMES * self.totals.flight / f64::from(self.tasks) && self.tasks as usize > 2 * in_flight;
+        let lives_on_allowance = self.has_quota && now < QUOTA_SETTLING && self.tasks < MOST_FOR_QUOTA;
+        if is_alike && is_long && !lives_on_allowance { Progress::Settled } else { Progress::Unsettled }
+    }
+}
+
+impl Totals {
+    fn since(self, earlier: Self) -> Stretch {
+        let responses = self.responses - earlier.responses;
+        let in_flight = (self.flight - earlier.flight) / (self.time - earlier.time).secs();
+        Stretch { in_flight, responses, hit_share: (self.hits - earlier.hits) / responses }
+    }
+}
+
+impl Stretch {
+    /// A stretch without time or without responses has NaN for its means, which differs from nothing.
+    fn differs_from(self, next: Self) -> bool {
+        let misses = 1.0 - self.hit_share.midpoint(next.hit_share);
+        let hits_by_chance = 2.0 * (misses * (1.0 - misses) / self.responses).sqrt();
+        (next.in_flight - self.in_flight).abs() > ALIKE * self.in_flight + self.in_flight.sqrt() + 1.0
+            || next.hit_share - self.hit_share > ALIKE + hits_by_chance
+    }
+}

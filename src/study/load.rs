@@ -1,0 +1,128 @@
+//! How a point's load stands to what its fleets can serve. Every command takes its notion of "overloaded" from here.
+
+use super::capacity::Utilization;
+use crate::metrics::{PoolUsage, Summary, Usage, Warning};
+use crate::replica::Role;
+use crate::sim::{Pool, Provider, Routing, Setup};
+use crate::time::Nanos;
+use crate::units::percent;
+use crate::workload::Arrivals;
+
+/// From here on, an M/D/1 queue's wait doubles if the capacity is 8% lower than thought.
+const NEAR_CAPACITY: f64 = 0.85;
+/// Just under 1, so that a load which equals the capacity is not saved by rounding.
+pub const OVERLOADED: f64 = 0.9995;
+
+/// One provider's part in a run.
+pub struct Loaded<'a> {
+    pub provider: &'a Provider,
+    pub usage: &'a Usage,
+    pub utilization: Utilization,
+    /// Its utilization by the requests that it took in.
+    pub taken: f64,
+}
+
+/// Whether the first provider can refuse what it cannot serve, or pass it on.
+pub fn may_shed(setup: &Setup) -> bool {
+    setup.providers.len() > 1 || setup.primary().limits.is_set()
+}
+
+/// At most one warning for each provider.
+pub fn diagnose(summary: &Summary, setup: &Setup, providers: &[Loaded]) -> Vec<Warning> {
+    // A closed loop's backlog cannot grow beyond its clients.
+    if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) {
+        return Vec::new();
+    }
+    providers.iter().enumerate().filter_map(|(at, loaded)| loaded.diagnose(at, summary, setup)).collect()
+}
+
+impl Loaded<'_> {
+    fn diagnose(&self, at: usize, summary: &Summary, setup: &Setup) -> Option<Warning> {
+        let (provider, busiest) = (self.provider, self.utilization.busiest());
+        let offered = if at == 0 { summary.utilization } else { self.taken };
+        let pool = provider.pools().nth(busiest)?;
+        let fleet = match (at, pool.rules.role) {
+            (0, Role::Colocated) => "the fleet".to_owned(),
+            (0, role) => format!("the {} pool", role.name()),
+            _ => provider.name.clone(),
+        };
+        let most = if pool.autoscale.is_some() { " at its largest" } else { "" };
+        let (load, size) =
+            (format!("The load is {} of what {fleet} can serve{most}", percent(offered)), pool.size_key());
+        let falls_back = at + 1 < setup.providers.len() && setup.gateway.fallback_after != Nanos::NEVER;
+        let is_bounded = provider.limits.queue.is_some() || falls_back && provider.aborts;
+        let (peak_over_mean, peak) = self.peak(setup)?;
+        let (code, message) = if let Some((cause, remedy)) = self.overload(pool, setup, is_bounded) {
+            let effect = match summary.requests.timed_out {
+                0 => {
+                    "The backlog grows without end, so the percentiles grow with the run's length, and a longer run would miss any objective"
+                }
+                _ => "Only requests that are given up keep the backlog from growing without end",
+            };
+            ("overloaded", format!("{load}{cause}. {effect}. {remedy}"))
+        } else if offered >= OVERLOADED {
+            ("sheds_load", format!("{load}. The rest is refused or sent elsewhere. Raise {size} to serve it here."))
+        } else if offered * peak_over_mean >= OVERLOADED {
+            let message = format!(
+                "{load} on average, but about {} {peak}. A backlog builds up then, and makes the tail. \
+                 Size the fleet for the peak.",
+                percent(offered * peak_over_mean)
+            );
+            ("overloaded_peak", message)
+        } else if offered >= NEAR_CAPACITY {
+            let message = format!(
+                "{load}. This close to capacity the answer is sensitive: another seed, or a few percent of error in step \
+                 time, can multiply the wait. Raise repeats to steady it, and leave more headroom."
+            );
+            ("near_capacity", message)
+        } else {
+            return None;
+        };
+        Some(Warning::new(code, message))
+    }
+
+    /// If the backlog grows without end: the words that say why, where the mean load does not; and the remedy.
+    /// The mean load, the busiest replica's load and the backlog that was seen can each show it.
+    fn overload(&self, pool: &Pool, setup: &Setup, is_bounded: bool) -> Option<(String, String)> {
+        let more = format!("Raise {}, or lower the load.", pool.size_key());
+        let by_load = format!(
+            "Session affinity gives a prefix one replica, however many there are. Try {}.router = \"cache-aware\".",
+            pool.table("fleet")
+        );
+        let is_pinned = pool.routing == Routing::SessionAffinity && !setup.workload.contents.has_conversations();
+        let busiest = self.utilization.busiest();
+        let worst = self.taken * self.utilization.replicas[busiest] * least_share(&self.usage.pools[busiest]);
+        match () {
+            () if is_bounded => None,
+            () if self.taken >= OVERLOADED => {
+                Some((String::new(), if is_pinned { format!("{more} {by_load}") } else { more }))
+            }
+            () if is_pinned && worst >= OVERLOADED => {
+                Some((format!(", but its busiest replica gets {} of what one can serve", percent(worst)), by_load))
+            }
+            () if self.usage.backlog_grows => {
+                let cause = " at best, but its queue was seen to grow. The load may be uneven, or a full cache may miss \
+                             more often under it";
+                Some((cause.to_owned(), more))
+            }
+            () => None,
+        }
+    }
+
+    /// The highest load over the mean one, and when that is.
+    fn peak(&self, setup: &Setup) -> Option<(f64, &'static str)> {
+        let when = if setup.workload.curve.is_some() { "at the peak" } else { "in the trace's busiest minute" };
+        let (end, left) =
+            (setup.workload.last_moment(), |time| self.provider.working(self.utilization.busiest(), time));
+        let starts = self.provider.failures.iter().map(|failure| failure.incident.from).filter(|&from| from <= end);
+        let in_failures = starts.map(|from| (left(end) / left(from), "while replicas fail"));
+        let peaks = in_failures.filter(|peak| peak.0.is_finite()).chain([(setup.workload.peak_over_mean(), when)]);
+        peaks.max_by(|a, b| a.0.total_cmp(&b.0))
+    }
+}
+
+/// The share of a pool's requests that its busiest replica gets, less what chance may have added.
+fn least_share(used: &PoolUsage) -> f64 {
+    let share = used.routed_to_busiest as f64 / used.routed as f64;
+    share - 2.0 * (share * (1.0 - share) / used.routed as f64).sqrt()
+}

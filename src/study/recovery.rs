@@ -1,0 +1,102 @@
+//! Whether a fleet comes back after a push, or falls off a cliff.
+//!
+//! A fleet that lives on cache hits, or whose clients retry, can have two steady states at one load. In the second, the
+//! backlog causes the misses or the retries that keep the backlog up. A short run seldom leaves the first. So the fleet
+//! is pushed: its caches are lost, and a burst comes such as a day of its traffic may hold.
+
+use crate::metrics::{Gaps, Outcome, Summary, Warning};
+use crate::replica::UNLIMITED_BLOCKS;
+use crate::sim::{Gauges, Setup, simulate};
+use crate::time::Nanos;
+use crate::units::{percent, readable_ms};
+use crate::workload::{Curve, Workload};
+
+/// The burst lasts for so many lives of the mean task, and the fleet is then watched for so many.
+const BURST_LIVES: f64 = 2.0;
+const WATCHED_LIVES: f64 = 16.0;
+/// Each of those lasts for at least so many tasks.
+const LEAST_TASKS_A_LIFE: f64 = 20.0;
+/// The burst's extra tasks, in standard deviations. Chance brings more in about one of 30,000 such stretches.
+const DEVIATIONS: f64 = 4.0;
+const READINGS: u64 = 48;
+
+/// The warning `cliff`, if the fleet stays collapsed after the push.
+pub fn diagnose(summary: &Summary, setup: &Setup) -> Option<Warning> {
+    let (misses, retries) = (may_thrash(summary, setup), may_storm(summary, setup));
+    let rate =
+        setup.workload.rate().filter(|_| setup.is_stationary() && !summary.is_overloaded() && (misses || retries))?;
+    let life = [summary.tasks.e2e_all_ms.mean, summary.e2e_ms.mean].into_iter().find(|ms| ms.is_finite())? / 1e3;
+    let life = life.max(LEAST_TASKS_A_LIFE / rate);
+    let (burst, end) = (BURST_LIVES * life, (BURST_LIVES + WATCHED_LIVES) * life);
+    let more = DEVIATIONS * (setup.workload.dispersion() / (rate * burst)).sqrt();
+    let pushed = Workload {
+        curve: Some(Curve::new([(0.0, 1.0 + more), (burst, 1.0 + more), (burst, 1.0), (end, 1.0)])),
+        loses_caches: std::env::var("NOCOLD").is_err(),
+        leads_in: true,
+        requests: None,
+        duration: Nanos::from_secs(end),
+        drain: false,
+        sustain: None,
+        warmup: Nanos::ZERO,
+        ..setup.workload.clone()
+    };
+    let lost = summary.requests.lost() as f64 / summary.requests.offered as f64;
+    has_collapsed(&Setup { workload: pushed, ..setup.clone() }, lost).then(|| {
+        let (cause, remedy) = match misses {
+            true => (
+                "Waiting requests lose their cached prefixes, each miss takes a longer prefill, and that makes others wait",
+                "Add replicas or KV memory, or a cache.cpu tier; or shed load with limits.queue",
+            ),
+            false => (
+                "Waiting requests time out, each retry adds to the load, and that makes others wait",
+                "Add replicas, shed load with limits.queue, or lower client.retries",
+            ),
+        };
+        let message = format!(
+            "These figures hold only until the fleet is pushed. After a loss of its caches and {} more traffic for {}, it \
+             was still collapsed {} later. {cause}. {remedy}.",
+            percent(more),
+            readable_ms(1e3 * burst),
+            readable_ms(1e3 * (end - burst)),
+        );
+        Warning::new("cliff", message)
+    })
+}
+
+/// Whether hits can be lost to a backlog, and the fleet might not serve the misses.
+fn may_thrash(summary: &Summary, setup: &Setup) -> bool {
+    let (entry, tokens) = (setup.primary().entry(), &summary.tokens);
+    let forgets = entry.rules.kv_blocks != UNLIMITED_BLOCKS || entry.rules.retention.ttl != Nanos::NEVER;
+    let are_fragile = setup.workload.contents.has_conversations() || entry.routing.seeks_hits();
+    forgets
+        && are_fragile
+        && tokens.cached > 0
+        && summary.utilization * tokens.prompt as f64 >= (tokens.prompt - tokens.cached) as f64
+}
+
+/// Whether a backlog brings retries, and the fleet could not serve them all.
+fn may_storm(summary: &Summary, setup: &Setup) -> bool {
+    let tries = f64::from(1 + setup.client.retries);
+    setup.client.retries > 0 && setup.patience() != Nanos::NEVER && summary.utilization * tries >= 1.0
+}
+
+/// Whether the run's last third has a backlog that is not draining, or loses many more requests than the share `lost`.
+fn has_collapsed(pushed: &Setup, lost: f64) -> bool {
+    const LEAST_BACKLOG: f64 = 20.0;
+    const MORE_LOST: f64 = 0.2;
+    let end = pushed.workload.duration;
+    let (mut gauges, mut late, mut late_and_lost) = (Gauges::new(READINGS, end), 0.0, 0.0);
+    let run = simulate(pushed, 0, false, &mut Gaps::new(Nanos::NEVER), &mut gauges, &mut |record| {
+        if record.arrival >= end.share(2, 3) && record.outcome != Outcome::Unfinished {
+            late += 1.0;
+            late_and_lost += f64::from(record.outcome != Outcome::Completed);
+        }
+    });
+    let sixths: Vec<_> = gauges.readings.chunks(READINGS as usize / 6).collect();
+    let waiting =
+        |sixth: usize| sixths.get(sixth).into_iter().copied().flatten().map(|reading| f64::from(reading.waiting));
+    let (earlier, last) = (waiting(3).fold(f64::INFINITY, f64::min), waiting(5).fold(f64::INFINITY, f64::min));
+    let running = gauges.readings.last().map_or(0.0, |reading| f64::from(reading.running));
+    let is_stuck = last.is_finite() && last >= earlier && last > LEAST_BACKLOG + running / 4.0;
+    run.is_ok() && (is_stuck || late_and_lost > (lost + MORE_LOST) * late)
+}
