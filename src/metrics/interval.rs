@@ -12,6 +12,9 @@ pub const BATCHES: usize = 5;
 /// Student's t at 97.5%, from one degree of freedom up.
 const T: [f64; BATCHES - 1] = [12.706, 4.303, 3.182, 2.776];
 
+/// An interval of a time or a ratio ends within this factor of the most extreme batch.
+const REACH: f64 = 1.5;
+
 /// NaN where the run has no batches.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Interval {
@@ -24,6 +27,8 @@ pub struct Interval {
 pub struct Batch {
     /// In the order of `Clock`. That of `tpot` is of completed requests, and the others of all.
     pub clocks: [Stats; 5],
+    /// Each clock's shortest time, in milliseconds.
+    pub least: [f64; 5],
     /// The share that got no answer.
     pub lost: f64,
 }
@@ -72,7 +77,9 @@ impl Interval {
         }
         let logs: Vec<f64> = batches.iter().map(|batch| (batch / figure).ln()).collect();
         let Self { low, high } = Self::around(0.0, &logs);
-        Self { low: figure * low.exp(), high: figure * high.exp() }
+        // One collapsed batch among calm ones makes a scatter that reaches far beyond anything that was seen.
+        let ends = [f64::min, f64::max].map(|end| batches.iter().copied().fold(figure, end));
+        Self { low: figure * low.exp(), high: figure * high.exp() }.down_to(ends[0] / REACH).up_to(ends[1] * REACH)
     }
 
     /// Where times fall into groups far apart, a batch's percentile leaps between them, and its scatter says too much.
@@ -80,7 +87,7 @@ impl Interval {
         Self { high: if self.high > longest { longest } else { self.high }, ..self }
     }
 
-    fn down_to(self, least: f64) -> Self {
+    pub fn down_to(self, least: f64) -> Self {
         Self { low: if self.low < least { least } else { self.low }, ..self }
     }
 }
@@ -101,8 +108,9 @@ impl Intervals {
         };
         let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] = std::array::from_fn(|clock| {
             let figures: [fn(Stats) -> f64; 5] = [|s| s.mean, |s| s.p50, |s| s.p90, |s| s.p95, |s| s.p99];
-            let [mean, percentiles @ ..] =
-                figures.map(|figure| of(&|batch| figure(batch.clocks[clock])).up_to(whole.clocks[clock].max));
+            let [mean, percentiles @ ..] = figures.map(|figure| {
+                of(&|batch| figure(batch.clocks[clock])).down_to(whole.least[clock]).up_to(whole.clocks[clock].max)
+            });
             let [p50, p90, p95, p99] = in_order(percentiles);
             StatsIntervals { mean, p50, p90, p95, p99 }
         });

@@ -92,6 +92,7 @@ impl Objective {
             limit_ms,
             value_ms,
             interval: Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>())
+                .down_to(times.percentile(0.0))
                 .up_to(times.percentile(100.0)),
             ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
             window_s,

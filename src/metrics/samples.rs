@@ -80,8 +80,13 @@ impl Samples<'_> {
                 self.stats(clock, |sample| sample.completed || clock != Clock::Tpot)
             }
         };
+        let least = |clock: Clock| {
+            let times = self.0.iter().filter(|sample| sample.has(clock)).map(|sample| sample.clocks[clock as usize]);
+            times.min().map_or(f64::NAN, Nanos::ms)
+        };
         Batch {
             clocks: Clock::ALL.map(stats),
+            least: Clock::ALL.map(least),
             lost: self.0.iter().filter(|sample| !sample.completed).count() as f64 / self.0.len() as f64,
         }
     }

@@ -9,15 +9,17 @@ use crate::replica::UNLIMITED_BLOCKS;
 use crate::sim::{Gauges, Setup, simulate};
 use crate::time::Nanos;
 use crate::units::{percent, readable_ms};
-use crate::workload::{Curve, Workload};
+use crate::workload::{Arrivals, Curve, Workload};
 
 /// The burst lasts for so many lives of the mean task, and the fleet is then watched for so many.
 const BURST_LIVES: f64 = 2.0;
 const WATCHED_LIVES: f64 = 16.0;
 /// Each of those lasts for at least so many tasks.
 const LEAST_TASKS_A_LIFE: f64 = 20.0;
-/// The burst's extra tasks, in standard deviations. Chance brings more in about one of 30,000 such stretches.
-const DEVIATIONS: f64 = 4.0;
+/// The burst's extra work, in standard deviations. Its arrivals vary by their dispersion, and its lengths are taken to
+/// vary as much as Poisson's arrivals do. Chance brings such a burst far more seldom than once a day, but a day has
+/// many other ways to the same backlog.
+const DEVIATIONS: f64 = 5.3;
 const READINGS: u64 = 48;
 
 /// The warning `cliff`, if the fleet stays collapsed after the push.
@@ -28,10 +30,12 @@ pub fn diagnose(summary: &Summary, setup: &Setup) -> Option<Warning> {
     let life = [summary.tasks.e2e_all_ms.mean, summary.e2e_ms.mean].into_iter().find(|ms| ms.is_finite())? / 1e3;
     let life = life.max(LEAST_TASKS_A_LIFE / rate);
     let (burst, end) = (BURST_LIVES * life, (BURST_LIVES + WATCHED_LIVES) * life);
-    let more = DEVIATIONS * (setup.workload.dispersion() / (rate * burst)).sqrt();
+    let more = DEVIATIONS * ((1.0 + setup.workload.dispersion()) / (rate * burst)).sqrt();
     let pushed = Workload {
+        // Evenly spaced, the burst is of the same size for every seed.
+        arrivals: Arrivals::Constant { rate },
         curve: Some(Curve::new([(0.0, 1.0 + more), (burst, 1.0 + more), (burst, 1.0), (end, 1.0)])),
-        loses_caches: std::env::var("NOCOLD").is_err(),
+        loses_caches: true,
         leads_in: true,
         requests: None,
         duration: Nanos::from_secs(end),
@@ -98,5 +102,5 @@ fn has_collapsed(pushed: &Setup, lost: f64) -> bool {
     let (earlier, last) = (waiting(3).fold(f64::INFINITY, f64::min), waiting(5).fold(f64::INFINITY, f64::min));
     let running = gauges.readings.last().map_or(0.0, |reading| f64::from(reading.running));
     let is_stuck = last.is_finite() && last >= earlier && last > LEAST_BACKLOG + running / 4.0;
-    run.is_ok() && (is_stuck || late_and_lost > (lost + MORE_LOST) * late)
+    run.is_ok_and(|usages| usages[0].lead_in.is_none() || is_stuck || late_and_lost > (lost + MORE_LOST) * late)
 }

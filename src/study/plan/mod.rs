@@ -5,6 +5,8 @@ mod candidates;
 mod hourly;
 mod search;
 mod steady;
+#[cfg(test)]
+mod tests;
 
 pub use hourly::Stretch;
 use rayon::prelude::*;
