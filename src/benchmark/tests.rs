@@ -47,6 +47,39 @@ fn vllm_gives_means_and_the_load_that_binds() {
 }
 
 #[test]
+fn a_ramp_or_a_timed_trace_is_not_taken_for_a_burst() {
+    assert!(refusal(&vllm(json!({ "max_concurrency": null, "ramp_up_strategy": "linear" })).to_string()).contains("ramp"));
+    let paced = run(&vllm(json!({ "max_concurrency": null, "max_concurrent_requests": 9 })));
+    assert_eq!(paced.workload, toml::toml! { requests = 100 });
+}
+
+#[test]
+fn aiperfs_measured_phase_gives_the_load() {
+    let mean = |figure: f64| json!({ "avg": figure, "unit": "ms" });
+    let summary = |phase: Value| {
+        let phases = json!([{ "kind": "warmup", "type": "concurrency", "concurrency": 9 }, phase]);
+        json!({ "input_config": { "phases": phases, "models": { "items": [{ "name": "m" }] } }, "request_count": mean(40.0),
+            "request_throughput": mean(5.0), "input_sequence_length": mean(9.0), "output_sequence_length": mean(9.0),
+            "time_to_first_token": mean(20.0) })
+    };
+    let bursty = run(&summary(json!({ "kind": "profiling", "type": "gamma", "rate": 5, "smoothness": 0.5 })));
+    assert_eq!(bursty.workload, toml::toml! { rate = 5.0 requests = 40 arrivals = "poisson" burstiness = 0.5 });
+    assert_eq!(bursty.model.as_deref(), Some("m"));
+    assert!(refusal(&summary(json!({ "type": "poisson", "rate": 5, "rate_ramp": { "duration": 9 } })).to_string()).contains("ramp"));
+}
+
+#[test]
+fn a_slow_client_still_runs_a_closed_loop() {
+    // Four clients, whose requests take 270 ms, each need 60 ms to send the next.
+    let record = |at: u64| {
+        let (start, length) = ((at / 4 * 330 + at % 4 * 5) * 1_000_000, json!({ "value": 9 }));
+        let metrics = json!({ "input_sequence_length": length, "output_sequence_length": length, "time_to_first_token": { "value": 20, "unit": "ms" } });
+        json!({ "metadata": { "request_start_ns": start, "request_end_ns": start + 270_000_000 }, "metrics": metrics })
+    };
+    assert_eq!(run(&(0..40).map(record).collect()).concurrency(), Some(4.0));
+}
+
+#[test]
 fn a_detailed_result_that_is_cut_keeps_its_shape_and_the_whole_mean() {
     let found =
         run(&vllm(json!({ "input_lens": [250, 750, 9], "output_lens": [200, 200, 0], "errors": ["", "", "refused"] })));

@@ -85,7 +85,7 @@ impl Probe {
         let mut endpoint =
             Endpoint::new(Access { url: self.url, key, model: self.model, extra, timeout: self.timeout })?;
         let (requests, tokens) = grid.cost();
-        let plan = format!("{} requests of at most {} tokens in all", grouped(requests), grouped(tokens));
+        let plan = format!("at most {} requests and {} tokens", grouped(requests), grouped(tokens));
         if tokens > self.token_cap {
             return Err(Error::input(
                 format!("this grid takes {plan}, and the cap is {}", grouped(self.token_cap)),

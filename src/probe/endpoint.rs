@@ -179,7 +179,8 @@ impl Endpoint {
             ]),
             false => json!(format!("{}{}", prompt.shared, prompt.own)),
         };
-        let mut body = Value::from(self.extra.clone());
+        let extra = self.extra.clone().into_iter().filter(|(field, _)| !prompt.is_question || field != "ignore_eos");
+        let mut body: Value = extra.collect();
         self.model.iter().for_each(|model| body["model"] = json!(model));
         body["messages"] = json!([{ "role": "user", "content": content }]);
         (body["stream"], body["stream_options"]) = (json!(true), json!({ "include_usage": true }));

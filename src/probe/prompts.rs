@@ -21,6 +21,8 @@ pub struct Prompt {
     pub shared: String,
     pub own: String,
     pub is_hinted: bool,
+    /// Whether the response must be free to end, whatever `--extra` says.
+    pub is_question: bool,
     /// An estimate.
     pub tokens: u32,
 }
@@ -53,13 +55,19 @@ impl Writer {
 
     pub fn cold(&self, tokens: u32) -> Prompt {
         let words = self.words(tokens);
-        Prompt { shared: String::new(), own: text(words) + TASK, is_hinted: false, tokens: self.tokens(words) }
+        Prompt {
+            shared: String::new(),
+            own: text(words) + TASK,
+            is_hinted: false,
+            is_question: false,
+            tokens: self.tokens(words),
+        }
     }
 
     /// A question that takes a reasoning model little thought, and any other model one word.
     pub fn question(&self) -> Prompt {
         let own = "What is two and two? Answer in one word.".to_owned();
-        Prompt { shared: String::new(), own, is_hinted: false, tokens: self.tokens(0) }
+        Prompt { shared: String::new(), own, is_hinted: false, is_question: true, tokens: self.tokens(0) }
     }
 
     pub fn shared(&self, tokens: u32) -> String {
@@ -69,7 +77,7 @@ impl Writer {
     pub fn after(&self, shared: &str, tokens: u32, is_hinted: bool) -> Prompt {
         let words = self.words(tokens);
         let own = format!(" {}{TASK}", text(words - words * SHARED_TENTHS / 10));
-        Prompt { shared: shared.to_owned(), own, is_hinted, tokens: self.tokens(words) }
+        Prompt { shared: shared.to_owned(), own, is_hinted, is_question: false, tokens: self.tokens(words) }
     }
 }
 

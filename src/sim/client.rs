@@ -98,7 +98,8 @@ impl World<'_> {
             ));
         }
         // A closed loop's pace shows only as it runs, so one that is sure to pass the limit is refused early.
-        let is_paced = workload.requests.is_none() && workload.rate().is_none() && self.sent > PACE_SAMPLE;
+        let is_paced =
+            workload.requests.is_none() && workload.rate().is_none() && self.sent > PACE_SAMPLE && now > self.origin;
         let is_too_fast = is_paced
             && self.sent as f64 * workload.duration.secs() > 2.0 * MAX_REQUESTS as f64 * (now - self.origin).secs();
         if self.sent + self.extra_tasks >= MAX_REQUESTS || is_too_fast && self.tasks > 4 * self.open_tasks {

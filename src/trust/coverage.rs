@@ -59,6 +59,21 @@ impl Field {
 impl Errors {
     pub const UNKNOWN: Self = Self { ttft_p50: f64::NAN, ttft_p90: f64::NAN, tpot_p50: f64::NAN, tpot_p90: f64::NAN };
 
+    /// On the 256 runs that can be simulated, of 394 published ones that were never in the fit: see `docs/accuracy.md`.
+    /// Runs that were called calibrated came out no better than the others.
+    const OF_STRANGERS: Self = Self { ttft_p50: 27.0, ttft_p90: 75.0, tpot_p50: 18.0, tpot_p90: 46.0 };
+
+    /// What to expect on another laboratory's deployment, given these errors on the fit's own.
+    pub fn elsewhere(self) -> Self {
+        let least = Self::OF_STRANGERS;
+        Self {
+            ttft_p50: self.ttft_p50.max(least.ttft_p50),
+            ttft_p90: self.ttft_p90.max(least.ttft_p90),
+            tpot_p50: self.tpot_p50.max(least.tpot_p50),
+            tpot_p90: self.tpot_p90.max(least.tpot_p90),
+        }
+    }
+
     pub fn in_words(self, missed: &str) -> String {
         let Self { ttft_p50, ttft_p90, tpot_p50, tpot_p90 } = self;
         if ttft_p50.is_nan() {

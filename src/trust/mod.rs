@@ -17,6 +17,8 @@ use crate::sim::{Provider, Setup};
 use crate::units::grouped;
 use crate::workload::Arrivals;
 
+const EXPECT: &str = "Expect it to miss your deployment";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
@@ -79,26 +81,26 @@ impl Trust {
         if let Some(field) =
             COVERAGE.fields.iter().find(|field| field.holds(subject) && !subject.is_custom_gpu && !is_multi_node)
         {
-            let (error_pct, missed) = match COVERAGE.models.iter().any(|model| deployed.model == Some(model)) {
-                true => (field.error_pct, "Left out of the fit, they were missed"),
-                false => {
-                    (field.other_model_pct, "None has this model; with their own left out of the fit, they were missed")
-                }
-            };
+            let has_model = COVERAGE.models.iter().any(|model| deployed.model == Some(model));
+            let error_pct = if has_model { field.error_pct } else { field.other_model_pct }.elsewhere();
+            let none_has = if has_model { "" } else { ", though none has this model" };
             (trust.basis, trust.measurements, trust.error_pct) = (Basis::Calibrated, field.measurements, error_pct);
-            trust.verdict =
-                format!("{what} is calibrated on {} measurements. {}.", field.measurements, error_pct.in_words(missed));
+            trust.verdict = format!(
+                "{what} is calibrated on {} measurements{none_has}. {}.",
+                field.measurements,
+                error_pct.in_words(EXPECT)
+            );
             trust.not_validated = gaps(subject.version, deployed, field, setup, provider, usage);
         } else {
             (trust.basis, trust.error_pct) = (
                 Basis::Uncalibrated,
-                if subject.prefill.is_some() { COVERAGE.unseen_pools_pct } else { COVERAGE.unseen_pct },
+                if subject.prefill.is_some() { COVERAGE.unseen_pools_pct } else { COVERAGE.unseen_pct }.elsewhere(),
             );
             trust.verdict = format!(
-                "{what}{} is uncalibrated: no measurement has {}. {}; expect no better.",
+                "{what}{} is uncalibrated: no measurement has {}. {}.",
                 if subject.is_custom_gpu { " with changed figures" } else { "" },
                 if is_multi_node { "a replica of several nodes" } else { "that GPU, engine and kind of model" },
-                trust.error_pct.in_words("GPUs and models that were left out of the fit were missed")
+                trust.error_pct.in_words(EXPECT)
             );
             let remedy =
                 "Before you buy on it, run a benchmark and `ttft calibrate`; docs/accuracy.md lists what is measured.";

@@ -31,9 +31,9 @@ fn a_plan_finds_the_edge_of_capacity_and_its_scenario_runs() {
 
 #[test]
 fn a_plan_judges_the_steady_state_which_a_short_run_does_not_reach() {
-    // 21 ms holds up to r = 5.24, so it takes 8 replicas. The scenario's own 20 requests pass on 2.
+    // 21 ms holds up to r = 5.24, so it takes 8 replicas. The scenario's own 20 requests pass on 5, if those start empty.
     let case = Case::new(&[CROWDED]);
-    assert_eq!(case.point(&["fleet.replicas=2"])["slo_met"], true);
+    assert_eq!(case.point(&["fleet.replicas=5", "workload.warmup=0"])["slo_met"], true);
     let plan = case.ask("plan", &[]).1;
     assert_eq!((&plan["replicas"], &plan["binding"]["clock"]), (&json!(8), &json!("tpot")));
     assert_near(figure(&plan, "one_fewer.slo.0.value_ms"), 10.0 / (1.0 - 4.0 / 7.0), 0.01);

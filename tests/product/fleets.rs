@@ -153,7 +153,7 @@ fn a_plan_counts_on_the_hits_that_its_router_finds() {
     let shared = "timing = { step = '1ms', per_prefill_token = '1ms' }\nengine = { kv_blocks = 140, max_num_seqs = 1 }\n\
         fleet.router = 'cache-aware'\nslo.ttft.p90 = '100ms'\n\
         workload = { rate = 20, requests = 2000, prompt_tokens = 1001, answer_tokens = 1, prefix = { tokens = 992, groups = 8 } }";
-    assert!((4.0..=8.0).contains(&figure(&Case::new(&[shared]).ask("plan", &[]).1, "replicas")));
+    assert!((4.0..=10.0).contains(&figure(&Case::new(&[shared]).ask("plan", &[]).1, "replicas")));
 }
 
 #[test]

@@ -109,6 +109,6 @@ fn a_sustained_load_goes_on_uncounted() {
     let case = Case::new(&[steady]);
     let last = |changes: &[&str]| case.run(changes).column("e2e_ms").split_off(499);
     // With n running, each takes 100 × (10 + n) ms, and n is 5 a second times that: 10, and 2 s.
-    assert_near(last(&["workload.sustain=true"]).iter().sum(), 2030.0, 0.03);
-    assert!(last(&[])[0] < 1750.0);
+    assert_near(last(&[]).iter().sum(), 2030.0, 0.03);
+    assert!(last(&["workload.sustain=false"])[0] < 1750.0);
 }

@@ -6,13 +6,13 @@ use crate::harness::*;
 
 const BUSY: &str = "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'b200'\nfleet.replicas = 2\n\
     engine = { dp = 2, ep = 2, max_num_seqs = 8, max_num_batched_tokens = 1024 }\n\
-    workload = { rate = 40, requests = 150, prompt_tokens = { min = 200, max = 2000 }, reasoning_tokens = 20, \
+    workload = { rate = 40, requests = 150, warmup = 0, prompt_tokens = { min = 200, max = 2000 }, reasoning_tokens = 20, \
     answer_tokens = { min = 5, max = 300 }, prefix = { tokens = 160 } }";
 const TIMED: &str = "timing.step = '10ms'\n\
     workload = { concurrency = 4, duration = '2s', prompt_tokens = 100, answer_tokens = 30 }";
 const PATH: &str = "timing = { step = '10ms', per_prefill_token = '0.1ms' }\nengine.max_num_seqs = 2\nnetwork.rtt = '10ms'\n\
     price = { input = 1, answer = 2 }\nclient = { first_byte_timeout = '200ms', retries = 2, backoff = '50ms' }\n\
-    workload = { rate = 6, requests = 60, prompt_tokens = 100, reasoning_tokens = 10, answer_tokens = 20, prefix.tokens = 64 }";
+    workload = { rate = 6, requests = 60, warmup = 0, prompt_tokens = 100, reasoning_tokens = 10, answer_tokens = 20, prefix.tokens = 64 }";
 const LOGGED: &str = "timing = { step = '10ms', per_prefill_token = '1ms' }\nworkload.trace = 'log.csv'";
 const TRACE: &str = "arrival_s,prompt_tokens,output_tokens,priority\n0,100,50,0\n0.01,100,50,1\n0.02,100,5,0\n";
 

@@ -6,6 +6,7 @@ mod calibrate;
 #[cfg(all(unix, feature = "probe"))]
 mod commands;
 mod decisions;
+mod defaults;
 #[cfg(feature = "probe")]
 mod endpoint;
 mod files;
@@ -26,5 +27,6 @@ mod pools;
 mod probe;
 mod providers;
 mod serve;
+mod steady;
 mod theory;
 mod traffic;

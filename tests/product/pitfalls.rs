@@ -195,9 +195,8 @@ fn input_that_may_not_mean_what_it_seems_to_is_warned_of() {
         Case::new(&["model.config = 'config.json'\nhardware.gpu = 'h100'", ONE_REQUEST]).with("config.json", CONFIG);
     assert!(warning(&unknown.point(&[]), "unknown_architecture").unwrap().contains("`novel`"));
     assert!(warning(&unknown.point(&["engine.max_model_len=9000"]), "beyond_context").is_some());
-    assert!(
-        warning(&unknown.point(&["engine.kind=trtllm", "engine.max_num_batched_tokens=999"]), "over_budget").is_some()
-    );
+    let unchunked = unknown.point(&["engine.kind=trtllm", "engine.max_num_batched_tokens=999"]);
+    assert!(warning(&unchunked, "rejected").unwrap().contains("engine.chunked_prefill"));
     let misspelt =
         Case::replaying(&[TEN_MS], "arrival_s,prompt_tokens,reasoning_token,answer_tokens,user\n0,1,5,1,al\n");
     assert!(warning(&misspelt.point(&[]), "unused_column").unwrap().contains("reasoning_token"));

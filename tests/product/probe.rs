@@ -35,7 +35,10 @@ fn a_reasoning_stream_is_timed_counted_plotted_and_calibrated_on() {
     });
     let case = Case::new(&[TEN_MS]);
     let output = call(&case, &endpoint, "--prompt-tokens 200,800 --concurrency 1,3 --prefix cold --requests 3");
-    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("14 requests"), "{output:?}");
+    assert!(
+        output.status.success() && String::from_utf8_lossy(&output.stderr).contains("at most 15 requests"),
+        "{output:?}"
+    );
     let summary: Value = serde_json::from_str(&case.read("out/summary.json")).unwrap();
     for (point, prompt) in summary["points"].as_array().unwrap().iter().zip([200, 200, 800, 800]) {
         for (clock, least) in [("ttft", 40.0), ("ttfat", 100.0), ("e2e", 130.0)] {
@@ -69,7 +72,7 @@ fn a_reasoning_stream_is_timed_counted_plotted_and_calibrated_on() {
 fn each_failure_is_counted_and_kept_out_of_the_times() {
     type Fault = fn(&mut Response);
     let faults: [(&str, &str, Fault); 7] = [
-        ("http_429", "rejected", |response| _ = response.status(429, "retry-after: 3\r\n")),
+        ("http_429", "rejected", |response| _ = response.status(429, "")),
         ("http_503", "failed", |response| _ = response.status(503, "").raw("busy")),
         ("timeout", "timed_out", |response| response.stream().delta("content", "Once").stall()),
         ("cut_stream", "failed", |response| _ = response.stream().delta("content", "Once")),
@@ -135,13 +138,13 @@ fn it_keeps_to_its_cap() {
     assert!(status == 2 && message.as_str().unwrap().contains("--token-cap"), "{message}");
     assert_eq!(
         (&probe(&endless, &format!("{SIX_COLD} --dry-run")).1["requests"], endless.seen().len()),
-        (&json!(8), 0)
+        (&json!(9), 0)
     );
 
-    let (status, summary) = probe(&endless, &format!("{SIX_COLD} --token-cap 3000"));
+    let (status, summary) = probe(&endless, &format!("{SIX_COLD} --token-cap 3200"));
     assert_eq!(
         (status, &summary["probe"]["failures"][0]["kind"], &summary["probe"]["tokens"]),
-        (1, &json!("over_cap"), &json!(3000))
+        (1, &json!("over_cap"), &json!(3200))
     );
     assert_eq!(endless.seen().len(), 5);
 }
@@ -149,9 +152,9 @@ fn it_keeps_to_its_cap() {
 #[test]
 fn it_says_whether_hints_were_honoured() {
     let verdicts = [
-        ("honoured", [Some(0), Some(900)]),
+        ("honoured", [Some(0), Some(4500)]),
         ("ignored", [Some(0); 2]),
-        ("not_needed", [Some(900); 2]),
+        ("not_needed", [Some(4500); 2]),
         ("unknown", [None; 2]),
     ];
     for (verdict, cached) in verdicts {
@@ -161,7 +164,7 @@ fn it_says_whether_hints_were_honoured() {
             response.stream().delta("content", "Once").end(request, usage);
         });
         let (_, summary) =
-            probe(&endpoint, "--prompt-tokens 1000 --concurrency 1 --prefix repeated --requests 2 --cache-control");
+            probe(&endpoint, "--prompt-tokens 5000 --concurrency 1 --prefix repeated --requests 2 --cache-control");
         assert_eq!(summary["probe"]["cache_control"], verdict);
         let prompts: Vec<String> = endpoint.seen().iter().map(|request| request.prompt()).collect();
         let shared = prompts[2].bytes().zip(prompts[4].bytes()).take_while(|(one, other)| one == other).count();
@@ -183,4 +186,76 @@ fn a_reasoning_model_may_want_another_limit_and_may_not_get_to_its_answer() {
             && point["ttfat_ms"]["p50"].is_null()
             && warning(point, "unanswered").is_some()
     );
+}
+
+#[test]
+fn a_short_prefix_that_is_not_cached_proves_nothing_of_the_hints() {
+    let uncached = Endpoint::new(|request, response| {
+        response
+            .stream()
+            .delta("content", "Once")
+            .end(request, json!({ "prompt_tokens_details": { "cached_tokens": 0 } }))
+    });
+    let (_, summary) =
+        probe(&uncached, "--prompt-tokens 1536 --concurrency 1 --prefix repeated --requests 2 --cache-control");
+    assert_eq!(summary["probe"]["cache_control"], "unknown");
+}
+
+#[test]
+fn a_refusal_that_names_a_wait_is_sent_again_after_it() {
+    let limited = Endpoint::new(|request, response| match request.number % 2 {
+        0 => _ = response.status(429, "retry-after: 0.05\r\n"),
+        _ => response.answer(request),
+    });
+    let (status, summary) = probe(&limited, SIX_COLD);
+    assert_eq!((status, &summary["points"][0]["requests"]["completed"], limited.seen().len()), (0, &json!(6), 16));
+    let closed = Endpoint::new(|_, response| _ = response.status(429, "retry-after: 3600\r\n"));
+    assert_eq!((probe(&closed, SIX_COLD).0, closed.seen().len()), (1, 1));
+}
+
+#[test]
+fn reasoning_that_the_prompt_opens_is_not_taken_for_the_answer() {
+    let r1 = Endpoint::new(|request, response| {
+        response.stream().delta("content", "Okay, so");
+        match request.body["max_tokens"].as_u64() {
+            Some(200..) => response.delta("content", "</think>Four"),
+            _ => response.raw("data: {\"choices\": [{\"finish_reason\": \"length\"}]}\n\n"),
+        }
+        .end(request, json!({}))
+    });
+    let (_, summary) = probe(&r1, SIX_COLD);
+    assert_eq!(summary["points"][0]["requests"]["unanswered"], 6);
+}
+
+#[test]
+fn untimed_requests_need_no_text_to_size_the_prompts() {
+    let hiding = Endpoint::new(|request, response| match request.body["max_tokens"].as_u64() {
+        Some(..=16) => response.stream().end(request, json!({})),
+        _ => response.answer(request),
+    });
+    let (_, summary) = probe(&hiding, SIX_COLD);
+    assert_eq!((&summary["probe"]["failures"], &summary["points"][0]["tokens"]["prompt"]), (&json!([]), &json!(1200)));
+}
+
+#[cfg(unix)]
+#[test]
+fn what_was_measured_outlasts_ctrl_c_and_a_second_probe() {
+    let endpoint =
+        Endpoint::new(|request, response| if request.number < 5 { response.answer(request) } else { response.stall() });
+    let case = Case::new(&[]);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ttft"));
+    command
+        .args(["probe", &endpoint.url, "--out", "out", "--no-plots"])
+        .args(SIX_COLD.split(' '))
+        .current_dir(&case.folder);
+    let mut child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    while endpoint.seen().len() < 6 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert!(Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap().success());
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    let measured = case.read("out/requests.csv");
+    assert_eq!(measured.matches("completed").count(), 3);
+    assert_eq!((call(&case, &endpoint, SIX_COLD).status.code(), endpoint.seen().len()), (Some(2), 6));
+    assert_eq!(case.read("out/requests.csv"), measured);
 }

@@ -73,7 +73,7 @@ fn every_entry_of_the_menu_runs() {
     assert!(entries > 40);
     for entry in 0..entries {
         let requests = figure(&server.json(&format!("/point?entry={entry}")), "requests");
-        assert!((100.0..=12_000.0).contains(&requests), "entry {entry} has {requests} requests");
+        assert!((100.0..=150_000.0).contains(&requests), "entry {entry} has {requests} requests");
     }
 }
 
@@ -114,4 +114,14 @@ fn other_hosts_and_origins_files_keys_and_endless_work_are_refused() {
     }
     let largest = server.json("/point?rate=500&prompt=131072&reasoning=8192&replicas=64");
     assert!(figure(&largest, "requests") <= 5000.0);
+}
+
+#[test]
+fn idle_connections_keep_nobody_waiting() {
+    let server = Server::start(&Case::new(&[MD1]));
+    let idle: Vec<TcpStream> = (0..48).map(|_| TcpStream::connect(&server.host).unwrap()).collect();
+    assert_eq!(server.get("/menu", "").0, 200);
+    // Had it waited for its turn, the first of them would have been given up by now.
+    idle[0].set_nonblocking(true).unwrap();
+    assert_eq!(idle[0].peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }

@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::scenario::MAX_RANKS;
 use crate::sim::Pool;
 use crate::study::Trial;
-use crate::study::load::OVERLOADED;
+use crate::study::load::{OVERLOADED, may_shed};
 use crate::workload::Arrivals;
 
 /// The highest load is found to within this factor, and looked for up to so many times the given one.
@@ -253,8 +253,8 @@ impl<'a> Search<'a> {
             }
             load = match good {
                 None => bracket.guess().clamp(load / 4.0, load / margin).max(lowest),
-                Some((held, trial)) if too_high <= held * PRECISION || held >= MOST_LOAD => {
-                    self.is_unbounded = held >= MOST_LOAD;
+                Some((held, trial)) if too_high <= held * PRECISION || held >= MOST_LOAD || is_boundless(&trial) => {
+                    self.is_unbounded = too_high > held * PRECISION;
                     return Ok(Edge::Holds(trial.into()));
                 }
                 Some((held, ref trial)) => {
@@ -308,6 +308,11 @@ impl<'a> Search<'a> {
         }
         Ok(trial.summary().slo.iter().any(|verdict| verdict.interval.low > verdict.limit_ms).then_some(trial))
     }
+}
+
+/// Whether thousands of requests in flight take next to none of the capacity, as under a `[timing]` without limits.
+fn is_boundless(trial: &Trial) -> bool {
+    trial.summary().utilization < 1e-3 && on_a_rank(trial) > 2000.0 && !may_shed(&trial.resolved.setup)
 }
 
 fn most_replicas(pool: &Pool) -> u32 {

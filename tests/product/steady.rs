@@ -1,0 +1,79 @@
+//! The steady state, overload and recovery.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// A step takes 10 ms and 1 ms for each decode. With n running, a request of 101 tokens takes 100 × (10 + n) ms.
+/// At 5 a second n is 10, so a token takes 20 ms.
+const FILLING: &str = "timing = { step = '10ms', per_decode_token = '1ms' }\nfleet.replicas = 100\n\
+    workload = { rate = 500, requests = 300, prompt_tokens = 1, answer_tokens = 101 }";
+/// A first turn and a miss take 1 s, and a hit next to nothing: a load of 0.6, or of 2.4 once waiting outlasts the cache.
+const ON_HITS: &str = "timing = { step = '1ms', per_prefill_token = '1ms' }\nengine.max_num_seqs = 1\ncache.ttl = '12s'\n\
+    slo.ttft.p50 = '2s'\nworkload = { rate = 0.55, requests = 100, warmup = 0, prompt_tokens = 1000, answer_tokens = 1, \
+    conversation = { turns = 4, added_tokens = 1, pause = '1s' } }";
+
+#[test]
+fn a_short_run_is_measured_on_a_fleet_that_has_filled() {
+    let case = Case::new(&[FILLING]);
+    let [steady, empty] = [&[][..], &["workload.warmup=0"]].map(|changes| case.run(changes));
+    assert_near(figure(&steady.points[0], "tpot_ms.p50"), 20.0, 0.06);
+    assert_near(figure(&empty.points[0], "tpot_ms.p50"), 13.0, 0.06);
+    assert_eq!(steady.column("arrival_ms"), empty.column("arrival_ms"));
+    assert!(figure(&steady.points[0], "lead_in_s") >= 10.0 && empty.points[0]["lead_in_s"].is_null());
+}
+
+#[test]
+fn an_overloaded_run_starts_empty_and_meets_no_objective() {
+    // Twenty requests come in a second, and the last waits for about one more.
+    let case = Case::new(&[MD1, "slo.ttft.p95 = '5s'"]);
+    let swamped = ["workload.rate=20", "workload.requests=20"];
+    let point = case.point(&swamped);
+    assert_eq!(
+        (&point["slo"][0]["met"], &point["slo_met"], &point["lead_in_s"]),
+        (&json!(true), &json!(false), &Value::Null)
+    );
+    assert_eq!(case.call(&arguments(&swamped, &["--check"])).status.code(), Some(3));
+}
+
+#[test]
+fn one_swamped_replica_is_an_overload() {
+    // Two of five prefixes stick to one of four replicas, which gets 12 requests a second and can serve 10.
+    let sticky = ["fleet={replicas=4,router='session-affinity'}", "workload.rate=30", "workload.prompt_tokens=600"];
+    let point = Case::new(&[MD1]).point(&[&sticky[..], &["workload.prefix={tokens=512,groups=5}"]].concat());
+    assert!(figure(&point, "utilization") < 0.8 && warning(&point, "overloaded").unwrap().contains("busiest replica"));
+}
+
+#[test]
+fn a_backlog_that_grows_is_an_overload_whatever_the_mean_load() {
+    // The router reads the load once, and sends everything to the first of four replicas.
+    let blind = ["fleet={replicas=4,load_refresh='365d'}", "workload.rate=20", "workload.requests=2000"];
+    for warmup in ["workload.warmup=auto", "workload.warmup=0"] {
+        let point = Case::new(&[MD1]).point(&[&blind[..], &[warmup]].concat());
+        assert!(figure(&point, "utilization") < 0.6 && warning(&point, "overloaded").is_some(), "{warmup}");
+    }
+    for seed in 1..=20 {
+        let near = Case::new(&[MD1]).point(&["workload.rate=9.5", "workload.requests=2000", &format!("seed={seed}")]);
+        assert_eq!(warning(&near, "overloaded"), None, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_fleet_that_would_not_recover_is_warned_of_and_not_planned() {
+    let case = Case::new(&[ON_HITS]);
+    assert!(warning(&case.point(&[]), "cliff").unwrap().contains("cached prefixes"));
+    // Even if every turn misses, the load is 0.8.
+    assert_eq!(warning(&case.point(&["workload.rate=0.2"]), "cliff"), None);
+    let rate = figure(&case.ask("plan", &["--max-rate"]).1, "rate");
+    assert!((0.24..0.5).contains(&rate), "{rate}");
+}
+
+#[test]
+fn retries_make_a_cliff_too() {
+    // The server finishes what was given up, so four tries of each request are a load of 2.8.
+    let impatient = "engine.abort_on_disconnect = false\nclient = { first_byte_timeout = '2s', retries = 3 }";
+    let case = Case::new(&[MD1, impatient]);
+    let short = ["workload.requests=100", "workload.warmup=0"];
+    assert!(warning(&case.point(&[&short[..], &["workload.rate=7"]].concat()), "cliff").unwrap().contains("retry"));
+    assert_eq!(warning(&case.point(&[&short[..], &["workload.rate=2"]].concat()), "cliff"), None);
+}
