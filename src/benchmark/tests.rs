@@ -48,7 +48,9 @@ fn vllm_gives_means_and_the_load_that_binds() {
 
 #[test]
 fn a_ramp_or_a_timed_trace_is_not_taken_for_a_burst() {
-    assert!(refusal(&vllm(json!({ "max_concurrency": null, "ramp_up_strategy": "linear" })).to_string()).contains("ramp"));
+    assert!(
+        refusal(&vllm(json!({ "max_concurrency": null, "ramp_up_strategy": "linear" })).to_string()).contains("ramp")
+    );
     let paced = run(&vllm(json!({ "max_concurrency": null, "max_concurrent_requests": 9 })));
     assert_eq!(paced.workload, toml::toml! { requests = 100 });
 }
@@ -65,7 +67,10 @@ fn aiperfs_measured_phase_gives_the_load() {
     let bursty = run(&summary(json!({ "kind": "profiling", "type": "gamma", "rate": 5, "smoothness": 0.5 })));
     assert_eq!(bursty.workload, toml::toml! { rate = 5.0 requests = 40 arrivals = "poisson" burstiness = 0.5 });
     assert_eq!(bursty.model.as_deref(), Some("m"));
-    assert!(refusal(&summary(json!({ "type": "poisson", "rate": 5, "rate_ramp": { "duration": 9 } })).to_string()).contains("ramp"));
+    assert!(
+        refusal(&summary(json!({ "type": "poisson", "rate": 5, "rate_ramp": { "duration": 9 } })).to_string())
+            .contains("ramp")
+    );
 }
 
 #[test]

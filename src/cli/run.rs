@@ -8,6 +8,7 @@ use super::arguments::{Chosen, Output};
 use super::cluster::{self, Cluster};
 use crate::error::Error;
 use crate::metrics::Record;
+use crate::metrics::Summary;
 use crate::report::{self, Folder, Report, RequestsCsv};
 use crate::scenario::Resolved;
 use crate::study::{self, Observer};
@@ -18,7 +19,7 @@ pub struct Run {
     pub chosen: Chosen,
     #[command(flatten)]
     output: Output,
-    /// Exit with status 3 if any point misses an objective in [slo]
+    /// Exit with status 3 if any point misses an objective in [slo], or would if its traffic lasted
     #[arg(long)]
     check: bool,
 }
@@ -85,7 +86,8 @@ impl Run {
         let files = folder.publish()?;
 
         let text = if json { results.to_json() } else { report::printable(&report.terminal(&out, &files)) };
-        let missed = self.check && results.points().iter().any(|point| point.slo_met() == Some(false));
+        let fails = |summary: &Summary| summary.slo_met.is_some_and(|is_met| !is_met || summary.fails_later());
+        let missed = self.check && results.points().iter().any(|point| fails(&point.summary));
         Ok(Reply { text, files, status: if missed { 3 } else { 0 } })
     }
 }

@@ -114,6 +114,14 @@ impl Summary {
         self.slo_met == Some(true) && self.slo.iter().all(|verdict| verdict.strain() <= 1.0) && self.is_steady()
     }
 
+    /// A fleet that is overloaded, or that misses in its steady state, is not saved by the figures of a short run.
+    pub fn miss_if_overloaded(&mut self) {
+        if self.warns_of(&["overloaded", "misses_later"]) {
+            let verdicts = self.classes.values_mut().map(|class| &mut class.slo_met).chain([&mut self.slo_met]);
+            verdicts.flatten().for_each(|is_met| *is_met = false);
+        }
+    }
+
     /// Whether its backlog grows without end.
     pub fn is_overloaded(&self) -> bool {
         self.warns_of(&["overloaded"])
@@ -121,7 +129,12 @@ impl Summary {
 
     /// Whether a longer run would go on like this one.
     pub fn is_steady(&self) -> bool {
-        !self.warns_of(&["overloaded", "over_quota", "cliff"]) && 20 * self.requests.unfinished <= self.requests.offered
+        !self.fails_later() && 20 * self.requests.unfinished <= self.requests.offered
+    }
+
+    /// Whether the fleet is known to fail if its traffic lasts.
+    pub fn fails_later(&self) -> bool {
+        self.warns_of(&["overloaded", "misses_later", "over_quota", "cliff"])
     }
 }
 

@@ -65,7 +65,9 @@ impl Budget {
         if failure.kind.is_lasting() {
             self.stopped.get_or_insert("every other request would fail in the same way".to_owned());
         } else if failure.retry_after.is_some() {
-            self.stopped.get_or_insert("the server asks for a longer wait than the probe makes".to_owned());
+            self.stopped.get_or_insert(
+                "the server asks it to wait for over a minute, or goes on refusing after its waits".to_owned(),
+            );
         } else if self.in_a_row >= MOST_FAILURES_IN_A_ROW {
             self.stopped.get_or_insert(format!("{MOST_FAILURES_IN_A_ROW} requests in a row failed"));
         }

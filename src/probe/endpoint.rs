@@ -198,7 +198,8 @@ impl Endpoint {
         let wants_other =
             status == 400 && self.limit == LIMITS[0] && said.contains(LIMITS[1]) && said.contains("supported");
         let retry_after = wait.as_deref().filter(|_| [429, 503, 529].contains(&status)).and_then(retry_after);
-        let said = location.unwrap_or(said) + &wait.map_or(String::new(), |wait| format!(" (retry after {wait})"));
+        let said = [Some(location.unwrap_or(said)), wait.map(|wait| format!("retry after {wait}"))];
+        let said = said.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
         Failure { retry_after, ..if wants_other { Kind::OtherLimit } else { Kind::Status(status) }.saying(said) }
     }
 

@@ -120,19 +120,27 @@ pub struct Probed {
 pub fn probe(endpoint: &Endpoint, grid: &Grid, token_cap: u64, may_go_on: impl Fn(usize) -> bool) -> Probed {
     let log = Arc::new(Mutex::new(Log { budget: Budget::new(token_cap), ..Log::default() }));
     let (sender, grid) = (Sender { endpoint: endpoint.clone(), log: Arc::clone(&log) }, grid.clone());
+    let requests = grid.requests as usize;
     let clients = std::thread::spawn(move || sender.run(&grid));
     let log = || log.lock().expect("no client has panicked");
     while !clients.is_finished() && may_go_on(log().cells.len()) {
         std::thread::sleep(Duration::from_millis(20));
     }
-    let mut log = log();
-    if !clients.is_finished() {
-        log.budget.stopped = Some("it was interrupted".to_owned());
+    let is_interrupted = !clients.is_finished();
+    if is_interrupted {
+        log().budget.stopped = Some("it was interrupted".to_owned());
+    } else {
+        clients.join().expect("no client has panicked");
     }
+    let mut log = log();
     let opening = log.opening;
     let points =
         log.cells.iter_mut().filter_map(|(cell, exchanges)| Measured::new(*cell, std::mem::take(exchanges), opening));
-    let points = points.collect();
+    let mut points: Vec<Measured> = points.collect();
+    // Among several clients' requests, those that ended first are no fair sample to fit to.
+    let is_unfair =
+        |point: &&mut Measured| is_interrupted && point.cell.concurrency > 1 && point.records.len() < requests;
+    points.last_mut().filter(is_unfair).into_iter().for_each(|point| point.traffic = None);
     let Budget { failures, requests, tokens, stopped, .. } = log.budget.clone();
     Probed { points, failures, requests, tokens, stopped }
 }

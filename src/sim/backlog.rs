@@ -10,6 +10,8 @@ const MOST_SAMPLES: usize = 128;
 
 #[derive(Debug)]
 pub struct Backlog {
+    /// That of the arrivals. The work that they bring is taken to add as much as a Poisson process has.
+    dispersion: f64,
     /// The tasks that have arrived, and so many of them between two samples.
     arrivals: u64,
     every: u64,
@@ -17,13 +19,11 @@ pub struct Backlog {
     samples: Vec<(u64, u32)>,
 }
 
-impl Default for Backlog {
-    fn default() -> Self {
-        Self { arrivals: 0, every: 8, samples: Vec::new() }
-    }
-}
-
 impl Backlog {
+    pub fn new(dispersion: f64) -> Self {
+        Self { dispersion, arrivals: 0, every: 8, samples: Vec::new() }
+    }
+
     /// Counts a task, and returns whether a sample is due.
     pub fn arrive(&mut self) -> bool {
         self.arrivals += 1;
@@ -38,14 +38,13 @@ impl Backlog {
         }
     }
 
-    /// `dispersion` is that of the arrivals; the work that they bring is taken to add as much as a Poisson process has.
-    pub fn grows(&self, dispersion: f64) -> bool {
+    pub fn grows(&self) -> bool {
         // A stall passes, and so does a wait for a static batch. So the last tenth counts by its lowest sample.
         let (earlier, last) = self.samples.split_at(self.samples.len() * 9 / 10);
         let Some(level) = last.iter().map(|&(_, waiting)| waiting).min() else { return false };
         let end = last[0].0;
         earlier.iter().any(|&(arrivals, waiting)| {
-            let chance = DEVIATIONS * ((1.0 + dispersion) * (end - arrivals) as f64).sqrt();
+            let chance = DEVIATIONS * ((1.0 + self.dispersion) * (end - arrivals) as f64).sqrt();
             level >= waiting + LEAST_GROWTH && f64::from(level - waiting) > chance
         })
     }

@@ -118,12 +118,15 @@ impl World<'_> {
     #[cold]
     fn lead_in(&mut self, client: u32, now: Nanos) {
         let Some(lead_in) = &mut self.lead_in else { return };
-        let (progress, ticket) = (lead_in.look(self.calls.len(), now), Ticket::lead_in(lead_in.tasks));
+        let others = self.background.iter().sum();
+        let in_fleets = self.fleets.iter().map(|fleet| fleet.attempts.len()).sum();
+        let (progress, ticket) =
+            (lead_in.look(self.calls.len(), others, in_fleets, now), Ticket::lead_in(lead_in.tasks));
         lead_in.tasks += 1;
         self.fleets.iter_mut().for_each(Fleet::note_task);
         let workload = &self.setup.workload;
-        let grows = |fleet: &Fleet| workload.has_rate() && fleet.backlog.grows(workload.dispersion());
-        if progress != Progress::GoingOn && self.fleets.iter().any(grows) {
+        let grows = |at: usize| workload.has_rate() && !self.setup.bounds_backlog(at) && self.fleets[at].is_swamped();
+        if progress != Progress::GoingOn && (0..self.fleets.len()).any(grows) {
             self.stop = now;
             return;
         }

@@ -7,7 +7,9 @@ use crate::time::Nanos;
 
 /// The lead-in lasts at least so many times as long as the mean task.
 const LIFETIMES: f64 = 8.0;
+/// The first stretch has so many tasks, other tenants' included. At least so many of all are our own.
 const FIRST_LOOK: u32 = 128;
+const FEWEST_OWN: u32 = 16;
 /// Stretches are alike if their tasks in flight differ by no more than chance and this share; the same for their hits.
 const ALIKE: f64 = 0.02;
 /// It is cut short at so many tasks, or so many in flight, which take about a gigabyte; or after so long.
@@ -31,8 +33,9 @@ pub enum Progress {
 #[derive(Clone, Copy, Debug, Default)]
 struct Totals {
     time: Nanos,
-    /// The time in flight of all tasks, in seconds.
+    /// The time in flight of our own tasks, and of all that the fleets have, in seconds.
     flight: f64,
+    flight_of_all: f64,
     /// The responses, and the sum of the cached shares of their prompts.
     responses: f64,
     hits: f64,
@@ -68,9 +71,12 @@ impl LeadIn {
         self.totals.hits += f64::from(cached) / f64::from(prompt);
     }
 
-    /// Is told of each task that is due, and of those in flight by then.
-    pub fn look(&mut self, in_flight: usize, now: Nanos) -> Progress {
-        self.totals.flight += in_flight as f64 * (now - self.totals.time).secs();
+    /// Is called when a task of ours is due, with ours that are `in_flight`, the requests that `others` have sent so far,
+    /// and everybody's requests that are `in_fleets`.
+    pub fn look(&mut self, in_flight: usize, others: u32, in_fleets: usize, now: Nanos) -> Progress {
+        let (all, elapsed) = (self.tasks.saturating_add(others), (now - self.totals.time).secs());
+        self.totals.flight += in_flight as f64 * elapsed;
+        self.totals.flight_of_all += in_flight.max(in_fleets) as f64 * elapsed;
         self.totals.time = now;
         if now > LONGEST {
             return Progress::Settled;
@@ -78,15 +84,16 @@ impl LeadIn {
         if self.tasks >= MOST_TASKS || in_flight >= MOST_IN_FLIGHT {
             return Progress::CutShort;
         }
-        if self.tasks < self.next_look {
+        if all < self.next_look {
             return Progress::GoingOn;
         }
-        self.next_look += self.next_look / 2;
+        self.next_look = all.saturating_add(all / 2);
         let stretch = self.totals.since(std::mem::replace(&mut self.at_last_look, self.totals));
         let is_alike = self.last_stretch.replace(stretch).is_some_and(|last| !last.differs_from(stretch));
         // By Little's law, the mean task takes the time in flight of all over their number.
-        let is_long =
-            now.secs() >= LIFETIMES * self.totals.flight / f64::from(self.tasks) && self.tasks as usize > 2 * in_flight;
+        let is_long = now.secs() >= LIFETIMES * self.totals.flight / f64::from(self.tasks)
+            && self.tasks as usize > 2 * in_flight
+            && self.tasks >= FEWEST_OWN;
         let lives_on_allowance = self.has_quota && now < QUOTA_SETTLING && self.tasks < MOST_FOR_QUOTA;
         if is_alike && is_long && !lives_on_allowance { Progress::Settled } else { Progress::Unsettled }
     }
@@ -95,7 +102,7 @@ impl LeadIn {
 impl Totals {
     fn since(self, earlier: Self) -> Stretch {
         let responses = self.responses - earlier.responses;
-        let in_flight = (self.flight - earlier.flight) / (self.time - earlier.time).secs();
+        let in_flight = (self.flight_of_all - earlier.flight_of_all) / (self.time - earlier.time).secs();
         Stretch { in_flight, responses, hit_share: (self.hits - earlier.hits) / responses }
     }
 }
@@ -106,6 +113,6 @@ impl Stretch {
         let misses = 1.0 - self.hit_share.midpoint(next.hit_share);
         let hits_by_chance = 2.0 * (misses * (1.0 - misses) / self.responses).sqrt();
         (next.in_flight - self.in_flight).abs() > ALIKE * self.in_flight + self.in_flight.sqrt() + 1.0
-            || next.hit_share - self.hit_share > ALIKE + hits_by_chance
+            || (next.hit_share - self.hit_share).abs() > ALIKE + hits_by_chance
     }
 }

@@ -22,7 +22,8 @@ impl Limits {
 
     /// Whether a cache hit lowers what a request is charged.
     pub fn spares_hits(&self) -> bool {
-        self.per_minute[2].is_some()
+        let [_requests, _tokens, input, _output] = self.per_minute;
+        input.is_some()
     }
 }
 

@@ -87,7 +87,8 @@ pub fn simulate(
         sink,
     };
     world.run(gauges)?;
-    let grows = |fleet: &Fleet| setup.is_stationary() && fleet.backlog.grows(setup.workload.dispersion());
+    let is_steady = setup.workload.has_rate() && (setup.workload.leads_in || !setup.follows_script());
+    let grows = |fleet: &Fleet| is_steady && fleet.backlog.grows();
     let backlogs: Vec<bool> = world.fleets.iter().map(grows).collect();
     let mut usages = match world.lead_in {
         Some(_) => simulate(&setup.without_lead_in(), repeat, stepwise, gaps, gauges, world.sink)?,

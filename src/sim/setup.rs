@@ -175,6 +175,12 @@ impl Setup {
         self.workload.has_rate() && !self.follows_script()
     }
 
+    /// Whether a limit on its queue, or a fallback, keeps a provider's backlog from growing without end.
+    pub fn bounds_backlog(&self, provider: usize) -> bool {
+        let falls_back = provider + 1 < self.providers.len() && self.gateway.fallback_after != Nanos::NEVER;
+        self.providers[provider].limits.queue.is_some() || falls_back && self.providers[provider].aborts
+    }
+
     /// The same, from an empty fleet.
     pub fn without_lead_in(&self) -> Self {
         Self { workload: Workload { leads_in: false, ..self.workload.clone() }, ..self.clone() }
@@ -228,15 +234,21 @@ impl Provider {
 
     /// What a pool at its largest has left at this time, in replicas.
     pub fn working(&self, pool: usize, time: Nanos) -> f64 {
-        let Some(own) = self.pools().nth(pool) else { return 0.0 };
-        let is_on = |failure: &&Failure| {
+        self.speeds(pool, time).sum()
+    }
+
+    /// The speed of each replica that lives at this time, in a pool at its largest. A sound one has 1.
+    pub fn speeds(&self, pool: usize, time: Nanos) -> impl Iterator<Item = f64> {
+        let is_on = move |failure: &&Failure| {
             failure.pool == pool && (failure.incident.from..failure.incident.until).contains(&time)
         };
-        let speed = |replica: u32| {
+        let speed = move |replica: u32| {
             let hits = self.failures.iter().filter(is_on).filter(|failure| failure.replicas.contains(&replica));
             hits.map(|failure| failure.incident.slowdown.map_or(0.0, f64::recip)).fold(1.0, f64::min)
         };
-        (0..own.most_replicas()).filter(|&replica| !own.is_down(replica)).map(speed).sum()
+        let replicas =
+            |own: &Pool| (0..own.most_replicas()).filter(|&replica| !own.is_down(replica)).collect::<Vec<_>>();
+        self.pools().nth(pool).into_iter().flat_map(replicas).map(speed).filter(|&speed| speed > 0.0)
     }
 
     pub fn slowdowns(&self, pool: usize, replica: u32) -> impl Iterator<Item = Slowdown> {

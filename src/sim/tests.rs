@@ -262,7 +262,8 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "workload.requests = 30\nworkload.sustain = true",
         "workload.duration = '1s'\nworkload.drain = false",
     ]);
-    g.one_of(&["workload.warmup = 0", "workload.warmup = 0", "workload.warmup = 0", "", "workload.warmup = 'auto'"]);
+    // A lead-in takes many times as long as these runs do.
+    g.one_of(if seed.is_multiple_of(11) { &["", "workload.warmup = 'auto'"] } else { &["workload.warmup = 0"] });
     g.one_of(&["workload.prompt_tokens = { min = 1, max = 100 }", "workload.prompt_tokens = 32"]);
     g.one_of(&["", "workload.reasoning_tokens = { exponential = 25 }"]);
     g.one_of(&["workload.answer_tokens = { min = 1, max = 60 }", "workload.answer_tokens = 17"]);

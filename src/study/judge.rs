@@ -30,9 +30,8 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
     let keeps_up = summary.utilization.is_finite() && !summary.is_overloaded();
     // A handful of rows is a story, and has no rate that a longer run would keep up.
     let has_pace = setup.workload.has_rate() || summary.tasks.ended >= FEWEST_FOR_A_PACE;
-    if summary.is_overloaded() && has_pace {
-        let verdicts = summary.classes.values_mut().map(|class| &mut class.slo_met).chain([&mut summary.slo_met]);
-        verdicts.flatten().for_each(|is_met| *is_met = false);
+    if has_pace {
+        summary.miss_if_overloaded();
     }
     if keeps_up
         && setup.workload.rate().is_some()

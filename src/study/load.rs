@@ -4,7 +4,6 @@ use super::capacity::Utilization;
 use crate::metrics::{PoolUsage, Summary, Usage, Warning};
 use crate::replica::Role;
 use crate::sim::{Pool, Provider, Routing, Setup};
-use crate::time::Nanos;
 use crate::units::percent;
 use crate::workload::Arrivals;
 
@@ -47,12 +46,12 @@ impl Loaded<'_> {
             _ => provider.name.clone(),
         };
         let most = if pool.autoscale.is_some() { " at its largest" } else { "" };
-        let (load, size) =
-            (format!("The load is {} of what {fleet} can serve{most}", percent(offered)), pool.size_key());
-        let falls_back = at + 1 < setup.providers.len() && setup.gateway.fallback_after != Nanos::NEVER;
-        let is_bounded = provider.limits.queue.is_some() || falls_back && provider.aborts;
+        let load = format!("The load is {} of what {fleet} can serve{most}", percent(offered));
+        let size = if at == 0 { pool.size_key() } else { format!("providers.{}.{}", provider.name, pool.size_key()) };
         let (peak_over_mean, peak) = self.peak(setup)?;
-        let (code, message) = if let Some((cause, remedy)) = self.overload(pool, setup, is_bounded) {
+        let (code, message) = if let Some((cause, remedy)) =
+            self.overload(pool, &size, setup).filter(|_| !setup.bounds_backlog(at))
+        {
             let effect = match summary.requests.timed_out {
                 0 => {
                     "The backlog grows without end, so the percentiles grow with the run's length, and a longer run would miss any objective"
@@ -83,23 +82,33 @@ impl Loaded<'_> {
 
     /// If the backlog grows without end: the words that say why, where the mean load does not; and the remedy.
     /// The mean load, the busiest replica's load and the backlog that was seen can each show it.
-    fn overload(&self, pool: &Pool, setup: &Setup, is_bounded: bool) -> Option<(String, String)> {
-        let more = format!("Raise {}, or lower the load.", pool.size_key());
+    fn overload(&self, pool: &Pool, size: &str, setup: &Setup) -> Option<(String, String)> {
+        let more = format!("Raise {size}, or lower the load.");
         let by_load = format!(
             "Session affinity gives a prefix one replica, however many there are. Try {}.router = \"cache-aware\".",
             pool.table("fleet")
         );
         let is_pinned = pool.routing == Routing::SessionAffinity && !setup.workload.contents.has_conversations();
         let busiest = self.utilization.busiest();
-        let worst = self.taken * self.utilization.replicas[busiest] * least_share(&self.usage.pools[busiest]);
+        // The load is in units of one replica's capacity here.
+        let load = self.taken * self.utilization.replicas[busiest];
+        let worst = load * least_share(&self.usage.pools[busiest]);
+        let speeds: Vec<f64> = self.provider.speeds(busiest, setup.workload.last_moment()).collect();
+        let on_slowest = load / speeds.len() as f64 / speeds.iter().copied().fold(1.0, f64::min);
         match () {
-            () if is_bounded => None,
             () if self.taken >= OVERLOADED => {
                 Some((String::new(), if is_pinned { format!("{more} {by_load}") } else { more }))
             }
             () if is_pinned && worst >= OVERLOADED => {
                 Some((format!(", but its busiest replica gets {} of what one can serve", percent(worst)), by_load))
             }
+            () if !pool.routing.reads_load() && !speeds.is_empty() && on_slowest >= OVERLOADED => Some((
+                format!(", but its slowest replica gets {} of what it can serve", percent(on_slowest)),
+                format!(
+                    "The router gives it as much as the others. Try {}.router = \"least-loaded\".",
+                    pool.table("fleet")
+                ),
+            )),
             () if self.usage.backlog_grows => {
                 let cause = " at best, but its queue was seen to grow. The load may be uneven, or a full cache may miss \
                              more often under it";

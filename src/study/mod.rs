@@ -8,6 +8,7 @@ pub mod course;
 pub mod explain;
 mod in_order;
 mod judge;
+mod lasting;
 mod load;
 pub mod plan;
 mod recovery;
@@ -28,7 +29,7 @@ use crate::error::Error;
 use crate::interrupt;
 use crate::metrics::{Collector, Gaps, Record, Summary, Usage};
 use crate::scenario::{Resolved, Scenario};
-use crate::sim::{Gauges, Setup, simulate};
+use crate::sim::{Gauges, simulate};
 
 /// How to run a scenario. No option changes a result.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +39,13 @@ pub struct Options {
     pub jobs: Option<usize>,
     /// Use the plain reference engine, which visits every sequence at every step.
     pub stepwise: bool,
+}
+
+/// How hard a fleet is tried beyond its own run. A plan's answer is tried thoroughly.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rigour {
+    Quick,
+    Thorough,
 }
 
 /// Follows a run from the threads that do it.
@@ -83,7 +91,7 @@ pub fn run(
         let points = points.par_iter().with_max_len(1).enumerate();
         let evaluate = |(index, point): (usize, &Resolved)| {
             let judged = evaluate(scenario, index, point, options.stepwise, observer, &capacities)?;
-            Ok(pushed(judged, &point.setup))
+            in_the_long_run(judged, scenario, point, &capacities, Rigour::Quick)
         };
         points.map(evaluate).collect()
     });
@@ -116,11 +124,25 @@ fn evaluate(
     Ok(judge::judge(&point, summary, &usages, &utilizations))
 }
 
-/// Adds what a push shows of a point's fleet.
-fn pushed(mut point: Point, setup: &Setup) -> Point {
-    let cliff = recovery::diagnose(&point.summary, setup);
-    point.summary.warnings.splice(..0, cliff);
-    point
+/// Adds what the point's own run is too short to show: the steady state after its script, and its fate after a push.
+fn in_the_long_run(
+    mut judged: Point,
+    scenario: &Scenario,
+    point: &Resolved,
+    capacities: &Capacities,
+    rigour: Rigour,
+) -> Result<Point, Error> {
+    let summary = &mut judged.summary;
+    if let Some(steady) = lasting::point(point, summary, rigour) {
+        lasting::amend(summary, &evaluate(scenario, 0, &steady, false, &(), capacities)?.summary);
+    }
+    if let Some(warning) = recovery::diagnose(summary, &point.setup, rigour) {
+        summary.warnings.insert(0, warning);
+    }
+    if point.setup.workload.has_rate() {
+        summary.miss_if_overloaded();
+    }
+    Ok(judged)
 }
 
 /// The figures of a point's requests, and what each provider did.

@@ -4,6 +4,10 @@
 //! backlog causes the misses or the retries that keep the backlog up. A short run seldom leaves the first. So the fleet
 //! is pushed: its caches are lost, and a burst comes such as a day of its traffic may hold.
 
+use rayon::prelude::*;
+
+use super::load::OVERLOADED;
+use super::{Rigour, lasting};
 use crate::metrics::{Gaps, Outcome, Summary, Warning};
 use crate::replica::UNLIMITED_BLOCKS;
 use crate::sim::{Gauges, Setup, simulate};
@@ -21,15 +25,29 @@ const LEAST_TASKS_A_LIFE: f64 = 20.0;
 /// many other ways to the same backlog.
 const DEVIATIONS: f64 = 5.3;
 const READINGS: u64 = 48;
+/// A small fleet's fate rests on chance. So a thorough trial pushes it again with other requests, up to these limits.
+const MOST_PUSHES: u32 = 6;
+const ENOUGH_TASKS: f64 = 10_000.0;
 
-/// The warning `cliff`, if the fleet stays collapsed after the push.
-pub fn diagnose(summary: &Summary, setup: &Setup) -> Option<Warning> {
+enum Collapse {
+    AfterPush,
+    /// The backlog grew in the lead-in.
+    WithoutPush,
+}
+
+/// The warning `cliff`, if the fleet stays collapsed after a push; or `overloaded`, if it needs no push for that.
+/// A run that follows a script is tried on the fleet that lasts, at its highest lasting rate.
+pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warning> {
     let (misses, retries) = (may_thrash(summary, setup), may_storm(summary, setup));
-    let rate =
-        setup.workload.rate().filter(|_| setup.is_stationary() && !summary.is_overloaded() && (misses || retries))?;
+    let mean_rate = setup.workload.mean_rate().filter(|_| setup.workload.has_rate() && (misses || retries))?;
     let life = [summary.tasks.e2e_all_ms.mean, summary.e2e_ms.mean].into_iter().find(|ms| ms.is_finite())? / 1e3;
-    let life = life.max(LEAST_TASKS_A_LIFE / rate);
+    let life = life.max(LEAST_TASKS_A_LIFE / mean_rate);
     let (burst, end) = (BURST_LIVES * life, (BURST_LIVES + WATCHED_LIVES) * life);
+    let rate = setup.workload.rate()? * setup.workload.curve.as_ref().map_or(1.0, |curve| curve.highest_over(end));
+    // A load above capacity has a warning of its own.
+    if !summary.is_steady() || summary.utilization * rate / mean_rate >= OVERLOADED {
+        return None;
+    }
     let more = DEVIATIONS * ((1.0 + setup.workload.dispersion()) / (rate * burst)).sqrt();
     let pushed = Workload {
         // Evenly spaced, the burst is of the same size for every seed.
@@ -45,26 +63,37 @@ pub fn diagnose(summary: &Summary, setup: &Setup) -> Option<Warning> {
         ..setup.workload.clone()
     };
     let lost = summary.requests.lost() as f64 / summary.requests.offered as f64;
-    has_collapsed(&Setup { workload: pushed, ..setup.clone() }, lost).then(|| {
-        let (cause, remedy) = match misses {
-            true => (
-                "Waiting requests lose their cached prefixes, each miss takes a longer prefill, and that makes others wait",
-                "Add replicas or KV memory, or a cache.cpu tier; or shed load with limits.queue",
-            ),
-            false => (
-                "Waiting requests time out, each retry adds to the load, and that makes others wait",
-                "Add replicas, shed load with limits.queue, or lower client.retries",
-            ),
-        };
-        let message = format!(
-            "These figures hold only until the fleet is pushed. After a loss of its caches and {} more traffic for {}, it \
-             was still collapsed {} later. {cause}. {remedy}.",
-            percent(more),
-            readable_ms(1e3 * burst),
-            readable_ms(1e3 * (end - burst)),
-        );
-        Warning::new("cliff", message)
-    })
+    let (cause, remedy) = match misses {
+        true => (
+            "Waiting requests lose their cached prefixes, each miss takes a longer prefill, and that makes others wait",
+            "Add replicas or KV memory, or a cache.cpu tier; or shed load with limits.queue",
+        ),
+        false => (
+            "Waiting requests time out, each retry adds to the load, and that makes others wait",
+            "Add replicas, shed load with limits.queue, or lower client.retries",
+        ),
+    };
+    let pushed = Setup { workload: pushed, ..lasting::setup(setup) };
+    let pushes =
+        ((ENOUGH_TASKS / (rate * end)).ceil() as u32).min(if rigour == Rigour::Thorough { MOST_PUSHES } else { 1 });
+    let (code, finding) = match (0..pushes).into_par_iter().find_map_first(|push| collapse(&pushed, push, lost))? {
+        Collapse::WithoutPush => (
+            "overloaded",
+            "These figures hold only because the run is short. If the traffic lasts, the backlog grows without end"
+                .to_owned(),
+        ),
+        Collapse::AfterPush => {
+            let finding = format!(
+                "The fleet does not recover from a push. After a loss of its caches and {} more traffic for {}, \
+                 it was still collapsed {} later",
+                percent(more),
+                readable_ms(1e3 * burst),
+                readable_ms(1e3 * (end - burst)),
+            );
+            ("cliff", finding)
+        }
+    };
+    Some(Warning::new(code, format!("{finding}. {cause}. {remedy}.")))
 }
 
 /// Whether hits can be lost to a backlog, and the fleet might not serve the misses.
@@ -84,13 +113,13 @@ fn may_storm(summary: &Summary, setup: &Setup) -> bool {
     setup.client.retries > 0 && setup.patience() != Nanos::NEVER && summary.utilization * tries >= 1.0
 }
 
-/// Whether the run's last third has a backlog that is not draining, or loses many more requests than the share `lost`.
-fn has_collapsed(pushed: &Setup, lost: f64) -> bool {
+/// A fleet has collapsed if the run's last third has a backlog that is not draining, or loses many more requests than the share `lost`.
+fn collapse(pushed: &Setup, repeat: u32, lost: f64) -> Option<Collapse> {
     const LEAST_BACKLOG: f64 = 20.0;
     const MORE_LOST: f64 = 0.2;
     let end = pushed.workload.duration;
     let (mut gauges, mut late, mut late_and_lost) = (Gauges::new(READINGS, end), 0.0, 0.0);
-    let run = simulate(pushed, 0, false, &mut Gaps::new(Nanos::NEVER), &mut gauges, &mut |record| {
+    let run = simulate(pushed, repeat, false, &mut Gaps::new(Nanos::NEVER), &mut gauges, &mut |record| {
         if record.arrival >= end.share(2, 3) && record.outcome != Outcome::Unfinished {
             late += 1.0;
             late_and_lost += f64::from(record.outcome != Outcome::Completed);
@@ -102,5 +131,10 @@ fn has_collapsed(pushed: &Setup, lost: f64) -> bool {
     let (earlier, last) = (waiting(3).fold(f64::INFINITY, f64::min), waiting(5).fold(f64::INFINITY, f64::min));
     let running = gauges.readings.last().map_or(0.0, |reading| f64::from(reading.running));
     let is_stuck = last.is_finite() && last >= earlier && last > LEAST_BACKLOG + running / 4.0;
-    run.is_ok_and(|usages| usages[0].lead_in.is_none() || is_stuck || late_and_lost > (lost + MORE_LOST) * late)
+    match run {
+        Ok(usages) if usages[0].lead_in.is_none() => Some(Collapse::WithoutPush),
+        Ok(_) if !is_stuck && late_and_lost <= (lost + MORE_LOST) * late => None,
+        // A run fails if so many requests wait that it cannot go on.
+        _ => Some(Collapse::AfterPush),
+    }
 }

@@ -1,7 +1,7 @@
 //! One point, changed and run: what `plan`, `explain`, `compare` and `serve` are made of.
 
 use super::capacity::Capacities;
-use super::{Options, Point, evaluate, pushed};
+use super::{Options, Point, Rigour, evaluate, in_the_long_run};
 use crate::error::Error;
 use crate::metrics::Summary;
 use crate::scenario::{Resolved, Scenario};
@@ -28,10 +28,16 @@ impl Runner {
     /// `scenario` has one point.
     pub fn run(&self, scenario: Scenario) -> Result<Trial, Error> {
         let resolved = scenario.sole()?;
-        Ok(self.run_resolved(scenario, resolved)?.pushed())
+        self.in_the_long_run(self.run_resolved(scenario, resolved)?, Rigour::Quick)
     }
 
-    /// Without the test of recovery.
+    /// Adds what a trial is too short to show.
+    pub(super) fn in_the_long_run(&self, trial: Trial, rigour: Rigour) -> Result<Trial, Error> {
+        let point = in_the_long_run(trial.point, &trial.scenario, &trial.resolved, &self.capacities, rigour)?;
+        Ok(Trial { point, ..trial })
+    }
+
+    /// The trial's own run, and no more.
     pub(super) fn run_resolved(&self, scenario: Scenario, resolved: Resolved) -> Result<Trial, Error> {
         let point = evaluate(&scenario, 0, &resolved, self.stepwise, &(), &self.capacities)?;
         Ok(Trial { scenario, resolved, point })
@@ -62,10 +68,6 @@ impl Trial {
         });
         let own = each.next().and_then(|(by_gpu, by_token)| by_gpu.or(by_token))?;
         Some(each.filter_map(|(by_gpu, by_token)| by_token.or(by_gpu)).fold(own, |sum, usd| sum + usd))
-    }
-
-    pub(super) fn pushed(self) -> Self {
-        Self { point: pushed(self.point, &self.resolved.setup), ..self }
     }
 
     /// The tasks that a run of it needs, so that its rare spells of congestion get their share. A queue's memory

@@ -36,6 +36,16 @@ impl Curve {
         self.0.iter().map(|knot| knot.factor).fold(0.0, f64::max)
     }
 
+    /// The highest mean factor of any stretch that sends as much as the nominal rate does in so many seconds.
+    pub fn highest_over(&self, seconds: f64) -> f64 {
+        const PLACES: u32 = 200;
+        let spare = self.0.last().map_or(0.0, |last| last.nominal) - seconds;
+        let starts = (0..=PLACES).filter(|_| spare > 0.0).map(|place| spare * f64::from(place) / f64::from(PLACES));
+        let factors =
+            starts.filter_map(|start| Some(seconds / (self.time_of(start + seconds)? - self.time_of(start)?)));
+        factors.fold(self.mean(), f64::max)
+    }
+
     /// When the request comes that the nominal rate sends at this time; nothing if the rate stays at 0.
     pub fn time_of(&self, nominal: f64) -> Option<f64> {
         let at = self.0.partition_point(|knot| knot.nominal <= nominal) - 1;

@@ -58,10 +58,13 @@ fn a_ranks_own_prefill_is_no_interference() {
 #[test]
 fn a_dense_models_ranks_do_not_wait_for_each_other() {
     let last = |rows: &str| {
-        Case::replaying(&[LLAMA, "engine = { dp = 2, tokenization_per_token = 0 }"], &format!("{PLAIN}{rows}"))
-            .run(&[])
-            .column("ttft_ms")
-            .pop()
+        Case::replaying(
+            &[LLAMA, "engine = { dp = 2, tokenization_per_token = 0, serialization = 0 }"],
+            &format!("{PLAIN}{rows}"),
+        )
+        .run(&[])
+        .column("ttft_ms")
+        .pop()
     };
     assert_eq!(last("0,100000,1\n1,100,1\n"), last("1,100,1\n"));
 }

@@ -16,7 +16,7 @@ fn words(command: &str) -> Vec<&str> {
 fn check(page: &str) {
     let (_, sections) = page.split_once("\n## ").unwrap();
     let (case, pieces) = (Case::new(&[]), sections.split("```").collect::<Vec<_>>());
-    let mut figures: Vec<&str> = Vec::new();
+    let (mut figures, mut stale) = (Vec::<&str>::new(), String::new());
     for pair in pieces.chunks_exact(2) {
         figures.extend(pair[0].split("**").skip(1).step_by(2));
         if let Some(scenario) = pair[1].strip_prefix("toml\n# ").or(pair[1].strip_prefix("text\n# ")) {
@@ -40,8 +40,11 @@ fn check(page: &str) {
             })
         };
         let missing: Vec<_> = figures.drain(..).filter(|figure| !is_there(figure)).collect();
-        assert!(missing.is_empty(), "{missing:?} are not from ttft {command}\n{printed}");
+        if !missing.is_empty() {
+            stale += &format!("{missing:?} are not from ttft {command}\n{printed}");
+        }
     }
+    assert!(stale.is_empty(), "{stale}");
     assert!(pieces.len() > 6 && !pieces[pieces.len() - 1].contains("**"), "a figure stands after the last command");
 }
 

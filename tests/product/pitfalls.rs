@@ -181,7 +181,7 @@ fn every_run_names_its_engine_and_says_how_far_to_trust_it() {
     assert!(open.contains("Not validated: open-loop tails"), "{open}");
     assert_eq!(case.point(&["engine.kind=sglang", "engine.tp=16"])["trust"]["basis"], "uncalibrated");
     let other_model = printed(&["model.preset=llama-3.1-405b", "model.weights=fp8"]);
-    assert!(other_model.contains("None has this model"), "{other_model}");
+    assert!(other_model.contains("none has this model"), "{other_model}");
     assert!(case.refusal(&["engine.kind=trtllm", "hardware.gpu=mi300x"]).contains("does not run on"));
     assert_eq!(
         case.point(&["engine.kind=sglang", "hardware.memory_bandwidth=9TB/s"])["trust"]["basis"],

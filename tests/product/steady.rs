@@ -37,6 +37,13 @@ fn an_overloaded_run_starts_empty_and_meets_no_objective() {
 }
 
 #[test]
+fn a_bounded_queue_has_filled_before_requests_count() {
+    // The server takes 10 of the 25 requests a second, and the others find the queue full.
+    let point = Case::new(&[MD1, "limits.queue = 500"]).point(&["workload.rate=25", "workload.requests=300"]);
+    assert_near(figure(&point, "requests.rejected"), 180.0, 0.1);
+}
+
+#[test]
 fn one_swamped_replica_is_an_overload() {
     // Two of five prefixes stick to one of four replicas, which gets 12 requests a second and can serve 10.
     let sticky = ["fleet={replicas=4,router='session-affinity'}", "workload.rate=30", "workload.prompt_tokens=600"];
@@ -62,6 +69,7 @@ fn a_backlog_that_grows_is_an_overload_whatever_the_mean_load() {
 fn a_fleet_that_would_not_recover_is_warned_of_and_not_planned() {
     let case = Case::new(&[ON_HITS]);
     assert!(warning(&case.point(&[]), "cliff").unwrap().contains("cached prefixes"));
+    assert!(warning(&case.point(&["workload.duration=3m", "workload.curve={0s=1,1m=1}"]), "cliff").is_some());
     // Even if every turn misses, the load is 0.8.
     assert_eq!(warning(&case.point(&["workload.rate=0.2"]), "cliff"), None);
     let rate = figure(&case.ask("plan", &["--max-rate"]).1, "rate");
@@ -76,4 +84,29 @@ fn retries_make_a_cliff_too() {
     let short = ["workload.requests=100", "workload.warmup=0"];
     assert!(warning(&case.point(&[&short[..], &["workload.rate=7"]].concat()), "cliff").unwrap().contains("retry"));
     assert_eq!(warning(&case.point(&[&short[..], &["workload.rate=2"]].concat()), "cliff"), None);
+}
+
+#[test]
+fn a_replica_that_stays_slow_is_an_overload_under_round_robin() {
+    // Each of four replicas gets 6 requests a second, and the slow one serves 5. The mean load is 24 of 35.
+    let slow = ["fleet={replicas=4,router='round-robin'}", "failures.slow.slowdown=2", "workload.rate=24"];
+    let point = Case::new(&[MD1, "slo.ttft.p95 = '5s'"]).point(&[&slow[..], &["workload.requests=200"]].concat());
+    assert_eq!((&point["warnings"][0]["code"], &point["slo_met"]), (&json!("overloaded"), &json!(false)));
+}
+
+#[test]
+fn a_script_does_not_hide_that_the_fleet_has_yet_to_fill() {
+    let case = Case::new(&[
+        FILLING,
+        "slo.tpot.p50 = '16ms'\nincident = { start = '0.1s', duration = '0.1s', slowdown = 1.01 }",
+    ]);
+    let point = case.point(&[]);
+    assert_eq!((&point["slo"][0]["met"], &point["slo_met"]), (&json!(true), &json!(false)));
+    assert_eq!(point["warnings"][0]["code"], "misses_later");
+    assert_eq!(case.point(&["slo.tpot.p50=25ms"])["slo_met"], true);
+}
+
+#[test]
+fn a_check_fails_at_a_cliff() {
+    assert_eq!(Case::new(&[ON_HITS]).call(&arguments(&["slo.ttft.p50=1h"], &["--check"])).status.code(), Some(3));
 }

@@ -44,6 +44,9 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
         courses.iter().any(|course| course.levels.windows(2).any(|pair| pair[0].serving[pool] != pair[1].serving[pool]))
     };
     let has_pools = setups.iter().any(|setup| setup.primary().prefill.is_some());
+    let is_led_in = sample.points.iter().any(|point| point.summary.lead_in_s > 0.0);
+    let arrivals =
+        if is_led_in { "counted arrivals a second (uncounted ones keep the load up)" } else { "arrivals a second" };
     let panels = [
         (true, of_windows("ttft p95 of the requests sent then", Unit::Milliseconds, |window| window.ttft_all_ms.p95)),
         (
@@ -58,9 +61,7 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
         ),
         (
             any(|window| window.end_s > window.start_s),
-            of_windows("arrivals a second", Unit::Plain, |window| {
-                window.requests as f64 / (window.end_s - window.start_s)
-            }),
+            of_windows(arrivals, Unit::Plain, |window| window.requests as f64 / (window.end_s - window.start_s)),
         ),
         (
             varies(0),

@@ -84,7 +84,7 @@ pub fn contents(
         .extend(trace.has_cached.then_some("a request finds the cached_tokens of its row, on any replica"));
     notes.warnings.extend(warnings(trace));
     notes.assumptions.extend(trace.is_smoothed.then_some(
-        "requests that share a time in the trace are spread evenly over its clock's tick (see workload.smooth)",
+        "requests that share a time in the trace are spread at random over its clock's tick (see workload.smooth)",
     ));
     let reasoning =
         spec.reasoning_tokens.clone().map(|tokens| tokens.0).filter(|tokens| !trace.has_reasoning && !tokens.is_zero());

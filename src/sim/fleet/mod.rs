@@ -80,7 +80,7 @@ impl<'a> Fleet<'a> {
             warmup: Nanos::NEVER,
             gaps_from,
             renaming: 0,
-            backlog: Backlog::default(),
+            backlog: Backlog::new(setup.workload.dispersion()),
             has_served: false,
             quota: Quota::new(&provider.limits, setup.client.max_tokens),
             groups: Vec::new(),
@@ -112,15 +112,26 @@ impl<'a> Fleet<'a> {
     pub fn start_clock(&mut self, workload: &Workload, now: Nanos) {
         self.warmup = now + workload.warmup;
         self.shared.gaps.count_from(now + self.gaps_from);
+        // No text's name has this bit: a trace's laps lie above it, and all other names far below or far above.
         self.renaming = if workload.loses_caches { 1 << 39 } else { 0 };
     }
 
     /// A task begins. The backlog says nothing until the first response, since the way in fills until then.
     pub fn note_task(&mut self) {
         if self.backlog.arrive() && self.has_served {
-            let waiting = (0..self.servers.len() as u32).map(|at| self.waiting(at)).sum();
-            self.backlog.sample(waiting);
+            self.backlog.sample(self.all_waiting());
         }
+    }
+
+    /// Whether its backlog has been seen to grow without end, or is far beyond what any steady state has.
+    pub fn is_swamped(&self) -> bool {
+        const VAST: u32 = 10_000;
+        let waiting = self.all_waiting();
+        self.backlog.grows() || waiting > VAST && 10 * waiting as usize > 9 * self.attempts.len()
+    }
+
+    fn all_waiting(&self) -> u32 {
+        (0..self.servers.len() as u32).map(|at| self.waiting(at)).sum()
     }
 
     pub fn get(&self, key: Key) -> (&Attempt, &Sequence) {

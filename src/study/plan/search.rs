@@ -88,7 +88,7 @@ impl<'a> Search<'a> {
 
     /// The highest load that holds, below one that does not. It steps down ever faster, and then back up by halves.
     fn load_below(&mut self, failed: Size) -> Result<Edge, Error> {
-        let (mut too_high, mut step, mut good) = (failed.load, THOROUGH_PRECISION, None::<(f64, Trial)>);
+        let (mut too_high, mut step, mut good) = (failed.load, THOROUGH_PRECISION.sqrt(), None::<(f64, Trial)>);
         self.is_unbounded = false;
         loop {
             let load = match good {

@@ -8,7 +8,7 @@ use crate::metrics::Verdict;
 use crate::scenario::{Resolved, Scenario};
 use crate::sim::Provider;
 use crate::study::load::may_shed;
-use crate::study::{Runner, Trial};
+use crate::study::{Rigour, Runner, Trial};
 use crate::time::Nanos;
 use crate::units::significant;
 use crate::workload::Arrivals;
@@ -21,6 +21,8 @@ const MOST_ADDED: f64 = 300_000.0;
 /// A thorough trial is so many times as long as a short one, or as long as its load needs, up to a day.
 const THOROUGH: f64 = 3.0;
 const DAY_S: f64 = 86_400.0;
+/// A thorough trial that shows spells of congestion is made again, so many times as long.
+const SPELLS: f64 = 4.0;
 /// Each client of a closed loop sends at least so many counted tasks.
 const ROUNDS: f64 = 5.0;
 
@@ -92,15 +94,21 @@ impl<'a> Judge<'a> {
     /// Judges a fleet thoroughly that holds in a short trial.
     pub fn confirm(&self, size: Size, short: Trial) -> Result<Trial, Error> {
         let setup = &short.resolved.setup;
-        let Some(rate) = setup.workload.rate().filter(|_| setup.is_stationary()) else { return Ok(short) };
+        let pushed = || self.runner.in_the_long_run(short.clone(), Rigour::Thorough);
+        let Some(rate) = setup.workload.rate().filter(|_| setup.is_stationary()) else { return pushed() };
         let (repeats, counted) = (f64::from(setup.repeats), self.counted());
         let needed = (short.tasks_needed() / repeats).min(rate * DAY_S).max(THOROUGH * counted);
-        let tasks = needed.min(MOST_ADDED / repeats).ceil();
-        let (long, pushed) =
-            rayon::join(|| (tasks > counted).then(|| self.run_counting(size, tasks)), || short.pushed());
-        match long {
-            Some(long) if holds(&pushed) => long,
-            _ => Ok(pushed),
+        let longer = |tasks: f64, than: f64| {
+            let tasks = tasks.min(MOST_ADDED / repeats).ceil();
+            (tasks > than).then(|| self.run_counting(size, tasks)).transpose()
+        };
+        let (long, pushed) = rayon::join(|| longer(needed, counted), pushed);
+        match (long?, pushed?) {
+            (Some(long), pushed) if holds(&pushed) && holds(&long) && has_spells(&long) => {
+                Ok(longer((SPELLS * needed).min(rate * DAY_S), needed)?.unwrap_or(long))
+            }
+            (Some(long), pushed) if holds(&pushed) => Ok(long),
+            (_, pushed) => Ok(pushed),
         }
     }
 
@@ -190,6 +198,11 @@ impl<'a> Judge<'a> {
 /// Whether every objective is met on its interval's safe side, by a fleet that keeps up.
 pub fn holds(trial: &Trial) -> bool {
     trial.summary().is_safely_met()
+}
+
+/// Whether some stretches of a trial are much slower than others. It then takes many to know how often they come.
+fn has_spells(trial: &Trial) -> bool {
+    trial.summary().slo.iter().any(|verdict| verdict.interval.high > 1.5 * verdict.interval.low)
 }
 
 /// Whether it fails only for the width of its intervals.

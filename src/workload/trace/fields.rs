@@ -31,6 +31,8 @@ pub enum Field {
     /// Our own `requests.csv` holds several runs, each with a clock that begins at 0.
     Point,
     Repeat,
+    /// All of a request's tokens. It shows whether the output holds the reasoning.
+    Total,
 }
 
 /// `workload.columns`: the names of a log's own columns.
@@ -55,7 +57,7 @@ const DOUBTFUL: &str = "time requesttime";
 
 /// Each field's key in `workload.columns`, and the names that it is known by, without case or punctuation.
 /// The names of one list are equally good, and an earlier list goes before a later.
-const NAMES: [(Field, &str, &[&str]); 17] = [
+const NAMES: [(Field, &str, &[&str]); 18] = [
     (
         Field::Time,
         "time",
@@ -63,7 +65,7 @@ const NAMES: [(Field, &str, &[&str]); 17] = [
             "arrival arrivedat arrivaltime",
             "starttime startedat",
             "timestamp datetime ts",
-            "created createdat",
+            "created createdat createtime",
             DOUBTFUL,
         ],
     ),
@@ -87,13 +89,16 @@ const NAMES: [(Field, &str, &[&str]); 17] = [
             "cachedtokens",
             "promptcachehittokens cachedinputtokens inputcachedtokens cachedprompttokens cachedcontenttokencount",
             "cachereadinputtokens",
-            "cachereadtokens",
+            "cachereadtokens promptcachereadtokens",
         ],
     ),
     (
         Field::Written,
         "cached_tokens",
-        &["cachecreationinputtokens cachewriteinputtokens", "cachecreationtokens cachewritetokens"],
+        &[
+            "cachecreationinputtokens cachewriteinputtokens",
+            "cachecreationtokens cachewritetokens promptcachewritetokens",
+        ],
     ),
     (Field::Priority, "priority", &["priority"]),
     (Field::PrefixId, "prefix_id", &["prefixid"]),
@@ -104,6 +109,7 @@ const NAMES: [(Field, &str, &[&str]); 17] = [
     (Field::Delay, "", &["delay"]),
     (Field::Point, "", &["point"]),
     (Field::Repeat, "", &["repeat"]),
+    (Field::Total, "", &["totaltokens"]),
 ];
 /// How names end whose last step alone would mislead, and the name that each stands for. They are those of
 /// OpenTelemetry, OpenInference and LangChain.
@@ -160,8 +166,16 @@ impl Column {
 }
 
 impl Field {
-    pub const COUNTS: [Self; 7] =
-        [Self::Prompt, Self::Output, Self::Reasoning, Self::Answer, Self::Cached, Self::Written, Self::PrefixTokens];
+    pub const COUNTS: [Self; 8] = [
+        Self::Prompt,
+        Self::Output,
+        Self::Reasoning,
+        Self::Answer,
+        Self::Cached,
+        Self::Written,
+        Self::PrefixTokens,
+        Self::Total,
+    ];
 
     pub fn has_key(self) -> bool {
         !NAMES[self as usize].1.is_empty()

@@ -2,6 +2,7 @@
 //!
 //! A `source` gives text, `table` or `json` cut it into cells by their `fields`, and `rows` makes requests of those.
 
+mod coarse;
 mod dates;
 mod description;
 mod fields;
@@ -103,7 +104,7 @@ pub struct Reading {
     pub date_order: Option<Order>,
     pub decimal_mark: Option<Mark>,
     pub block_tokens: Option<u32>,
-    /// Whether rows of one time are spread evenly over the clock's tick. By default they are, but in our own format.
+    /// Whether rows of one time are spread over the clock's tick. By default they are, but in our own format.
     pub smooth: Option<bool>,
 }
 
@@ -240,13 +241,10 @@ impl Trace {
         }
         let earliest = rows[0].arrival;
         rows.iter_mut().for_each(|row| row.arrival = times.settle(row.arrival, earliest));
-        let tick = tick(&rows, times.are_dates());
+        let tick = coarse::tick(&rows, times.are_dates());
         let is_smoothed = tick.is_some() && reading.smooth.unwrap_or(!times.are_arrivals);
         if let Some(tick) = tick.filter(|_| is_smoothed) {
-            for burst in rows.chunk_by_mut(|one, next| one.arrival == next.arrival) {
-                let count = burst.len() as u64;
-                (0..).zip(burst).for_each(|(place, row)| row.arrival += tick.share(place, count));
-            }
+            coarse::smooth(&mut rows, tick);
         }
         let priority = |row: &Row| extras[row.extra as usize].priority;
         Ok(Self {
@@ -295,18 +293,6 @@ impl Trace {
     pub fn with_turns<'a>(&'a self, rows: &'a [Row]) -> impl Iterator<Item = &'a Row> {
         rows.iter().flat_map(|row| std::iter::once(row).chain(self.turns(row)))
     }
-}
-
-/// The least gap, if most rows share their time; or a second, if some do and all dates are in whole seconds.
-/// A few bursts are no sign of a coarse clock, and a tick of a few milliseconds does no harm.
-fn tick(rows: &[Row], are_dates: bool) -> Option<Nanos> {
-    const SECOND: Nanos = Nanos(1_000_000_000);
-    let gaps = || rows.windows(2).map(|pair| pair[1].arrival - pair[0].arrival).filter(|&gap| gap > Nanos::ZERO);
-    let (least, count) = (gaps().min()?, gaps().count());
-    if least >= Nanos(50_000_000) && (10..rows.len() / 2).contains(&count) {
-        return Some(least);
-    }
-    (are_dates && count + 1 < rows.len() && gaps().all(|gap| gap.0.is_multiple_of(SECOND.0))).then_some(SECOND)
 }
 
 /// Traces that print alike have the same rows.

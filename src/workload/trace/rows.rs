@@ -182,11 +182,15 @@ impl<'a> Rows<'a> {
         is_anthropics && !prompt.column.name.contains("gen_ai") || is_doubtful && self.habits.counts_cache_apart()
     }
 
-    /// Its reasoning and its answer. Output counts both.
+    /// A row's reasoning and answer. The output counts both, unless the total shows that it is the answer alone, as xAI's is.
     fn output(&self, record: &Record) -> Result<(u32, u32), Fault> {
         let (reasoning, answer) = (self.tokens(record, Field::Reasoning)?, self.tokens(record, Field::Answer)?);
+        let (prompt, total) = (self.tokens(record, Field::Prompt)?, self.tokens(record, Field::Total).ok().flatten());
+        let is_answer =
+            |output: u32| total == prompt.zip(reasoning).map(|(prompt, reasoning)| prompt + reasoning + output);
         match (self.tokens(record, Field::Output)?.zip(record.get(Field::Output)), reasoning.unwrap_or(0), answer) {
             (None, reasoning, answer) => Ok((reasoning, answer.unwrap_or(0))),
+            (Some((output, _)), reasoning, None) if total.is_some() && is_answer(output) => Ok((reasoning, output)),
             (Some((output, _)), reasoning, None) if output >= reasoning => Ok((reasoning, output - reasoning)),
             (Some((output, _)), reasoning, Some(answer)) if output == reasoning + answer => Ok((reasoning, answer)),
             (Some((_, cell)), ..) => {

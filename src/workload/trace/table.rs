@@ -77,9 +77,10 @@ impl Header {
         let is_nested = |name: &str| header.cells.iter().any(|cell| name.starts_with(&format!("{}.", text(cell))));
         let given = named.given().filter(|(_, name)| *name != "none");
         let given = given.map(|(field, name)| (name, has(field) || is_nested(name)));
+        let has_objects = head.windows(2).any(|start| start == b"\"{");
         let needs = [
-            ("prompt_tokens", has(Field::Prompt)),
-            ("output_tokens", has(Field::Output) || has(Field::Answer)),
+            ("prompt_tokens", has(Field::Prompt) || has_objects),
+            ("output_tokens", has(Field::Output) || has(Field::Answer) || has_objects),
             ("prefix_tokens", has(Field::PrefixTokens) || !has(Field::PrefixId)),
             ("prefix_id", has(Field::PrefixId) || !has(Field::PrefixTokens)),
         ];
@@ -109,14 +110,18 @@ impl Header {
         let (row_bytes, mut reader, mut row) =
             (stream.row_bytes.clone(), reader(stream, self.separator), ByteRecord::new());
         let is_filled = |cell: &[u8]| !cell.trim_ascii().is_empty() && cell != b"\x1a";
-        let (place, _) =
-            self.columns.iter().find(|(_, column)| column.field == Field::Prompt).expect("a header has one");
+        let place =
+            self.columns.iter().find(|(_, column)| column.field == Field::Prompt).map_or(0, |(place, _)| *place);
         let (names, mut nested): (Vec<_>, _) = (self.cells.iter().map(text).collect(), Nested::new(named));
         while let Some(line) = next(&mut reader, &mut row)? {
             let is_comment = row[0].starts_with(b"# ")
-                && !row.get(*place).is_some_and(|cell| cell.first().is_some_and(u8::is_ascii_digit));
-            let is_header =
-                self.columns.iter().all(|(at, _)| row.get(*at).is_some_and(|cell| text(cell) == names[*at]));
+                && !row.get(place).is_some_and(|cell| cell.first().is_some_and(u8::is_ascii_digit));
+            let is_header = self
+                .columns
+                .iter()
+                .map(|(at, _)| *at)
+                .chain([place])
+                .all(|at| row.get(at).is_some_and(|cell| text(cell) == names[at]));
             if line <= self.line || !row.iter().any(is_filled) || is_comment || is_header {
                 continue;
             }
@@ -128,7 +133,7 @@ impl Header {
                     "put quotes around a cell that holds the separator",
                 ));
             }
-            if row.as_slice().contains(&b'\n') && self.has_swallowed_a_row(&row, *place) {
+            if row.as_slice().contains(&b'\n') && self.has_swallowed_a_row(&row, place) {
                 return Err(Fault::new(
                     line,
                     "a quote is not closed, so the next rows are inside its cell",

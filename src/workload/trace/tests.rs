@@ -230,18 +230,26 @@ fn any_log_is_read_once_its_columns_are_named() {
 
 #[test]
 fn a_coarse_clock_is_seen_and_can_be_smoothed() {
-    let times: Vec<String> = (0..60).map(|row| (row / 3 * 3).to_string()).collect();
-    let text = timed("arrival_s", &times.iter().map(String::as_str).collect::<Vec<_>>());
+    let ticking = |time: fn(u32) -> f64| {
+        let times: Vec<String> = (0..6000).map(|row| time(row / 3).to_string()).collect();
+        timed("arrival_s", &times.iter().map(String::as_str).collect::<Vec<_>>())
+    };
+    let text = ticking(|tick| 3.0 * f64::from(tick));
     let (coarse, smooth) = (trace(&text), read(&text, &Reading { smooth: Some(true), ..Reading::default() }).unwrap());
-    assert_eq!((coarse.tick, seconds(&smooth)), (Some(Nanos(3_000_000_000)), (0..60).map(f64::from).collect()));
-    let description = smooth.describe(&smooth.rows, 2.0);
-    assert_eq!((description.rate, description.gap_cv), (2.0, 0.0));
+    assert_eq!((coarse.tick, coarse.is_smoothed), (Some(Nanos(3_000_000_000)), false));
+    assert!(seconds(&smooth).iter().zip(seconds(&coarse)).all(|(time, tick)| (tick..tick + 3.0).contains(time)));
+    // In ticks, the two inner gaps between three uniform moments have a mean square of 0.1, and the outer one 0.3.
+    let description = smooth.describe(&smooth.rows, 1.0);
+    assert!((description.gap_cv - 0.5_f64.sqrt()).abs() < 0.03, "{}", description.gap_cv);
+    // Batches that come about once a minute are real.
+    assert_eq!(trace(ticking(|batch| 60.0 * f64::from(batch) + f64::from(batch % 7) / 8.0)).tick, None);
 }
 
 #[test]
 fn a_log_in_whole_seconds_is_smoothed_unless_told_otherwise() {
     let text = timed("created", &["1790000000", "1790000000", "1790000003"]);
-    assert_eq!(seconds(&trace(&text)), [0.0, 0.5, 3.0]);
+    let times = seconds(&trace(&text));
+    assert!(times[0] < times[1] && times[1] < 1.0 && (3.0..4.0).contains(&times[2]), "{times:?}");
     assert_eq!(seconds(&read(&text, &Reading { smooth: Some(false), ..Reading::default() }).unwrap()), [0.0, 0.0, 3.0]);
 }
 
@@ -262,6 +270,9 @@ fn every_spelling_of_usage_gives_the_same_request() {
         r#"{"prompt_tokens": 1000, "completion_tokens": 50, "session_id": "a",
             "metadata": "{\"priority\": \"high\", \"usage_object\": {\"cached_tokens\": 900, \"reasoning_tokens\": 20}}"}"#,
         "prompt_tokens,completion_tokens,metadata\n1000,50,\"{\"\"cached_tokens\"\": 900, \"\"reasoning_tokens\"\": 20}\"",
+        r#"{"prompt_tokens": 1000, "completion_tokens": 30, "reasoning_tokens": 20, "total_tokens": 1050, "prompt_cache_read_tokens": 900}"#,
+        r#"{"prompt_tokens": 1000, "completion_tokens": 50, "reasoning_tokens": 20, "total_tokens": 1050, "cached_tokens": 900}"#,
+        "user,usage\nal,\"{'prompt_tokens': 1000, 'completion_tokens': 50, 'cached_tokens': 900, 'reasoning_tokens': 20}\"",
         "prompt_tokens,completion_tokens,details\n1000,50,\"{'cached_tokens': 900, 'audio_tokens': None, 'reasoning_tokens': 20}\"",
     ];
     for log in logs {

@@ -189,6 +189,9 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
                     "{one}: the load is {load} of its capacity, but a burst or a cold cache makes it collapse for good."
                 )
             }
+            false if fewer.summary().warns_of(&["misses_later"]) => {
+                format!("{one}: this run meets the objectives, but the fleet misses one once it has filled.")
+            }
             false if verdict.met => {
                 format!("{one}: {}. That may do, but its interval's safe side does not.", outcome(verdict))
             }

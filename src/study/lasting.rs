@@ -1,0 +1,79 @@
+//! What becomes of a scripted run if its traffic goes on.
+//!
+//! A run with a failure, an incident or an autoscaler keeps its own times, and so begins with an empty fleet. It may end
+//! before the fleet has filled. Its verdict is therefore checked by a second run, in the steady state of the fleet that lasts.
+
+use super::Rigour;
+use crate::metrics::{Summary, Warning};
+use crate::scenario::Resolved;
+use crate::sim::{Incident, Setup};
+use crate::time::Nanos;
+use crate::units::readable_ms;
+use crate::workload::Workload;
+
+/// The second run counts as many tasks as the first, within these bounds. A thorough one counts the most.
+const FEWEST_TASKS: u64 = 2000;
+const MOST_TASKS: u64 = 20_000;
+/// A steady token time that is higher by this factor is worth a warning, also without an objective.
+const SLOWER: f64 = 1.25;
+
+/// The fleet at its largest and fully loaded. It has the troubles that never end from the start, and no others.
+pub fn setup(scripted: &Setup) -> Setup {
+    let (mut setup, end) = (scripted.clone(), scripted.workload.last_moment());
+    let lasts = |incident: &Incident| incident.from <= end && incident.until == Nanos::NEVER;
+    for provider in &mut setup.providers {
+        provider.incident = provider.incident.filter(lasts);
+        provider.failures.retain(|failure| lasts(&failure.incident));
+        let of_replicas = provider.failures.iter_mut().map(|failure| &mut failure.incident);
+        of_replicas.chain(&mut provider.incident).for_each(|incident| incident.from = Nanos::ZERO);
+        for pool in provider.pools_mut() {
+            (pool.replicas, pool.autoscale, pool.loading.starts_cold) = (pool.most_replicas(), None, false);
+        }
+    }
+    setup
+}
+
+/// The second run, if the point has a script and a steady rate, and has not shown its fleet to fail already.
+pub fn point(scripted: &Resolved, summary: &Summary, rigour: Rigour) -> Option<Resolved> {
+    let given = &scripted.setup;
+    if !given.follows_script() || !given.workload.has_rate() || given.workload.curve.is_some() || !summary.is_steady() {
+        return None;
+    }
+    let fewest = if rigour == Rigour::Thorough { MOST_TASKS } else { FEWEST_TASKS };
+    let workload = Workload {
+        requests: Some(summary.tasks.ended.clamp(fewest, MOST_TASKS)),
+        duration: Nanos::NEVER,
+        drain: true,
+        sustain: None,
+        warmup: Nanos::ZERO,
+        leads_in: true,
+        ..given.workload.clone()
+    };
+    let mut steady = scripted.clone();
+    steady.setup = Setup { workload, repeats: 1, ..setup(given) };
+    // The worst stretch of one run says nothing about that of another.
+    steady.objectives.retain(|objective| objective.window == Nanos::NEVER);
+    Some(steady)
+}
+
+/// Adds what the second run has shown to the first.
+pub fn amend(scripted: &mut Summary, steady: &Summary) {
+    const ONLY: &str = "These figures hold only because the run is short.";
+    if let Some(overload) = steady.warnings.iter().find(|warning| warning.code == "overloaded") {
+        let message = format!("{ONLY} Its traffic was tried for longer, on the fleet that lasts. {}", overload.message);
+        return scripted.warnings.insert(0, Warning::new("overloaded", message));
+    }
+    let missed = steady.slo.iter().find(|verdict| verdict.value_ms > verdict.limit_ms);
+    let (code, figure, ms) = match missed.filter(|_| scripted.slo_met == Some(true)) {
+        Some(verdict) => ("misses_later", verdict.figure(), verdict.value_ms),
+        None if steady.tpot_ms.p50 > SLOWER * scripted.tpot_ms.p50 => {
+            ("start_shows", "tpot p50".to_owned(), steady.tpot_ms.p50)
+        }
+        None => return,
+    };
+    let message = format!(
+        "{ONLY} In the steady state of the fleet that lasts, {figure} is {}. Lengthen the run, and set workload.warmup.",
+        readable_ms(ms)
+    );
+    scripted.warnings.insert(0, Warning::new(code, message));
+}
