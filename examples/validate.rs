@@ -1,6 +1,6 @@
 //! Scores the simulator on the published measurements, and rewrites the figures of `docs/accuracy.md` and `docs/calibration.md`.
 //!
-//! `cargo run --release --example validate`; add `-- --fit` to fit the constants again first.
+//! `cargo run --release --features validation --example validate`; add `-- --fit` to fit the constants again first.
 
 use std::path::Path;
 use std::process::ExitCode;

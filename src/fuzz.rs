@@ -2,21 +2,23 @@
 
 #![allow(missing_docs)]
 
-use crate::benchmark;
-use crate::benchmark::profile::Profile;
-use crate::cost::{Deployment, KvFormat, Layout, read_config};
+use ttft_sim::cost::{Deployment, KvFormat, Layout};
+
+use crate::formats::benchmark;
+use crate::formats::model_config::read_config;
+use crate::formats::profile::Profile;
+use crate::formats::text::decode;
+use crate::formats::trace::{Reading, Source, TraceFile};
 use crate::presets::GPUS;
 use crate::scenario::Scenario;
-use crate::text::decode;
-use crate::workload::trace::{Reading, Source, Trace};
 
 pub fn trace(bytes: &[u8]) {
     let reading = Reading { smooth: Some(bytes.len().is_multiple_of(2)), ..Reading::default() };
-    if let Ok(trace) = Trace::read("fuzz", &Source::Bytes(bytes.into()), &reading) {
+    if let Ok(trace) = TraceFile::read("fuzz", &Source::Bytes(bytes.into()), &reading) {
         assert!(trace.rows.is_sorted_by_key(|row| row.arrival));
         for request in trace.rows.iter().map(|row| trace.request(row)) {
             assert!(request.prompt >= request.precomputed.max(1) && request.reasoning + request.answer > 0);
-            assert!(request.prefix.iter().all(|piece| piece.end <= request.prompt));
+            assert!(request.prefix.iter().all(|segment| segment.end <= request.prompt));
         }
         let best = trace.describe(&trace.rows, 1.0).best_hit_rate;
         assert!(best.is_nan() || (0.0..1.0).contains(&best));
@@ -53,7 +55,7 @@ pub fn scenario(bytes: &[u8]) {
 #[cfg(feature = "probe")]
 pub fn stream(bytes: &[u8]) {
     let ticks = std::cell::Cell::new(0);
-    let clock = || crate::time::Nanos(ticks.replace(ticks.get() + 1));
+    let clock = || ttft_sim::time::Nanos(ticks.replace(ticks.get() + 1));
     if let Ok(reply) = crate::probe::stream::read(bytes, clock, &mut || true) {
         assert!(reply.first_byte <= reply.first_token() && reply.first_token() <= reply.last_token);
         assert!(reply.usage.is_none_or(|usage| reply.hidden() <= usage.output));

@@ -76,34 +76,24 @@
 //! The feature `probe`, on by default, is only for the command. Without it there is no HTTP client or TLS to build.
 
 #![warn(missing_docs)]
-#![cfg_attr(not(feature = "probe"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "probe", feature = "validation")), allow(dead_code, unused_imports))]
 
-mod algebra;
-mod benchmark;
 mod cli;
-mod cost;
 mod error;
+mod formats;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
-mod interrupt;
-mod kv;
 mod metrics;
 mod presets;
 #[cfg(feature = "probe")]
 mod probe;
-mod random;
-mod replica;
 mod report;
 mod scenario;
 mod serve;
-mod sim;
 mod study;
-mod text;
-mod time;
-mod trust;
 mod units;
+#[cfg(any(test, feature = "validation"))]
 mod validation;
-mod workload;
 
 pub use error::Error;
 pub use scenario::Scenario;
@@ -116,6 +106,7 @@ pub mod internal {
     pub use crate::cli::{Reply, call, main};
     #[cfg(fuzzing)]
     pub use crate::fuzz::*;
-    pub use crate::interrupt::Interrupt;
+    #[cfg(any(test, feature = "validation"))]
     pub use crate::validation::validate;
+    pub use ttft_sim::interrupt::Interrupt;
 }

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use toml::Value;
-
-use crate::time::Nanos;
+use ttft_sim::time::Nanos;
 
 const TIME: &[(&str, f64)] = &[
     ("ns", 1.0),
@@ -97,6 +96,9 @@ pub fn via_value<'de, D: Deserializer<'de>, T>(
     read(&Value::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Time(pub Nanos);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes(pub f64);
 
@@ -120,9 +122,9 @@ impl Serialize for Fine {
     }
 }
 
-impl<'de> Deserialize<'de> for Nanos {
+impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        via_value(deserializer, duration)
+        via_value(deserializer, |value| duration(value).map(Self))
     }
 }
 
@@ -138,10 +140,10 @@ impl<'de> Deserialize<'de> for Speed {
     }
 }
 
-impl Serialize for Nanos {
+impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let whole_seconds = self.0.is_multiple_of(1_000_000_000);
-        serializer.serialize_str(&if whole_seconds { format!("{}s", self.secs()) } else { format!("{}ms", self.ms()) })
+        let (time, whole_seconds) = (self.0, self.0.0.is_multiple_of(1_000_000_000));
+        serializer.serialize_str(&if whole_seconds { format!("{}s", time.secs()) } else { format!("{}ms", time.ms()) })
     }
 }
 

@@ -4,11 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use ttft_sim::time::Nanos;
 
 use crate::error::Error;
 use crate::scenario::{FLAGSHIP, Scenario};
 use crate::study::Options;
-use crate::time::Nanos;
 use crate::units::duration;
 
 #[derive(Args)]

@@ -7,8 +7,8 @@ use clap::Args;
 use super::Reply;
 use super::answer::answer;
 use super::arguments::{Chosen, Output};
-use crate::benchmark::{self, Benchmark};
 use crate::error::Error;
+use crate::formats::benchmark::{self, Benchmark};
 use crate::metrics::Warning;
 use crate::{report, study};
 

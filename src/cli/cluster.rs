@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use ttft_sim::record::Record;
 
 use crate::error::Error;
-use crate::metrics::Record;
 use crate::report::{RequestsCsv, request_rows};
 use crate::scenario::{Contents, PackedScenario, Resolved, Scenario};
 use crate::study::{self, Observer, Options, PackedPoint, Results};

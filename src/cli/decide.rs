@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use ttft_sim::time::Nanos;
 
 use super::Reply;
 use super::answer::answer;
 use super::arguments::{Chosen, Output, interval};
 use crate::error::Error;
 use crate::study::plan::{Answer, Question, Sought};
-use crate::time::Nanos;
 use crate::{report, study};
 
 #[derive(Args)]

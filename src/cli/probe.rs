@@ -7,6 +7,7 @@ use clap::{Args, value_parser};
 use indexmap::IndexSet;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value, json};
+use ttft_sim::time::Nanos;
 
 use super::answer::reply;
 use super::arguments::interval;
@@ -14,7 +15,6 @@ use super::{Reply, signals};
 use crate::error::Error;
 use crate::probe::{self, Access, Endpoint, Grid, Prefix};
 use crate::report::{self, Folder};
-use crate::time::Nanos;
 use crate::units::grouped;
 
 /// Not a provider's own variable: that key would go to whatever address is typed.

@@ -2,12 +2,12 @@
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ttft_sim::record::Record;
 
 use super::Reply;
 use super::arguments::{Chosen, Output};
 use super::cluster::{self, Cluster};
 use crate::error::Error;
-use crate::metrics::Record;
 use crate::metrics::Summary;
 use crate::report::{self, Folder, Report, RequestsCsv};
 use crate::scenario::Resolved;

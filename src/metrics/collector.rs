@@ -1,15 +1,16 @@
 //! Gathers a point's records over its repeats, keeping only what the summary needs.
 
 use indexmap::IndexMap;
+use ttft_sim::record::{Busy, Outcome, Record};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, Workload};
 
 use super::objective::{self, Objective};
 use super::parts::{PartSums, PartsByTtft};
 use super::samples::Sample;
 use super::summary::{ClassSummary, Counts, Summary, TailRatio, Tasks, Tokens};
 use super::throughput::Meter;
-use super::{Batch, Busy, CacheSaving, Clock, Cost, Intervals, Log, Outcome, Record, Stats, Verdict};
-use crate::time::Nanos;
-use crate::workload::{Arrivals, Workload};
+use super::{Batch, CacheSaving, Clock, Cost, Intervals, Log, Stats, StepShares, Verdict};
 
 /// Points of the curve that the CDF and the histogram are drawn from.
 const CURVE_POINTS: usize = 2000;
@@ -133,7 +134,7 @@ impl<'a> Collector<'a> {
             lead_in_s: f64::NAN,
             utilization: f64::NAN,
             bound: None,
-            step_shares: Busy::default().shares(),
+            step_shares: StepShares::of(&Busy::default()),
             gpus: 0,
             cost: Cost::default(),
             cache_saving: CacheSaving::default(),

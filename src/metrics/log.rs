@@ -1,9 +1,11 @@
 //! A point's samples in the order of their sending, repeat after repeat, and their division into batches.
 
+use ttft_sim::record::Record;
+use ttft_sim::time::Nanos;
+
+use super::Clock;
 use super::interval::BATCHES;
 use super::samples::{Sample, Samples};
-use super::{Clock, Record};
-use crate::time::Nanos;
 
 /// A batch of fewer requests says nothing.
 const SMALLEST_BATCH: usize = 10;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
 
 use super::parts::PartsByTtft;
 use super::percentiles::Sorted;
 use super::samples::{Sample, Samples};
 use super::{Interval, MeanParts};
-use crate::time::Nanos;
 use crate::units::{clock_time, readable_ms};
-use crate::workload::Workload;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,76 +1,40 @@
-//! The named parts of TTFT.
-
-use std::ops::{Index, IndexMut};
+//! What each part of TTFT means, and the mean parts of many requests.
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use ttft_sim::record::{Part, Parts};
+use ttft_sim::time::Nanos;
 
-use crate::time::Nanos;
-
-macro_rules! parts {
-    ($($part:ident $name:literal $meaning:literal,)*) => {
-        /// In the order in which a request meets them.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Part { $($part),* }
-
-        impl Part {
-            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$part),*];
-
-            pub fn name(self) -> &'static str {
-                [$($name),*][self as usize]
-            }
-
-            pub fn meaning(self) -> &'static str {
-                [$($meaning),*][self as usize]
-            }
-        }
-    };
-}
-
-parts! {
-    Orchestration "orchestration" "the agent framework's own work",
-    Retry "retry" "the client's earlier tries, and its waits between them",
-    Gateway "gateway" "the gateway's routing and validation",
-    Fallback "fallback" "the providers that the gateway tried first",
-    Connection "connection" "opening the connection",
-    Upload "upload" "sending the prompt",
-    Network "network" "the round trip",
-    ColdStart "cold_start" "waiting for a replica to load",
-    PageIn "page_in" "reading memory-mapped weights at their first use",
-    FrontEnd "front_end" "the API server's queue, parsing and tokenizing",
-    Queue "queue" "waiting for a place in the batch",
-    KvWait "kv_wait" "waiting for KV memory",
-    Prefill "prefill" "computing its own prompt",
-    DecodeWait "decode_wait" "waiting, prefilled, for a place in the decode pool",
-    KvTransfer "kv_transfer" "moving its KV, from a cache tier or the prefill pool",
-    Reasoning "reasoning" "decoding its hidden reasoning",
-    Speculation "speculation" "what drafts add to those steps",
-    Sampling "sampling" "choosing its tokens from the logits",
-    Interference "interference" "what other requests add to its steps",
-    Offload "offload" "reading weights from CPU memory",
-    AllToAll "all_to_all" "sending tokens to their experts and back",
-    AllReduce "all_reduce" "summing over tensor-parallel GPUs",
-    RankWait "rank_wait" "waiting for a slower rank",
-    Degraded "degraded" "what an incident or a slow replica adds to its steps",
-    Preempted "preempted" "waiting and recomputing after it lost its memory",
-    Serialization "serialization" "detokenizing and writing the stream",
-    Buffering "buffering" "its first token waiting for a chunk, a buffer or the whole response",
-    Polling "polling" "waiting for the next poll",
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Parts([Nanos; Part::ALL.len()]);
-
-impl Index<Part> for Parts {
-    type Output = Nanos;
-    fn index(&self, part: Part) -> &Nanos {
-        &self.0[part as usize]
-    }
-}
-
-impl IndexMut<Part> for Parts {
-    fn index_mut(&mut self, part: Part) -> &mut Nanos {
-        &mut self.0[part as usize]
+pub fn meaning(part: Part) -> &'static str {
+    match part {
+        Part::Orchestration => "the agent framework's own work",
+        Part::Retry => "the client's earlier tries, and its waits between them",
+        Part::Gateway => "the gateway's routing and validation",
+        Part::Fallback => "the providers that the gateway tried first",
+        Part::Connection => "opening the connection",
+        Part::Upload => "sending the prompt",
+        Part::Network => "the round trip",
+        Part::ColdStart => "waiting for a replica to load",
+        Part::PageIn => "reading memory-mapped weights at their first use",
+        Part::FrontEnd => "the API server's queue, parsing and tokenizing",
+        Part::Queue => "waiting for a place in the batch",
+        Part::KvWait => "waiting for KV memory",
+        Part::Prefill => "computing its own prompt",
+        Part::DecodeWait => "waiting, prefilled, for a place in the decode pool",
+        Part::KvTransfer => "moving its KV, from a cache tier or the prefill pool",
+        Part::Reasoning => "decoding its hidden reasoning",
+        Part::Speculation => "what drafts add to those steps",
+        Part::Sampling => "choosing its tokens from the logits",
+        Part::Interference => "what other requests add to its steps",
+        Part::Offload => "reading weights from CPU memory",
+        Part::AllToAll => "sending tokens to their experts and back",
+        Part::AllReduce => "summing over tensor-parallel GPUs",
+        Part::RankWait => "waiting for a slower rank",
+        Part::Degraded => "what an incident or a slow replica adds to its steps",
+        Part::Preempted => "waiting and recomputing after it lost its memory",
+        Part::Serialization => "detokenizing and writing the stream",
+        Part::Buffering => "its first token waiting for a chunk, a buffer or the whole response",
+        Part::Polling => "waiting for the next poll",
     }
 }
 

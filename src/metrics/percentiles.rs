@@ -1,8 +1,8 @@
 //! Exact percentiles, in which a request that never got there is infinitely late.
 
 use serde::{Deserialize, Serialize};
-
-use crate::time::Nanos;
+use ttft_sim::record::Gaps;
+use ttft_sim::time::Nanos;
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 95.0, 99.0, 100.0];
 
@@ -20,6 +20,11 @@ pub struct Stats {
 impl Stats {
     pub fn new(mean: f64, percentile: impl Fn(f64) -> f64) -> Self {
         let [p50, p90, p95, p99, max] = PERCENTILES.map(percentile);
+        Self { mean, p50, p90, p95, p99, max }
+    }
+
+    pub fn of_gaps(gaps: Gaps) -> Self {
+        let (mean, [p50, p90, p95, p99, max]) = gaps.mean_and_percentiles(PERCENTILES);
         Self { mean, p50, p90, p95, p99, max }
     }
 
@@ -42,6 +47,21 @@ fn position(percent: f64, count: usize) -> Option<f64> {
     Some((percent * count.checked_sub(1)? as f64 * 1e4).round() / 1e6)
 }
 
+/// A percentile of so many sorted values, which `value_at` gives by their place; NaN if there are none.
+/// It lies between the nearest two, as NumPy has it by default.
+pub fn interpolated(count: usize, percent: f64, value_at: impl Fn(usize) -> f64) -> f64 {
+    let Some(position) = position(percent, count) else { return f64::NAN };
+    let (low, high) = (value_at(position.floor() as usize), value_at(position.ceil() as usize));
+    if low == high { low } else { low + (high - low) * position.fract() }
+}
+
+/// The value that a `share` of these values lie below.
+pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    interpolated(values.len(), 100.0 * share, |place| values[place])
+}
+
 pub struct Sorted(Vec<Nanos>);
 
 impl FromIterator<Nanos> for Sorted {
@@ -53,11 +73,9 @@ impl FromIterator<Nanos> for Sorted {
 }
 
 impl Sorted {
-    /// In milliseconds, interpolated between the nearest two as NumPy does by default.
+    /// In milliseconds.
     pub fn percentile(&self, percent: f64) -> f64 {
-        let Some(position) = position(percent, self.0.len()) else { return f64::NAN };
-        let (low, high) = (self.0[position.floor() as usize].ms(), self.0[position.ceil() as usize].ms());
-        if low == high { low } else { low + (high - low) * position.fract() }
+        interpolated(self.0.len(), percent, |place| self.0[place].ms())
     }
 
     pub fn stats(&self) -> Stats {

@@ -1,9 +1,11 @@
 //! What is kept of each request, and the figures of any group of them.
 
+use ttft_sim::record::{Outcome, Record};
+use ttft_sim::time::Nanos;
+
 use super::percentiles::Sorted;
 use super::summary::{Bucket, Turn, Window};
-use super::{Batch, Clock, Outcome, Record, Stats};
-use crate::time::Nanos;
+use super::{Batch, Clock, Stats};
 
 /// The upper ends of the prompt-size buckets.
 const BUCKETS: [u32; 7] = [128, 512, 2048, 8192, 32_768, 131_072, u32::MAX];
@@ -121,7 +123,7 @@ impl Samples<'_> {
         let bounds = std::iter::once(0).chain(BUCKETS).zip(BUCKETS);
         let bucket = |((above, most), times): ((u32, u32), Vec<Nanos>)| Bucket {
             min_tokens: above + 1,
-            max_tokens: most.min(crate::workload::MAX_TOKENS),
+            max_tokens: most.min(ttft_sim::workload::MAX_TOKENS),
             requests: times.len(),
             ttft_all_ms: Stats::of(times),
         };

@@ -2,12 +2,11 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use ttft_sim::record::{Metered, Part, Refusals};
 
 use super::objective::Goodput;
 use super::throughput::Throughput;
-use super::{
-    Batch, CacheSaving, Clock, Cost, Intervals, MeanParts, Metered, Part, Refusals, Stats, StepShares, Verdict, Warning,
-};
+use super::{Batch, CacheSaving, Clock, Code, Cost, Intervals, MeanParts, Stats, StepShares, Verdict, Warning};
 
 /// A skipped field that a run's report reads must be in `PackedPoint`, too.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -105,8 +104,8 @@ impl Summary {
         self.pools.iter().map(mean).sum()
     }
 
-    pub fn warns_of(&self, codes: &[&str]) -> bool {
-        self.warnings.iter().any(|warning| codes.contains(&warning.code.as_str()))
+    pub fn warns_of(&self, codes: &[Code]) -> bool {
+        self.warnings.iter().any(|warning| codes.contains(&warning.code))
     }
 
     /// Whether the objectives were met, and not just by luck or because the run was short.
@@ -116,7 +115,7 @@ impl Summary {
 
     /// A fleet that is overloaded, or that misses in its steady state, is not saved by the figures of a short run.
     pub fn miss_if_overloaded(&mut self) {
-        if self.warns_of(&["overloaded", "misses_later"]) {
+        if self.warns_of(&[Code::Overloaded, Code::MissesLater]) {
             let verdicts = self.classes.values_mut().map(|class| &mut class.slo_met).chain([&mut self.slo_met]);
             verdicts.flatten().for_each(|is_met| *is_met = false);
         }
@@ -124,7 +123,7 @@ impl Summary {
 
     /// Whether its backlog grows without end.
     pub fn is_overloaded(&self) -> bool {
-        self.warns_of(&["overloaded"])
+        self.warns_of(&[Code::Overloaded])
     }
 
     /// Whether a longer run would go on like this one.
@@ -134,7 +133,7 @@ impl Summary {
 
     /// Whether the fleet is known to fail if its traffic lasts.
     pub fn fails_later(&self) -> bool {
-        self.warns_of(&["overloaded", "misses_later", "over_quota", "cliff"])
+        self.warns_of(&[Code::Overloaded, Code::MissesLater, Code::OverQuota, Code::Cliff])
     }
 }
 

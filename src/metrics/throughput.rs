@@ -1,10 +1,9 @@
 //! Rates, over a window that leaves out a run's empty start and its drain.
 
 use serde::{Deserialize, Serialize};
-
-use super::{Outcome, Record};
-use crate::time::Nanos;
-use crate::workload::{Arrivals, Workload};
+use ttft_sim::record::{Outcome, Record};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, Workload};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Throughput {

@@ -1,15 +1,98 @@
+//! The reasons not to take a result as it stands. `docs/results.md` says what each code means.
+
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-/// A reason not to take a point's figures as they stand.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Warning {
-    pub code: String,
-    /// The symptom, its cause, and what to try.
+    pub code: Code,
+    /// The message names the symptom, its cause, and what to try.
     pub message: String,
 }
 
 impl Warning {
-    pub fn new(code: &str, message: String) -> Self {
-        Self { code: code.to_owned(), message }
+    pub fn new(code: Code, message: String) -> Self {
+        Self { code, message }
+    }
+}
+
+macro_rules! codes {
+    ($($code:ident $name:literal,)*) => {
+        /// The kind of a warning. Results store its name, so a name never changes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+        pub enum Code { $(#[serde(rename = $name)] $code),* }
+
+        impl Code {
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
+}
+
+codes! {
+    // Load
+    Overloaded "overloaded",
+    Cliff "cliff",
+    MissesLater "misses_later",
+    NearCapacity "near_capacity",
+    ShedsLoad "sheds_load",
+    OverQuota "over_quota",
+    OverloadedPeak "overloaded_peak",
+    RetryStorm "retry_storm",
+    KvFull "kv_full",
+    // Requests that did not end well
+    Rejected "rejected",
+    Unanswered "unanswered",
+    CutShort "cut_short",
+    TimedOut "timed_out",
+    Failed "failed",
+    Unfinished "unfinished",
+    // Sampling
+    FewRequests "few_requests",
+    ShortRun "short_run",
+    StartShows "start_shows",
+    // The model's error
+    Uncalibrated "uncalibrated",
+    OutsideProfile "outside_profile",
+    StaleProfile "stale_profile",
+    BeyondContext "beyond_context",
+    UnknownArchitecture "unknown_architecture",
+    // The scenario's keys
+    UnusedKey "unused_key",
+    SetAside "set_aside",
+    InheritedKey "inherited_key",
+    NoEffect "no_effect",
+    PartOfDay "part_of_day",
+    // Traces
+    UnusedColumn "unused_column",
+    SkippedRows "skipped_rows",
+    CoarseTimes "coarse_times",
+    NoDates "no_dates",
+    // `plan` and `compare`
+    AutoscaleOff "autoscale_off",
+    NoDecodeObjective "no_decode_objective",
+    NoPrice "no_price",
+    OtherTraffic "other_traffic",
+    // `calibrate`
+    LeftOut "left_out",
+    LargeFactor "large_factor",
+    PoorFit "poor_fit",
+    BenchmarkSetup "benchmark_setup",
+    // `probe`
+    NoUsage "no_usage",
+    NoReasoningCount "no_reasoning_count",
+    FewTokens "few_tokens",
+    Buffered "buffered",
+    Stopped "stopped",
+    MayBeReasoning "may_be_reasoning",
+    Summarized "summarized",
+    RateLimited "rate_limited",
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.name())
     }
 }

@@ -3,16 +3,16 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use ttft_sim::cost::Gpu;
+use ttft_sim::engine::SchedulerPolicy;
 
-use crate::cost::Gpu;
-use crate::replica::Habits;
 use crate::units::{complaint, via_value};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Engine {
     pub name: String,
-    pub habits: Habits,
+    policy: Policy,
     pub fraction_of: ShareOf,
     pub block_size: u32,
     pub chunked_prefill: bool,
@@ -25,6 +25,14 @@ pub struct Engine {
     /// The tag of GPUs that it does not run on.
     pub not_on: Option<String>,
     releases: Vec<Changes>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Policy {
+    Vllm,
+    Sglang,
+    Trtllm,
 }
 
 /// What an engine's memory fraction is the share of.
@@ -57,7 +65,7 @@ pub struct Limits {
     from_gib: f64,
     /// The tag of GPUs that it is not for.
     unless: Option<String>,
-    pub token_budget: u32,
+    pub max_num_batched_tokens: u32,
     pub max_num_seqs: u32,
     memory_fraction: f64,
 }
@@ -78,6 +86,14 @@ pub struct Release<'a> {
 pub struct Version([u32; 3]);
 
 impl Engine {
+    pub fn policy(&self) -> SchedulerPolicy {
+        match self.policy {
+            Policy::Vllm => SchedulerPolicy::VLLM,
+            Policy::Sglang => SchedulerPolicy::SGLANG,
+            Policy::Trtllm => SchedulerPolicy::TRTLLM,
+        }
+    }
+
     pub fn newest(&self) -> Version {
         self.releases[self.releases.len() - 1].version
     }
@@ -102,12 +118,12 @@ impl Release<'_> {
     /// layout is assumed to capture smaller ones.
     pub fn memory_fraction(&self, gpu: &Gpu, dp: u32) -> f64 {
         let reserve = if dp > 1 { f64::from(dp.min(8)) * self.dp_reserve_gib * f64::from(1 << 30) } else { 0.0 };
-        ((self.limits(gpu).memory_fraction - reserve / gpu.memory.0).max(0.0) * 1e3).round() / 1e3
+        ((self.limits(gpu).memory_fraction - reserve / gpu.memory).max(0.0) * 1e3).round() / 1e3
     }
 
     pub fn limits(&self, gpu: &Gpu) -> &Limits {
         let fits = |limits: &&Limits| {
-            gpu.memory.0 >= limits.from_gib * f64::from(1 << 30)
+            gpu.memory >= limits.from_gib * f64::from(1 << 30)
                 && limits.unless.as_ref().is_none_or(|tag| !gpu.tags.contains(tag))
         };
         self.limits.iter().find(fits).expect("a release's last limits fit any GPU")

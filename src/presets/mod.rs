@@ -1,25 +1,47 @@
 //! The data files that are compiled in: models, GPUs, engines, the step-time constants, and
 //! what has been measured.
 
+mod calibration;
+mod coverage;
 mod engines;
 mod names;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+pub use calibration::Calibration;
+pub use coverage::{Coverage, Errors, Field, Kind};
 pub use engines::{Engine, Release, ShareOf, Version};
 pub use names::{Named, essence, find};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use ttft_sim::cost::{Gpu, Model};
 
-use crate::cost::{Calibration, Gpu, Model};
-use crate::trust::Coverage;
+use crate::units::{Bytes, Speed};
 
 pub static MODELS: LazyLock<BTreeMap<String, Model>> = LazyLock::new(|| parse(include_str!("models.toml")));
-pub static GPUS: LazyLock<BTreeMap<String, Gpu>> = LazyLock::new(|| parse(include_str!("gpus.toml")));
+pub static GPUS: LazyLock<BTreeMap<String, Gpu>> = LazyLock::new(|| {
+    parse::<BTreeMap<_, _>>(include_str!("gpus.toml")).into_iter().map(|(name, sheet)| (name, gpu(sheet))).collect()
+});
 pub static ENGINES: LazyLock<BTreeMap<String, Engine>> = LazyLock::new(|| parse(include_str!("engines.toml")));
 pub static COVERAGE: LazyLock<Coverage> = LazyLock::new(|| parse(include_str!("coverage.toml")));
 pub static CALIBRATION: LazyLock<Calibration> = LazyLock::new(|| parse(include_str!("constants.toml")));
 
 fn parse<T: DeserializeOwned>(text: &str) -> T {
     toml::from_str(text).expect("a compiled-in preset is valid")
+}
+
+/// Reads a datasheet, whose sizes and speeds have units.
+fn gpu(mut sheet: toml::Table) -> Gpu {
+    for (key, value) in &mut sheet {
+        let number = match key.as_str() {
+            "memory" => Bytes::deserialize(value.clone()).map(|size| size.0),
+            key if key.ends_with("bandwidth") => Speed::deserialize(value.clone()).map(|speed| speed.0),
+            _ => continue,
+        };
+        *value = number.expect("a compiled-in figure has its unit").into();
+    }
+    sheet.try_into().expect("a compiled-in preset is valid")
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use ttft_sim::cost::{Gpu, Model};
+
 use super::Engine;
-use crate::cost::{Gpu, Model};
 
 /// Words that name a maker, a tuning or the usual form, and no other shape or speed. `pcie`, `nvl` and `fp8` do.
 const NO_MATTER: [&str; 18] = [
@@ -58,7 +59,7 @@ impl Named for Gpu {
     /// Its nominal memory, such as `80gb`.
     fn is_described_by(&self, word: &str) -> bool {
         let size = word.strip_suffix("gb").and_then(|size| size.parse::<f64>().ok());
-        size.is_some_and(|size| (0.9..=1.0).contains(&(self.memory.0 / f64::from(1 << 30) / size)))
+        size.is_some_and(|size| (0.9..=1.0).contains(&(self.memory / f64::from(1 << 30) / size)))
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
+use ttft_sim::time::Nanos;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy, RequestBuilder, SendBody};
@@ -14,7 +15,6 @@ use super::prompts::Prompt;
 use super::since;
 use super::stream::{self, Reply};
 use crate::error::Error;
-use crate::time::Nanos;
 
 const CHAT: &str = "/chat/completions";
 /// OpenAI's reasoning models take only the second, and DeepSeek only the first.

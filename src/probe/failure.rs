@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use ttft_sim::record::Outcome;
+
 use super::stream::Usage;
-use crate::metrics::Outcome;
 
 #[derive(Clone, Debug)]
 pub struct Failure {

@@ -20,8 +20,7 @@ pub use points::Measured;
 use prompts::Writer;
 use sender::{Log, Sender};
 use stream::Reply;
-
-use crate::time::Nanos;
+use ttft_sim::time::Nanos;
 
 /// The words of two first requests, which wake the server and show how many tokens a word is.
 const SIZING_WORDS: [u32; 2] = [16, 144];

@@ -1,15 +1,16 @@
 //! From timed requests to the records and the summary that a simulated point has.
 
 use toml::{Table, Value};
+use ttft_sim::record::{Outcome, Parts, Record, Stay};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
 
 use super::stream::{Opening, Reply, Usage};
 use super::{Cell, Exchange};
-use crate::benchmark::{lengths, mean};
-use crate::metrics::{Collector, MeanParts, Outcome, Parts, Record, Stats, Stay, Warning};
+use crate::formats::benchmark::{lengths, mean};
+use crate::metrics::{Code, Collector, MeanParts, Stats, Warning};
 use crate::study::Point;
-use crate::time::Nanos;
-use crate::trust::Trust;
-use crate::workload::Workload;
+use crate::study::trust::Trust;
 
 pub struct Measured {
     pub cell: Cell,
@@ -146,32 +147,32 @@ fn warnings(replies: &[Reply], is_held_back: bool) -> Vec<Warning> {
     let any = |holds: fn(&Reply) -> bool| replies.iter().any(holds);
     let found = [
         (
-            "rate_limited",
+            Code::RateLimited,
             is_held_back,
             "The server asked clients to wait, so fewer requests were in flight than --concurrency says. The waits are in no clock, and calibrate leaves these points out.",
         ),
         (
-            "may_be_reasoning",
+            Code::MayBeReasoning,
             any(|reply| reply.opening == Opening::Unknown),
             "No stream came to its own end or to a </think>, so its text may be reasoning, and ttfat too short. If the model reasons, raise --output-tokens or give the server a reasoning parser.",
         ),
         (
-            "summarized",
+            Code::Summarized,
             any(|reply| reply.is_summarized),
             "The streams show only a summary of the reasoning, so tpot is that of the answer.",
         ),
         (
-            "unanswered",
+            Code::Unanswered,
             any(|reply| reply.first_answer.is_none()),
             "Some streams reached their limit while still reasoning. They are timed, but have no ttfat: raise --output-tokens for that.",
         ),
         (
-            "no_usage",
+            Code::NoUsage,
             any(|reply| reply.usage.is_none()),
             "The server sent no usage, so output is not counted and prompts are estimates: there is no tpot, and calibrate cannot use these points.",
         ),
         (
-            "no_reasoning_count",
+            Code::NoReasoningCount,
             any(|reply| {
                 reply
                     .first_reasoning
@@ -182,7 +183,7 @@ fn warnings(replies: &[Reply], is_held_back: bool) -> Vec<Warning> {
             "The server's usage does not count reasoning tokens apart, so they stand among the answer's. No time depends on that.",
         ),
         (
-            "buffered",
+            Code::Buffered,
             any(|reply| {
                 let later = reply.usage.map_or(0, |usage| usage.output - reply.hidden()).saturating_sub(1);
                 later >= 8 && (reply.last_token - reply.first_token()).ms() < 0.02 * f64::from(later)
@@ -190,7 +191,7 @@ fn warnings(replies: &[Reply], is_held_back: bool) -> Vec<Warning> {
             "Some responses came all at once, so their ttft is their whole time. A proxy that buffers does that.",
         ),
         (
-            "few_tokens",
+            Code::FewTokens,
             any(|reply| reply.usage.is_some_and(|usage| usage.output - reply.hidden() < 4)),
             "Some responses have under 4 tokens, which says little of tpot. vLLM, SGLang and llama.cpp take --extra '{\"ignore_eos\": true}'.",
         ),

@@ -6,10 +6,10 @@
 use std::io::{self, BufRead};
 
 use serde_json::Value;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::MAX_TOKENS;
 
 use super::failure::{Failure, Kind};
-use crate::time::Nanos;
-use crate::workload::MAX_TOKENS;
 
 const MOST_BYTES: u64 = 256 << 20;
 /// Reasons to finish that are no normal end. The last is DeepSeek's, for an overload.

@@ -1,10 +1,10 @@
 use std::cell::Cell;
 
 use serde_json::json;
+use ttft_sim::time::Nanos;
 
 use super::failure::Kind;
 use super::stream::{Opening, Reply, Usage, read};
-use crate::time::Nanos;
 
 const DONE: &str = "data: [DONE]\n\n";
 

@@ -1,12 +1,13 @@
 //! What was simulated, and how far to trust it, in words.
 
+use ttft_sim::cluster::Pool;
+use ttft_sim::engine::Role;
+use ttft_sim::workload::{Arrivals, Contents};
+
 use super::Report;
-use crate::replica::Role;
 use crate::scenario::Resolved;
-use crate::sim::Pool;
 use crate::study::Point;
-use crate::trust::Basis;
-use crate::workload::{Arrivals, Contents};
+use crate::study::trust::Basis;
 
 /// More than this many are left to `summary.json`.
 const MOST_VERDICTS: usize = 5;
@@ -55,8 +56,11 @@ fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
 fn count(pool: &Pool) -> String {
     let count =
         pool.autoscale.map_or(pool.replicas.to_string(), |scaling| format!("{} to {}", scaling.min, scaling.max));
-    let role =
-        if pool.rules.role == Role::Colocated { String::new() } else { format!(" to {}", pool.rules.role.name()) };
+    let role = if pool.scheduler.role == Role::Colocated {
+        String::new()
+    } else {
+        format!(" to {}", pool.scheduler.role.name())
+    };
     format!("{count}{role}{}", if pool.down > 0 { format!(" ({} dead)", pool.down) } else { String::new() })
 }
 

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
+use ttft_sim::cluster::Setup;
+use ttft_sim::record::{Part, Record};
+use ttft_sim::time::Nanos;
 
 use super::{Folder, printable};
 use crate::error::Error;
-use crate::metrics::{Part, Record};
 use crate::scenario::plain;
-use crate::sim::Setup;
 use crate::study::Point;
-use crate::time::Nanos;
 
 const REQUESTS: &str = "requests.csv";
 
@@ -77,30 +77,30 @@ impl<'a> RequestsCsv<'a> {
 
     pub fn add(&self, point: usize, rows: &[u8]) -> Result<(), Error> {
         let write = || {
-            let mut piece = File::options().create(true).append(true).open(self.piece(point))?;
-            if point == 0 && piece.metadata()?.len() == 0 {
-                write_header(&mut piece)?;
+            let mut segment = File::options().create(true).append(true).open(self.segment(point))?;
+            if point == 0 && segment.metadata()?.len() == 0 {
+                write_header(&mut segment)?;
             }
-            piece.write_all(rows)
+            segment.write_all(rows)
         };
         write().map_err(|cause| self.folder.failed(REQUESTS, cause))
     }
 
     pub fn join(&self, points: usize) -> Result<(), Error> {
         let join = || {
-            let mut whole = File::options().write(true).open(self.piece(0))?;
+            let mut whole = File::options().write(true).open(self.segment(0))?;
             io::Seek::seek(&mut whole, io::SeekFrom::End(0))?;
             for point in 1..points {
-                io::copy(&mut File::open(self.piece(point))?, &mut whole)?;
-                fs::remove_file(self.piece(point))?;
+                io::copy(&mut File::open(self.segment(point))?, &mut whole)?;
+                fs::remove_file(self.segment(point))?;
             }
             drop(whole);
-            fs::rename(self.piece(0), self.folder.staged(REQUESTS))
+            fs::rename(self.segment(0), self.folder.staged(REQUESTS))
         };
         join().map_err(|cause| self.folder.failed(REQUESTS, cause))
     }
 
-    fn piece(&self, point: usize) -> std::path::PathBuf {
+    fn segment(&self, point: usize) -> std::path::PathBuf {
         self.folder.staged(&format!("{REQUESTS}.{point}"))
     }
 }

@@ -1,9 +1,10 @@
 //! Tables of what only some scenarios have: classes, pools, attempts, conversations and money.
 //! Each is empty where it has nothing to say.
 
+use ttft_sim::engine::Role;
+
 use super::tables::{Column, Table, by_point, column, labelled, met, or_dash, time};
 use crate::metrics::{PoolSummary, Summary};
-use crate::replica::Role;
 use crate::study::Point;
 use crate::units::{dollars, grouped, percent, short};
 

@@ -1,18 +1,18 @@
 //! What the figures say, in words. Every sentence is worked out from the results.
 
 use indexmap::IndexSet;
+use ttft_sim::cluster::ReasoningPolicy;
+use ttft_sim::time::Nanos;
 
 use super::labels::describe;
-use crate::metrics::{Clock, PoolSummary, Summary};
+use crate::metrics::{Clock, Code, PoolSummary, Summary, meaning};
 use crate::scenario::Resolved;
-use crate::sim::ReasoningPolicy;
 use crate::study::Point;
-use crate::time::Nanos;
 use crate::units::{percent, readable_ms, short};
 
 /// A warning that one or more points have.
 pub struct Caution {
-    pub code: String,
+    pub code: Code,
     /// Which points; empty if there is only one.
     pub place: String,
     pub message: String,
@@ -20,7 +20,7 @@ pub struct Caution {
 
 /// One for each kind of warning, in the words of the last point that has it.
 pub fn cautions(points: &[Point]) -> Vec<Caution> {
-    let mut kinds: Vec<(&str, Vec<&Point>, &str)> = Vec::new();
+    let mut kinds: Vec<(Code, Vec<&Point>, &str)> = Vec::new();
     for point in points {
         for warning in &point.summary.warnings {
             // A point can have several of one code, each about another key.
@@ -30,11 +30,11 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
                     kind.1.push(point);
                     kind.2 = &warning.message;
                 }
-                None => kinds.push((&warning.code, vec![point], &warning.message)),
+                None => kinds.push((warning.code, vec![point], &warning.message)),
             }
         }
     }
-    let caution = |(code, found, message): (&str, Vec<&Point>, &str)| {
+    let caution = |(code, found, message): (Code, Vec<&Point>, &str)| {
         let last = describe(&found[found.len() - 1].params);
         let is_alike = found.iter().all(|point| point.warnings().any(|warning| warning.1 == message));
         let place = match found.len() {
@@ -43,7 +43,7 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
             all if all == points.len() && is_alike => "at every point".to_owned(),
             some => format!("at {some} of {} points, such as {last}", points.len()),
         };
-        Caution { code: code.to_owned(), place, message: message.to_owned() }
+        Caution { code, place, message: message.to_owned() }
     };
     kinds.into_iter().map(caution).collect()
 }
@@ -163,7 +163,7 @@ fn tail(points: &[Point]) -> Option<String> {
         in_brackets(worst),
         usual.name(),
         cause.name(),
-        cause.meaning(),
+        meaning(cause),
         readable_ms(tail.ms(cause)),
         readable_ms(median.ms(cause)),
     ))

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempDir;
+use ttft_sim::interrupt;
 
 use crate::error::Error;
-use crate::interrupt;
 
 /// Lists the files that we wrote: the only ones that may be replaced or removed.
 const MANIFEST: &str = ".ttft-files";

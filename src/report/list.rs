@@ -19,7 +19,7 @@ pub fn list(as_json: bool) -> String {
         vec![name.clone(), format!("{total}B parameters{active}; {}", model.source)]
     });
     let gpus = GPUS.iter().map(|(name, gpu)| {
-        let (memory, speed) = (short(gpu.memory.0 / f64::from(1 << 30)), short(gpu.memory_bandwidth.0 / 1e12));
+        let (memory, speed) = (short(gpu.memory / f64::from(1 << 30)), short(gpu.memory_bandwidth / 1e12));
         vec![
             name.clone(),
             format!(

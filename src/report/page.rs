@@ -5,6 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::findings::{Caution, cautions, findings};
 use super::plot::Figure;
 use super::{Report, Table, basis, details, tables};
+use crate::metrics::meaning;
 
 const TERMS: [(&str, &str); 8] = [
     ("ttfb", "time to the first byte of the response, which may be a heartbeat"),
@@ -55,7 +56,7 @@ impl Report<'_> {
             h2 { "Where the time to first token went" }
             p.note { "Means over the completed requests. Each request's parts add up to its TTFT." }
             (table(&tables::parts(points)))
-            (terms(tables::present_parts(points).map(|part| (part.name(), part.meaning()))))
+            (terms(tables::present_parts(points).map(|part| (part.name(), meaning(part)))))
             h2 { "The other clocks" }
             (table(&tables::clocks(points)))
             (section("Throughput, and what bounds it", THROUGHPUT, &tables::throughput(points)))

@@ -1,9 +1,10 @@
 //! The tables that the terminal and the page share.
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement};
+use ttft_sim::record::Part;
 
 use super::labels::{describe, short_key, tail};
-use crate::metrics::{Bucket, Clock, Interval, Part, Summary, Verdict};
+use crate::metrics::{Bucket, Clock, Code, Interval, Summary, Verdict};
 use crate::scenario::plain;
 use crate::study::Point;
 use crate::units::{grouped, percent, readable_ms, short};
@@ -141,11 +142,16 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
         columns.push(column("\nGPUs", |s| grouped(s.gpus)));
     }
     let mark = |s: &Summary| {
-        if s.warns_of(&["overloaded", "overloaded_peak", "sheds_load", "near_capacity", "cliff"]) { "!" } else { "" }
+        if s.warns_of(&[Code::Overloaded, Code::OverloadedPeak, Code::ShedsLoad, Code::NearCapacity, Code::Cliff]) {
+            "!"
+        } else {
+            ""
+        }
     };
     columns.push(column("\nutil.", move |s| format!("{}{}", mark(s), or_dash(s.utilization, percent))));
-    if any(&|s| s.warns_of(&["uncalibrated"])) && any(&|s| !s.warns_of(&["uncalibrated"])) {
-        columns.push(column("cali-\nbrated", |s| if s.warns_of(&["uncalibrated"]) { "no" } else { "yes" }.to_owned()));
+    if any(&|s| s.warns_of(&[Code::Uncalibrated])) && any(&|s| !s.warns_of(&[Code::Uncalibrated])) {
+        columns
+            .push(column("cali-\nbrated", |s| if s.warns_of(&[Code::Uncalibrated]) { "no" } else { "yes" }.to_owned()));
     }
     if any(&|s| s.slo_met.is_some()) {
         columns.push(column("\nslo", |s| {
@@ -262,7 +268,7 @@ pub fn bucket_name(bucket: &Bucket) -> String {
     let size = |tokens: u32| if tokens < 1024 { tokens.to_string() } else { format!("{}K", tokens / 1024) };
     match (bucket.min_tokens - 1, bucket.max_tokens) {
         (0, most) => format!("≤{}", size(most)),
-        (above, crate::workload::MAX_TOKENS) => format!(">{}", size(above)),
+        (above, ttft_sim::workload::MAX_TOKENS) => format!(">{}", size(above)),
         (above, most) => format!("{}–{}", size(above), size(most)),
     }
 }

@@ -1,20 +1,21 @@
 //! What `ttft show` says of a trace.
 
 use serde_json::json;
+use ttft_sim::workload::{Arrivals, Contents};
 
 use super::tables::{Table, or_dash};
 use super::terminal::{join, paragraph, printable};
+use crate::formats::trace::{Description, Lengths};
+use crate::metrics::Code;
 use crate::scenario::Resolved;
 use crate::units::{clock_time, grouped, percent, short};
-use crate::workload::trace::{Description, Lengths};
-use crate::workload::{Arrivals, Contents};
 
 const LONGEST_BAR: f64 = 50.0;
 
 /// Its trace's name, and the part of that which it replays.
 pub fn describe(point: &Resolved) -> Option<(&str, Description)> {
     let workload = &point.setup.workload;
-    let Contents::Trace { trace, first, rows, .. } = &workload.contents else { return None };
+    let (Some(trace), Contents::Trace { first, rows, .. }) = (&point.trace, &workload.contents) else { return None };
     let speedup = if let Arrivals::Trace(replay) = &workload.arrivals { replay.speedup() } else { 1.0 };
     Some((&trace.name, trace.describe(&trace.rows[*first..][..*rows as usize], speedup)))
 }
@@ -22,7 +23,7 @@ pub fn describe(point: &Resolved) -> Option<(&str, Description)> {
 /// The trace alone.
 pub fn show_trace(point: &Resolved, as_json: bool) -> String {
     let (name, description) = describe(point).expect("the scenario is that of a trace");
-    let warnings = || point.warnings.iter().filter(|warning| warning.code != "set_aside");
+    let warnings = || point.warnings.iter().filter(|warning| warning.code != Code::SetAside);
     if as_json {
         return format!("{:#}\n", json!({ "trace": description, "warnings": warnings().collect::<Vec<_>>() }));
     }

@@ -6,8 +6,8 @@ use toml::{Table, Value};
 
 use super::sweep::Sweep;
 use super::{Scenario, keys, resolve};
-use crate::benchmark::profile::Profile;
 use crate::error::Error;
+use crate::formats::profile::Profile;
 
 /// The server, and the way to it. A benchmark has its own traffic, and none of a scenario's troubles.
 const KEPT: [&str; 9] = ["seed", "model", "hardware", "timing", "engine", "fleet", "prefill", "network", "gateway"];

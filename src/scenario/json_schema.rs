@@ -1,6 +1,7 @@
-//! The JSON Schema of scenarios. Its keys come from the types, and what it says of each from the manual.
+//! The JSON Schema of scenarios. Its keys come from the types in `spec`, and their descriptions from the doc comments there.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -10,17 +11,31 @@ use super::keys::PROVIDER_TABLES;
 use super::spec::{Link, Spec};
 use super::values::*;
 use crate::presets::{ENGINES, GPUS, MODELS, Version};
-use crate::replica::MaxTokens;
-use crate::time::Nanos;
-use crate::units::{Bytes, Fine, Speed};
+use crate::units::{Bytes, Fine, Speed, Time};
 
-const MANUAL: &str = include_str!("../../docs/scenario.md");
+const SWEEP: &str = "Dotted keys, each with a list of values. Every combination of the values is a point.";
+const CASES: &str = "Named sets of dotted keys that change together. Each case is crossed with the sweep.";
+
+static DERIVED: LazyLock<Value> = LazyLock::new(derived::<Spec>);
+
+fn derived<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().root_schema_for::<T>().to_value();
+    tidy(&mut schema);
+    schema
+}
+
+/// The names of the keys in the table that has this dotted key; those of the top level for "".
+pub fn keys_of(table: &str) -> Vec<&'static str> {
+    fn properties(schema: &Value) -> Option<&Map<String, Value>> {
+        schema["properties"].as_object().or_else(|| schema["anyOf"].as_array()?.iter().find_map(properties))
+    }
+    let found = table.split_terminator('.').try_fold(&*DERIVED, |schema, name| properties(schema)?.get(name));
+    found.and_then(properties).into_iter().flat_map(Map::keys).map(String::as_str).collect()
+}
 
 pub fn json_schema() -> Value {
-    let mut generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
-    let (mut schema, link) =
-        (generator.root_schema_for::<Spec>().to_value(), generator.subschema_for::<Link>().to_value());
-    tidy(&mut schema);
+    let (mut schema, link) = (DERIVED.clone(), derived::<Link>());
     schema["title"] = "A scenario of ttft".into();
     let keys = &mut schema["properties"];
     // Other names are taken too, so these are only offered.
@@ -30,14 +45,13 @@ pub fn json_schema() -> Value {
         ("engine", "kind", json!(Vec::from_iter(ENGINES.keys()))),
     ];
     for (table, key, names) in presets {
-        keys[table]["properties"][key] = json!({ "anyOf": [{ "enum": names }, { "type": "string" }] });
+        keys[table]["properties"][key]["anyOf"] = json!([{ "enum": names }, { "type": "string" }]);
     }
-    describe(keys);
 
     let table =
         |keys: Map<String, Value>| json!({ "type": "object", "properties": keys, "additionalProperties": false });
     let own = |table: &Value| table["properties"].as_object().cloned().unwrap_or_default();
-    keys["prefill"] = or_none(table([&keys["engine"], &keys["fleet"], &link].into_iter().flat_map(own).collect()));
+    keys["prefill"]["anyOf"] = json!([table([&keys["engine"], &keys["fleet"], &link].into_iter().flat_map(own).collect()), { "const": "none" }]);
     let dotted: Map<String, Value> = keys
         .as_object()
         .into_iter()
@@ -47,11 +61,11 @@ pub fn json_schema() -> Value {
     let tables = PROVIDER_TABLES.into_iter().chain(["background", "incident", "failures"]);
     let provider =
         table(tables.map(|name| (name.to_owned(), json!({ "$ref": format!("#/properties/{name}") }))).collect());
-    keys["providers"] = json!({ "type": "object", "additionalProperties": provider });
+    keys["providers"]["additionalProperties"] = provider;
     let lists: Map<String, Value> =
         dotted.iter().map(|(key, value)| (key.clone(), json!({ "type": "array", "items": value }))).collect();
-    keys["sweep"] = json!({ "type": "object", "properties": lists });
-    keys["cases"] = json!({ "type": "object", "additionalProperties": { "type": "object", "properties": dotted } });
+    keys["sweep"] = json!({ "description": SWEEP, "type": "object", "properties": lists });
+    keys["cases"] = json!({ "description": CASES, "type": "object", "additionalProperties": { "type": "object", "properties": dotted } });
     schema
 }
 
@@ -68,22 +82,6 @@ fn tidy(schema: &mut Value) {
             keys.values_mut().for_each(tidy);
         }
         _ => {}
-    }
-}
-
-/// A row of the manual's tables describes the keys in its first cell, of the tables that its heading names.
-fn describe(keys: &mut Value) {
-    let quoted = |text: &'static str| text.split('`').skip(1).step_by(2);
-    for section in MANUAL.split("\n## ") {
-        let tables = || quoted(section.lines().next().unwrap_or_default()).map(|table| table.trim_matches(['[', ']']));
-        for row in section.lines().filter(|line| line.starts_with("| `")) {
-            let [_, names, .., meaning, _] = row.split('|').collect::<Vec<_>>()[..] else { continue };
-            for (table, name) in tables().flat_map(|table| quoted(names).map(move |name| (table, name))) {
-                if let Some(Value::Object(key)) = keys.pointer_mut(&format!("/{table}/properties/{name}")) {
-                    key.insert("description".to_owned(), meaning.trim().into());
-                }
-            }
-        }
     }
 }
 
@@ -137,7 +135,7 @@ schemas! {
     Fraction => number(0.0, 1.0);
     Skew => number(0.0, 10.0);
     Burstiness => number(0.01, 100.0);
-    Nanos => quantity("250ms");
+    Time => quantity("250ms");
     Fine => quantity("20ns");
     Interval => quantity("10m");
     Timeout => or_none(quantity("30s"));
@@ -146,7 +144,7 @@ schemas! {
     Bytes => quantity("80GB");
     Speed => quantity("50GB/s");
     Storage => json!({ "anyOf": [{ "enum": ["network", "nvme", "page-cache"] }, quantity("2GB/s")] });
-    MaxTokens => json!({ "anyOf": [{ "type": "integer", "minimum": 1 }, { "enum": ["none", "exact"] }] });
+    OutputLimit => json!({ "anyOf": [{ "type": "integer", "minimum": 1 }, { "enum": ["none", "exact"] }] });
     Warmup => json!({ "anyOf": [{ "const": "auto" }, quantity("10m")] });
     Names => json!({ "type": ["array", "string"], "items": { "type": "string" } });
     Curve => json!({ "type": "object", "additionalProperties": number(0.0, 1e6) });

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
+use ttft_sim::cluster::Pool;
+use ttft_sim::engine::Role;
 
+use super::{Edit, PoolEdit};
 use crate::error::Problem;
 use crate::presets::{self, GPUS};
 
@@ -42,6 +45,33 @@ pub const ALTERNATIVES: [&[&str]; 3] = [
 
 /// Dotted keys and tables nest no deeper.
 pub const DEEPEST: usize = 16;
+
+/// Where a scenario has a pool's keys.
+pub trait PoolKeys {
+    /// The table that has those of the pool's keys which a single pool has in the table `usual`.
+    fn table<'a>(&self, usual: &'a str) -> &'a str;
+
+    /// The key that makes the pool larger.
+    fn size_key(&self) -> String;
+
+    /// The change that gives the pool so many replicas at its largest.
+    fn resized(&self, replicas: u32) -> Edit;
+}
+
+impl PoolKeys for Pool {
+    fn table<'a>(&self, usual: &'a str) -> &'a str {
+        if self.scheduler.role == Role::Prefill { "prefill" } else { usual }
+    }
+
+    fn size_key(&self) -> String {
+        format!("{}.{}", self.table("fleet"), if self.autoscale.is_some() { "autoscale.max" } else { "replicas" })
+    }
+
+    fn resized(&self, replicas: u32) -> Edit {
+        let edit = if self.autoscale.is_some() { PoolEdit::AutoscaleMax } else { PoolEdit::Replicas };
+        edit(replicas).of(self.scheduler.role)
+    }
+}
 
 /// Whether `rival` is a trace that has a load beside it, and so gives only lengths, which another load leaves as they are.
 pub fn is_for_lengths(table: &Table, key: &str, rival: &str) -> bool {

@@ -2,6 +2,7 @@
 
 mod benchmarked;
 mod builtin;
+mod edit;
 mod json_schema;
 mod keys;
 mod of_trace;
@@ -11,6 +12,8 @@ mod resolve;
 mod single;
 mod source;
 mod spec;
+mod stopped;
+mod subject;
 mod sweep;
 mod values;
 
@@ -18,21 +21,24 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use builtin::{BUILT_IN, FLAGSHIP};
+pub use edit::{Edit, PoolEdit};
 pub use json_schema::json_schema;
-pub use keys::plain;
+pub use keys::{PoolKeys, plain};
 pub use packed::{Contents, PackedScenario};
 pub use resolve::{MAX_RANKS, Resolved};
 pub use single::Single;
 use source::{Origin, Source};
+pub use spec::{Batching, CacheMode, Kernels, Policy};
+pub use subject::{Deployed, Subject};
 use sweep::{Assignment, Sweep};
 use toml::{Table, Value};
+use ttft_sim::cluster::RunError;
 pub use values::tokens;
 
-use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
-use crate::metrics::Warning;
-use crate::presets::CALIBRATION;
-use crate::text;
+use crate::formats::text;
+use crate::metrics::{Code, Warning};
+use crate::presets::{CALIBRATION, Calibration};
 
 /// Of a scenario, a config or a profile.
 const MOST_BYTES: u64 = 10_000_000;
@@ -78,7 +84,10 @@ impl Scenario {
         }
         let bytes = text::read(path, MOST_BYTES)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        let scenario = Self::new(&name, &shown, &text::decode(&bytes), path.parent().unwrap_or(Path::new("")))?;
+        let text = text::decode(&bytes);
+        // TOML does not allow the line ends of old Macs.
+        let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
+        let scenario = Self::new(&name, &shown, &text, path.parent().unwrap_or(Path::new("")))?;
         Ok(Self { file: Some(path.to_owned()), ..scenario })
     }
 
@@ -118,7 +127,10 @@ impl Scenario {
     /// Changes one key, as `--set KEY=VALUE` does. The value holds for every point: a sweep over
     /// that key ends, and keys that it cannot stand beside are dropped.
     pub fn set(&mut self, assignment: &str) -> Result<&mut Self, Error> {
-        let change = Assignment::from_flag(assignment)?;
+        self.apply(Assignment::from_flag(assignment)?)
+    }
+
+    fn apply(&mut self, change: Assignment) -> Result<&mut Self, Error> {
         self.change(&change).map_err(|problem| self.source.report(&problem, &change.origin))?;
         self.changes.push(change);
         Ok(self)
@@ -162,9 +174,9 @@ impl Scenario {
         let unused =
             points.iter().flat_map(|point| &point.unused).filter(|(key, _)| seen.insert(key) && everywhere(key));
         let unused =
-            unused.map(|(key, why)| Warning::new("unused_key", format!("{key} has no effect: {why}. Remove it.")));
+            unused.map(|(key, why)| Warning::new(Code::UnusedKey, format!("{key} has no effect: {why}. Remove it.")));
         let set_aside = (!self.set_aside.is_empty())
-            .then(|| Warning::new("set_aside", format!("--set took the place of {}.", self.set_aside.join(", "))));
+            .then(|| Warning::new(Code::SetAside, format!("--set took the place of {}.", self.set_aside.join(", "))));
         let warnings: Vec<Warning> = unused.chain(set_aside).collect();
         points.iter_mut().for_each(|point| point.warnings.extend(warnings.iter().cloned()));
         Ok(points)
@@ -194,9 +206,9 @@ impl Scenario {
         keys::to_toml(&table)
     }
 
-    /// Gives a problem of one point its file and line.
-    pub(crate) fn locate(&self, problem: &Problem, point: &Resolved) -> Error {
-        self.locate_in(problem, &point.variant, true)
+    /// Words the error that stopped a point's run, with the file and line of the key to change.
+    pub(crate) fn locate(&self, error: RunError, point: &Resolved) -> Error {
+        self.locate_in(&stopped::problem(error, &point.setup), &point.variant, true)
     }
 
     /// A fault in a key that only a command finds.

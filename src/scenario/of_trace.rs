@@ -6,7 +6,7 @@ use toml::{Table, Value};
 
 use super::{MOST_BYTES, Resolved, Scenario, keys};
 use crate::error::Error;
-use crate::text;
+use crate::formats::text;
 
 impl Scenario {
     /// Whether this names a file of requests, and no scenario.

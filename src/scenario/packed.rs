@@ -12,8 +12,8 @@ use super::resolve::{Input, Known, Mention};
 use super::sweep::{Assignment, Sweep};
 use super::{Resolved, Scenario, Source};
 use crate::error::Error;
+use crate::formats::trace;
 use crate::presets::CALIBRATION;
-use crate::workload::trace;
 
 #[derive(Deserialize, Serialize)]
 pub struct PackedScenario {

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use toml::Table;
 
-use super::spec::Spec;
+use super::json_schema::keys_of;
 use crate::error::{Problem, suggest};
 
 pub fn read<T: DeserializeOwned>(table: &Table) -> Result<T, Problem> {
@@ -11,19 +11,9 @@ pub fn read<T: DeserializeOwned>(table: &Table) -> Result<T, Problem> {
         .map_err(|error| reworded(error.path().to_string(), error.inner().message()))
 }
 
-/// The keys of a table that refuses others, as its refusal lists them.
-pub fn keys_of<T: DeserializeOwned>() -> Vec<String> {
-    let refusal = Table::from_iter([("?".to_owned(), true.into())]).try_into::<T>().err();
-    refusal.iter().flat_map(|error| error.message().split('`').skip(3).step_by(2)).map(String::from).collect()
-}
-
 /// The one table that knows a key of this name.
 fn table_with(name: &str) -> Option<&'static str> {
-    let knows = |table: &&str| {
-        let probe =
-            Table::from_iter([((*table).to_owned(), Table::from_iter([(name.to_owned(), true.into())]).into())]);
-        !probe.try_into::<Spec>().is_err_and(|error| error.message().starts_with("unknown field"))
-    };
+    let knows = |table: &&str| keys_of(table).contains(&name);
     let tables = super::keys::PROVIDER_TABLES.into_iter().filter(|&table| table != "prefill").chain([
         "gateway",
         "reasoning",

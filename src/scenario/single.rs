@@ -2,10 +2,10 @@
 
 use toml::{Table, Value};
 
-use super::reading::keys_of;
-use super::spec::Engine;
-use super::sweep::Sweep;
-use super::{Resolved, Scenario, keys, resolve};
+use super::json_schema::keys_of;
+use super::source::Origin;
+use super::sweep::{Assignment, Sweep};
+use super::{Edit, Kernels, PoolEdit, Resolved, Scenario, keys, resolve};
 use crate::error::{Error, suggest};
 use crate::presets::CALIBRATION;
 
@@ -51,11 +51,12 @@ impl Scenario {
         variants.iter().enumerate().map(single).collect()
     }
 
-    /// A copy with these `KEY=VALUE`s, which displace other keys without a warning.
-    pub(crate) fn with(&self, changes: &[impl AsRef<str>]) -> Result<Self, Error> {
+    /// A copy with these changes, which displace other keys without a warning.
+    pub(crate) fn with(&self, edits: &[Edit]) -> Result<Self, Error> {
         let mut copy = Self { changes: Vec::new(), ..self.clone() };
-        for change in changes {
-            copy.set(change.as_ref())?;
+        for edit in edits {
+            let (key, value) = edit.entry();
+            copy.apply(Assignment { key, value, origin: Origin::Flag(edit.to_string()) })?;
         }
         Ok(Self { changes: self.changes.clone(), set_aside: Vec::new(), ..copy })
     }
@@ -68,8 +69,7 @@ impl Scenario {
     /// A `Single`'s two pools as one: with the decode pool's engine, and with the prefill pool's if that differs.
     pub(crate) fn colocated(&self) -> Result<Vec<Self>, Error> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Ok(Vec::new()) };
-        let engine_keys = keys_of::<Engine>();
-        let own: Vec<String> = moved(prefill, "engine", &|key| engine_keys.contains(key)).collect();
+        let own: Vec<Edit> = moved(prefill, "engine", &keys_of("engine")).collect();
         let replicas = self.sole()?.setup.primary().replicas();
         let merged = self.one_pool(replicas[0].max(replicas[1]));
         let engines = [Some(Vec::new()), (!own.is_empty()).then_some(own)];
@@ -77,21 +77,20 @@ impl Scenario {
     }
 
     /// The changes that join a `Single`'s two pools. The one pool has the router that finds the hits, and both pools' troubles.
-    pub(crate) fn one_pool(&self, replicas: u32) -> Vec<String> {
+    pub(crate) fn one_pool(&self, replicas: u32) -> Vec<Edit> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Vec::new() };
-        let mut changes = vec!["prefill=none".to_owned(), format!("fleet.replicas={replicas}")];
-        changes
-            .extend(moved(prefill, "fleet", &|key| ["router", "cache_weight", "load_refresh"].contains(&key.as_str())));
+        let mut changes = vec![Edit::NoPrefillPool, PoolEdit::Replicas(replicas).into()];
+        changes.extend(moved(prefill, "fleet", &["router", "cache_weight", "load_refresh"]));
         let failures = self.given("failures").and_then(Value::as_table).into_iter().flatten();
         let of_prefill = failures.filter(|(_, failure)| failure.get("pool").and_then(Value::as_str) == Some("prefill"));
-        changes.extend(of_prefill.map(|(name, _)| format!("failures.{name}.pool=decode")));
+        changes.extend(of_prefill.map(|(name, _)| Edit::Copied(format!("failures.{name}.pool"), "decode".into())));
         let down = |key: &str| self.given(key).and_then(Value::as_integer).unwrap_or(0);
         changes.extend(
-            (down("prefill.down") > down("fleet.down")).then(|| format!("fleet.down={}", down("prefill.down"))),
+            (down("prefill.down") > down("fleet.down")).then(|| PoolEdit::Down(down("prefill.down") as u32).into()),
         );
         // One pool needs both kernels.
         let has_kernel = self.given("engine.all_to_all").or(prefill.get("all_to_all")).is_some();
-        changes.extend(has_kernel.then(|| "engine.all_to_all=auto".to_owned()));
+        changes.extend(has_kernel.then(|| PoolEdit::AllToAll(Kernels::Auto).into()));
         changes
     }
 
@@ -110,6 +109,7 @@ impl Scenario {
 }
 
 /// Some keys of `[prefill]`, as changes of another table.
-fn moved(prefill: &Table, table: &str, is_chosen: &dyn Fn(&String) -> bool) -> impl Iterator<Item = String> {
-    prefill.iter().filter(move |(key, _)| is_chosen(key)).map(move |(key, value)| format!("{table}.{key}={value}"))
+fn moved(prefill: &Table, table: &str, chosen: &[&str]) -> impl Iterator<Item = Edit> {
+    let given = prefill.iter().filter(|(key, _)| chosen.contains(&key.as_str()));
+    given.map(move |(key, value)| Edit::Copied(format!("{table}.{key}"), value.clone()))
 }

@@ -38,6 +38,7 @@ impl Source {
             let start = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
             let line = text[text[..start].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
             let remedy = match () {
+                _ if line.contains('\0') => "save the file as UTF-8, or as UTF-16 with a byte-order mark",
                 _ if line.contains('\\') => "write a path with / or in single quotes, as in 'logs\\day.csv'",
                 _ if line.contains(['“', '”', '‘', '’', '„']) => {
                     "use straight quotes, not those of a word processor"

@@ -3,11 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::{Table, Value};
+use ttft_sim::engine::MaxTokens;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Distribution, Knot, MAX_TOKENS, RequestKey};
 
-use crate::replica::MaxTokens;
-use crate::time::Nanos;
-use crate::units::{Complaint, Speed, complaint, duration, number, via_value};
-use crate::workload::{Distribution, Knot, MAX_TOKENS, Ticket};
+use crate::units::{Complaint, Speed, Time, complaint, duration, number, via_value};
 
 /// A whole number within bounds. `1e6` is one, too.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -57,8 +57,14 @@ pub struct Burstiness(pub f64);
 pub struct Curve(pub Vec<(Nanos, f64)>);
 
 /// A duration above 0.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Interval(pub Nanos);
+
+impl Serialize for Interval {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Time(self.0).serialize(serializer)
+    }
+}
 
 /// Such a duration, or `"none"`.
 #[derive(Clone, Copy, Debug)]
@@ -68,14 +74,16 @@ pub struct Timeout(pub Nanos);
 #[derive(Clone, Copy, Debug)]
 pub struct OrNone<T>(pub Option<T>);
 
-impl<'de> Deserialize<'de> for MaxTokens {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        via_value(deserializer, |value| match value.as_str() {
-            Some("exact") => Ok(Self::Exact),
-            Some("none") => Ok(Self::None),
-            Some(_) => Err(complaint(format!("{value} is no limit"), "use a number of tokens, \"none\" or \"exact\"")),
-            None => whole(value, 1, 1_000_000_000).map(|limit| Self::Given(limit as u32)),
-        })
+/// A number of tokens, `"none"` or `"exact"`.
+#[derive(Clone, Copy, Debug)]
+pub struct OutputLimit(pub MaxTokens);
+
+fn output_limit(value: &Value) -> Result<MaxTokens, Complaint> {
+    match value.as_str() {
+        Some("exact") => Ok(MaxTokens::Exact),
+        Some("none") => Ok(MaxTokens::None),
+        Some(_) => Err(complaint(format!("{value} is no limit"), "use a number of tokens, \"none\" or \"exact\"")),
+        None => whole(value, 1, 1_000_000_000).map(|limit| MaxTokens::Given(limit as u32)),
     }
 }
 
@@ -304,11 +312,12 @@ deserialize!(Priority; |value| {
 });
 deserialize!(Skew; |value| real(value, |number| (0.0..=10.0).contains(&number), "use a number from 0 (even) to 10; 1 is the usual skew").map(Self));
 deserialize!(Burstiness; |value| real(value, |number| (0.01..=100.0).contains(&number), "use a number from 0.01 to 100; 1 is Poisson, and lower is burstier").map(Self));
+deserialize!(OutputLimit; |value| output_limit(value).map(Self));
 deserialize!(Curve; curve);
 deserialize!(Names; names);
 deserialize!(Storage; storage);
 deserialize!(Turns; |value| {
-    let most = Ticket::MAX_TURNS;
+    let most = RequestKey::MAX_TURNS;
     let typical = |value: &Value| real(value, |turns| turns > 0.0 && turns <= most as f64, "use a number of turns up to 1000");
     distribution(value, |value| whole(value, 1, most), typical, most).map(Self)
 });

@@ -3,14 +3,14 @@
 use std::ops::RangeInclusive;
 
 use serde::Serialize;
+use ttft_sim::cluster::{ReasoningPolicy, Setup};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, Request};
 
 use crate::error::Error;
-use crate::random::Dice;
-use crate::scenario::{Resolved, Scenario};
-use crate::sim::{ReasoningPolicy, Setup};
+use crate::scenario::{Edit, PoolKeys, Resolved, Scenario};
 use crate::study::Trial;
 use crate::units::significant;
-use crate::workload::{Arrivals, Request, Ticket};
 
 /// A point has as many requests as fit in so many steps of a rank, within these bounds.
 const STEPS: f64 = 2e7;
@@ -91,42 +91,34 @@ impl Knobs {
         turned.with(&bounds(&setup))
     }
 
-    fn changes(&self, setup: &Setup) -> Result<Vec<String>, Error> {
+    fn changes(&self, setup: &Setup) -> Result<Vec<Edit>, Error> {
         let (workload, lengths) = (&setup.workload, Lengths::of(setup));
-        let set = |key: &str, value: f64| format!("{key}={}", significant(value, 4));
+        let set = |edit: fn(f64) -> Edit, value: f64| edit(significant(value, 4));
         let load = match (&workload.arrivals, self.rate, self.concurrency) {
             (Arrivals::Trace(_), _, Some(_)) => {
                 return Err(Error::input("a trace has no concurrency", "turn its rate"));
             }
             (Arrivals::Trace(replay), Some(rate), _) => {
-                Some(set("workload.speedup", replay.speedup() * rate / replay.rate()))
+                Some(set(Edit::Speedup, replay.speedup() * rate / replay.rate()))
             }
-            (_, _, Some(clients)) => Some(set("workload.concurrency", clients.round())),
-            (_, rate, None) => rate.map(|rate| set("workload.rate", rate)),
+            (_, _, Some(clients)) => Some(Edit::Concurrency(clients.round() as u32)),
+            (_, rate, None) => rate.map(|rate| set(Edit::Rate, rate)),
         };
         let reasoning = self.reasoning.map(|tokens| match lengths.reasoning {
             // The spread is an assumption, which the page states.
-            0.0 if tokens > 0.0 => format!("workload.reasoning_tokens={{median={tokens},p95={}}}", 4.0 * tokens),
-            0.0 => "workload.reasoning_tokens=0".to_owned(),
-            median => set("workload.reasoning_scale", workload.reasoning_scale * tokens / median),
+            0.0 if tokens > 0.0 => Edit::ReasoningTokens([tokens, 4.0 * tokens]),
+            0.0 => Edit::NoReasoning,
+            median => set(Edit::ReasoningScale, workload.reasoning_scale * tokens / median),
         });
         let has_prefix = workload.contents.classes().iter().any(|class| class.prefix.is_some());
         let cache = self.cache.filter(|&percent| has_prefix || percent > 0.0).map(|percent| {
-            let tokens = (percent / 100.0 * lengths.prompt / workload.prompt_scale).round();
-            if has_prefix {
-                format!("workload.prefix.tokens={tokens}")
-            } else {
-                format!("workload.prefix={{tokens={tokens},warm=true}}")
-            }
+            let tokens = (percent / 100.0 * lengths.prompt / workload.prompt_scale).round() as u32;
+            if has_prefix { Edit::PrefixTokens(tokens) } else { Edit::WarmPrefix(tokens) }
         });
-        let prompt =
-            self.prompt.map(|tokens| set("workload.prompt_scale", workload.prompt_scale * tokens / lengths.prompt));
+        let prompt = self.prompt.map(|tokens| set(Edit::PromptScale, workload.prompt_scale * tokens / lengths.prompt));
         let pool = &setup.primary().pool;
-        let replicas = self.replicas.map(|replicas| set(&pool.size_key(), replicas.round()));
-        let policy = self
-            .policy
-            .and_then(|policy| toml::Value::try_from(policy).ok())
-            .map(|policy| format!("reasoning.policy={policy}"));
+        let replicas = self.replicas.map(|replicas| pool.resized(replicas.round() as u32));
+        let policy = self.policy.map(Edit::Reasoning);
         Ok([load, prompt, reasoning, cache, replicas, policy].into_iter().flatten().collect())
     }
 }
@@ -137,7 +129,7 @@ pub fn lengthened(trial: &Trial) -> Result<Option<Scenario>, Error> {
     let counted = setup.workload.requests.unwrap_or_default() as f64;
     let tasks = trial.tasks_needed().min(MOST_LENGTHENING * counted).min(beside_others(setup));
     let is_short = setup.is_stationary() && !trial.summary().is_overloaded() && tasks > 2.0 * counted;
-    is_short.then(|| trial.scenario.with(&[format!("workload.requests={}", significant(tasks, 2).round())])).transpose()
+    is_short.then(|| trial.scenario.with(&[Edit::Requests(significant(tasks, 2).round() as u64)])).transpose()
 }
 
 /// Our tasks in the time that other tenants take to send their most.
@@ -148,27 +140,27 @@ fn beside_others(setup: &Setup) -> f64 {
 }
 
 /// The keys that keep a point's work within bounds, and measure an open loop in its steady state.
-fn bounds(setup: &Setup) -> Vec<String> {
+fn bounds(setup: &Setup) -> Vec<Edit> {
     let (workload, provider, rate) = (&setup.workload, setup.primary(), setup.workload.mean_rate());
     let turns = if workload.contents.has_conversations() { 10.0 } else { 1.0 };
-    let affordable = STEPS / (Lengths::of(setup).steps * f64::from(provider.pool.rules.ranks));
+    let affordable = STEPS / (Lengths::of(setup).steps * f64::from(provider.pool.scheduler.ranks));
     let tasks = (affordable.clamp(*TASKS.start(), *TASKS.end()) / turns).min(beside_others(setup));
     let own = workload.requests.map_or(rate.unwrap_or(f64::INFINITY) * workload.duration.secs(), |tasks| tasks as f64);
     let (tasks, repeats, warmup) = match &workload.arrivals {
-        Arrivals::Trace(_) => (tasks, 1.0, "0"),
+        Arrivals::Trace(_) => (tasks, 1.0, Edit::Warmup(Nanos::ZERO)),
         Arrivals::Closed { clients, .. } if own <= 10.0 * f64::from(*clients) && setup.repeats > 1 => {
             let own = own.max((*clients).into());
-            (own, (tasks / own).ceil().min(setup.repeats.into()), "0")
+            (own, (tasks / own).ceil().min(setup.repeats.into()), Edit::Warmup(Nanos::ZERO))
         }
-        Arrivals::Closed { clients, .. } => (tasks.max(2.0 * f64::from(*clients)), 1.0, "0"),
-        _ if setup.follows_script() => (own.clamp(1.0, MOST_SCRIPTED.min(4.0 * tasks)), 1.0, "0"),
-        _ => (tasks, 1.0, "auto"),
+        Arrivals::Closed { clients, .. } => (tasks.max(2.0 * f64::from(*clients)), 1.0, Edit::Warmup(Nanos::ZERO)),
+        _ if setup.follows_script() => (own.clamp(1.0, MOST_SCRIPTED.min(4.0 * tasks)), 1.0, Edit::Warmup(Nanos::ZERO)),
+        _ => (tasks, 1.0, Edit::SteadyState),
     };
     let length = match workload.curve {
-        Some(_) => format!("workload.duration={}s", workload.duration.secs() * tasks / own.max(1.0)),
-        None => format!("workload.requests={}", significant(tasks, 2).round()),
+        Some(_) => Edit::Duration(Nanos::from_secs(workload.duration.secs() * tasks / own.max(1.0))),
+        None => Edit::Requests(significant(tasks, 2).round() as u64),
     };
-    vec![length, format!("repeats={repeats}"), format!("workload.warmup={warmup}")]
+    vec![length, Edit::Repeats(repeats as u32), warmup]
 }
 
 /// Of a sample of the tasks' first requests.
@@ -182,13 +174,17 @@ struct Lengths {
 impl Lengths {
     fn of(setup: &Setup) -> Self {
         const SAMPLE: u32 = 501;
-        let opening = |task| setup.workload.opening(Dice::new(setup.seed, 0), Ticket { task, turn: 0 });
-        let sample: Vec<Request> = (0..SAMPLE).map(opening).collect();
+        let sample: Vec<Request> = setup.openings().take(SAMPLE as usize).collect();
         let median = |tokens: fn(&Request) -> u32| {
             let mut lengths: Vec<u32> = sample.iter().map(tokens).collect();
             f64::from(*lengths.select_nth_unstable(sample.len() / 2).1)
         };
-        let chunk = setup.primary().entry().rules.token_budget.min(setup.primary().entry().rules.chunk_cap);
+        let chunk = setup
+            .primary()
+            .entry()
+            .scheduler
+            .max_num_batched_tokens
+            .min(setup.primary().entry().scheduler.long_prefill_token_threshold);
         let steps = sample.iter().map(|request| f64::from(request.reasoning + request.answer + request.prompt / chunk));
         Self {
             prompt: median(|request| request.prompt),

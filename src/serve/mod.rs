@@ -12,9 +12,10 @@ use std::sync::{Arc, Mutex, Weak};
 use http::Response;
 use knobs::Knobs;
 use serde_json::json;
+use ttft_sim::record::Part;
 
 use crate::error::Error;
-use crate::metrics::Part;
+use crate::metrics::{Code, meaning};
 use crate::report;
 use crate::scenario::{BUILT_IN, Scenario, Single};
 use crate::study::{Options, Runner, Trial};
@@ -139,7 +140,7 @@ fn describe(trial: &Trial) -> serde_json::Value {
     let (summary, trust) = (trial.summary(), &trial.point.trust);
     let part = |part: Part| {
         let (median, tail) = (summary.ttft_median_parts_ms.ms(part), summary.ttft_tail_parts_ms.ms(part));
-        (median > 0.0 || tail > 0.0).then(|| json!({ "name": part.name(), "meaning": part.meaning(), "colour": report::colour_of(part), "median": median, "tail": tail }))
+        (median > 0.0 || tail > 0.0).then(|| json!({ "name": part.name(), "meaning": meaning(part), "colour": report::colour_of(part), "median": median, "tail": tail }))
     };
     let curve = &summary.ttft_curve;
     let count = curve.len().min(CURVE_POINTS);
@@ -159,7 +160,7 @@ fn describe(trial: &Trial) -> serde_json::Value {
         "curve": (0..count).map(|at| curve[(2 * at + 1) * curve.len() / (2 * count)]).collect::<Vec<_>>(),
         "parts": Part::ALL.into_iter().filter_map(part).collect::<Vec<_>>(),
         "trust": trust.verdict,
-        "warnings": summary.warnings.iter().filter(|warning| !["unused_key", "set_aside", "uncalibrated"].contains(&warning.code.as_str())).collect::<Vec<_>>(),
+        "warnings": summary.warnings.iter().filter(|warning| ![Code::UnusedKey, Code::SetAside, Code::Uncalibrated].contains(&warning.code)).collect::<Vec<_>>(),
         "toml": trial.scenario.to_toml(&format!("A setting of {}, from ttft serve", trial.scenario.name())),
     })
 }

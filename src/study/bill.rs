@@ -1,8 +1,10 @@
 //! What a point costs, provider by provider, and what its cache saves.
 
-use crate::metrics::{CacheSaving, Cost, Part, PoolSummary, PoolUsage, Price, ProviderSummary, Summary, Usage};
-use crate::replica::Role;
-use crate::sim::{Pool, Provider, Setup};
+use ttft_sim::cluster::{Pool, Provider, Setup};
+use ttft_sim::engine::Role;
+use ttft_sim::record::{Part, PoolUsage, Price, Usage};
+
+use crate::metrics::{CacheSaving, Cost, PoolSummary, ProviderSummary, StepShares, Summary};
 
 /// A run's drain bills no new tokens, so it would dilute every figure for an hour. Where `has_pace`, the run is taken to
 /// last for as long as its counted requests take at its throughput.
@@ -50,15 +52,15 @@ pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f
 
 /// Of one of the first provider's pools, once the throughput is settled.
 pub fn pool(summary: &Summary, pool: &Pool, used: &PoolUsage, seconds: f64, utilization: f64) -> PoolSummary {
-    let tokens_per_s = match pool.rules.role {
+    let tokens_per_s = match pool.scheduler.role {
         Role::Prefill => {
             summary.throughput.requests_per_s * summary.tokens.prompt as f64 / summary.requests.completed as f64
         }
         _ => summary.throughput.output_tokens_per_s,
     };
-    let (mean_replicas, step_shares) = (used.replica_seconds / seconds, used.busy.shares());
+    let (mean_replicas, step_shares) = (used.replica_seconds / seconds, StepShares::of(&used.busy));
     PoolSummary {
-        role: pool.rules.role.name().to_owned(),
+        role: pool.scheduler.role.name().to_owned(),
         replicas: used.most_replicas,
         mean_replicas,
         gpus: gpus(pool, used),
@@ -102,12 +104,13 @@ fn bill(provider: &Provider, usage: &Usage, utilization: f64) -> ProviderSummary
 fn saved_ms(summary: &Summary, provider: &Provider) -> f64 {
     let (tokens, requests) = (&summary.tokens, &summary.requests);
     let Some(prompt) = tokens.prompt_of_hits.checked_div(requests.cache_hits) else { return 0.0 };
-    let Pool { cost, rules, .. } = provider.entry();
-    let prefill = |from: u64| cost.prefill(from.min(prompt - 1) as u32..prompt as u32, rules.token_budget).ms();
+    let Pool { cost, scheduler, .. } = provider.entry();
+    let prefill =
+        |from: u64| cost.prefill(from.min(prompt - 1) as u32..prompt as u32, scheduler.max_num_batched_tokens).ms();
     // Between pools, KV has to travel with or without a hit.
     let between_pools =
         provider.prefill.as_ref().map(|prefill| prefill.transfer((tokens.prompt / requests.completed) as u32).ms());
-    let fetching = if rules.retention.tiers.is_empty() {
+    let fetching = if scheduler.retention.tiers.is_empty() {
         0.0
     } else {
         summary.ttft_parts_ms.ms(Part::KvTransfer) - between_pools.unwrap_or(0.0)

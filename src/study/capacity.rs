@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::cost::{StepCost, Timing};
-use crate::metrics::{Gaps, Summary};
-use crate::random::Dice;
-use crate::replica::{MaxTokens, Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
-use crate::sim::{
+use ttft_sim::cluster::{
     Client, FrontEnd, Gateway, Gauges, Limits, Loading, Network, Pool, Provider, ReasoningPolicy, Routing, Setup,
     simulate,
 };
-use crate::time::Nanos;
-use crate::workload::{Arrivals, Class, Contents, Distribution, Request, Workload};
+use ttft_sim::cost::{StepCost, Timing};
+use ttft_sim::engine::{MaxTokens, Role, SchedulerConfig, UNLIMITED, UNLIMITED_BLOCKS};
+use ttft_sim::record::Gaps;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, Class, Contents, Distribution, Request, Workload};
+
+use crate::metrics::Summary;
 
 /// A replica's batch is taken to be no larger.
 const LARGEST_BATCH: f64 = 50_000.0;
@@ -118,8 +119,17 @@ fn useful_replicas(setup: &Setup, provider: &Provider, at: usize) -> f64 {
 fn free(pool: &mut Pool) {
     pool.cost = StepCost::Timing(Timing { step: Nanos(1), ..Timing::default() });
     pool.front_end = FrontEnd::default();
-    let Rules { ranks, max_num_seqs, token_budget, chunk_cap, kv_blocks, speculation, .. } = &mut pool.rules;
-    (*ranks, *max_num_seqs, *token_budget, *chunk_cap) = (1, UNLIMITED, UNLIMITED, UNLIMITED);
+    let SchedulerConfig {
+        ranks,
+        max_num_seqs,
+        max_num_batched_tokens,
+        long_prefill_token_threshold,
+        kv_blocks,
+        speculation,
+        ..
+    } = &mut pool.scheduler;
+    (*ranks, *max_num_seqs, *max_num_batched_tokens, *long_prefill_token_threshold) =
+        (1, UNLIMITED, UNLIMITED, UNLIMITED);
     (*kv_blocks, *speculation) = (UNLIMITED_BLOCKS, None);
 }
 
@@ -154,7 +164,7 @@ impl Load {
         };
         for (at, each) in provider.pools_mut().enumerate() {
             (each.replicas, each.down, each.autoscale, each.loading) = (1, 0, None, Loading::default());
-            each.rules.by_priority = false;
+            each.scheduler.by_priority = false;
             if at != pool {
                 free(each);
             }
@@ -178,7 +188,7 @@ impl Load {
 
     /// Equal for loads that take a replica the same time.
     fn identity(&self) -> String {
-        let (Setup { seed, workload, client, .. }, Pool { rules, cost, front_end, routing, .. }) =
+        let (Setup { seed, workload, client, .. }, Pool { scheduler, cost, front_end, routing, .. }) =
             (&self.setup, self.pool());
         let provider = self.setup.primary();
         let way = (
@@ -195,16 +205,16 @@ impl Load {
             workload.cached_share,
             client.max_tokens,
         );
-        format!("{:?}", (traffic, rules, cost, front_end, way))
+        format!("{:?}", (traffic, scheduler, cost, front_end, way))
     }
 
     /// The time between the ends of tasks on a replica whose queue never empties.
     fn seconds_per_task(&self) -> f64 {
-        let (mut setup, Pool { rules, cost, .. }) = (self.setup.clone(), self.pool());
-        let mean = MeanRequest::of(&setup).seen_by(rules);
-        let batch = mean.batch(rules);
+        let (mut setup, Pool { scheduler, cost, .. }) = (self.setup.clone(), self.pool());
+        let mean = MeanRequest::of(&setup).seen_by(scheduler);
+        let batch = mean.batch(scheduler);
         if let (StepCost::Timing(timing), true) = (cost, batch > LARGEST_BATCH) {
-            return mean.turns * mean.seconds(timing, rules, batch) / f64::from(rules.ranks);
+            return mean.turns * mean.seconds(timing, scheduler, batch) / f64::from(scheduler.ranks);
         }
         let batch = batch.min(LARGEST_BATCH) as u64;
         // Requests of equal length finish in waves, so a span is whole batches. Six spans are
@@ -213,9 +223,12 @@ impl Load {
             Contents::Trace { rows, .. } => (rows / 6).clamp(500, 20_000),
             Contents::Drawn(_) => 500,
         };
-        let steps = mean.turns * (mean.output + mean.computed / f64::from(rules.token_budget.min(rules.chunk_cap)));
+        let steps = mean.turns
+            * (mean.output
+                + mean.computed
+                    / f64::from(scheduler.max_num_batched_tokens.min(scheduler.long_prefill_token_threshold)));
         let span = enough.min(1 + (5e5 / steps) as u64).next_multiple_of(batch);
-        let clients = batch + batch / 2 + 8 * u64::from(rules.ranks);
+        let clients = batch + batch / 2 + 8 * u64::from(scheduler.ranks);
         setup.workload.arrivals = Arrivals::Closed { clients: clients as u32, think_time: Distribution::Fixed(0) };
         setup.workload.requests = Some(clients + 10 * span);
 
@@ -244,17 +257,20 @@ struct MeanRequest {
 impl MeanRequest {
     fn of(setup: &Setup) -> Self {
         const SAMPLE: usize = 2000;
-        let (workload, provider, dice) = (&setup.workload, setup.primary(), Dice::new(setup.seed, 0));
+        let provider = setup.primary();
         let (mut sample, mut tasks) = (Vec::new(), 0);
-        while sample.len() < SAMPLE {
-            sample.extend(workload.task(dice, tasks));
+        for turns in setup.tasks() {
+            sample.extend(turns);
             tasks += 1;
+            if sample.len() >= SAMPLE {
+                break;
+            }
         }
         let mean = |tokens: &dyn Fn(&Request) -> u32| {
             sample.iter().map(tokens).map(f64::from).sum::<f64>() / sample.len() as f64
         };
         let shared = |request: &Request| {
-            request.prefix.last().map(|piece| piece.end).filter(|&end| end >= provider.min_cached).unwrap_or(0)
+            request.prefix.last().map(|segment| segment.end).filter(|&end| end >= provider.min_cached).unwrap_or(0)
         };
         Self {
             prompt: mean(&|request| request.prompt),
@@ -265,8 +281,8 @@ impl MeanRequest {
         }
     }
 
-    fn seen_by(self, rules: &Rules) -> Self {
-        match rules.role {
+    fn seen_by(self, scheduler: &SchedulerConfig) -> Self {
+        match scheduler.role {
             Role::Colocated => self,
             Role::Prefill => Self { output: 1.0, ..self },
             Role::Decode => Self { own_prompt: self.prompt, computed: 0.0, ..self },
@@ -274,19 +290,21 @@ impl MeanRequest {
     }
 
     /// About how many requests a full replica runs at once. It only sizes the measurement.
-    fn batch(&self, rules: &Rules) -> f64 {
-        let by_memory = rules.kv_blocks as f64 * f64::from(rules.block_size) / (self.own_prompt + self.output / 2.0);
-        let by_budget = f64::from(rules.token_budget) * self.output / (self.computed + self.output - 1.0).max(1.0);
-        by_memory.min(by_budget).min(rules.max_num_seqs.into()).ceil() * f64::from(rules.ranks)
+    fn batch(&self, scheduler: &SchedulerConfig) -> f64 {
+        let by_memory =
+            scheduler.kv_blocks as f64 * f64::from(scheduler.block_size) / (self.own_prompt + self.output / 2.0);
+        let by_budget =
+            f64::from(scheduler.max_num_batched_tokens) * self.output / (self.computed + self.output - 1.0).max(1.0);
+        by_memory.min(by_budget).min(scheduler.max_num_seqs.into()).ceil() * f64::from(scheduler.ranks)
     }
 
     /// A rank's time for it, in batches too large to simulate.
-    fn seconds(&self, timing: &Timing, rules: &Rules, batch: f64) -> f64 {
+    fn seconds(&self, timing: &Timing, scheduler: &SchedulerConfig, batch: f64) -> f64 {
         let verified =
-            rules.speculation.map_or(1.0, |drafts| f64::from(1 + drafts.draft_tokens) / drafts.acceptance_length);
-        let decodes = (self.output - 1.0) / rules.speculation.map_or(1.0, |drafts| drafts.acceptance_length);
+            scheduler.speculation.map_or(1.0, |drafts| f64::from(1 + drafts.draft_tokens) / drafts.acceptance_length);
+        let decodes = (self.output - 1.0) / scheduler.speculation.map_or(1.0, |drafts| drafts.acceptance_length);
         timing.step.secs() * self.output / batch
-            + 1e-9 * timing.per_context_token.0 * (self.prompt + self.output / 2.0) * decodes
+            + 1e-9 * timing.per_context_token * (self.prompt + self.output / 2.0) * decodes
             + timing.per_prefill_token.secs() * self.computed
             + timing.per_decode_token.secs() * verified * (self.output - 1.0)
     }

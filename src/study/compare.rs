@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{Runner, Trial};
 use crate::error::Error;
 use crate::metrics::{Batch, Clock, Interval, Summary};
-use crate::scenario::{Scenario, Single, plain};
+use crate::scenario::{Edit, Scenario, Single, plain};
 
 /// B takes these from A, so that both draw the same requests and count the same ones.
 const SAMPLING: [&str; 7] = [
@@ -124,8 +124,8 @@ fn pair(a: &Single, b: &Single, kept: &[String], runner: &Runner) -> Result<Pair
     let (kept, aligned): (Vec<&str>, Vec<&str>) =
         SAMPLING.into_iter().filter(differs).filter(|key| is_alike || !key.starts_with("workload")).partition(is_kept);
     let draws = kept.into_iter().filter(|key| !key.starts_with("workload")).map(String::from);
-    let changes: Vec<String> =
-        aligned.iter().filter_map(|key| Some(format!("{key}={}", settings.setting(key)?))).collect();
+    let changes: Vec<Edit> =
+        aligned.iter().filter_map(|key| Some(Edit::Copied((*key).to_owned(), settings.setting(key)?))).collect();
     let scenario = b.scenario.with(&changes)?;
     let (first, second) = rayon::join(|| runner.run(a.scenario.clone()), || runner.run(scenario));
     let (first, second) = (first?, second?);

@@ -1,9 +1,11 @@
 //! A point's first repeat, run again and watched: how it went over time, and one request's story.
 
-use crate::metrics::{Gaps, Log, Outcome, Part, Record, Summary, Window};
-use crate::replica::UNLIMITED_BLOCKS;
-use crate::sim::{Gauges, Reading, Setup, simulate};
-use crate::time::Nanos;
+use ttft_sim::cluster::{Gauges, Reading, Setup, simulate};
+use ttft_sim::engine::UNLIMITED_BLOCKS;
+use ttft_sim::record::{Gaps, Outcome, Part, Record};
+use ttft_sim::time::Nanos;
+
+use crate::metrics::{Log, Summary, Window};
 
 const READINGS_EACH: usize = 8;
 const LEVELS: usize = 120;
@@ -75,9 +77,10 @@ impl Course {
             }
         });
         log.end_repeat();
-        let rules = &setup.primary().pool.rules;
-        let ranks = f64::from(rules.ranks);
-        let blocks = if rules.kv_blocks == UNLIMITED_BLOCKS { f64::NAN } else { rules.kv_blocks as f64 * ranks };
+        let scheduler = &setup.primary().pool.scheduler;
+        let ranks = f64::from(scheduler.ranks);
+        let blocks =
+            if scheduler.kv_blocks == UNLIMITED_BLOCKS { f64::NAN } else { scheduler.kv_blocks as f64 * ranks };
         let level = |readings: &[Reading]| {
             let mean = |figure: fn(&Reading) -> f64| readings.iter().map(figure).sum::<f64>() / readings.len() as f64;
             let replicas = mean(|reading| reading.decoding_replicas.into());

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use ttft_sim::record::Record;
+
 use crate::error::Error;
-use crate::metrics::Record;
 
 const BATCH: usize = 8192;
 

@@ -1,11 +1,13 @@
 //! From a point's figures to its verdict: its load, its bill, its warnings, and how far to trust it.
 
+use ttft_sim::record::Usage;
+
 use super::capacity::Utilization;
 use super::load::{self, Loaded};
 use super::{Point, bill, sampling, warnings};
-use crate::metrics::{Summary, Usage};
+use crate::metrics::Summary;
 use crate::scenario::Resolved;
-use crate::trust::Trust;
+use crate::study::trust::Trust;
 
 const FEWEST_FOR_A_PACE: u64 = 50;
 

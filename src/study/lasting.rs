@@ -3,13 +3,14 @@
 //! A run with a failure, an incident or an autoscaler keeps its own times, and so begins with an empty fleet. It may end
 //! before the fleet has filled. Its verdict is therefore checked by a second run, in the steady state of the fleet that lasts.
 
+use ttft_sim::cluster::{Incident, Setup};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
+
 use super::Rigour;
-use crate::metrics::{Summary, Warning};
+use crate::metrics::{Code, Summary, Warning};
 use crate::scenario::Resolved;
-use crate::sim::{Incident, Setup};
-use crate::time::Nanos;
 use crate::units::readable_ms;
-use crate::workload::Workload;
 
 /// The second run counts as many tasks as the first, within these bounds. A thorough one counts the most.
 const FEWEST_TASKS: u64 = 2000;
@@ -59,15 +60,15 @@ pub fn point(scripted: &Resolved, summary: &Summary, rigour: Rigour) -> Option<R
 /// Adds what the second run has shown to the first.
 pub fn amend(scripted: &mut Summary, steady: &Summary) {
     const ONLY: &str = "These figures hold only because the run is short.";
-    if let Some(overload) = steady.warnings.iter().find(|warning| warning.code == "overloaded") {
+    if let Some(overload) = steady.warnings.iter().find(|warning| warning.code == Code::Overloaded) {
         let message = format!("{ONLY} Its traffic was tried for longer, on the fleet that lasts. {}", overload.message);
-        return scripted.warnings.insert(0, Warning::new("overloaded", message));
+        return scripted.warnings.insert(0, Warning::new(Code::Overloaded, message));
     }
     let missed = steady.slo.iter().find(|verdict| verdict.value_ms > verdict.limit_ms);
     let (code, figure, ms) = match missed.filter(|_| scripted.slo_met == Some(true)) {
-        Some(verdict) => ("misses_later", verdict.figure(), verdict.value_ms),
+        Some(verdict) => (Code::MissesLater, verdict.figure(), verdict.value_ms),
         None if steady.tpot_ms.p50 > SLOWER * scripted.tpot_ms.p50 => {
-            ("start_shows", "tpot p50".to_owned(), steady.tpot_ms.p50)
+            (Code::StartShows, "tpot p50".to_owned(), steady.tpot_ms.p50)
         }
         None => return,
     };

@@ -1,11 +1,14 @@
-//! How a point's load stands to what its fleets can serve. Every command takes its notion of "overloaded" from here.
+//! How a point's load stands to what its fleets can serve. Every command takes its notion of Code::Overloaded from here.
+
+use ttft_sim::cluster::{Pool, Provider, Routing, Setup};
+use ttft_sim::engine::Role;
+use ttft_sim::record::{PoolUsage, Usage};
+use ttft_sim::workload::Arrivals;
 
 use super::capacity::Utilization;
-use crate::metrics::{PoolUsage, Summary, Usage, Warning};
-use crate::replica::Role;
-use crate::sim::{Pool, Provider, Routing, Setup};
+use crate::metrics::{Code, Summary, Warning};
+use crate::scenario::PoolKeys;
 use crate::units::percent;
-use crate::workload::Arrivals;
 
 /// From here on, an M/D/1 queue's wait doubles if the capacity is 8% lower than thought.
 const NEAR_CAPACITY: f64 = 0.85;
@@ -40,7 +43,7 @@ impl Loaded<'_> {
         let (provider, busiest) = (self.provider, self.utilization.busiest());
         let offered = if at == 0 { summary.utilization } else { self.taken };
         let pool = provider.pools().nth(busiest)?;
-        let fleet = match (at, pool.rules.role) {
+        let fleet = match (at, pool.scheduler.role) {
             (0, Role::Colocated) => "the fleet".to_owned(),
             (0, role) => format!("the {} pool", role.name()),
             _ => provider.name.clone(),
@@ -58,22 +61,22 @@ impl Loaded<'_> {
                 }
                 _ => "Only requests that are given up keep the backlog from growing without end",
             };
-            ("overloaded", format!("{load}{cause}. {effect}. {remedy}"))
+            (Code::Overloaded, format!("{load}{cause}. {effect}. {remedy}"))
         } else if offered >= OVERLOADED {
-            ("sheds_load", format!("{load}. The rest is refused or sent elsewhere. Raise {size} to serve it here."))
+            (Code::ShedsLoad, format!("{load}. The rest is refused or sent elsewhere. Raise {size} to serve it here."))
         } else if offered * peak_over_mean >= OVERLOADED {
             let message = format!(
                 "{load} on average, but about {} {peak}. A backlog builds up then, and makes the tail. \
                  Size the fleet for the peak.",
                 percent(offered * peak_over_mean)
             );
-            ("overloaded_peak", message)
+            (Code::OverloadedPeak, message)
         } else if offered >= NEAR_CAPACITY {
             let message = format!(
                 "{load}. This close to capacity the answer is sensitive: another seed, or a few percent of error in step \
                  time, can multiply the wait. Raise repeats to steady it, and leave more headroom."
             );
-            ("near_capacity", message)
+            (Code::NearCapacity, message)
         } else {
             return None;
         };

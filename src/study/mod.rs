@@ -6,7 +6,10 @@ mod capacity;
 pub mod compare;
 pub mod course;
 pub mod explain;
+pub mod fit;
 mod in_order;
+#[cfg(test)]
+mod invariants;
 mod judge;
 mod lasting;
 mod load;
@@ -15,6 +18,7 @@ mod recovery;
 mod results;
 mod sampling;
 mod trial;
+pub mod trust;
 mod warnings;
 
 use std::borrow::Cow;
@@ -24,12 +28,13 @@ use in_order::InOrder;
 use rayon::prelude::*;
 pub use results::{PackedPoint, Point, Results};
 pub use trial::{Runner, Trial};
+use ttft_sim::cluster::{Gauges, simulate};
+use ttft_sim::interrupt;
+use ttft_sim::record::{Gaps, Record, Usage};
 
 use crate::error::Error;
-use crate::interrupt;
-use crate::metrics::{Collector, Gaps, Record, Summary, Usage};
+use crate::metrics::{Collector, Stats, Summary};
 use crate::scenario::{Resolved, Scenario};
-use crate::sim::{Gauges, simulate};
 
 /// How to run a scenario. No option changes a result.
 #[derive(Clone, Copy, Debug, Default)]
@@ -164,7 +169,7 @@ pub fn run_point(
             let counts = collector.add(record);
             in_order.iter_mut().for_each(|in_order| in_order.add(record, counts));
         });
-        let used = used.map_err(|problem| scenario.locate(&problem, point))?;
+        let used = used.map_err(|error| scenario.locate(error, point))?;
         match repeat {
             0 => usages = used,
             _ => usages.iter_mut().zip(&used).for_each(|(usage, used): (&mut Usage, _)| usage.merge(used)),
@@ -173,5 +178,5 @@ pub fn run_point(
         in_order.map_or(Ok(()), InOrder::finish)?;
         observer.repeat_done();
     }
-    Ok((collector.summarize(gaps.stats(), &point.objectives, setup.follows_script()), usages))
+    Ok((collector.summarize(Stats::of_gaps(gaps), &point.objectives, setup.follows_script()), usages))
 }

@@ -5,15 +5,16 @@
 //! is pushed: its caches are lost, and a burst comes such as a day of its traffic may hold.
 
 use rayon::prelude::*;
+use ttft_sim::cluster::{Gauges, Setup, simulate};
+use ttft_sim::engine::UNLIMITED_BLOCKS;
+use ttft_sim::record::{Gaps, Outcome};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, Curve, Workload};
 
 use super::load::OVERLOADED;
 use super::{Rigour, lasting};
-use crate::metrics::{Gaps, Outcome, Summary, Warning};
-use crate::replica::UNLIMITED_BLOCKS;
-use crate::sim::{Gauges, Setup, simulate};
-use crate::time::Nanos;
+use crate::metrics::{Code, Summary, Warning};
 use crate::units::{percent, readable_ms};
-use crate::workload::{Arrivals, Curve, Workload};
 
 /// The burst lasts for so many lives of the mean task, and the fleet is then watched for so many.
 const BURST_LIVES: f64 = 2.0;
@@ -78,7 +79,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
         ((ENOUGH_TASKS / (rate * end)).ceil() as u32).min(if rigour == Rigour::Thorough { MOST_PUSHES } else { 1 });
     let (code, finding) = match (0..pushes).into_par_iter().find_map_first(|push| collapse(&pushed, push, lost))? {
         Collapse::WithoutPush => (
-            "overloaded",
+            Code::Overloaded,
             "These figures hold only because the run is short. If the traffic lasts, the backlog grows without end"
                 .to_owned(),
         ),
@@ -90,7 +91,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
                 readable_ms(1e3 * burst),
                 readable_ms(1e3 * (end - burst)),
             );
-            ("cliff", finding)
+            (Code::Cliff, finding)
         }
     };
     Some(Warning::new(code, format!("{finding}. {cause}. {remedy}.")))
@@ -99,7 +100,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
 /// Whether hits can be lost to a backlog, and the fleet might not serve the misses.
 fn may_thrash(summary: &Summary, setup: &Setup) -> bool {
     let (entry, tokens) = (setup.primary().entry(), &summary.tokens);
-    let forgets = entry.rules.kv_blocks != UNLIMITED_BLOCKS || entry.rules.retention.ttl != Nanos::NEVER;
+    let forgets = entry.scheduler.kv_blocks != UNLIMITED_BLOCKS || entry.scheduler.retention.ttl != Nanos::NEVER;
     let are_fragile = setup.workload.contents.has_conversations() || entry.routing.seeks_hits();
     forgets
         && are_fragile

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::metrics::Summary;
 use crate::scenario::{Resolved, plain};
-use crate::trust::Trust;
+use crate::study::trust::Trust;
 use crate::units::number;
 
 /// The version of `summary.json`. Adding a key does not change it.
@@ -86,7 +86,7 @@ impl Point {
 
     /// Each warning's code and message.
     pub fn warnings(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.summary.warnings.iter().map(|warning| (warning.code.as_str(), warning.message.as_str()))
+        self.summary.warnings.iter().map(|warning| (warning.code.name(), warning.message.as_str()))
     }
 
     pub(crate) fn json(&self) -> PointJson<'_> {

@@ -1,9 +1,11 @@
 //! When a run is too short to be trusted, or its start still shows.
 
-use crate::metrics::{LeadIn, Summary, Warning};
-use crate::sim::Setup;
+use ttft_sim::cluster::Setup;
+use ttft_sim::record::LeadIn;
+use ttft_sim::workload::Arrivals;
+
+use crate::metrics::{Code, Summary, Warning};
 use crate::units::{grouped, readable_ms, short};
-use crate::workload::Arrivals;
 
 /// A percentile should rest on so many requests beyond it.
 const ENOUGH_BEYOND: f64 = 10.0;
@@ -25,12 +27,12 @@ pub fn diagnose(summary: &Summary, setup: &Setup, lead_in: Option<LeadIn>, is_se
             clock.name(),
             short(factor)
         );
-        Warning::new("start_shows", message)
+        Warning::new(Code::StartShows, message)
     });
     let unfilled = lead_in.filter(|lead_in| lead_in.is_cut_short).map(|_| {
         let message = "The fleet had not settled when the lead-in reached its limit of 3 million tasks, or of 500,000 in \
                        flight. Scale the rate and the replicas down by the same factor.";
-        Warning::new("start_shows", message.to_owned())
+        Warning::new(Code::StartShows, message.to_owned())
     });
     width.into_iter().chain(start).chain(unfilled).collect()
 }
@@ -55,13 +57,13 @@ fn few(summary: &Summary, longer: &str) -> Option<Warning> {
         grouped(judged(class)),
         grouped(needs(percentile)),
     );
-    Some(Warning::new("few_requests", message))
+    Some(Warning::new(Code::FewRequests, message))
 }
 
 fn wide(summary: &Summary, setup: &Setup, longer: &str) -> Option<Warning> {
     if setup.follows_script() && setup.repeats == 1 {
         let message = "Where the load or the fleet changes in its course, one run gives no interval. Set repeats = 5.";
-        return Some(Warning::new("short_run", message.to_owned()));
+        return Some(Warning::new(Code::ShortRun, message.to_owned()));
     }
     let undecided = summary
         .slo
@@ -81,7 +83,7 @@ fn wide(summary: &Summary, setup: &Setup, longer: &str) -> Option<Warning> {
     };
     let (low, high) = (readable_ms(interval.low), readable_ms(interval.high));
     Some(Warning::new(
-        "short_run",
+        Code::ShortRun,
         format!("The run is too short {doubt}: {figure} lies between {low} and {high}. {longer}"),
     ))
 }

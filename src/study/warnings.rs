@@ -1,11 +1,13 @@
 //! When not to trust a point's figures: the symptom, its cause, and what to try.
 
+use ttft_sim::cluster::{Pool, Provider, Setup};
+use ttft_sim::cost::KvFormat;
+use ttft_sim::engine::{MaxTokens, Role};
+use ttft_sim::record::{PoolUsage, Refusals, Usage};
+use ttft_sim::time::Nanos;
+
 use super::load::OVERLOADED;
-use crate::cost::KvFormat;
-use crate::metrics::{PoolUsage, Refusals, Summary, Usage, Warning};
-use crate::replica::{MaxTokens, Role};
-use crate::sim::{Pool, Provider, Setup};
-use crate::time::Nanos;
+use crate::metrics::{Code, Summary, Warning};
 use crate::units::{grouped, percent, readable_ms};
 
 pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
@@ -29,18 +31,18 @@ fn retries(summary: &Summary, setup: &Setup) -> Option<Warning> {
             "With retries the fleet got {times:.1} attempts for each request, which is more than it can serve. Such a load \
              can keep itself up after its cause has gone. Try a gateway.fallback, a limits.queue, or fewer client.retries."
         );
-        Warning::new("retry_storm", message)
+        Warning::new(Code::RetryStorm, message)
     })
 }
 
 fn memory(pool: &Pool, used: &PoolUsage, usage: &Usage, place: &str) -> Option<Warning> {
-    let (batch, rules) = (grouped(used.kv_full_batch?), &pool.rules);
-    let tokens = grouped(rules.kv_blocks.saturating_mul(rules.block_size.into()));
+    let (batch, scheduler) = (grouped(used.kv_full_batch?), &pool.scheduler);
+    let tokens = grouped(scheduler.kv_blocks.saturating_mul(scheduler.block_size.into()));
     let remedy = match pool.cost.deployment() {
         Some(deployment) if deployment.kv != KvFormat::Fp8 => "Try model.kv = \"fp8\", or more GPUs",
         _ => "Try more replicas, or more memory for each",
     };
-    let message = match rules.role {
+    let message = match scheduler.role {
         Role::Prefill => format!(
             "KV memory ran out in the prefill pool{place}, where a rank holds {tokens} tokens. A prompt's KV stays there until \
              the decode pool has room for it and the link has carried it: look at decode_wait and kv_transfer first."
@@ -52,7 +54,7 @@ fn memory(pool: &Pool, used: &PoolUsage, usage: &Usage, place: &str) -> Option<W
             grouped(usage.preemptions),
         ),
     };
-    Some(Warning::new("kv_full", message))
+    Some(Warning::new(Code::KvFull, message))
 }
 
 fn limits(
@@ -62,22 +64,22 @@ fn limits(
     usage: &Usage,
     place: &str,
 ) -> impl Iterator<Item = Warning> {
-    let rules = &provider.entry().rules;
-    let no_hits = (rules.retention.min_hit > 0
+    let scheduler = &provider.entry().scheduler;
+    let no_hits = (scheduler.retention.min_hit > 0
         && summary.tokens.cached == 0
         && usage.tokens.cache_write == 0
         && usage.attempts > 0
         && provider.caches())
     .then(|| {
         Warning::new(
-            "no_effect",
+            Code::NoEffect,
             format!("Nothing was cached{place}: no shared prefix is as long as cache.min_tokens."),
         )
     });
     let mut incidents = provider.failures.iter().map(|failure| failure.incident).chain(provider.incident);
     let no_incident = incidents.any(|incident| incident.from.secs() > summary.end_s).then(|| {
         Warning::new(
-            "no_effect",
+            Code::NoEffect,
             format!("The run is over before an incident or a failure{place} begins. Lower its start."),
         )
     });
@@ -103,7 +105,7 @@ fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usa
             if provider.name == setup.primary().name { "The fleet" } else { &provider.name },
             percent(share)
         );
-        Warning::new("over_quota", message)
+        Warning::new(Code::OverQuota, message)
     })
 }
 
@@ -124,7 +126,7 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
         ("gateway.idle_timeout", setup.gateway.idle_timeout),
     ];
     let timeouts: Vec<&str> = timeouts.iter().filter(|(_, time)| *time != Nanos::NEVER).map(|(key, _)| *key).collect();
-    let less_silence = match (setup.terms().buffer > 1, setup.hides_reasoning()) {
+    let less_silence = match (setup.output().buffer > 1, setup.hides_reasoning()) {
         (true, _) => "Stream the response without a buffer",
         (_, true) => "Stream the reasoning, send heartbeats sooner than that",
         (_, false) => "Shorten the wait (see its parts)",
@@ -162,12 +164,12 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
     let reasons: String = reasons.into_iter().filter(|(count, _)| *count > 0).map(|(_, reason)| reason).collect();
     let never = "count as never answered";
     let kinds = [
-        ("rejected", counts.rejected, format!("were rejected, and {never}.{reasons}")),
-        ("unanswered", counts.unanswered, format!("ended while still reasoning, and {never}: they reached {limit}, or a trace gave them no answer. {more_output}")),
-        ("cut_short", counts.cut_short, format!("had their answers cut short, as they reached {limit}. {more_output}")),
-        ("timed_out", counts.timed_out, format!("got no byte for {patience} and were given up, so they {never}. {less_silence}")),
-        ("failed", counts.failed, format!("found their provider down or lost their replica, and {never}. A gateway.fallback saves those that have read nothing yet; a stream that breaks off takes client.retries.")),
-        ("unfinished", counts.unfinished, "were in flight when the run stopped. They tend to be the slow ones, and are left out of every percentile and objective. Set workload.drain = true to count them.".to_owned()),
+        (Code::Rejected, counts.rejected, format!("were rejected, and {never}.{reasons}")),
+        (Code::Unanswered, counts.unanswered, format!("ended while still reasoning, and {never}: they reached {limit}, or a trace gave them no answer. {more_output}")),
+        (Code::CutShort, counts.cut_short, format!("had their answers cut short, as they reached {limit}. {more_output}")),
+        (Code::TimedOut, counts.timed_out, format!("got no byte for {patience} and were given up, so they {never}. {less_silence}")),
+        (Code::Failed, counts.failed, format!("found their provider down or lost their replica, and {never}. A gateway.fallback saves those that have read nothing yet; a stream that breaks off takes client.retries.")),
+        (Code::Unfinished, counts.unfinished, "were in flight when the run stopped. They tend to be the slow ones, and are left out of every percentile and objective. Set workload.drain = true to count them.".to_owned()),
     ];
     let warning = |(code, count, fate): (_, u64, _)| {
         Warning::new(code, format!("{} of {} requests {fate}", grouped(count), grouped(counts.offered)))

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::measurement::Measurement;
-use crate::benchmark::{Benchmark, quantile};
-use crate::cost::Calibration;
 use crate::error::Error;
+use crate::formats::benchmark::Benchmark;
+use crate::metrics::quantile;
+use crate::presets::Calibration;
 use crate::scenario::Scenario;
 use crate::study::calibrate::{Fit, Replay, Row, TPOT, TTFT, Unknowns, error_at, figures};
 

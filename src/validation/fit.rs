@@ -1,11 +1,13 @@
-//! Fits the constants to measurements: damped Gauss–Newton on logarithms, with a robust loss.
+//! Fits the logarithms of the built-in constants to the measurements.
+
+use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 
 use super::measurement::{GROUPS, Measurement};
-use crate::algebra::solve;
-use crate::cost::Calibration;
 use crate::error::Error;
+use crate::presets::Calibration;
+use crate::study::fit;
 
 /// Constants that the fit leaves alone: the all-to-all has measurements of its own, and too few
 /// points have long prompts, or weights that are unpacked or offloaded, to tell what those cost.
@@ -31,6 +33,9 @@ const FOR_EXPERTS: [&str; 5] = ["overlap_", "expert_", "straggler_", "routing", 
 const SCALES: [f64; 4] = [0.08, 0.14, 0.035, 0.045];
 /// How hard a factor is pulled to 1, and a base to where it started, for each squared logarithm.
 const PULL: f64 = 4.0;
+/// No efficiency may be above this, and a logarithm that is has this weight.
+const CEILING: f64 = 0.95;
+const CEILING_WEIGHT: f64 = 2e4;
 /// Fleets of two pools scatter so many times as much, as their engines' settings are not known.
 const POOLS_SCATTER: f64 = 3.0;
 /// The change of a logarithm by which slopes are measured: wide enough to step over a queue's noise.
@@ -106,22 +111,8 @@ impl Slopes {
                 best = scaled(&best, [(name.as_str(), factor.as_str(), -best.0[name][factor].ln())]);
             }
         }
-        let problem = Problem { slopes: self, chosen, weights: weights(points, chosen), start };
-        let evaluate = |calibration: &Calibration| -> Result<Vec<Residuals>, Error> {
-            chosen.par_iter().with_max_len(4).map(|&point| residuals(&points[point], calibration)).collect()
-        };
-        let (mut found, mut damping) = (evaluate(&best)?, 10.0);
-        for _ in 0..steps {
-            let changes = self.unknowns.iter().zip(problem.step(&best, &found, damping));
-            let next = scaled(&best, changes.map(|((name, factor), change)| (name.as_str(), factor.as_str(), change)));
-            let next_found = evaluate(&next)?;
-            if problem.loss(&next, &next_found) < problem.loss(&best, &found) {
-                (best, found, damping) = (next, next_found, damping / 2.0);
-            } else {
-                damping *= 6.0;
-            }
-        }
-        Ok(best)
+        let problem = Problem::new(self, points, chosen, best);
+        Ok(problem.calibration(&fit::minimize(&problem, self.unknowns.len(), steps)?))
     }
 }
 
@@ -144,99 +135,81 @@ fn weights(points: &[Measurement], chosen: &[usize]) -> Vec<f64> {
         .collect()
 }
 
+/// The residuals are each chosen point's metrics, then each unknown's distance from its prior, and then each
+/// efficiency's distance from the ceiling.
 struct Problem<'a> {
     slopes: &'a Slopes,
+    points: &'a [Measurement],
     chosen: &'a [usize],
     weights: Vec<f64>,
-    start: &'a Calibration,
+    start: Calibration,
+    /// The unknowns whose product is an efficiency of some point.
+    efficiencies: BTreeSet<Vec<usize>>,
 }
 
-/// A term of the loss that is quadratic in the sum of some unknowns' logarithms.
-struct Spring {
-    unknowns: Vec<usize>,
-    stretch: f64,
-    stiffness: f64,
-}
-
-impl Problem<'_> {
-    /// Cauchy's loss, in which a series that no constant explains has little pull.
-    fn loss(&self, calibration: &Calibration, found: &[Residuals]) -> f64 {
-        let of_point = |residuals: &Residuals| {
-            residuals
-                .iter()
-                .zip(SCALES)
-                .map(|(residual, scale)| (residual.unwrap_or(0.0) / scale).powi(2).ln_1p())
-                .sum::<f64>()
+impl<'a> Problem<'a> {
+    fn new(slopes: &'a Slopes, points: &'a [Measurement], chosen: &'a [usize], start: Calibration) -> Self {
+        let factors = |row: &[(usize, _)], name: &str| -> Vec<usize> {
+            row.iter().map(|entry| entry.0).filter(|&at| slopes.unknowns[at].0 == name).collect()
         };
-        found.iter().zip(&self.weights).map(|(residuals, weight)| weight * of_point(residuals)).sum::<f64>()
-            + self.springs(calibration).iter().map(|spring| spring.stiffness * spring.stretch.powi(2)).sum::<f64>()
+        let products = slopes.rows.iter().flat_map(|row| EFFICIENCIES.map(|name| factors(row, name)));
+        let efficiencies = products.filter(|product| !product.is_empty()).collect();
+        Self { slopes, points, chosen, weights: weights(points, chosen), start, efficiencies }
     }
 
-    /// The pull on each unknown, and a stiff one on each efficiency that some point has above 1.
-    fn springs(&self, calibration: &Calibration) -> Vec<Spring> {
-        let unknowns = &self.slopes.unknowns;
-        let log = |calibration: &Calibration, at: usize| calibration.0[&unknowns[at].0][&unknowns[at].1].ln();
-        let rest = |at: usize| if unknowns[at].1 == "base" { log(self.start, at) } else { 0.0 };
-        let pulls = (0..unknowns.len()).map(|at| Spring {
-            unknowns: vec![at],
-            stretch: log(calibration, at) - rest(at),
-            stiffness: PULL,
-        });
-        let products = self.slopes.rows.iter().flat_map(|row| {
-            EFFICIENCIES
-                .map(|name| row.iter().map(|entry| entry.0).filter(|&at| unknowns[at].0 == name).collect::<Vec<_>>())
-        });
-        let ceilings = products.collect::<std::collections::BTreeSet<_>>().into_iter().map(|product| Spring {
-            stretch: product.iter().map(|&at| log(calibration, at)).sum::<f64>() - 0.95_f64.ln(),
-            unknowns: product,
-            stiffness: 2e4,
-        });
-        pulls.chain(ceilings.filter(|ceiling| ceiling.stretch > 0.0)).collect()
+    fn calibration(&self, logs: &[f64]) -> Calibration {
+        let changes = self.slopes.unknowns.iter().zip(logs);
+        scaled(&self.start, changes.map(|((name, factor), &log)| (name.as_str(), factor.as_str(), log)))
     }
 
-    /// The changes that minimize the loss if the slopes hold, by reweighted least squares.
-    fn step(&self, calibration: &Calibration, found: &[Residuals], damping: f64) -> Vec<f64> {
-        let size = self.slopes.unknowns.len();
-        let mut changes = vec![0.0; size];
-        let mut springs = self.springs(calibration);
-        for _ in 0..12 {
-            // Each row of the normal equations ends with its right-hand side.
-            let mut system = vec![vec![0.0; size + 1]; size];
-            let mut add = |slopes: &[(usize, f64)], residual: f64, weight: f64| {
-                for &(row, slope) in slopes {
-                    slopes.iter().for_each(|&(column, other)| system[row][column] += weight * slope * other);
-                    system[row][size] -= weight * slope * residual;
-                }
-            };
-            for ((&point, residuals), weight) in self.chosen.iter().zip(found).zip(&self.weights) {
-                for (metric, residual) in
-                    residuals.iter().enumerate().filter_map(|(metric, residual)| Some((metric, (*residual)?)))
-                {
-                    let slopes: Vec<(usize, f64)> =
-                        self.slopes.rows[point].iter().map(|(at, slopes)| (*at, slopes[metric])).collect();
-                    let expected = residual + slopes.iter().map(|(at, slope)| slope * changes[*at]).sum::<f64>();
-                    add(&slopes, residual, weight / (SCALES[metric].powi(2) + expected.powi(2)));
-                }
-            }
-            for spring in &springs {
-                add(&spring.unknowns.iter().map(|&at| (at, 1.0)).collect::<Vec<_>>(), spring.stretch, spring.stiffness);
-            }
-            (0..size).for_each(|at| add(&[(at, 1.0)], 0.0, damping));
-            changes = solve(system);
-            // A ceiling that this step would break holds in the next try.
-            let named = self
-                .slopes
-                .unknowns
-                .iter()
-                .zip(&changes)
-                .map(|((name, factor), &change)| (name.as_str(), factor.as_str(), change));
-            for mut spring in self.springs(&scaled(calibration, named)).into_iter().skip(size) {
-                spring.stretch -= spring.unknowns.iter().map(|&at| changes[at]).sum::<f64>();
-                if !springs.iter().skip(size).any(|known| known.unknowns == spring.unknowns) {
-                    springs.push(spring);
-                }
-            }
-        }
-        changes
+    /// Applies one function to each error with its scale and its point's weight, and another to each prior with its weight.
+    fn each(
+        &self,
+        residuals: &[f64],
+        of_error: fn(f64, f64, f64) -> f64,
+        of_prior: fn(f64, f64) -> f64,
+    ) -> impl Iterator<Item = f64> {
+        let (errors, priors) = residuals.split_at(self.chosen.len() * SCALES.len());
+        let (pulls, ceilings) = priors.split_at(self.slopes.unknowns.len());
+        let error = move |(at, &error): (usize, &f64)| {
+            of_error(error, SCALES[at % SCALES.len()], self.weights[at / SCALES.len()])
+        };
+        let ceiling = move |&excess: &f64| of_prior(excess, if excess > 0.0 { CEILING_WEIGHT } else { 0.0 });
+        let priors = pulls.iter().map(move |&pull| of_prior(pull, PULL)).chain(ceilings.iter().map(ceiling));
+        errors.iter().enumerate().map(error).chain(priors)
+    }
+}
+
+impl fit::Problem for Problem<'_> {
+    fn residuals(&self, logs: &[f64]) -> Result<Vec<f64>, Error> {
+        let (calibration, unknowns) = (self.calibration(logs), &self.slopes.unknowns);
+        let errors = self.chosen.par_iter().with_max_len(4).map(|&point| residuals(&self.points[point], &calibration));
+        let errors = errors.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().map(|error| error.unwrap_or(0.0));
+        let log = |at: usize| calibration.0[&unknowns[at].0][&unknowns[at].1].ln();
+        let pulls = (0..unknowns.len()).map(|at| if unknowns[at].1 == "base" { logs[at] } else { log(at) });
+        let excess = |product: &Vec<usize>| product.iter().map(|&at| log(at)).sum::<f64>() - CEILING.ln();
+        Ok(errors.chain(pulls).chain(self.efficiencies.iter().map(excess)).collect())
+    }
+
+    /// The slopes are measured once, and hold throughout.
+    fn slopes(&self, logs: &[f64], _: &[f64]) -> Result<Vec<fit::Slopes>, Error> {
+        let of_point = |&point: &usize| {
+            let row = &self.slopes.rows[point];
+            (0..SCALES.len()).map(move |metric| row.iter().map(|(at, slopes)| (*at, slopes[metric])).collect())
+        };
+        let pulls = (0..logs.len()).map(|at| vec![(at, 1.0)]);
+        let ceilings = self.efficiencies.iter().map(|product| product.iter().map(|&at| (at, 1.0)).collect());
+        Ok(self.chosen.iter().flat_map(of_point).chain(pulls).chain(ceilings).collect())
+    }
+
+    /// Errors have Cauchy's loss, in which a series that no constant explains has little pull.
+    fn loss(&self, residuals: &[f64]) -> f64 {
+        let of_error = |error: f64, scale: f64, weight: f64| weight * (error / scale).powi(2).ln_1p();
+        self.each(residuals, of_error, |distance, weight| weight * distance.powi(2)).sum()
+    }
+
+    fn weights(&self, residuals: &[f64], _: bool) -> Vec<f64> {
+        let of_error = |error: f64, scale: f64, weight: f64| weight / (scale.powi(2) + error.powi(2));
+        self.each(residuals, of_error, |_, weight| weight).collect()
     }
 }

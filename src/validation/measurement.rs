@@ -6,9 +6,9 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::throughput::{self, Step};
-pub use crate::benchmark::Figures;
-use crate::cost::Calibration;
 use crate::error::Error;
+pub use crate::formats::benchmark::Figures;
+use crate::presets::Calibration;
 use crate::scenario::{Resolved, Scenario};
 use crate::study;
 

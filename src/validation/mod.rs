@@ -17,10 +17,9 @@ use fit::Slopes;
 use measurement::{Figures, Measurement};
 use rayon::prelude::*;
 
-use crate::cost::Calibration;
 use crate::error::Error;
-use crate::presets::Version;
-use crate::trust::{Coverage, Deployed, Field};
+use crate::presets::{Calibration, Coverage, Field, Version};
+use crate::scenario::Deployed;
 
 const POINTS: &str = "validation/points.jsonl";
 const CONSTANTS: &str = "src/presets/constants.toml";
@@ -65,7 +64,7 @@ pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
         without_gpu: predict(&points, &without_gpu)?,
     };
     let coverage = coverage(&points, &predictions, &calibration)?;
-    let header = "# What has been measured. `cargo run --release --example validate` writes this file.\n\n";
+    let header = "# What has been measured. `cargo run --release --features validation --example validate` writes this file.\n\n";
     write(&root.join(COVERAGE), header.to_owned() + &toml::to_string(&coverage).expect("coverage is plain data"))?;
     let rows = rows.into_iter().map(|row| Ok((row.predict(&calibration)?, row))).collect::<Result<Vec<_>, Error>>()?;
     let starts = [("this series", as_built.as_slice()), ("no run on this GPU", &without_gpu)];

@@ -8,9 +8,8 @@ use super::score::{beside, percent, quantile, spread};
 use super::throughput::Row;
 use super::{Predictions, read, write};
 use crate::error::Error;
-use crate::presets::ENGINES;
+use crate::presets::{Coverage, ENGINES};
 use crate::report::Scatter;
-use crate::trust::Coverage;
 use crate::units::grouped;
 
 const PAGE: &str = "docs/accuracy.md";

@@ -1,8 +1,8 @@
 //! Errors against measurements, in percent.
 
 use super::measurement::{Figures, Measurement};
-pub use crate::benchmark::quantile;
-use crate::trust::Errors;
+pub use crate::metrics::quantile;
+use crate::presets::Errors;
 
 pub fn percent(ratio: f64) -> f64 {
     100.0 * (ratio - 1.0)

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
+use ttft_sim::cost::{BatchShape, StepTime, StepTimer};
 
 use super::measurement::{Figures, Measurement, STEPS_GROUP};
-use crate::cost::{Calibration, Load, Pricer, Quote};
 use crate::error::Error;
+use crate::presets::Calibration;
 use crate::scenario::{Resolved, Scenario};
 
 const ROWS: &str = "validation/fleet.toml";
@@ -65,9 +66,15 @@ pub fn read(root: &Path) -> Result<Vec<Row>, Error> {
     Ok(rows)
 }
 
+/// The file writes its changes as `--set` does.
+fn changed(mut scenario: Scenario, flags: &[String]) -> Result<Scenario, Error> {
+    flags.iter().try_for_each(|flag| scenario.set(flag).map(drop))?;
+    Ok(scenario)
+}
+
 impl Row {
     fn scenario(&self) -> Result<Scenario, Error> {
-        Scenario::from_toml(&self.name, MODEL)?.with(&self.set)
+        changed(Scenario::from_toml(&self.name, MODEL)?, &self.set)
     }
 
     /// Nothing for a ratio.
@@ -89,7 +96,7 @@ impl Row {
         let own = rate(self.scenario()?)?;
         Ok(match self.per_gpus {
             Some(gpus) => own * gpus,
-            None => own / rate(self.scenario()?.with(&self.without)?)?,
+            None => own / rate(changed(self.scenario()?, &self.without)?)?,
         })
     }
 }
@@ -97,19 +104,19 @@ impl Row {
 impl Step {
     /// On each GPU.
     pub fn tokens_per_s(self, point: &Resolved) -> f64 {
-        let (pool, mut load) = (&point.setup.primary().pool, Load::default());
+        let (pool, mut shape) = (&point.setup.primary().pool, BatchShape::default());
         let tokens = if let Some(prompts) = self.prompts {
-            (0..prompts).for_each(|_| load.add_chunk(0, self.tokens));
+            (0..prompts).for_each(|_| shape.add_chunk(0, self.tokens));
             f64::from(prompts * self.tokens)
         } else {
-            let room = pool.rules.kv_blocks * u64::from(pool.rules.block_size) / u64::from(self.tokens);
+            let room = pool.scheduler.kv_blocks * u64::from(pool.scheduler.block_size) / u64::from(self.tokens);
             let (drafts, yields) =
-                pool.rules.speculation.map_or((0, 1.0), |its| (its.draft_tokens, its.acceptance_length));
-            (0..self.decodes.unwrap_or(room as u32)).for_each(|_| load.add_decode(self.tokens, drafts));
-            f64::from(load.decodes) * yields
+                pool.scheduler.speculation.map_or((0, 1.0), |its| (its.draft_tokens, its.acceptance_length));
+            (0..self.decodes.unwrap_or(room as u32)).for_each(|_| shape.add_decode(self.tokens, drafts));
+            f64::from(shape.decodes) * yields
         };
-        let (loads, mut quote) = (vec![load; pool.rules.ranks as usize], Quote::default());
-        Pricer::new(&pool.cost).quote(&loads, &mut quote);
-        tokens / quote.duration(quote.slowest(&loads, 0)).secs()
+        let (shapes, mut time) = (vec![shape; pool.scheduler.ranks as usize], StepTime::default());
+        StepTimer::new(&pool.cost).time(&shapes, &mut time);
+        tokens / time.duration(time.slowest(&shapes, 0)).secs()
     }
 }

@@ -12,6 +12,7 @@ mod endpoint;
 mod files;
 mod fleets;
 mod harness;
+mod imports;
 mod input;
 mod intervals;
 mod keys;
@@ -26,6 +27,7 @@ mod pools;
 #[cfg(feature = "probe")]
 mod probe;
 mod providers;
+mod reference;
 mod serve;
 mod steady;
 mod theory;

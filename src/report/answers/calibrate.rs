@@ -6,8 +6,8 @@ use indexmap::IndexSet;
 use serde_json::json;
 
 use super::{Block, Document, listed, quoted};
-use crate::benchmark::{Benchmark, Figures};
-use crate::metrics::Warning;
+use crate::formats::benchmark::{Benchmark, Figures};
+use crate::metrics::{Code, Warning};
 use crate::report::findings::Caution;
 use crate::report::labels::tail;
 use crate::report::tables::{Table, or_dash, time};
@@ -34,7 +34,7 @@ pub fn calibrate(calibrated: &Calibrated, scenario: &str, out: &Path, mut warnin
     warnings.extend(doubts(calibrated));
     let notes: IndexSet<&str> = rows.iter().flat_map(|row| &row.benchmark.notes).map(String::as_str).collect();
     let cautions = warnings.iter().map(|warning| Caution {
-        code: warning.code.clone(),
+        code: warning.code,
         place: String::new(),
         message: warning.message.clone(),
     });
@@ -205,7 +205,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
             percent(POOR[1]),
             if fit.unknowns.are_times { HOSTED } else { "" }
         );
-        doubts.push(Warning::new("poor_fit", message));
+        doubts.push(Warning::new(Code::PoorFit, message));
     }
     let far = fit
         .unknowns
@@ -221,7 +221,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
              release, and the way from the benchmark's client to it.",
             listed(far)
         );
-        doubts.push(Warning::new("large_factor", message));
+        doubts.push(Warning::new(Code::LargeFactor, message));
     }
     let changed = rows.iter().flat_map(|row| &row.benchmark.fitted_on).filter_map(|(key, was)| {
         Some(format!("{key} was {was}, and is {}", point.subjects[0].settings.get(key).filter(|is| *is != was)?))
@@ -232,7 +232,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
             "A profile's runs were fitted as another deployment before: {}. The scenario must be what they ran on.",
             changed.join("; ")
         );
-        doubts.push(Warning::new("benchmark_setup", message));
+        doubts.push(Warning::new(Code::BenchmarkSetup, message));
     }
     let is_felt = |value: &toml::Value, nothing: &[&str]| !nothing.contains(&plain(value).as_str());
     let keys = [
@@ -255,7 +255,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
             listed(has),
             flags.join(" ")
         );
-        doubts.push(Warning::new("benchmark_setup", message));
+        doubts.push(Warning::new(Code::BenchmarkSetup, message));
     }
     doubts
 }

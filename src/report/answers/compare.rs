@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Block, Document, listed, small_print};
-use crate::metrics::Warning;
+use crate::metrics::{Code, Warning};
 use crate::report::labels::describe;
 use crate::report::plot;
 use crate::report::tables::{Table, met, or_dash, time};
@@ -93,12 +93,12 @@ fn table(pair: &Pair) -> Table {
 fn warnings(pairs: &[Pair]) -> Vec<Warning> {
     let aligned = pairs.iter().find(|pair| !pair.aligned.is_empty()).map(|pair| {
         let keys = listed(pair.aligned.iter().map(|key| (*key).to_owned()).collect());
-        Warning::new("set_aside", format!("B took A's {keys}, so that both have the same requests."))
+        Warning::new(Code::SetAside, format!("B took A's {keys}, so that both have the same requests."))
     });
     let other = pairs.iter().find(|pair| !pair.other_traffic.is_empty()).map(|pair| {
         let message =
             format!("A and B differ in {}, so their requests are not the same.", listed(pair.other_traffic.clone()));
-        Warning::new("other_traffic", message)
+        Warning::new(Code::OtherTraffic, message)
     });
     aligned.into_iter().chain(other).collect()
 }

@@ -1,9 +1,10 @@
 //! What `ttft explain` says.
 
 use serde_json::{Value, json};
+use ttft_sim::record::Outcome;
 
 use super::{Block, Document, listed, made_of, quoted, small_print, with_interval};
-use crate::metrics::{MeanParts, Outcome, PoolSummary, Summary};
+use crate::metrics::{MeanParts, PoolSummary, Summary, meaning};
 use crate::report::labels::describe;
 use crate::report::tables::{Table, or_dash, time};
 use crate::report::{basis, plot};
@@ -127,7 +128,7 @@ pub fn why(summary: &Summary) -> String {
         "The p95 is {:.1} times the median. The gap is above all {} ({}): {} against {}.",
         summary.tail_ratio.p95_p50,
         part.name(),
-        part.meaning(),
+        meaning(part),
         readable_ms(tail.ms(part)),
         readable_ms(median.ms(part)),
     );
@@ -143,7 +144,7 @@ pub fn why(summary: &Summary) -> String {
 }
 
 fn flags(fix: &Fix) -> String {
-    fix.remedy.set.iter().map(|change| format!("--set {}", quoted(change))).collect::<Vec<_>>().join(" ")
+    fix.remedy.set.iter().map(|change| format!("--set {}", quoted(&change.to_string()))).collect::<Vec<_>>().join(" ")
 }
 
 fn table(trial: &Trial, fixes: &[Fix]) -> Table {

@@ -14,6 +14,7 @@ pub use compare::compare;
 pub use explain::{explain, why};
 use maud::html;
 pub use plan::plan;
+
 #[cfg(feature = "probe")]
 pub use probe::probe;
 
@@ -86,7 +87,7 @@ impl Document {
 /// How far to trust these points, and what else to be warned of.
 fn small_print(points: &[Point], more: &[Warning]) -> [Block; 2] {
     let more = more.iter().map(|warning| Caution {
-        code: warning.code.clone(),
+        code: warning.code,
         place: String::new(),
         message: warning.message.clone(),
     });

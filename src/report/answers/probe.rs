@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Block, Document, quoted};
 use crate::error::Error;
+use crate::metrics::Code;
 use crate::probe::{Endpoint, Failure, Measured, Prefix, Probed};
 use crate::report::findings::{Caution, cautions};
 use crate::report::tables::{Table, labelled, time};
@@ -29,10 +30,9 @@ pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bo
         ));
     }
     let points: Vec<Point> = probed.points.iter().map(|measured| measured.point.clone()).collect();
-    let failed = failures.into_iter().map(|message| ("failed", message));
-    let stopped = stopped.map(|message| ("stopped", message + " What it had measured is kept."));
-    let own =
-        failed.chain(stopped).map(|(code, message)| Caution { code: code.to_owned(), place: String::new(), message });
+    let failed = failures.into_iter().map(|message| (Code::Failed, message));
+    let stopped = stopped.map(|message| (Code::Stopped, message + " What it had measured is kept."));
+    let own = failed.chain(stopped).map(|(code, message)| Caution { code, place: String::new(), message });
     let caching = caching(&probed.points);
     let spent = format!(
         "It sent {} requests, and spent at most {} tokens. Times are those of the streams that came whole; in the plots, a request \

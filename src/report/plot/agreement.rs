@@ -3,7 +3,7 @@
 use super::axis::{Axis, Unit};
 use super::canvas::Spot;
 use super::figure::{Body, COLOURS, Figure, Marks, Panel};
-use crate::benchmark::Figures;
+use crate::formats::benchmark::Figures;
 use crate::study::calibrate::{CLOCKS, Row};
 
 type Series = (&'static str, fn(&Row) -> Option<&Figures>);

@@ -1,17 +1,18 @@
 //! Plots over the time of a run.
 
 use rayon::prelude::*;
+use ttft_sim::cluster::Setup;
+use ttft_sim::record::Record;
+use ttft_sim::time::Nanos;
 
 use super::axis::{Axis, Unit};
 use super::canvas::Spot;
 use super::figure::{Body, COLOURS, Fall, Figure, Panel};
 use super::within::{Sample, legend_of_parts};
-use crate::metrics::{Record, Window};
-use crate::sim::Setup;
+use crate::metrics::Window;
 use crate::study::Trial;
 use crate::study::course::{Course, Level, Story};
 use crate::study::plan::Stretch;
-use crate::time::Nanos;
 use crate::units::grouped;
 
 /// `setups` are those of the sample's points.

@@ -21,6 +21,7 @@ use figure::Panel;
 pub use frontier::frontier;
 use indexmap::IndexSet;
 pub use scatter::Scatter;
+use ttft_sim::cluster::Setup;
 use within::Sample;
 pub use within::colour_of;
 
@@ -28,7 +29,6 @@ use super::labels::{Grid, describe, spread};
 use super::tables::{patience, still_waiting};
 use crate::metrics::{Clock, Summary, Verdict};
 use crate::scenario::Resolved;
-use crate::sim::Setup;
 use crate::study::Point;
 use crate::study::course::{self, Story};
 use crate::units::readable_ms;

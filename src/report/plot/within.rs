@@ -1,12 +1,13 @@
 //! Plots of what goes on within points: each shows a few of a sweep's, side by side.
 
 use plotters::style::RGBColor;
+use ttft_sim::record::Part;
 
 use super::axis::{Axis, Unit};
 use super::canvas::Colour;
 use super::figure::{Bar, Body, COLOURS, Figure, Histogram, Panel};
 use super::{shown, y_axis};
-use crate::metrics::{Bucket, MeanParts, Part, Turn};
+use crate::metrics::{Bucket, MeanParts, Turn};
 use crate::report::labels::{Grid, describe, spread, tail};
 use crate::report::tables::bucket_name;
 use crate::study::Point;

@@ -1,20 +1,21 @@
 //! `[cache]`: what a provider caches, for how long, and where.
 
+use ttft_sim::cost::Deployment;
+use ttft_sim::engine::{SchedulerConfig, UNLIMITED};
+use ttft_sim::kv::{Retention, TierSize};
+use ttft_sim::workload::Workload;
+
 use super::Notes;
-use crate::cost::Deployment;
 use crate::error::Problem;
-use crate::kv::{Retention, TierSize};
-use crate::replica::{Rules, UNLIMITED};
 use crate::scenario::spec::{CacheMode, Forwarding, Spec};
 use crate::scenario::values::{OrNone, Timeout, Whole};
-use crate::workload::Workload;
 
 /// Sets the rules' retention, and returns the shortest prefix that is cached.
 pub fn resolve(
     spec: &Spec,
     workload: &Workload,
     deployment: Option<&Deployment>,
-    rules: &mut Rules,
+    scheduler: &mut SchedulerConfig,
     notes: &mut Notes,
 ) -> Result<u32, Problem> {
     let given = &spec.cache;
@@ -25,9 +26,9 @@ pub fn resolve(
             Problem::new(key, "under [timing], KV has no size in bytes", "use [model] and [hardware] in its place")
         })?;
         // GPUs that hold copies of a token's KV store it once.
-        let block = deployment.kv_bytes_per_token(1) * f64::from(rules.block_size);
+        let block = deployment.kv_bytes_per_token(1) * f64::from(scheduler.block_size);
         tiers.push(TierSize {
-            blocks: (tier.size.0 / block / f64::from(rules.ranks)) as u64,
+            blocks: (tier.size.0 / block / f64::from(scheduler.ranks)) as u64,
             per_block: 1e9 * block / tier.bandwidth.0,
         });
     }
@@ -37,9 +38,9 @@ pub fn resolve(
             .push("a step waits for the KV that it fetches from a cache tier, and storing KV there takes no time");
     }
     let min_hit = given.min_tokens.map_or(0, Whole::u32);
-    rules.retention = Retention { ttl: Timeout::or_never(given.ttl), min_hit, tiers };
+    scheduler.retention = Retention { ttl: Timeout::or_never(given.ttl), min_hit, tiers };
 
-    let caches = rules.prefix_caching
+    let caches = scheduler.prefix_caching
         && match given.mode.unwrap_or(CacheMode::Automatic) {
             CacheMode::Automatic => true,
             CacheMode::Explicit => spec.gateway.cache_control != Some(Forwarding::Drop),
@@ -50,8 +51,8 @@ pub fn resolve(
         "gateway.cache_control",
         "only cache.mode = \"explicit\" needs the hint",
     );
-    notes.unused_unless(rules.prefix_caching, "cache", "engine.prefix_caching is off");
-    for key in ["cache.ttl", "cache.min_tokens", "cache.mode"].into_iter().filter(|_| rules.prefix_caching) {
+    notes.unused_unless(scheduler.prefix_caching, "cache", "engine.prefix_caching is off");
+    for key in ["cache.ttl", "cache.min_tokens", "cache.mode"].into_iter().filter(|_| scheduler.prefix_caching) {
         notes.unused_unless(workload.contents.has_prefixes(), key, "no requests share a prefix; see workload.prefix");
         notes.unused_unless(
             caches || key == "cache.mode",

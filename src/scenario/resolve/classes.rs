@@ -1,10 +1,11 @@
 //! The lengths of requests that are drawn: those of `[workload]`, of `[classes]` and of `[background]`.
 
+use ttft_sim::workload::{Class, Conversation, Distribution, Prefix};
+
 use super::{Notes, check_name};
 use crate::error::Problem;
 use crate::scenario::spec::{self, Spec};
 use crate::scenario::values::{Tokens, Whole};
-use crate::workload::{Class, Conversation, Distribution, Prefix};
 
 const MAX_CLASSES: usize = 64;
 /// The keys that a class takes from `[workload]` unless it has its own.

@@ -1,12 +1,13 @@
 //! `workload.curve`, `workload.daily` and `workload.spike`, whose factors on the rate multiply.
 
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Curve;
+
 use super::Notes;
 use crate::error::Problem;
-use crate::metrics::Warning;
+use crate::metrics::{Code, Warning};
 use crate::scenario::spec;
 use crate::scenario::values::Interval;
-use crate::time::Nanos;
-use crate::workload::Curve;
 
 const KEYS: [&str; 3] = ["workload.curve", "workload.daily", "workload.spike"];
 const DAY: Nanos = Nanos(86_400_000_000_000);
@@ -44,14 +45,14 @@ pub fn resolve(given: &spec::Workload, start: Nanos, notes: &mut Notes) -> Resul
         if duration < period.share(1, 2) && given.start.is_none() {
             let message = "The run covers less than half of workload.daily's period, from a start at 0, which by default is its \
                 trough. Lengthen workload.duration, shorten the period, or choose the time of day with workload.start.";
-            notes.warnings.push(Warning::new("part_of_day", message.to_owned()));
+            notes.warnings.push(Warning::new(Code::PartOfDay, message.to_owned()));
         }
         let knots = 0..KNOTS_A_PERIOD * (duration.0 / period.0 + 1);
         times.extend(knots.map(|knot| start + period.share(knot, KNOTS_A_PERIOD)));
-        wave = (daily.swing.0, notes.or("workload.daily.peak", daily.peak, period.share(1, 2)), period);
+        wave = (daily.swing.0, notes.time_or("workload.daily.peak", daily.peak, period.share(1, 2)), period);
     }
     let (from, until, height) =
-        spike.map_or((end, end, 1.0), |spike| (spike.start, spike.start + spike.duration.0, spike.factor.0));
+        spike.map_or((end, end, 1.0), |spike| (spike.start.0, spike.start.0 + spike.duration.0, spike.factor.0));
     notes.unused_unless(from < end && start < until || spike.is_none(), "workload.spike", "it lies outside the run");
     times.extend([from, until]);
     times.retain(|time| (start..=end).contains(time));

@@ -1,13 +1,15 @@
 //! `[model]`, `[hardware]` and the parallel layout.
 
+use ttft_sim::cost::layers::Heads;
+use ttft_sim::cost::{Deployment, KvFormat, Layout, Model};
+
 use super::{Fault, Files, Notes, gpu, preset};
-use crate::cost::{Deployment, KvFormat, Layout, Model};
 use crate::error::Problem;
-use crate::metrics::Warning;
+use crate::metrics::{Code, Warning};
 use crate::presets::MODELS;
 use crate::scenario::spec::{self, Spec};
 use crate::scenario::values::{Skew, Whole};
-use crate::units::readable_bytes;
+use crate::units::{Speed, readable_bytes};
 
 /// The GPU's name, and the deployment.
 pub fn resolve(
@@ -36,7 +38,8 @@ pub fn resolve(
     let offloaded = spec.engine.cpu_offload.and_then(|bytes| bytes.0).map_or(0.0, |bytes| bytes.0);
     let (gpu_name, mut gpu) = gpu::resolve(hardware, model.weights, layout, notes)?;
     let (key, why_not) = ("hardware.host_bandwidth", "there is no engine.cpu_offload");
-    gpu.host_bandwidth = notes.or_if(offloaded > 0.0, key, why_not, hardware.host_bandwidth, gpu.host_bandwidth);
+    gpu.host_bandwidth =
+        notes.or_if(offloaded > 0.0, key, why_not, hardware.host_bandwidth, Speed(gpu.host_bandwidth)).0;
     let (has_experts, not_spread) = (model.experts.is_some(), "experts are not spread without engine.ep");
     let expert_skew =
         notes.or_if(has_experts, "model.expert_skew", "the model has no experts", given.expert_skew, Skew(1.0)).0;
@@ -51,7 +54,7 @@ pub fn resolve(
     if deployment.gpu.peak(deployment.model.weights).is_none() {
         notes.assumptions.push("this GPU unpacks such weights to 16 bits, which costs 15% of its multiplying speed");
     }
-    if deployment.model.linear.is_some() {
+    if deployment.model.state_bytes() > 0.0 {
         notes
             .assumptions
             .push("a prefix that is cached has its linear layers' state cached too, which not every engine does");
@@ -79,17 +82,21 @@ fn model(given: &spec::Model, files: &mut Files, notes: &mut Notes) -> Result<Mo
             "The architecture `{kind}` is not known, and was read as a plain transformer with gated MLPs. Any other kind \
              of layer is missing from the figures: compare the sizes that `ttft show` prints with the model's card."
         );
-        notes.warnings.push(Warning::new("unknown_architecture", message));
+        notes.warnings.push(Warning::new(Code::UnknownArchitecture, message));
     }
     Ok(config.model)
 }
 
 /// The widths that the attention heads can be split into.
 pub fn possible_tp(model: &Model) -> impl Iterator<Item = u32> {
-    let heads = model.attention.heads();
-    let kv_heads = model.attention.kv_heads();
-    (1..=heads)
-        .filter(move |&tp| heads.is_multiple_of(tp) && (kv_heads.is_multiple_of(tp) || tp.is_multiple_of(kv_heads)))
+    let divides = |tp: u32, heads: Heads| {
+        heads.query.is_multiple_of(tp) && (heads.kv.is_multiple_of(tp) || tp.is_multiple_of(heads.kv))
+    };
+    (1..=fewest_heads(model)).filter(move |&tp| model.heads().all(|heads| divides(tp, heads)))
+}
+
+fn fewest_heads(model: &Model) -> u32 {
+    model.heads().map(|heads| heads.query).min().unwrap_or(1)
 }
 
 fn check(layout: Layout, model: &Model, redundant_experts: u32) -> Result<(), Problem> {
@@ -97,11 +104,8 @@ fn check(layout: Layout, model: &Model, redundant_experts: u32) -> Result<(), Pr
         format!("use one of: {}", degrees.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
     };
     if !possible_tp(model).any(|tp| tp == layout.tp) {
-        let message = format!(
-            "{} attention heads and their KV heads cannot be split {} ways",
-            model.attention.heads(),
-            layout.tp
-        );
+        let message =
+            format!("{} attention heads and their KV heads cannot be split {} ways", fewest_heads(model), layout.tp);
         return Err(Problem::new("engine.tp", message, one_of(possible_tp(model).collect())));
     }
     let (gpus, ep) = (layout.gpus(), layout.ep);

@@ -1,24 +1,24 @@
 //! `[engine]` and `[timing]`: the scheduler's rules, and the cost of a step.
 
+use ttft_sim::cluster::FrontEnd;
+use ttft_sim::cost::{Deployment, Kernel, Roofline, RuntimeOptions, StepCost, Timing};
+use ttft_sim::engine::{Reserve, Role, SchedulerConfig, Speculation, UNLIMITED, UNLIMITED_BLOCKS, Window};
+use ttft_sim::kv::Retention;
+use ttft_sim::time::Nanos;
+
 use super::memory::{self, Allotment};
 use super::{Fault, Files, Notes, deployment, preset};
-use crate::benchmark::profile::Profile;
-use crate::cost::{Calibration, Deployment, Driving, Kernel, Roofline, StepCost, Timing};
 use crate::error::Problem;
-use crate::kv::Retention;
-use crate::metrics::Warning;
-use crate::presets::{self, ENGINES, Release};
-use crate::replica::{Reserve, Role, Rules, Speculation, UNLIMITED, UNLIMITED_BLOCKS, Window};
-use crate::scenario::keys;
+use crate::formats::profile::Profile;
+use crate::metrics::{Code, Warning};
+use crate::presets::{self, Calibration, ENGINES, Release};
 use crate::scenario::spec::{self, Batching, Kernels, Policy, Spec};
 use crate::scenario::values::{Fraction, Whole};
-use crate::sim::FrontEnd;
-use crate::time::Nanos;
-use crate::trust::Subject;
+use crate::scenario::{Subject, keys};
 use crate::units::{Fine, grouped};
 
 pub struct Engine {
-    pub rules: Rules,
+    pub scheduler: SchedulerConfig,
     pub cost: StepCost,
     pub front_end: FrontEnd,
     pub subject: Subject,
@@ -27,7 +27,7 @@ pub struct Engine {
 /// The settings whose defaults depend on the model and the GPU.
 struct Limits {
     max_num_seqs: u32,
-    token_budget: u32,
+    max_num_batched_tokens: u32,
     max_model_len: u32,
     kv_blocks: u64,
     window: Window,
@@ -79,9 +79,9 @@ pub fn resolve(
         factors.for_each(|(factor, &value)| factor.apply(value, &mut constants));
         let (kernel, two_batch_overlap) = dispatching(given, &deployment, notes);
         let (is_overlapped, graph_tokens) = (async_scheduling, release.graph_tokens);
-        let driving = Driving { is_overlapped, graph_tokens, stream_interval, kernel, two_batch_overlap };
+        let runtime = RuntimeOptions { is_overlapped, graph_tokens, stream_interval, kernel, two_batch_overlap };
         let front_end = FrontEnd::new(&constants, deployment.layout, stream_interval);
-        (limits, StepCost::Roofline(Roofline::new(deployment, constants, driving).into()), front_end)
+        (limits, StepCost::Roofline(Roofline::new(deployment, constants, runtime).into()), front_end)
     };
 
     subject.profile = profile;
@@ -93,20 +93,20 @@ pub fn resolve(
     let threshold =
         own.or("engine.long_prefill_token_threshold", None, given.long_prefill_token_threshold, Whole(0)).u32();
     let one_rank = (ranks == 1).then_some("engine.dp is 1");
-    let mut rules = Rules {
-        habits: engine.habits,
+    let mut scheduler = SchedulerConfig {
+        policy: engine.policy(),
         role,
         speculation,
         ranks,
         lockstep: cost.deployment().is_none_or(|deployment| deployment.model.experts.is_some()),
         max_num_seqs: limits.max_num_seqs,
-        token_budget: limits.token_budget,
-        context: memory::longest_sequence(limits.kv_blocks, block_size, limits.window, limits.max_model_len),
+        max_num_batched_tokens: limits.max_num_batched_tokens,
+        max_model_len: memory::longest_sequence(limits.kv_blocks, block_size, limits.window, limits.max_model_len),
         kv_blocks: limits.kv_blocks,
         block_size,
         window: limits.window,
         chunked_prefill,
-        chunk_cap: if threshold == 0 { UNLIMITED } else { threshold },
+        long_prefill_token_threshold: if threshold == 0 { UNLIMITED } else { threshold },
         reserve_full_prompt: own.or(
             "engine.reserve_full_prompt",
             unlimited,
@@ -131,23 +131,23 @@ pub fn resolve(
         static_batching: notes.or("engine.batching", given.batching, Batching::Continuous) == Batching::Static,
         by_priority: notes.or("engine.policy", given.policy, Policy::Fcfs) == Policy::Priority,
     };
-    specialize(&mut rules, notes);
-    Ok(Engine { rules, cost, front_end, subject })
+    specialize(&mut scheduler, notes);
+    Ok(Engine { scheduler, cost, front_end, subject })
 }
 
 /// Takes from a pool's rules what the other pool does.
-fn specialize(rules: &mut Rules, notes: &mut Notes) {
-    let (keys, why): (&[&str], _) = match rules.role {
+fn specialize(scheduler: &mut SchedulerConfig, notes: &mut Notes) {
+    let (keys, why): (&[&str], _) = match scheduler.role {
         Role::Colocated => return,
         Role::Prefill => {
-            (rules.habits.reserve, rules.reserve_full_prompt) = (Reserve::None, true);
+            (scheduler.policy.reserve, scheduler.reserve_full_prompt) = (Reserve::None, true);
             (
                 &["speculation", "stream_interval", "serialization", "abort_on_disconnect", "reserve_full_prompt"],
                 "only the decode pool has that",
             )
         }
         Role::Decode => {
-            (rules.prefix_caching, rules.balance_steps) = (false, 1);
+            (scheduler.prefix_caching, scheduler.balance_steps) = (false, 1);
             (
                 &["prefix_caching", "dp_balance_steps", "tokenization_per_token"],
                 "only the prefill pool has that, and sets it itself",
@@ -189,8 +189,8 @@ fn dispatching(given: &spec::Engine, deployment: &Deployment, notes: &mut Notes)
     let (applies, why_not) = (deployment.dispatches(), "there is no all-to-all without engine.dp and engine.ep");
     let kernel = match notes.or_if(applies, "engine.all_to_all", why_not, given.all_to_all, Kernels::Auto) {
         Kernels::Auto => None,
-        Kernels::Normal => Some(Kernel::Bulk),
-        Kernels::LowLatency => Some(Kernel::Direct),
+        Kernels::Normal => Some(Kernel::Normal),
+        Kernels::LowLatency => Some(Kernel::LowLatency),
     };
     (kernel, notes.or_if(applies, "engine.two_batch_overlap", why_not, given.two_batch_overlap, false) && applies)
 }
@@ -239,9 +239,9 @@ fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<O
         }
         (_, Some(given), _) => Ok(Some(Timing {
             step: given.step.0,
-            per_prefill_token: notes.or("timing.per_prefill_token", given.per_prefill_token, Nanos::ZERO),
-            per_decode_token: notes.or("timing.per_decode_token", given.per_decode_token, Nanos::ZERO),
-            per_context_token: notes.or("timing.per_context_token", given.per_context_token, Fine(0.0)),
+            per_prefill_token: notes.time_or("timing.per_prefill_token", given.per_prefill_token, Nanos::ZERO),
+            per_decode_token: notes.time_or("timing.per_decode_token", given.per_decode_token, Nanos::ZERO),
+            per_context_token: notes.or("timing.per_context_token", given.per_context_token, Fine(0.0)).0,
             latency: Nanos::ZERO,
         })),
         (_, None, _) => Ok(None),
@@ -251,7 +251,7 @@ fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<O
 fn stated_limits(given: &spec::Engine) -> Limits {
     Limits {
         max_num_seqs: given.max_num_seqs.map_or(UNLIMITED, Whole::u32),
-        token_budget: given.max_num_batched_tokens.map_or(UNLIMITED, Whole::u32),
+        max_num_batched_tokens: given.max_num_batched_tokens.map_or(UNLIMITED, Whole::u32),
         max_model_len: given.max_model_len.map_or(UNLIMITED, Whole::u32),
         kv_blocks: given.kv_blocks.map_or(UNLIMITED_BLOCKS, |blocks| blocks.0),
         window: Window::default(),
@@ -279,12 +279,12 @@ fn gpu_limits(
              positions are scaled: check that yours are, or lower it.",
             grouped(deployment.model.context)
         );
-        notes.warnings.push(Warning::new("beyond_context", message));
+        notes.warnings.push(Warning::new(Code::BeyondContext, message));
     }
     // An engine that is told not to chunk makes room for any prompt.
     let least_budget = if engine.chunked_prefill && !is_chunked { max_model_len.into() } else { 0 };
-    let budget = Whole(share(defaults.token_budget).max(least_budget));
-    let token_budget = notes.or("engine.max_num_batched_tokens", given.max_num_batched_tokens, budget).u32();
+    let budget = Whole(share(defaults.max_num_batched_tokens).max(least_budget));
+    let max_num_batched_tokens = notes.or("engine.max_num_batched_tokens", given.max_num_batched_tokens, budget).u32();
     let (key, why_not) = ("engine.gpu_memory_utilization", "engine.kv_blocks gives the pool's size");
     let fraction = notes
         .or_if(
@@ -299,14 +299,14 @@ fn gpu_limits(
     let allotment = Allotment {
         fraction: if given.kv_blocks.is_some() { 1.0 } else { fraction },
         fraction_of: engine.fraction_of,
-        token_budget,
+        max_num_batched_tokens,
         block_size,
     };
     let blocks =
         allotment.blocks(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
     Ok(Limits {
         max_num_seqs: notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(share(usual_batch))).u32(),
-        token_budget,
+        max_num_batched_tokens,
         max_model_len,
         kv_blocks: given.kv_blocks.map_or(blocks, |blocks| blocks.0),
         window: memory::window(deployment, block_size),

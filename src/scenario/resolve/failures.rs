@@ -1,10 +1,12 @@
 //! `[failures.NAME]`: replicas that die, or slow down.
 
+use ttft_sim::cluster::{Failure, Incident, Provider};
+
 use super::{Notes, check_name};
 use crate::error::Problem;
+use crate::scenario::PoolKeys;
 use crate::scenario::spec::{PoolName, Spec};
 use crate::scenario::values::{Timeout, Whole};
-use crate::sim::{Failure, Incident, Provider};
 
 pub fn resolve(spec: &Spec, provider: &Provider, notes: &mut Notes) -> Result<Vec<Failure>, Problem> {
     let mut failures = Vec::new();
@@ -32,7 +34,7 @@ pub fn resolve(spec: &Spec, provider: &Provider, notes: &mut Notes) -> Result<Ve
             format!("failures.{name}"),
             "it hits no replica, or only those that are down throughout",
         );
-        let from = given.start.unwrap_or_default();
+        let from = given.start.unwrap_or_default().0;
         let (until, slowdown) = (from + Timeout::or_never(given.duration), given.slowdown.map(|factor| factor.0));
         if !replicas.is_empty() {
             failures.push(Failure { pool, replicas, incident: Incident { from, until, slowdown } });

@@ -1,15 +1,14 @@
 //! `[providers.NAME]`: each is the scenario again, with its own keys in place of the top's.
 
 use toml::{Table, Value};
+use ttft_sim::cluster::Provider;
+use ttft_sim::workload::Workload;
 
 use super::{Fault, Files, Notes, PRIMARY, check_name, provider};
-use crate::cost::Calibration;
 use crate::error::{Problem, suggest};
+use crate::presets::Calibration;
 use crate::scenario::spec::Spec;
-use crate::scenario::{keys, reading};
-use crate::sim::Provider;
-use crate::trust::Subject;
-use crate::workload::Workload;
+use crate::scenario::{Subject, keys, reading};
 
 const MAX_FALLBACKS: usize = 15;
 

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use ttft_sim::cost::Format;
 
 use super::Fault;
-use crate::benchmark::profile::Profile;
-use crate::cost::{Config, Format, read_config};
 use crate::error::Problem;
+use crate::formats::model_config::{Config, read_config};
+use crate::formats::profile::Profile;
+use crate::formats::text;
+use crate::formats::trace::{Reading, Source, TraceFile};
 use crate::scenario::{MOST_BYTES, keys};
-use crate::text;
-use crate::workload::trace::{Reading, Source, Trace};
 
 pub struct Files<'a> {
     folder: &'a Path,
@@ -28,7 +29,7 @@ pub type Mention = (String, PathBuf);
 #[derive(Clone, Debug, Default)]
 pub struct Known {
     pub inputs: BTreeMap<Mention, (Input, Source)>,
-    traces: BTreeMap<(PathBuf, Reading), Arc<Trace>>,
+    traces: BTreeMap<(PathBuf, Reading), Arc<TraceFile>>,
     /// Those being fitted, which have no file.
     pub profiles: BTreeMap<PathBuf, Arc<Profile>>,
 }
@@ -46,14 +47,14 @@ impl<'a> Files<'a> {
         Self { folder, known, used: Vec::new() }
     }
 
-    pub(super) fn trace(&mut self, path: &Path, reading: Reading) -> Result<Arc<Trace>, Fault> {
+    pub(super) fn trace(&mut self, path: &Path, reading: Reading) -> Result<Arc<TraceFile>, Fault> {
         let (input, source) = self.input("workload.trace", path, |key, path| {
             let file = found(key, path)?;
             Ok((Input::at(&file), Source::new(&file).map_err(Fault::File)?))
         })?;
         let key = (path.to_owned(), reading);
         if !self.known.traces.contains_key(&key) {
-            let trace = Trace::read(&input.name, &source, &key.1).map_err(Fault::File)?;
+            let trace = TraceFile::read(&input.name, &source, &key.1).map_err(Fault::File)?;
             self.known.traces.insert(key.clone(), trace.into());
         }
         Ok(Arc::clone(&self.known.traces[&key]))

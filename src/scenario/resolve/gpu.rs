@@ -1,12 +1,13 @@
 //! `[hardware]`: a preset with any of its figures changed, or a GPU of the user's own.
 
+use ttft_sim::cost::{Format, Gpu, Layout};
+
 use super::{Notes, preset};
-use crate::cost::{Format, Gpu, Layout};
 use crate::error::{Problem, suggest};
 use crate::presets::GPUS;
 use crate::scenario::spec::Hardware;
 use crate::scenario::values::{Positive, Whole};
-use crate::units::Speed;
+use crate::units::{Bytes, Speed};
 
 /// Its name, and its figures.
 pub fn resolve(given: &Hardware, weights: Format, layout: Layout, notes: &mut Notes) -> Result<(String, Gpu), Problem> {
@@ -36,15 +37,16 @@ fn own(name: &str, given: &Hardware, layout: Layout, notes: &mut Notes) -> Resul
     Ok(Gpu {
         source: format!("{name}, from the scenario's figures"),
         tags: Vec::new(),
-        memory: given.memory.ok_or_else(|| missing("memory"))?,
-        memory_bandwidth: given.memory_bandwidth.ok_or_else(|| missing("memory_bandwidth"))?,
+        memory: given.memory.ok_or_else(|| missing("memory"))?.0,
+        memory_bandwidth: given.memory_bandwidth.ok_or_else(|| missing("memory_bandwidth"))?.0,
         bf16_tflops: given.bf16_tflops.ok_or_else(|| missing("bf16_tflops"))?.0,
         fp8_tflops: None,
         fp4_tflops: None,
         scale_up_bandwidth: given
             .scale_up_bandwidth
             .or((layout.gpus() == 1).then_some(Speed(1.0)))
-            .ok_or_else(|| missing("scale_up_bandwidth"))?,
+            .ok_or_else(|| missing("scale_up_bandwidth"))?
+            .0,
         ..usual.clone()
     })
 }
@@ -64,22 +66,28 @@ fn changed(given: &Hardware, preset: Gpu, weights: Format, layout: Layout, notes
         fp8_tflops: tflops(weights == Format::Fp8, "hardware.fp8_tflops", given.fp8_tflops, preset.fp8_tflops),
         fp4_tflops: tflops(is_fp4, "hardware.fp4_tflops", given.fp4_tflops, preset.fp4_tflops),
         bf16_tflops: notes.or("hardware.bf16_tflops", given.bf16_tflops, Positive(preset.bf16_tflops)).0,
-        memory: notes.or("hardware.memory", given.memory, preset.memory),
-        memory_bandwidth: notes.or("hardware.memory_bandwidth", given.memory_bandwidth, preset.memory_bandwidth),
-        scale_up_bandwidth: notes.or_if(
-            is_shared,
-            "hardware.scale_up_bandwidth",
-            alone,
-            given.scale_up_bandwidth,
-            preset.scale_up_bandwidth,
-        ),
-        nic_bandwidth: notes.or_if(
-            is_wide,
-            "hardware.nic_bandwidth",
-            "a replica fits in one node",
-            given.nic_bandwidth,
-            preset.nic_bandwidth,
-        ),
+        memory: notes.or("hardware.memory", given.memory, Bytes(preset.memory)).0,
+        memory_bandwidth: notes
+            .or("hardware.memory_bandwidth", given.memory_bandwidth, Speed(preset.memory_bandwidth))
+            .0,
+        scale_up_bandwidth: notes
+            .or_if(
+                is_shared,
+                "hardware.scale_up_bandwidth",
+                alone,
+                given.scale_up_bandwidth,
+                Speed(preset.scale_up_bandwidth),
+            )
+            .0,
+        nic_bandwidth: notes
+            .or_if(
+                is_wide,
+                "hardware.nic_bandwidth",
+                "a replica fits in one node",
+                given.nic_bandwidth,
+                Speed(preset.nic_bandwidth),
+            )
+            .0,
         scale_up_domain,
         ..preset
     }

@@ -1,25 +1,26 @@
 //! Refuses a point whose keys are each within their limits, but which together would run for days.
 
+use ttft_sim::cluster::Setup;
+use ttft_sim::rng::{Purpose, Seed};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, MAX_REQUESTS, Request};
+
 use crate::error::Problem;
-use crate::random::{Dice, Purpose};
-use crate::sim::Setup;
-use crate::time::Nanos;
-use crate::workload::{Arrivals, MAX_REQUESTS, Request};
 
 /// At some nanoseconds a step, these take an hour where no two share one.
 const MOST_TOKENS: f64 = 1e12;
 const SAMPLE: u32 = 32;
 
 pub fn check(setup: &Setup) -> Result<(), Problem> {
-    let (workload, provider, dice) = (&setup.workload, setup.primary(), Dice::new(setup.seed, 0));
-    let rules = &provider.entry().rules;
-    let sample: Vec<Request> = (0..SAMPLE).flat_map(|task| workload.task(dice, task)).collect();
+    let (workload, provider, seed) = (&setup.workload, setup.primary(), Seed::new(setup.seed, 0));
+    let scheduler = &provider.entry().scheduler;
+    let sample: Vec<Request> = setup.tasks().take(SAMPLE as usize).flatten().collect();
     let total = |tokens: fn(&Request) -> u32| {
         sample.iter().map(|request| f64::from(tokens(request).min(provider.context()))).sum::<f64>()
     };
     // These two are of the mean task.
     let turns = sample.len() as f64 / f64::from(SAMPLE);
-    let chunk = f64::from(rules.token_budget.min(rules.chunk_cap));
+    let chunk = f64::from(scheduler.max_num_batched_tokens.min(scheduler.long_prefill_token_threshold));
     let steps = (total(|request| request.reasoning + request.answer) + total(|request| request.prompt) / chunk)
         / f64::from(SAMPLE);
     let tasks = match (&workload.arrivals, workload.requests) {
@@ -27,12 +28,12 @@ pub fn check(setup: &Setup) -> Result<(), Problem> {
         (_, Some(tasks)) => tasks as f64,
         (Arrivals::Closed { clients, think_time }, None) => {
             let thinking =
-                (0..SAMPLE).map(|draw| think_time.draw(dice, Purpose::Think, draw.into()) as f64).sum::<f64>()
+                (0..SAMPLE).map(|draw| think_time.draw(seed, Purpose::Think, draw.into()) as f64).sum::<f64>()
                     / f64::from(SAMPLE);
             // As many as the clients could send, if their requests ran in full batches of the shortest steps.
             let seats = f64::from(provider.pool.replicas)
-                * f64::from(provider.pool.rules.ranks)
-                * f64::from(provider.pool.rules.max_num_seqs);
+                * f64::from(provider.pool.scheduler.ranks)
+                * f64::from(provider.pool.scheduler.max_num_seqs);
             let step = provider.pool.cost.prefill(0..1, 1).max(Nanos(1));
             f64::from(*clients).min(seats) * workload.duration.0 as f64 / (thinking + steps * step.0 as f64)
         }

@@ -1,13 +1,15 @@
 //! The keys of `[fleet]` that say when a replica is cold, and how long it takes to load.
 
+use ttft_sim::cluster::Loading;
+use ttft_sim::cost::Deployment;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Distribution;
+
 use super::Notes;
-use crate::cost::Deployment;
 use crate::error::Problem;
 use crate::scenario::spec::Fleet;
 use crate::scenario::values::{Storage, Timeout, Whole};
-use crate::sim::Loading;
-use crate::time::Nanos;
-use crate::workload::Distribution;
+use crate::units::Time;
 
 /// An assumption: imports, compiling from a warm cache, and capturing CUDA graphs.
 const ENGINE_START: Nanos = Nanos(30_000_000_000);
@@ -43,7 +45,7 @@ pub fn resolve(
     notes.unused_unless(loads, "fleet.cold_start", never_loads);
     let is_derived = loads && given.cold_start.is_none();
     let why_not = if loads { "fleet.cold_start gives the whole time" } else { never_loads };
-    let engine_start = notes.or_if(is_derived, "fleet.engine_start", why_not, given.engine_start, ENGINE_START);
+    let engine_start = notes.or_if(is_derived, "fleet.engine_start", why_not, given.engine_start, Time(ENGINE_START)).0;
     let Storage(speed) = notes.or_if(is_derived || is_mapped, "fleet.storage", why_not, given.storage, Storage::NVME);
 
     let reading = match deployment {

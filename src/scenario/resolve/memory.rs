@@ -1,17 +1,18 @@
 //! The size of a rank's KV pool, and the longest sequence that it holds.
 
+use ttft_sim::cost::{Deployment, Layout, RUNTIME_BYTES};
+use ttft_sim::engine::Window;
+
 use super::deployment::possible_tp;
-use crate::cost::{Deployment, Layout, RUNTIME_BYTES};
 use crate::error::Problem;
 use crate::presets::ShareOf;
-use crate::replica::Window;
 use crate::units::readable_bytes;
 
 /// How an engine shares out a GPU's memory.
 pub struct Allotment {
     pub fraction: f64,
     pub fraction_of: ShareOf,
-    pub token_budget: u32,
+    pub max_num_batched_tokens: u32,
     pub block_size: u32,
 }
 
@@ -24,8 +25,8 @@ impl Allotment {
     }
 
     fn blocks_left(&self, deployment: &Deployment) -> u64 {
-        let memory = deployment.gpu.memory.0;
-        let (weights, work) = (deployment.weight_bytes(), deployment.reserved_bytes(self.token_budget));
+        let memory = deployment.gpu.memory;
+        let (weights, work) = (deployment.weight_bytes(), deployment.reserved_bytes(self.max_num_batched_tokens));
         let bytes = match self.fraction_of {
             ShareOf::Everything => self.fraction * memory - weights - work,
             ShareOf::WeightsAndKv => self.fraction * memory - weights - RUNTIME_BYTES,
@@ -41,8 +42,8 @@ impl Allotment {
             deployment.layout.tp,
             deployment.layout.dp,
             readable_bytes(deployment.weight_bytes()),
-            readable_bytes(deployment.reserved_bytes(self.token_budget)),
-            readable_bytes(deployment.gpu.memory.0),
+            readable_bytes(deployment.reserved_bytes(self.max_num_batched_tokens)),
+            readable_bytes(deployment.gpu.memory),
             self.fraction,
         );
         let fits =
@@ -63,7 +64,7 @@ pub fn window(deployment: &Deployment, block_size: u32) -> Window {
     let in_window = deployment.kv_bytes_per_token(deployment.layout.tp) / deployment.block_bytes_per_token() - 1.0;
     let state = deployment.model.state_bytes() / f64::from(deployment.layout.tp);
     Window {
-        tokens: deployment.model.window.map_or(0, |window| window.tokens),
+        tokens: deployment.model.window_tokens(),
         blocks_per_token: in_window / f64::from(block_size),
         state_blocks: (state / deployment.block_bytes_per_token() / f64::from(block_size)).ceil() as u64,
     }

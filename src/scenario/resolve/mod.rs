@@ -21,26 +21,26 @@ mod trace;
 mod traffic;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use files::{Files, Input, Known, Mention};
 use notes::Notes;
 pub use pool::MAX_RANKS;
 use toml::{Table, Value};
+use ttft_sim::cluster::Setup;
+use ttft_sim::interrupt;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
 
 use super::spec::Spec;
 use super::sweep::Variant;
 use super::values::Whole;
 use super::{keys, reading};
-use crate::cost::Calibration;
 use crate::error::{Error, Problem, suggest};
-use crate::interrupt;
+use crate::formats::trace::{Source, TraceFile};
 use crate::metrics::{Objective, Warning};
-use crate::presets::{self, Named};
-use crate::sim::Setup;
-use crate::time::Nanos;
-use crate::trust::Subject;
-use crate::workload::Workload;
-use crate::workload::trace::Source;
+use crate::presets::{self, Calibration, Named};
+use crate::scenario::Subject;
 
 /// The name of the provider that the top's tables describe.
 const PRIMARY: &str = "primary";
@@ -56,6 +56,7 @@ pub struct Resolved {
     pub objectives: Vec<Objective>,
     pub assumptions: Vec<&'static str>,
     pub warnings: Vec<Warning>,
+    pub trace: Option<Arc<TraceFile>>,
     pub(super) variant: Variant,
     pub(super) inputs: Vec<(Mention, Input, Source)>,
     /// The keys as given, and the defaults that were used for the others.
@@ -143,11 +144,11 @@ pub fn resolve(
     path::note_unused(&setup, &mut notes);
     let objectives = objectives(&spec, &setup.workload, &mut notes);
 
-    let Notes { given, defaults, unused, mut assumptions, warnings } = notes;
+    let Notes { given, defaults, unused, mut assumptions, warnings, trace } = notes;
     assumptions.sort_unstable();
     assumptions.dedup();
     let (variant, inputs) = (variant.clone(), files.used.clone());
-    Ok(Resolved { setup, subjects, objectives, assumptions, warnings, variant, inputs, given, defaults, unused })
+    Ok(Resolved { setup, subjects, objectives, assumptions, warnings, trace, variant, inputs, given, defaults, unused })
 }
 
 /// Those of all requests, and then each class's.

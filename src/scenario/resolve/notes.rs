@@ -1,11 +1,16 @@
 //! What resolving a point has to say about its keys.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use toml::{Table, Value};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Distribution;
 
+use crate::formats::trace::TraceFile;
 use crate::metrics::Warning;
 use crate::scenario::keys;
-use crate::workload::Distribution;
+use crate::units::Time;
 
 #[derive(Clone, Debug, Default)]
 pub struct Notes {
@@ -17,6 +22,7 @@ pub struct Notes {
     /// Figures that were neither given nor measured.
     pub assumptions: Vec<&'static str>,
     pub warnings: Vec<Warning>,
+    pub trace: Option<Arc<TraceFile>>,
 }
 
 impl Notes {
@@ -39,6 +45,11 @@ impl Notes {
     ) -> T {
         self.unused_unless(applies, key, why_not);
         if applies { self.or(key, given, default) } else { given.unwrap_or(default) }
+    }
+
+    /// The same for a duration.
+    pub fn time_or(&mut self, key: &str, given: Option<Time>, default: Nanos) -> Nanos {
+        self.or(key, given, Time(default)).0
     }
 
     pub fn or_zero(&mut self, key: &str, given: Option<Distribution>) -> Distribution {

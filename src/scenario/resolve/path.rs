@@ -1,15 +1,16 @@
 //! `[client]`, `[gateway]` and `[reasoning]`: the part of a request's path that all providers share.
 
+use ttft_sim::cluster::{BreakerConfig, Client, Gateway, Provider, ReasoningPolicy, Setup};
+use ttft_sim::engine::MaxTokens;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
+
 use super::Notes;
 use crate::error::Problem;
-use crate::replica::MaxTokens;
 use crate::scenario::spec;
 use crate::scenario::values::{Durations, Factor, Fraction, Interval, Timeout, Whole};
-use crate::sim::{Client, Gateway, Provider, ReasoningPolicy, Setup, Tripping};
-use crate::time::Nanos;
-use crate::workload::Workload;
 
-fn times(given: &Option<Durations>) -> Option<crate::workload::Distribution> {
+fn times(given: &Option<Durations>) -> Option<ttft_sim::workload::Distribution> {
     given.clone().map(|times| times.0)
 }
 
@@ -50,7 +51,7 @@ pub fn client(given: &spec::Client, workload: &Workload, notes: &mut Notes) -> R
 }
 
 fn max_tokens(given: &spec::Client, workload: &Workload) -> Result<MaxTokens, Problem> {
-    match (given.max_tokens, given.ignore_eos == Some(true)) {
+    match (given.max_tokens.map(|limit| limit.0), given.ignore_eos == Some(true)) {
         (Some(MaxTokens::None), true) => Err(Problem::new(
             "client.ignore_eos",
             "each request would run to the end of the context, since client.max_tokens is \"none\"",
@@ -75,7 +76,7 @@ pub fn gateway(given: &spec::Gateway, notes: &mut Notes) -> Gateway {
             .breaker
             .as_ref()
             .and_then(|breaker| breaker.0.as_ref())
-            .map(|breaker| Tripping { failures: breaker.failures.u32(), cooldown: breaker.cooldown.0 }),
+            .map(|breaker| BreakerConfig { failures: breaker.failures.u32(), cooldown: breaker.cooldown.0 }),
     }
 }
 
@@ -120,7 +121,7 @@ pub fn note_unused(setup: &Setup, notes: &mut Notes) {
     for name in &setup.workload.class_names {
         notes.unused_unless(any(Provider::caches), format!("classes.{name}.prefix"), none_caches);
         notes.unused_unless(
-            any(|provider| provider.pools().any(|pool| pool.rules.by_priority)),
+            any(|provider| provider.pools().any(|pool| pool.scheduler.by_priority)),
             format!("classes.{name}.priority"),
             "engine.policy is not priority",
         );

@@ -1,15 +1,16 @@
 //! `[fleet]`: a pool's replicas, its router and its autoscaler.
 
+use ttft_sim::cluster::{Autoscale, Pool, Routing, Signal};
+use ttft_sim::engine::{Role, SchedulerConfig, UNLIMITED, UNLIMITED_BLOCKS};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
+
 use super::{Fault, Files, Notes, engine, loading};
-use crate::cost::Calibration;
 use crate::error::Problem;
-use crate::replica::{Role, Rules, UNLIMITED, UNLIMITED_BLOCKS};
+use crate::presets::Calibration;
+use crate::scenario::Subject;
 use crate::scenario::spec::{self, PoolName, Spec};
 use crate::scenario::values::{Interval, Whole};
-use crate::sim::{Autoscale, Pool, Routing, Signal};
-use crate::time::Nanos;
-use crate::trust::Subject;
-use crate::workload::Workload;
 
 pub const MAX_RANKS: u64 = 100_000;
 /// The most prefixes that are cached at the start, over all ranks.
@@ -29,10 +30,11 @@ pub fn resolve(
     files: &mut Files,
     notes: &mut Notes,
 ) -> Result<(Pool, Subject), Fault> {
-    let engine::Engine { rules, cost, front_end, subject } = engine::resolve(spec, role, calibration, files, notes)?;
+    let engine::Engine { scheduler, cost, front_end, subject } =
+        engine::resolve(spec, role, calibration, files, notes)?;
     let given = &spec.fleet;
     let scaling = given.autoscale.as_ref().and_then(|scaling| scaling.0.as_ref());
-    let autoscale = scaling.map(|scaling| autoscale(scaling, given, &rules, notes)).transpose()?;
+    let autoscale = scaling.map(|scaling| autoscale(scaling, given, &scheduler, notes)).transpose()?;
     let replicas =
         notes.or("fleet.replicas", given.replicas, Whole(autoscale.map_or(1, |scaling| scaling.min.into()))).u32();
     let most = autoscale.map_or(replicas, |scaling| scaling.max);
@@ -40,7 +42,7 @@ pub fn resolve(
     if down >= replicas {
         return Err(Problem::new("fleet.down", "it leaves no replica", "lower it, or raise fleet.replicas").into());
     }
-    let ranks = u64::from(most) * u64::from(rules.ranks);
+    let ranks = u64::from(most) * u64::from(scheduler.ranks);
     if ranks > MAX_RANKS {
         let key = if autoscale.is_some() { "fleet.autoscale.max" } else { "fleet.replicas" };
         return Err(Problem::new(
@@ -56,9 +58,9 @@ pub fn resolve(
     }
 
     // The routers that seek hits choose among a replica's ranks, too.
-    let has_hits = role != Role::Decode && workload.contents.has_prefixes() && rules.prefix_caching;
+    let has_hits = role != Role::Decode && workload.contents.has_prefixes() && scheduler.prefix_caching;
     let seeks_hits = given.router.is_some_and(Routing::seeks_hits);
-    let has_choice = most > 1 || seeks_hits && rules.ranks > 1;
+    let has_choice = most > 1 || seeks_hits && scheduler.ranks > 1;
     let routing = notes.or_if(has_choice, "fleet.router", "there is one replica", given.router, Routing::LeastLoaded);
     notes.unused_unless(has_hits || !seeks_hits, "fleet.router", "no prefix is cached, so it routes by load alone");
     let routing = if seeks_hits && !has_hits { Routing::LeastLoaded } else { routing };
@@ -79,10 +81,13 @@ pub fn resolve(
         autoscale,
         routing,
         cache_weight,
-        load_refresh: given.load_refresh.unwrap_or_default(),
+        load_refresh: given.load_refresh.unwrap_or_default().0,
         loading: loading::resolve(given, replicas, started_by, cost.deployment(), notes)?,
-        front_end: front_end.stated(spec.engine.tokenization_per_token, spec.engine.serialization),
-        rules,
+        front_end: front_end.stated(
+            spec.engine.tokenization_per_token.map(|time| time.0),
+            spec.engine.serialization.map(|time| time.0),
+        ),
+        scheduler,
         cost,
     };
     // An autoscaler that is switched off leaves its keys to whoever switches it on again.
@@ -102,13 +107,14 @@ pub fn resolve(
 fn autoscale(
     given: &spec::Autoscale,
     fleet: &spec::Fleet,
-    rules: &Rules,
+    scheduler: &SchedulerConfig,
     notes: &mut Notes,
 ) -> Result<Autoscale, Problem> {
     let refuse =
         |key: &str, message: &str, remedy: &str| Err(Problem::new(format!("fleet.autoscale{key}"), message, remedy));
-    let is_unlimited =
-        rules.role != Role::Prefill && rules.max_num_seqs == UNLIMITED && rules.kv_blocks == UNLIMITED_BLOCKS;
+    let is_unlimited = scheduler.role != Role::Prefill
+        && scheduler.max_num_seqs == UNLIMITED
+        && scheduler.kv_blocks == UNLIMITED_BLOCKS;
     let signal = match (given.queue, given.utilization) {
         (Some(waiting), None) => Signal::Queue(waiting.0),
         (None, Some(share)) if share.0 > 1.0 => {
@@ -139,7 +145,7 @@ fn autoscale(
         min,
         max,
         interval: notes.or("fleet.autoscale.interval", given.interval, Interval(INTERVAL)).0,
-        delay: notes.or("fleet.autoscale.delay", given.delay, Nanos::ZERO),
-        cooldown: notes.or("fleet.autoscale.cooldown", given.cooldown, COOLDOWN),
+        delay: notes.time_or("fleet.autoscale.delay", given.delay, Nanos::ZERO),
+        cooldown: notes.time_or("fleet.autoscale.cooldown", given.cooldown, COOLDOWN),
     })
 }

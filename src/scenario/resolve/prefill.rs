@@ -1,19 +1,19 @@
 //! `[prefill]`: a second pool, whose keys stand in place of those of `[engine]` and `[fleet]`.
 
 use toml::{Table, Value};
+use ttft_sim::cluster::{Pool, Prefill};
+use ttft_sim::engine::Role;
+use ttft_sim::workload::Workload;
 
 use super::{Fault, Files, Notes, pool};
-use crate::cost::Calibration;
 use crate::error::{Problem, suggest};
-use crate::metrics::Warning;
-use crate::replica::Role;
-use crate::scenario::keys;
-use crate::scenario::reading::{keys_of, read};
-use crate::scenario::spec::{Engine, Fleet, Link};
-use crate::sim::{Pool, Prefill};
-use crate::trust::Subject;
+use crate::metrics::{Code, Warning};
+use crate::presets::Calibration;
+use crate::scenario::json_schema::keys_of;
+use crate::scenario::reading::read;
+use crate::scenario::spec::Link;
+use crate::scenario::{Subject, keys};
 use crate::units::Speed;
-use crate::workload::Workload;
 
 /// Those that say how many replicas are up, which is each pool's own matter; and drafts, which only decodes have.
 const NOT_INHERITED: [&str; 7] = [
@@ -45,12 +45,12 @@ pub fn resolve(
         .unused
         .extend(heir.unused.iter().filter(|(key, _)| is_own(key)).filter_map(|(key, why)| Some((renamed(key)?, *why))));
     notes.defaults.extend(heir.defaults.iter().filter_map(|(key, value)| Some((renamed(key)?, value.clone()))));
-    if own.contains_key("tp") && !own.contains_key("dp") && pool.rules.ranks > 1 {
-        let (dp, gpus) = (pool.rules.ranks, pool.gpus_each());
+    if own.contains_key("tp") && !own.contains_key("dp") && pool.scheduler.ranks > 1 {
+        let (dp, gpus) = (pool.scheduler.ranks, pool.gpus_each());
         let message = format!(
             "[prefill] has its own tp but inherits dp = {dp}, which makes {gpus} GPUs a replica. Give it its own dp."
         );
-        notes.warnings.push(Warning::new("inherited_key", message));
+        notes.warnings.push(Warning::new(Code::InheritedKey, message));
     }
     notes.take_over(heir, "prefill");
     Ok((Prefill { link: link(own, &pool, notes)?, pool }, subject))
@@ -62,10 +62,10 @@ fn inherit(top: &Table, own: &Table) -> Result<Table, Problem> {
     for key in NOT_INHERITED {
         keys::remove(&mut table, key);
     }
-    let homes = [("fleet", keys_of::<Fleet>()), ("engine", keys_of::<Engine>())];
+    let homes = [("fleet", keys_of("fleet")), ("engine", keys_of("engine"))];
     for (name, value) in own.iter().filter(|(name, _)| *name != "link") {
-        let Some((home, _)) = homes.iter().find(|(_, keys)| keys.contains(name)) else {
-            let known = homes.iter().flat_map(|(_, keys)| keys).map(String::as_str).chain(["link"]);
+        let Some((home, _)) = homes.iter().find(|(_, keys)| keys.contains(&name.as_str())) else {
+            let known = homes.iter().flat_map(|(_, keys)| keys).copied().chain(["link"]);
             return Err(Problem::new(format!("prefill.{name}"), "unknown key", suggest(name, known)));
         };
         keys::insert(&mut table, &format!("{home}.{name}"), Value::clone(value))?;
@@ -80,9 +80,9 @@ fn in_prefill(key: &str) -> Option<&str> {
 
 fn relocated(Problem { key, message, remedy }: Problem) -> Problem {
     // Only a whole key is renamed, so that a file such as my-engine.toml keeps its name.
-    let known = [keys_of::<Engine>(), keys_of::<Fleet>()].concat();
+    let known = [keys_of("engine"), keys_of("fleet")].concat();
     let is_known = |inner: &&str| {
-        known.iter().any(|key| inner.split(|c: char| !c.is_alphanumeric() && c != '_').next() == Some(key))
+        known.iter().any(|key| inner.split(|c: char| !c.is_alphanumeric() && c != '_').next() == Some(*key))
     };
     let word =
         |word: &str| in_prefill(word).filter(is_known).map_or(word.to_owned(), |inner| format!("prefill.{inner}"));
@@ -93,7 +93,7 @@ fn relocated(Problem { key, message, remedy }: Problem) -> Problem {
     }
 }
 
-fn link(own: &Table, pool: &Pool, notes: &mut Notes) -> Result<Option<Speed>, Problem> {
+fn link(own: &Table, pool: &Pool, notes: &mut Notes) -> Result<Option<f64>, Problem> {
     let Link { link } = read(own).map_err(|problem| Problem { key: "prefill.link".to_owned(), ..problem })?;
     let Some(deployment) = pool.cost.deployment() else {
         notes.unused_unless(false, "prefill.link", "under [timing], KV has no size, and takes no time to send");
@@ -105,6 +105,6 @@ fn link(own: &Table, pool: &Pool, notes: &mut Notes) -> Result<Option<Speed>, Pr
             .assumptions
             .push("KV leaves a prefill replica at the full speed of all its GPUs' NICs (see prefill.link)");
     }
-    let nics = Speed(deployment.gpu.nic_bandwidth.0 * f64::from(deployment.layout.gpus()));
-    Ok(Some(notes.or("prefill.link", link, nics)))
+    let nics = Speed(deployment.gpu.nic_bandwidth * f64::from(deployment.layout.gpus()));
+    Ok(Some(notes.or("prefill.link", link, nics).0))
 }

@@ -1,16 +1,17 @@
 //! One provider: its fleet, its network, its limits, its troubles and its prices.
 
+use ttft_sim::cluster::{Background, Incident, Limits, Network, Pool, Provider};
+use ttft_sim::engine::Role;
+use ttft_sim::record::{Metered, Price};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
+
 use super::{Fault, Files, Notes, cache, classes, failures, pool, prefill};
-use crate::cost::Calibration;
 use crate::error::Problem;
-use crate::metrics::{Metered, Price};
-use crate::replica::Role;
+use crate::presets::Calibration;
+use crate::scenario::Subject;
 use crate::scenario::spec::{self, Spec};
 use crate::scenario::values::{Amount, Durations, Whole};
-use crate::sim::{Background, Incident, Limits, Network, Pool, Provider};
-use crate::time::Nanos;
-use crate::trust::Subject;
-use crate::workload::Workload;
 
 pub fn resolve(
     name: &str,
@@ -28,15 +29,15 @@ pub fn resolve(
         let (found, its_subject) = prefill::resolve(own, workload, calibration, files, notes)?;
         (prefill, subject.prefill) = (Some(found), Some(its_subject.into()));
     }
-    let Pool { rules, cost, .. } = prefill.as_mut().map_or(&mut pool, |prefill| &mut prefill.pool);
+    let Pool { scheduler, cost, .. } = prefill.as_mut().map_or(&mut pool, |prefill| &mut prefill.pool);
     let background = spec.background.as_ref().filter(|background| background.rate.0 > 0.0);
     let ranks_requests = workload.contents.has_priorities(background.is_some());
     notes.unused_unless(
-        ranks_requests || !rules.by_priority,
+        ranks_requests || !scheduler.by_priority,
         "engine.policy",
         "no class or trace sets requests apart by priority",
     );
-    let min_cached = cache::resolve(spec, workload, cost.deployment(), rules, notes)?;
+    let min_cached = cache::resolve(spec, workload, cost.deployment(), scheduler, notes)?;
     let mut provider = Provider {
         name: name.to_owned(),
         network: network(&spec.network, notes),
@@ -86,12 +87,12 @@ fn network(given: &spec::Network, notes: &mut Notes) -> Network {
     if given.upload.is_some_and(|speed| speed.0.is_some()) {
         notes.assumptions.push("a prompt has 4 bytes a token on the wire");
     }
-    Network { round_trip, handshakes: handshakes.u32(), upload: given.upload.and_then(|speed| speed.0) }
+    Network { round_trip, handshakes: handshakes.u32(), upload: given.upload.and_then(|speed| Some(speed.0?.0)) }
 }
 
 /// Nothing for `down = false` alone, which lets a sweep switch it off.
 fn incident(given: &spec::Incident, notes: &mut Notes) -> Result<Option<Incident>, Problem> {
-    let from = notes.or("incident.start", given.start, Nanos::ZERO);
+    let from = notes.time_or("incident.start", given.start, Nanos::ZERO);
     let incident = |slowdown| Ok(Some(Incident { from, until: from + given.duration.0, slowdown }));
     notes.unused_unless(given.down != Some(true), "incident.slowdown", "the provider is down");
     match (given.down, given.slowdown) {

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use ttft_sim::workload::{Arrivals, Contents};
+
 use super::{Fault, Files, Notes};
 use crate::error::Problem;
-use crate::metrics::Warning;
+use crate::formats::trace::{Reading, TraceFile};
+use crate::metrics::{Code, Warning};
 use crate::scenario::spec::{self, TimeUnit};
 use crate::scenario::values::Whole;
 use crate::units::{grouped, readable_ms};
-use crate::workload::trace::{Reading, Trace};
-use crate::workload::{Arrivals, Contents};
 
-pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Result<Option<Arc<Trace>>, Fault> {
+pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Result<Option<Arc<TraceFile>>, Fault> {
     let Some(path) = &spec.trace else {
         for key in ["columns", "time_unit", "date_order", "decimal_mark", "block_tokens", "smooth"] {
             notes.unused_unless(false, format!("workload.{key}"), "there is no workload.trace");
@@ -27,6 +28,7 @@ pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Resu
         smooth: spec.smooth,
     };
     let trace = files.trace(path, reading)?;
+    notes.trace = Some(Arc::clone(&trace));
     notes.unused_unless(trace.needs.time_unit, "workload.time_unit", "the trace's times are no numbers");
     notes.unused_unless(trace.needs.date_order, "workload.date_order", "the trace's dates show their order");
     notes.unused_unless(trace.needs.block_tokens, "workload.block_tokens", "the trace has no hash_ids");
@@ -48,7 +50,7 @@ pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Resu
 
 pub fn contents(
     spec: &spec::Workload,
-    trace: &Arc<Trace>,
+    trace: &Arc<TraceFile>,
     arrivals: &Arrivals,
     notes: &mut Notes,
 ) -> Result<Contents, Problem> {
@@ -88,14 +90,14 @@ pub fn contents(
     ));
     let reasoning =
         spec.reasoning_tokens.clone().map(|tokens| tokens.0).filter(|tokens| !trace.has_reasoning && !tokens.is_zero());
-    Ok(Contents::Trace { trace: Arc::clone(trace), first, rows, stride: 1, reasoning })
+    Ok(Contents::Trace { trace: Arc::clone(&trace.trace), first, rows, stride: 1, reasoning })
 }
 
-fn warnings(trace: &Trace) -> impl Iterator<Item = Warning> {
+fn warnings(trace: &TraceFile) -> impl Iterator<Item = Warning> {
     let misspelt = trace.misspelt.iter().map(|name| {
         let message =
             format!("The trace's column {name:?} was not read. If it should be, name it in workload.columns.");
-        Warning::new("unused_column", message)
+        Warning::new(Code::UnusedColumn, message)
     });
     let (skipped, line) = trace.skipped;
     let skipped = (skipped > 0).then(|| {
@@ -104,7 +106,7 @@ fn warnings(trace: &Trace) -> impl Iterator<Item = Warning> {
              requests do in logs. Check the file if that is more than you expect.",
             grouped(skipped as u64)
         );
-        Warning::new("skipped_rows", message)
+        Warning::new(Code::SkippedRows, message)
     });
     let coarse = trace.tick.filter(|_| !trace.is_smoothed).map(|tick| {
         let message = format!(
@@ -112,12 +114,12 @@ fn warnings(trace: &Trace) -> impl Iterator<Item = Warning> {
              workload.smooth = true spreads them over their tick.",
             readable_ms(tick.ms())
         );
-        Warning::new("coarse_times", message)
+        Warning::new(Code::CoarseTimes, message)
     });
     let undated = trace.lacks_dates.then(|| {
         let message = "The trace has times of day without dates, so all are taken to be of one day. If a column has the \
                        dates, name it in workload.columns.date.";
-        Warning::new("no_dates", message.to_owned())
+        Warning::new(Code::NoDates, message.to_owned())
     });
     misspelt.chain(skipped).chain(coarse).chain(undated)
 }

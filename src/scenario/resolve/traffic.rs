@@ -1,13 +1,14 @@
 //! `[workload]`.
 
+use ttft_sim::cluster::Setup;
+use ttft_sim::engine::MaxTokens;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, Contents, Curve, MAX_REQUESTS, MAX_TOKENS, Replay, Workload};
+
 use super::{Fault, Files, Notes, classes, curve, trace};
 use crate::error::Problem;
-use crate::replica::MaxTokens;
 use crate::scenario::spec::{self, Spacing, Spec};
 use crate::scenario::values::{Positive, Warmup, Whole};
-use crate::sim::Setup;
-use crate::time::Nanos;
-use crate::workload::{Arrivals, Contents, Curve, MAX_REQUESTS, MAX_TOKENS, Replay, Workload};
 
 pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes) -> Result<Workload, Fault> {
     let spec = &whole.workload;
@@ -24,10 +25,11 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
             Positive(1.0),
         )
         .0;
-    let start = spec.start.unwrap_or_default();
+    let start = spec.start.unwrap_or_default().0;
     let curve = curve::resolve(spec, start, notes)?;
     notes.unused_unless(timed.is_some() || curve.is_some(), "workload.start", "the traffic is the same at any time");
-    let replay = timed.map(|trace| Replay::new(trace, speedup, start, requests.unwrap_or(u64::MAX), duration));
+    let replay =
+        timed.map(|trace| Replay::new(trace.trace.clone(), speedup, start, requests.unwrap_or(u64::MAX), duration));
     let arrivals = arrivals(spec, replay, notes)?;
     let contents = match &trace {
         Some(trace) => trace::contents(spec, trace, &arrivals, notes)?,
@@ -88,7 +90,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         class_names: whole.classes.keys().cloned().collect(),
         cached_share: None,
         budget: whole.reasoning.budget.and_then(|budget| budget.0).map_or(u32::MAX, Whole::u32),
-        least_output: match (whole.client.ignore_eos, whole.client.max_tokens) {
+        least_output: match (whole.client.ignore_eos, whole.client.max_tokens.map(|limit| limit.0)) {
             (Some(true), Some(MaxTokens::Given(limit))) => limit.min(MAX_TOKENS),
             _ => 0,
         },

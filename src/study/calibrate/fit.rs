@@ -1,12 +1,13 @@
-//! Chooses the unknowns that the benchmarks can tell apart, and fits their logarithms by damped Gauss–Newton.
+//! Chooses the unknowns that the benchmarks can tell apart, and fits their logarithms.
 
+use nalgebra::DVector;
 use rayon::prelude::*;
 
 use super::replay::Replay;
 use super::unknowns::Unknowns;
-use crate::algebra::{dot, solve};
-use crate::cost::Tuning;
 use crate::error::Error;
+use crate::formats::tuning::Tuning;
+use crate::study::fit::{self, Slopes};
 
 /// What is fitted of each run: the first of each list that it has, with the scatter of its logarithm about any
 /// smooth model. A mean TTFT holds a cold server's first requests. ITL is never used: it is per chunk.
@@ -38,10 +39,10 @@ impl Fit {
         let mut problem =
             Problem { unknowns: &unknowns, replays, chosen: (0..unknowns.each.len()).collect(), scales: Vec::new() };
         let start = vec![0.0; problem.chosen.len()];
-        let slopes = problem.slopes(&start, &problem.residuals(&start)?)?;
+        let slopes = problem.error_slopes(&start, &problem.errors(&start)?)?;
         problem.scales = scales(replays, &slopes);
         problem.chosen = problem.distinct(&slopes);
-        let values = problem.values(&problem.descend()?);
+        let values = problem.values(&fit::minimize(&problem, problem.chosen.len(), MOST_ROUNDS)?);
         Ok(Self { unknowns, values })
     }
 
@@ -82,7 +83,7 @@ impl Problem<'_> {
     }
 
     /// Logarithms of simulated over measured. A figure that the simulation lacks is far too late.
-    fn residuals(&self, logs: &[f64]) -> Result<Vec<f64>, Error> {
+    fn errors(&self, logs: &[f64]) -> Result<Vec<f64>, Error> {
         let tuning = self.unknowns.tuning(&self.values(logs));
         let of_run = |replay: &&Replay| {
             let figures = replay.predict(Some(&tuning))?;
@@ -94,12 +95,12 @@ impl Problem<'_> {
         Ok(self.replays.par_iter().map(of_run).collect::<Result<Vec<Vec<f64>>, Error>>()?.concat())
     }
 
-    /// For each chosen unknown, those of all residuals.
-    fn slopes(&self, logs: &[f64], here: &[f64]) -> Result<Vec<Vec<f64>>, Error> {
+    /// For each chosen unknown, the slopes of all errors.
+    fn error_slopes(&self, logs: &[f64], here: &[f64]) -> Result<Vec<Vec<f64>>, Error> {
         let of_unknown = |at: usize| {
             let mut nudged = logs.to_vec();
             nudged[at] += NUDGE;
-            Ok(self.residuals(&nudged)?.iter().zip(here).map(|(there, here)| (there - here) / NUDGE).collect())
+            Ok(self.errors(&nudged)?.iter().zip(here).map(|(there, here)| (there - here) / NUDGE).collect())
         };
         (0..logs.len()).into_par_iter().map(of_unknown).collect()
     }
@@ -107,81 +108,52 @@ impl Problem<'_> {
     /// Gram–Schmidt with pivoting: takes the unknown that would move the figures most in a way that
     /// those taken so far cannot, until none is left that the benchmarks can see.
     fn distinct(&self, slopes: &[Vec<f64>]) -> Vec<usize> {
-        let scaled = |slopes: &Vec<f64>| slopes.iter().zip(&self.scales).map(|(slope, scale)| slope / scale).collect();
-        let (mut rests, mut chosen): (Vec<Vec<f64>>, _) = (slopes.iter().map(scaled).collect(), Vec::new());
+        let scaled = |slopes: &Vec<f64>| DVector::from_fn(slopes.len(), |at, _| slopes[at] / self.scales[at]);
+        let (mut rests, mut chosen): (Vec<DVector<f64>>, _) = (slopes.iter().map(scaled).collect(), Vec::new());
         loop {
-            let length = |at: usize| dot(&rests[at], &rests[at]).sqrt();
+            let length = |at: usize| rests[at].norm();
             let spread = |at: usize| self.unknowns.each[at].spread;
             let seen = (0..rests.len()).filter(|&at| length(at) * LOOSEST.min(4.0 * spread(at)) > 1.0);
             let Some(best) = seen.max_by(|&a, &b| (length(a) * spread(a)).total_cmp(&(length(b) * spread(b)))) else {
                 return chosen;
             };
-            let unit: Vec<f64> = rests[best].iter().map(|entry| entry / length(best)).collect();
-            for rest in &mut rests {
-                let along = dot(rest, &unit);
-                rest.iter_mut().zip(&unit).for_each(|(entry, unit)| *entry -= along * unit);
-            }
+            let unit = rests[best].normalize();
+            rests.iter_mut().for_each(|rest| *rest -= &unit * rest.dot(&unit));
             chosen.push(best);
         }
     }
 
-    /// Grows with the square of a small error and in line with a large one, so that one odd run cannot drag the rest.
-    fn loss(&self, logs: &[f64], residuals: &[f64]) -> f64 {
-        residuals.iter().zip(&self.scales).map(|(residual, scale)| (residual / scale).hypot(1.0)).sum::<f64>()
-            + (FREEDOM + logs.len() as f64) / 2.0 * (self.distance(logs) / FREEDOM).ln_1p()
-    }
-
-    /// From the start, in spreads, squared.
+    /// The squared distance of these logarithms from the start, in spreads.
     fn distance(&self, logs: &[f64]) -> f64 {
         self.chosen.iter().zip(logs).map(|(&at, log)| (log / self.unknowns.each[at].spread).powi(2)).sum()
     }
+}
 
-    fn descend(&self) -> Result<Vec<f64>, Error> {
-        let mut logs = vec![0.0; self.chosen.len()];
-        let mut here = self.residuals(&logs)?;
-        for _ in 0..MOST_ROUNDS {
-            let (loss, changes) = (self.loss(&logs, &here), self.step(&logs, &here, &self.slopes(&logs, &here)?));
-            let mut gain = 0.0;
-            for share in [1.0, 0.5, 0.2] {
-                let next: Vec<f64> = logs.iter().zip(&changes).map(|(log, change)| log + share * change).collect();
-                let there = self.residuals(&next)?;
-                gain = loss - self.loss(&next, &there);
-                if gain > 0.0 {
-                    (logs, here) = (next, there);
-                    break;
-                }
-            }
-            if gain < 0.05 {
-                break;
-            }
-        }
-        Ok(logs)
+/// The residuals are the errors, and then the logarithms themselves, which the prior pulls to 0.
+impl fit::Problem for Problem<'_> {
+    fn residuals(&self, logs: &[f64]) -> Result<Vec<f64>, Error> {
+        Ok([&self.errors(logs)?, logs].concat())
     }
 
-    /// The changes that minimize the loss if the slopes hold, by reweighted least squares. None exceeds a factor of e.
-    fn step(&self, logs: &[f64], here: &[f64], slopes: &[Vec<f64>]) -> Vec<f64> {
-        let mut changes = vec![0.0; logs.len()];
+    fn slopes(&self, logs: &[f64], here: &[f64]) -> Result<Vec<Slopes>, Error> {
+        let by_unknown = self.error_slopes(logs, here)?;
+        let of_error = |error: usize| by_unknown.iter().map(|slopes| slopes[error]).enumerate().collect();
+        Ok((0..self.scales.len()).map(of_error).chain((0..logs.len()).map(|at| vec![(at, 1.0)])).collect())
+    }
+
+    /// The loss grows with the square of a small error and in line with a large one, so one odd run cannot drag the rest.
+    fn loss(&self, residuals: &[f64]) -> f64 {
+        let (errors, logs) = residuals.split_at(self.scales.len());
+        errors.iter().zip(&self.scales).map(|(error, scale)| (error / scale).hypot(1.0)).sum::<f64>()
+            + (FREEDOM + logs.len() as f64) / 2.0 * (self.distance(logs) / FREEDOM).ln_1p()
+    }
+
+    fn weights(&self, residuals: &[f64], is_first_pass: bool) -> Vec<f64> {
+        let (errors, logs) = residuals.split_at(self.scales.len());
         // The first pass is held back only a little, so that it can find a minimum far from the start.
-        let mut stiffness = 0.1;
-        for _ in 0..20 {
-            let weight = |(at, scale): (usize, &f64)| {
-                let expected =
-                    here[at] + slopes.iter().zip(&changes).map(|(slopes, change)| slopes[at] * change).sum::<f64>();
-                1.0 / (scale * scale.hypot(expected))
-            };
-            let weights: Vec<f64> = self.scales.iter().enumerate().map(weight).collect();
-            let row = |(at, own): (usize, &Vec<f64>)| {
-                let weighted: Vec<f64> = own.iter().zip(&weights).map(|(slope, weight)| slope * weight).collect();
-                let pull = stiffness * self.unknowns.each[self.chosen[at]].spread.powi(-2);
-                let mut row: Vec<f64> = slopes.iter().map(|other| dot(&weighted, other)).collect();
-                row[at] += pull;
-                row.push(-dot(&weighted, here) - pull * logs[at]);
-                row
-            };
-            changes = solve(slopes.iter().enumerate().map(row).collect());
-            let next: Vec<f64> = logs.iter().zip(&changes).map(|(log, change)| log + change).collect();
-            stiffness = (FREEDOM + logs.len() as f64) / (FREEDOM + self.distance(&next));
-        }
-        changes.into_iter().map(|change| change.clamp(-1.0, 1.0)).collect()
+        let stiffness =
+            if is_first_pass { 0.1 } else { (FREEDOM + logs.len() as f64) / (FREEDOM + self.distance(logs)) };
+        let of_errors = errors.iter().zip(&self.scales).map(|(&error, scale)| 1.0 / (scale * scale.hypot(error)));
+        of_errors.chain(self.chosen.iter().map(|&at| stiffness * self.unknowns.each[at].spread.powi(-2))).collect()
     }
 }

@@ -1,10 +1,11 @@
 //! Whether a benchmark can have run on the scenario's deployment.
 
+use ttft_sim::cost::Model;
+
 use super::replay::{Replay, figures};
 use super::{PACE, Row};
-use crate::benchmark::{Benchmark, Figures};
-use crate::cost::Model;
 use crate::error::Error;
+use crate::formats::benchmark::{Benchmark, Figures};
 use crate::presets::{MODELS, essence};
 use crate::scenario::Resolved;
 use crate::units::{grouped, readable_ms, short};

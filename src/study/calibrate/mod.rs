@@ -8,15 +8,16 @@ mod unknowns;
 pub use fit::Fit;
 use rayon::prelude::*;
 pub use replay::{Replay, figures};
+use ttft_sim::cost::StepCost;
 pub use unknowns::Unknowns;
 
 use super::Runner;
-use crate::benchmark::profile::{Profile, Range};
-use crate::benchmark::{Benchmark, Figures, quantile};
-use crate::cost::StepCost;
 use crate::error::Error;
+use crate::formats::benchmark::{Benchmark, Figures};
+use crate::formats::profile::{Profile, Range};
+use crate::metrics::quantile;
+use crate::presets::Errors;
 use crate::scenario::{Resolved, Scenario};
-use crate::trust::Errors;
 use crate::units::{number, significant};
 
 /// What is shown and scored of a run: the first of each list that it has.

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use toml::{Table, Value};
+use ttft_sim::rng::{Purpose, Seed};
 
-use crate::benchmark::profile::Profile;
-use crate::benchmark::{Benchmark, Figures, mean};
-use crate::cost::{Calibration, Tuning};
 use crate::error::Error;
+use crate::formats::benchmark::{Benchmark, Figures, mean};
+use crate::formats::profile::Profile;
+use crate::formats::tuning::Tuning;
 use crate::metrics::Summary;
-use crate::presets::CALIBRATION;
-use crate::random::{Dice, Purpose};
+use crate::presets::{CALIBRATION, Calibration};
 use crate::scenario::{Scenario, tokens};
 use crate::study::run_point;
 use crate::units::{number, short};
@@ -139,7 +139,7 @@ fn fill_lengths(benchmark: &mut Benchmark, own: &Table) {
 /// Whether so many draws of these lengths might well have this mean.
 fn could_give(lengths: &Value, seen: f64, count: u64) -> bool {
     let Some(lengths) = tokens(lengths) else { return false };
-    let draws: Vec<f64> = (0..4000).map(|id| lengths.draw(Dice::new(1, 0), Purpose::Prompt, id) as f64).collect();
+    let draws: Vec<f64> = (0..4000).map(|id| lengths.draw(Seed::new(1, 0), Purpose::Prompt, id) as f64).collect();
     let expected = mean(&draws);
     let variance = mean(&draws.iter().map(|draw| (draw - expected).powi(2)).collect::<Vec<_>>());
     (seen - expected).abs() <= 0.02 * expected + 2.5 * (variance / count as f64).sqrt()

@@ -1,9 +1,11 @@
 //! What a fit may change, where it starts, and how far it expects to go.
 
+use ttft_sim::cost::Timing;
+use ttft_sim::time::Nanos;
+
 use super::replay::Replay;
-use crate::cost::{Factor, Timing, Tuning};
-use crate::time::Nanos;
-use crate::units::{Fine, significant};
+use crate::formats::tuning::{Factor, Tuning};
+use crate::units::significant;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Unknown {
@@ -78,7 +80,7 @@ impl Unknowns {
             unknown(
                 "per_context_token",
                 "what each token of its context adds",
-                given.per_context_token.0 / 1e6,
+                given.per_context_token / 1e6,
                 0.15 * per_context.unwrap_or(step / 1e6),
                 1.5,
             ),
@@ -98,7 +100,7 @@ impl Unknowns {
         let value = |at: usize| values[at].map(|value| significant(value, 4));
         if !self.are_times {
             let bounded = |factor: f64| {
-                factor.clamp(*crate::benchmark::profile::FACTORS.start(), *crate::benchmark::profile::FACTORS.end())
+                factor.clamp(*crate::formats::profile::FACTORS.start(), *crate::formats::profile::FACTORS.end())
             };
             return Tuning::Factors(
                 Factor::ALL
@@ -111,7 +113,7 @@ impl Unknowns {
         let nanos: [f64; 5] =
             std::array::from_fn(|at| (1e6 * value(at).unwrap_or(self.each[at].given)).min(Nanos::YEAR.0 as f64));
         let [step, per_prefill_token, per_decode_token, _, latency] = nanos.map(Nanos::from_f64);
-        let per_context_token = Fine(significant(nanos[3], 4));
+        let per_context_token = significant(nanos[3], 4);
         Tuning::Timing(Timing {
             step: step.max(Nanos(1)),
             per_prefill_token,

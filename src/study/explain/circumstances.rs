@@ -1,10 +1,12 @@
 //! What in a fleet or its traffic lies behind the part that makes the tail.
 
-use crate::metrics::{Part, Summary, Window};
-use crate::sim::{Incident, Setup};
-use crate::time::Nanos;
+use ttft_sim::cluster::{Incident, Setup};
+use ttft_sim::record::Part;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Arrivals;
+
+use crate::metrics::{Summary, Window};
 use crate::units::{clock_time, readable_ms, short};
-use crate::workload::Arrivals;
 
 /// A stretch stands out if its p95 is so many times the median stretch's.
 const STANDS_OUT: f64 = 2.0;

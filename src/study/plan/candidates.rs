@@ -1,11 +1,12 @@
 //! What a plan chooses among, and the questions that it answers.
 
 use toml::Value;
+use ttft_sim::cost::Layout;
+use ttft_sim::engine::Role;
 
 use super::{Question, Sought};
-use crate::cost::Layout;
 use crate::error::Error;
-use crate::scenario::{Scenario, Single};
+use crate::scenario::{Edit, PoolEdit, Scenario, Single};
 use crate::units::number;
 
 /// Points that differ in one of these are not rivals: each such set of them gets its own answer.
@@ -37,28 +38,33 @@ pub fn by_question(scenario: &Scenario, sought: &[&str], all_layouts: bool) -> R
     Ok(questions.into_iter().map(|(_, rivals)| rivals).collect())
 }
 
-/// The tables of its pools.
-fn pools(scenario: &Scenario) -> impl Iterator<Item = &'static str> {
-    ["fleet"].into_iter().chain(scenario.given("prefill").is_some_and(Value::is_table).then_some("prefill"))
+/// The role of each of a scenario's pools, and the table that has its replicas.
+fn pools(scenario: &Scenario) -> impl Iterator<Item = (Role, &'static str)> {
+    let prefill = scenario.given("prefill").is_some_and(Value::is_table).then_some((Role::Prefill, "prefill"));
+    [(Role::Decode, "fleet")].into_iter().chain(prefill)
 }
 
-/// The changes that switch its autoscalers off.
-pub fn without_autoscaling(scenario: &Scenario) -> Vec<String> {
-    let keys = pools(scenario).map(|pool| format!("{pool}.autoscale"));
-    keys.filter(|key| scenario.given(key).is_some_and(Value::is_table)).map(|key| key + "=none").collect()
+/// The changes that switch a scenario's autoscalers off.
+pub fn without_autoscaling(scenario: &Scenario) -> Vec<Edit> {
+    let scales = |(_, table): &(_, &str)| scenario.given(&format!("{table}.autoscale")).is_some_and(Value::is_table);
+    pools(scenario).filter(scales).map(|(role, _)| PoolEdit::NoAutoscale.of(role)).collect()
 }
 
 /// A candidate as a fleet of fixed size, with the replicas down that the question asks for.
 pub fn fixed(scenario: &Scenario, question: Question) -> Result<Scenario, Error> {
     let mut changes = without_autoscaling(scenario);
-    for pool in pools(scenario) {
-        let count = |key: &str| scenario.given(&format!("{pool}.{key}")).and_then(number).map(|count| count as u32);
+    for (role, table) in pools(scenario) {
+        let count = |key: &str| scenario.given(&format!("{table}.{key}")).and_then(number).map(|count| count as u32);
         let given = count("autoscale.max").or(count("replicas"));
         let least = question.down.filter(|_| question.sought == Sought::Replicas).map(|down| down + 1);
-        changes.extend(given.max(least).map(|replicas| format!("{pool}.replicas={replicas}")));
-        changes.extend(question.down.map(|down| format!("{pool}.down={down}")));
+        changes.extend(given.max(least).map(|replicas| PoolEdit::Replicas(replicas).of(role)));
+        changes.extend(question.down.map(|down| PoolEdit::Down(down).of(role)));
     }
     scenario.with(&changes)
+}
+
+fn edits(Layout { tp, dp, ep }: Layout) -> [Edit; 3] {
+    [PoolEdit::Tp(tp), PoolEdit::Dp(dp), PoolEdit::Ep(ep)].map(Edit::from)
 }
 
 /// Of the pool that decodes: every `tp` within a node. A mixture of experts also gets every `dp`, and its experts whole on each GPU or sliced over all.
@@ -70,10 +76,8 @@ fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
         ));
     }
     // Only the model's kind is wanted here, so it is given room.
-    let roomy = single
-        .scenario
-        .with(&["hardware.memory=1000TB", "engine.tp=1", "engine.dp=1", "engine.ep=1", "prefill=none"])?
-        .sole();
+    let room = [Edit::GpuMemory(1000), Edit::NoPrefillPool];
+    let roomy = single.scenario.with(&room)?.with(&edits(Layout { tp: 1, dp: 1, ep: 1 }))?.sole();
     let Ok(roomy) = roomy else { return Ok(vec![single.clone()]) };
     let has_experts =
         roomy.setup.primary().pool.cost.deployment().is_some_and(|deployment| deployment.model.experts.is_some());
@@ -85,12 +89,9 @@ fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
         }
     }
     let laid_out = |layout: Layout| {
-        let degrees = [("engine.tp", layout.tp), ("engine.dp", layout.dp), ("engine.ep", layout.ep)];
-        let mut params = single.params.clone();
-        params.extend(
-            degrees.iter().take(if has_experts { 3 } else { 1 }).map(|&(key, degree)| (key.to_owned(), degree.into())),
-        );
-        Ok(Single { params, scenario: single.scenario.with(&degrees.map(|(key, degree)| format!("{key}={degree}")))? })
+        let (degrees, mut params) = (edits(layout), single.params.clone());
+        params.extend(degrees.iter().take(if has_experts { 3 } else { 1 }).map(Edit::entry));
+        Ok(Single { params, scenario: single.scenario.with(&degrees)? })
     };
     layouts.into_iter().map(laid_out).collect()
 }

@@ -1,15 +1,16 @@
 //! A fleet for each hour, or other stretch, of traffic that varies.
 
 use rayon::prelude::*;
+use ttft_sim::cluster::Provider;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, Workload};
 
 use super::Sought;
 use super::search::{Edge, Search};
 use super::steady::Judge;
 use crate::error::Error;
-use crate::sim::Provider;
+use crate::scenario::Edit;
 use crate::study::Trial;
-use crate::time::Nanos;
-use crate::workload::{Arrivals, Workload};
 
 /// The most traffic before a stretch that is sent too, so that its fleet does not begin empty.
 const LEAD_IN: Nanos = Nanos(300_000_000_000);
@@ -61,13 +62,12 @@ pub fn schedule(judge: &Judge, every: Nanos) -> Result<Vec<Stretch>, Error> {
     let workload = &judge.given.setup.workload;
     let length = length(workload).unwrap_or_default();
     let window = judge.given.objectives[0].window;
-    let window = (window != Nanos::NEVER).then(|| format!("slo.window={}s", window.secs()));
+    let window = (window != Nanos::NEVER).then_some(Edit::Window(window));
     let stretch = |at: u64| {
         let (from, to) = (every * at, (every * (at + 1)).min(length));
         let lead = LEAD_IN.min(every.share(1, 10)).min(workload.start + from);
-        let times = [("start", workload.start + from - lead), ("duration", lead + (to - from)), ("warmup", lead)];
-        let changes = times.into_iter().map(|(key, time)| format!("workload.{key}={}s", time.secs()));
-        let scenario = judge.scenario.with(&changes.chain(window.clone()).collect::<Vec<_>>())?;
+        let times = [Edit::Start(workload.start + from - lead), Edit::Duration(lead + (to - from)), Edit::Warmup(lead)];
+        let scenario = judge.scenario.with(&[&times, window.as_slice()].concat())?;
         // The whole run is sound, so this part of it can only be empty.
         let Ok(judge) = Judge::new(scenario, judge.runner) else {
             return Ok(Stretch { from, to, trial: None, holds: true });

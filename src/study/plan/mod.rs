@@ -13,12 +13,13 @@ use rayon::prelude::*;
 use search::{Edge, Search};
 use steady::{Judge, Size};
 pub use steady::{may_hold, tightest};
+use ttft_sim::cluster::ReasoningPolicy;
+use ttft_sim::time::Nanos;
 
 use super::{Runner, Trial};
 use crate::error::Error;
-use crate::metrics::{Clock, MeanParts, Verdict, Warning};
-use crate::scenario::{Scenario, Single};
-use crate::time::Nanos;
+use crate::metrics::{Clock, Code, MeanParts, Verdict, Warning};
+use crate::scenario::{Edit, Scenario, Single};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sought {
@@ -170,7 +171,7 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
         let rate = |trial: &Trial| trial.resolved.setup.workload.rate().unwrap_or(0.0);
         let next =
             search.tried.iter().filter(|trial| rate(trial) > rate(chosen)).min_by(|a, b| rate(a).total_cmp(&rate(b)));
-        let is_at_cliff = next.is_some_and(|trial| trial.summary().warns_of(&["cliff"]));
+        let is_at_cliff = next.is_some_and(|trial| trial.summary().warns_of(&[Code::Cliff]));
         return Ok(Margins {
             if_slower: if_slower()?,
             is_unbounded: search.is_unbounded,
@@ -226,10 +227,10 @@ fn floor(trial: &Trial, runner: &Runner) -> Result<(Verdict, MeanParts), Error> 
         return Ok((verdict.clone(), verdict.ttft_parts));
     }
     let patient = [
-        "reasoning.policy=hide",
-        "client.first_byte_timeout=none",
-        "gateway.idle_timeout=none",
-        "gateway.fallback_after=none",
+        Edit::Reasoning(ReasoningPolicy::Hide),
+        Edit::FirstByteTimeout(Nanos::NEVER),
+        Edit::IdleTimeout(Nanos::NEVER),
+        Edit::FallbackAfter(Nanos::NEVER),
     ];
     let hidden = runner.run(trial.scenario.with(&patient)?)?;
     let same = hidden.summary().slo.iter().find(|other| other.objective() == verdict.objective());
@@ -248,17 +249,17 @@ fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool, autosc
     let warnings = [
         (
             autoscales,
-            "autoscale_off",
+            Code::AutoscaleOff,
             "A plan is for a fleet of fixed size, so the autoscaler was left out. Its answer is what autoscale.max must reach; --hourly gives a schedule, and `ttft run` shows what the autoscaler does.",
         ),
         (
             lets_decode_crawl,
-            "no_decode_objective",
+            Code::NoDecodeObjective,
             "Requests reason, but [slo] has no objective on ttfat, tpot or e2e. So a fleet passes even if its decode crawls. Add one, such as ttfat = { p95 = \"60s\" }.",
         ),
         (
             (0..points.len()).any(|at| gpu(at) != gpu(0)) && (0..points.len()).all(|at| price(at) == price(0)),
-            "no_price",
+            Code::NoPrice,
             "The candidates have different GPUs but no prices of their own, and so are ranked by how many they take. Give each a hardware.price_per_gpu_hour, in [cases], to rank them by cost.",
         ),
     ];

@@ -2,15 +2,17 @@
 
 use std::ops::RangeInclusive;
 
+use ttft_sim::cluster::Pool;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Arrivals;
+
 use super::Sought;
 use super::bracket::Bracket;
 use super::steady::{Judge, Size, holds, may_hold, tightest};
 use crate::error::Error;
-use crate::scenario::MAX_RANKS;
-use crate::sim::Pool;
+use crate::scenario::{Edit, MAX_RANKS};
 use crate::study::Trial;
 use crate::study::load::{OVERLOADED, may_shed};
-use crate::workload::Arrivals;
 
 /// The highest load is found to within this factor, and looked for up to so many times the given one.
 const PRECISION: f64 = 1.01;
@@ -301,8 +303,8 @@ impl<'a> Search<'a> {
         if self.tried.len() > 1 || !self.judge.is_adjustable() || has_prefixes {
             return Ok(None);
         }
-        let brief = ["workload.requests=1000", "workload.warmup=0", "repeats=1"].map(String::from);
-        let trial = self.judge.run_with(&[self.judge.sized(at_ease), brief.to_vec()].concat())?;
+        let brief = vec![Edit::Requests(1000), Edit::Warmup(Nanos::ZERO), Edit::Repeats(1)];
+        let trial = self.judge.run_with(&[self.judge.sized(at_ease), brief].concat())?;
         if holds(&trial) {
             bracket.note(0.0, &trial);
         }
@@ -316,7 +318,7 @@ fn is_boundless(trial: &Trial) -> bool {
 }
 
 fn most_replicas(pool: &Pool) -> u32 {
-    MAX_RANKS as u32 / pool.rules.ranks
+    MAX_RANKS as u32 / pool.scheduler.ranks
 }
 
 /// The mean number of requests in flight there.
@@ -328,7 +330,9 @@ fn on_a_rank(trial: &Trial) -> f64 {
         _ => (summary.throughput_by_sending.requests_per_s * summary.e2e_ms.mean / 1e3)
             .min(summary.requests.offered as f64),
     };
-    in_flight / f64::from(trial.replicas()[0] - setup.primary().pool.down) / f64::from(setup.primary().pool.rules.ranks)
+    in_flight
+        / f64::from(trial.replicas()[0] - setup.primary().pool.down)
+        / f64::from(setup.primary().pool.scheduler.ranks)
 }
 
 /// The factor by which the load on a replica must fall for requests to be alone.

@@ -3,15 +3,16 @@
 //! A search makes many short trials. The fleet that it finds is then judged thoroughly: by a run that is long enough for
 //! its load, and by a push that it must recover from.
 
+use ttft_sim::cluster::Provider;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Arrivals;
+
 use crate::error::Error;
 use crate::metrics::Verdict;
-use crate::scenario::{Resolved, Scenario};
-use crate::sim::Provider;
+use crate::scenario::{Edit, PoolEdit, Resolved, Scenario};
 use crate::study::load::may_shed;
 use crate::study::{Rigour, Runner, Trial};
-use crate::time::Nanos;
 use crate::units::significant;
-use crate::workload::Arrivals;
 
 /// The fewest tasks that are counted; and the fewest beyond an objective's percentile.
 const FEWEST: f64 = 2000.0;
@@ -116,7 +117,7 @@ impl<'a> Judge<'a> {
         self.run_with(&[self.sized(size), self.window(tasks)].concat())
     }
 
-    pub fn run_with(&self, changes: &[String]) -> Result<Trial, Error> {
+    pub fn run_with(&self, changes: &[Edit]) -> Result<Trial, Error> {
         let scenario = self.scenario.with(changes)?;
         let resolved = self.resolve(&scenario)?;
         self.runner.run_resolved(scenario, resolved)
@@ -138,21 +139,14 @@ impl<'a> Judge<'a> {
         Ok(resolved)
     }
 
-    pub fn sized(&self, size: Size) -> Vec<String> {
+    pub fn sized(&self, size: Size) -> Vec<Edit> {
         let load = match &self.given.setup.workload.arrivals {
             _ if size.load == 1.0 => None,
-            Arrivals::Trace(replay) => {
-                Some(format!("workload.speedup={}", significant(replay.speedup() * size.load, 4)))
-            }
-            _ => self
-                .given
-                .setup
-                .workload
-                .rate()
-                .map(|rate| format!("workload.rate={}", significant(rate * size.load, 4))),
+            Arrivals::Trace(replay) => Some(Edit::Speedup(significant(replay.speedup() * size.load, 4))),
+            _ => self.given.setup.workload.rate().map(|rate| Edit::Rate(significant(rate * size.load, 4))),
         };
         let pools = self.given.setup.primary().pools().zip(size.replicas);
-        pools.map(|(pool, replicas)| format!("{}.replicas={replicas}", pool.table("fleet"))).chain(load).collect()
+        pools.map(|(pool, replicas)| PoolEdit::Replicas(replicas).of(pool.scheduler.role)).chain(load).collect()
     }
 
     /// The tasks to count in each repeat of a short trial.
@@ -168,15 +162,15 @@ impl<'a> Judge<'a> {
     }
 
     /// The keys that count so many tasks in the steady state, and keep the load up until those have ended.
-    fn window(&self, counted: f64) -> Vec<String> {
+    fn window(&self, counted: f64) -> Vec<Edit> {
         let (setup, workload) = (&self.given.setup, &self.given.setup.workload);
         let mut changes = Vec::new();
         if !workload.drain {
-            changes.push("workload.drain=true".to_owned());
+            changes.push(Edit::Drain);
         }
         if workload.sustain == Some(false) || setup.follows_script() && !matches!(workload.arrivals, Arrivals::Trace(_))
         {
-            changes.push("workload.sustain=true".to_owned());
+            changes.push(Edit::Sustain);
         }
         let tasks = workload
             .requests
@@ -186,10 +180,10 @@ impl<'a> Judge<'a> {
             && setup.repeats < 5
             && !tasks.is_some_and(|tasks| tasks > MOST_ADDED && tasks.is_finite())
         {
-            changes.push("repeats=5".to_owned());
+            changes.push(Edit::Repeats(5));
         }
         if self.is_adjustable() {
-            changes.extend([format!("workload.requests={counted}"), "workload.warmup=auto".to_owned()]);
+            changes.extend([Edit::Requests(counted as u64), Edit::SteadyState]);
         }
         changes
     }

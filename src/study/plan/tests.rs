@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::search::{Edge, Search};
 use super::steady::Judge;
 use super::{Runner, Scenario, Sought};
+use crate::scenario::Edit;
 
 /// `TTFT_PLANS` asks for more. `docs/decisions.md` has the count for 200.
 const PLANS: u64 = 6;
@@ -58,7 +59,7 @@ fn misses(case: u64) -> Option<bool> {
     let judge = Judge::new(Scenario::from_toml("random", &text).unwrap(), &runner).unwrap();
     let sought = if case.is_multiple_of(2) { Sought::Replicas } else { Sought::Rate };
     let Edge::Holds(planned) = Search::new(judge).edge(sought, [1, 0]).unwrap() else { return None };
-    let long = [format!("workload.requests={}", LONGER * TASKS), format!("seed={}", 1000 + case)];
+    let long = [Edit::Requests(LONGER * TASKS), Edit::Copied("seed".to_owned(), (1000 + case as i64).into())];
     let trial = runner.run(planned.scenario.with(&long).unwrap()).unwrap();
     let missed = trial.summary().slo_met == Some(false);
     if missed {

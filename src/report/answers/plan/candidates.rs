@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{counts, rate};
+use crate::metrics::Code;
 use crate::report::labels::describe;
 use crate::report::tables::{Table, or_dash, time};
 use crate::study::plan::{Candidate, Fate, Plan, Sought, tightest};
@@ -21,7 +22,7 @@ pub fn table(plan: &Plan) -> Table {
             trial.usd_per_hour().map_or("-".to_owned(), dollars),
             or_dash(trial.summary().utilization, percent),
         ];
-        let note = match (holds, rank, trial.summary().warns_of(&["uncalibrated"])) {
+        let note = match (holds, rank, trial.summary().warns_of(&[Code::Uncalibrated])) {
             (false, ..) => "unreachable",
             (_, 0, false) => "best",
             (_, 0, true) => "best, uncalibrated",

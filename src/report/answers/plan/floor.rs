@@ -1,11 +1,14 @@
 //! An objective that no fleet meets: its floor, what that is made of, and what would lower it.
 
+use ttft_sim::cluster::{Pool, Routing};
+use ttft_sim::record::Part;
+use ttft_sim::time::Nanos;
+
 use super::{outcome, replicas};
-use crate::metrics::{Clock, MeanParts, Part, Verdict};
+use crate::metrics::{Clock, MeanParts, Verdict};
 use crate::report::answers::made_of;
-use crate::sim::{Pool, Routing};
+use crate::scenario::PoolKeys;
 use crate::study::Trial;
-use crate::time::Nanos;
 use crate::units::{percent, readable_ms};
 
 pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate: bool) -> Vec<String> {
@@ -28,7 +31,7 @@ pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate:
     let scatters = setup.workload.contents.has_prefixes()
         && setup.primary().caches()
         && !entry.routing.seeks_hits()
-        && entry.replicas * entry.rules.ranks > 1;
+        && entry.replicas * entry.scheduler.ranks > 1;
     let is_prefill = parts.ranked().iter().take(2).any(|part| part.0 == Part::Prefill && part.1 > 0.2 * first);
     let (made, remedy) = match verdict.clock {
         Clock::Ttfb | Clock::Ttft | Clock::Ttfat if scatters && is_prefill && verdict.value_ms.is_finite() => {

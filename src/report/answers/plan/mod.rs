@@ -12,16 +12,16 @@ use candidates::{table, unfit};
 use floor::unreachable;
 use json::{candidate_json, fleet_json};
 use serde_json::json;
+use ttft_sim::workload::Arrivals;
 
 use super::{Block, Document, quoted, small_print, with_interval};
-use crate::metrics::Verdict;
+use crate::metrics::{Code, Verdict};
 use crate::report::labels::describe;
 use crate::report::tables::or_dash;
 use crate::report::{basis, plot};
 use crate::study::Trial;
 use crate::study::plan::{Answer, Margins, Plan, Sought, may_hold, tightest};
 use crate::units::{dollars, grouped, percent, readable_ms, short};
-use crate::workload::Arrivals;
 
 pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     let (chosen, is_rate) = (plan.chosen(), plan.sought == Sought::Rate);
@@ -153,7 +153,7 @@ enum Binding<'a> {
 fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding<'a> {
     match margins.one_fewer.iter().flatten().next() {
         Some(fewer) if fewer.summary().is_overloaded() => Binding::Capacity,
-        Some(fewer) if fewer.summary().warns_of(&["cliff"]) => Binding::Recovery,
+        Some(fewer) if fewer.summary().warns_of(&[Code::Cliff]) => Binding::Recovery,
         None if is_rate && margins.is_at_cliff => Binding::Recovery,
         Some(fewer) => Binding::Objective(tightest(fewer)),
         None if !is_rate || margins.is_unbounded => Binding::Nothing,
@@ -184,12 +184,12 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
         match fewer.summary().is_overloaded() {
             true => format!("{one}: the load is {load} of its capacity, and the backlog grows without end."),
-            false if fewer.summary().warns_of(&["cliff"]) => {
+            false if fewer.summary().warns_of(&[Code::Cliff]) => {
                 format!(
                     "{one}: the load is {load} of its capacity, but a burst or a cold cache makes it collapse for good."
                 )
             }
-            false if fewer.summary().warns_of(&["misses_later"]) => {
+            false if fewer.summary().warns_of(&[Code::MissesLater]) => {
                 format!("{one}: this run meets the objectives, but the fleet misses one once it has filled.")
             }
             false if verdict.met => {

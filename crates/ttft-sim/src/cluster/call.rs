@@ -1,0 +1,138 @@
+//! A request as its client sees it, over all its attempts.
+
+use slotmap::new_key_type;
+
+use super::billing::Work;
+use crate::engine::SequenceKey;
+use crate::record::{Outcome, Parts, Record, Stay};
+use crate::time::Nanos;
+use crate::workload::{Request, RequestKey};
+
+new_key_type! { pub struct CallKey; }
+
+#[derive(Debug)]
+pub enum State {
+    /// A later turn of a conversation, in the pause before it.
+    Pausing,
+    /// A try, until the gateway sends it on.
+    Forwarding,
+    Awaiting {
+        provider: u8,
+        key: SequenceKey,
+    },
+    /// Its record waits for the attempts that it abandoned, to count their work.
+    Ended(Box<Record>),
+}
+
+#[derive(Debug)]
+pub struct Call {
+    /// In the order of sending.
+    pub id: u64,
+    pub request_key: RequestKey,
+    pub client: u32,
+    /// Whether it only keeps the load up, before or after the counted ones. It then has no number and no record.
+    pub is_extra: bool,
+    pub request: Request,
+    pub state: State,
+    pub task_start: Nanos,
+    pub sent: Nanos,
+    pub orchestration: Nanos,
+    /// The client's latest try: its number from 0, when it reached and left the gateway, and its first byte.
+    pub retry: u32,
+    pub tried: Nanos,
+    pub forwarded: Nanos,
+    pub first_byte: Nanos,
+    /// The one `Due` that counts; those that it replaced stay on the agenda.
+    pub due: Nanos,
+    /// Whether the breaker has heard how the latest attempt went.
+    pub is_judged: bool,
+    pub fell_back: bool,
+    /// Sendings to a provider, and how many of them are not closed.
+    pub attempts: u32,
+    pub open: u32,
+    /// Of the attempts that gave no response.
+    pub lost: Work,
+}
+
+impl Call {
+    pub fn new(
+        request_key: RequestKey,
+        client: u32,
+        is_extra: bool,
+        request: Request,
+        task_start: Nanos,
+        sent: Nanos,
+    ) -> Self {
+        Self {
+            id: 0,
+            request_key,
+            client,
+            is_extra,
+            request,
+            state: State::Pausing,
+            task_start,
+            sent,
+            orchestration: Nanos::ZERO,
+            retry: 0,
+            tried: sent,
+            forwarded: sent,
+            first_byte: Nanos::NEVER,
+            due: Nanos::NEVER,
+            is_judged: false,
+            fell_back: false,
+            attempts: 0,
+            open: 0,
+            lost: Work::default(),
+        }
+    }
+
+    pub fn counts(&self, warmup: Nanos) -> bool {
+        self.sent >= warmup && !self.is_extra
+    }
+
+    /// A record in which no clock has stopped, with the `work` of the attempt that responded.
+    pub fn record(&self, outcome: Outcome, work: Work) -> Record {
+        Record {
+            id: self.id,
+            task: self.request_key.task,
+            turn: self.request_key.turn,
+            class: self.request.class,
+            arrival: self.sent,
+            task_start: self.task_start,
+            outcome,
+            provider: None,
+            attempts: self.attempts,
+            fell_back: self.fell_back,
+            prompt: self.request.prompt,
+            cached: work.cached,
+            reasoning: work.reasoning,
+            answer: work.answer,
+            wasted_prompt: if outcome == Outcome::Unanswered { work.prefilled } else { 0 },
+            wasted: if outcome == Outcome::Unanswered { work.reasoning } else { 0 },
+            cut_short: false,
+            reasoning_cut: self.request.reasoning_cut,
+            preemptions: work.preemptions,
+            ttfb: Nanos::NEVER,
+            ttft: Nanos::NEVER,
+            ttfat: Nanos::NEVER,
+            e2e: Nanos::NEVER,
+            generating: Nanos::NEVER,
+            stay: Stay::default(),
+            task_time: None,
+            parts: Parts::default(),
+        }
+    }
+
+    /// Adds the lost attempts' work to its record, once they are all closed.
+    pub fn account(&self, record: &mut Record) {
+        let lost = self.lost;
+        record.preemptions = record.preemptions.saturating_add(lost.preemptions);
+        if record.outcome != Outcome::Unfinished {
+            record.wasted_prompt = record.wasted_prompt.saturating_add(lost.prefilled);
+            record.wasted = record.wasted.saturating_add(lost.reasoning).saturating_add(lost.answer);
+        }
+        if record.provider.is_none() {
+            (record.cached, record.reasoning, record.answer) = (lost.cached, lost.reasoning, lost.answer);
+        }
+    }
+}

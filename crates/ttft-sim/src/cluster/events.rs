@@ -1,0 +1,187 @@
+//! The events to come, in order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use slotmap::{Key as _, KeyData};
+
+use super::call::CallKey;
+use crate::engine::SequenceKey;
+use crate::time::Nanos;
+
+/// Events of one instant happen in the order of these variants, and then of their fields.
+/// So a step's tokens are out before a timeout is judged, and whatever arrives as a step begins
+/// joins that step. `turn` numbers events of its kind, in the order that they were planned.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// A replica's step may be over.
+    Wake {
+        provider: u8,
+        server: u32,
+    },
+    /// A prompt's KV reaches its decode replica.
+    Land {
+        provider: u8,
+        turn: u32,
+        key: SequenceKey,
+    },
+    /// An incident begins.
+    Incident {
+        provider: u8,
+    },
+    /// One of the provider's failures begins, or ends.
+    Fail {
+        provider: u8,
+        failure: u32,
+    },
+    Recover {
+        provider: u8,
+        failure: u32,
+    },
+    /// An autoscaler's order takes effect.
+    Resize {
+        provider: u8,
+        pool: u8,
+        replicas: u32,
+    },
+    /// A replica that was started has loaded.
+    Ready {
+        provider: u8,
+        server: u32,
+    },
+    /// A call is to be sent or sent on, its response arrives, or somebody's patience runs out.
+    Due {
+        task: u32,
+        call: CallKey,
+    },
+    /// A client begins a task.
+    Send {
+        client: u32,
+    },
+    /// Another tenant's request reaches a provider.
+    Background {
+        provider: u8,
+    },
+    /// An attempt reaches its provider.
+    Arrive {
+        provider: u8,
+        turn: u32,
+        key: SequenceKey,
+    },
+    /// It has passed the front end, and reaches the engine.
+    Enqueue {
+        provider: u8,
+        turn: u32,
+        key: SequenceKey,
+    },
+    /// News that its client is gone reaches the server.
+    Cancel {
+        provider: u8,
+        turn: u32,
+        key: SequenceKey,
+    },
+    BeginStep {
+        provider: u8,
+        server: u32,
+    },
+    /// An autoscaler looks at its pool.
+    Tick {
+        provider: u8,
+        pool: u8,
+    },
+}
+
+/// An event in three words, which move and compare several times as fast as the enum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    time: Nanos,
+    order: u64,
+    key: u64,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn new(time: Nanos, event: Event) -> Self {
+        let (kind, provider, number, key): (u64, _, _, _) = match event {
+            Event::Wake { provider, server } => (0, provider, server, 0),
+            Event::Land { provider, turn, key } => (1, provider, turn, key.data().as_ffi()),
+            Event::Incident { provider } => (2, provider, 0, 0),
+            Event::Fail { provider, failure } => (3, provider, failure, 0),
+            Event::Recover { provider, failure } => (4, provider, failure, 0),
+            Event::Resize { provider, pool, replicas } => (5, provider, replicas, pool.into()),
+            Event::Ready { provider, server } => (6, provider, server, 0),
+            Event::Due { task, call } => (7, 0, task, call.data().as_ffi()),
+            Event::Send { client } => (8, 0, client, 0),
+            Event::Background { provider } => (9, provider, 0, 0),
+            Event::Arrive { provider, turn, key } => (10, provider, turn, key.data().as_ffi()),
+            Event::Enqueue { provider, turn, key } => (11, provider, turn, key.data().as_ffi()),
+            Event::Cancel { provider, turn, key } => (12, provider, turn, key.data().as_ffi()),
+            Event::BeginStep { provider, server } => (13, provider, server, 0),
+            Event::Tick { provider, pool } => (14, provider, 0, pool.into()),
+        };
+        Self { time, order: kind << 40 | u64::from(provider) << 32 | u64::from(number), key }
+    }
+
+    #[inline(always)]
+    fn event(self) -> Event {
+        let (provider, number, key) = ((self.order >> 32) as u8, self.order as u32, KeyData::from_ffi(self.key));
+        match self.order >> 40 {
+            0 => Event::Wake { provider, server: number },
+            1 => Event::Land { provider, turn: number, key: key.into() },
+            2 => Event::Incident { provider },
+            3 => Event::Fail { provider, failure: number },
+            4 => Event::Recover { provider, failure: number },
+            5 => Event::Resize { provider, pool: self.key as u8, replicas: number },
+            6 => Event::Ready { provider, server: number },
+            7 => Event::Due { task: number, call: key.into() },
+            8 => Event::Send { client: number },
+            9 => Event::Background { provider },
+            10 => Event::Arrive { provider, turn: number, key: key.into() },
+            11 => Event::Enqueue { provider, turn: number, key: key.into() },
+            12 => Event::Cancel { provider, turn: number, key: key.into() },
+            13 => Event::BeginStep { provider, server: number },
+            _ => Event::Tick { provider, pool: self.key as u8 },
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct EventQueue {
+    /// The earliest, if it was added after the last that was taken. Most events follow at once on
+    /// the one that plans them, and so never enter the heap.
+    first: Option<Entry>,
+    later: BinaryHeap<Reverse<Entry>>,
+    turns: u32,
+}
+
+impl EventQueue {
+    #[inline(always)]
+    pub fn add(&mut self, time: Nanos, event: Event) {
+        let entry = Entry::new(time, event);
+        if self.peek().is_some_and(|earliest| *earliest < entry) {
+            self.later.push(Reverse(entry));
+        } else if let Some(displaced) = self.first.replace(entry) {
+            self.later.push(Reverse(displaced));
+        }
+    }
+
+    pub fn turn(&mut self) -> u32 {
+        self.turns = self.turns.wrapping_add(1);
+        self.turns
+    }
+
+    #[inline(always)]
+    pub fn next(&mut self) -> Option<(Nanos, Event)> {
+        let entry = self.first.take().or_else(|| self.later.pop().map(|entry| entry.0))?;
+        Some((entry.time, entry.event()))
+    }
+
+    /// Whether nothing else happens `now`.
+    pub fn is_clear(&self, now: Nanos) -> bool {
+        self.peek().is_none_or(|entry| entry.time > now)
+    }
+
+    fn peek(&self) -> Option<&Entry> {
+        self.first.as_ref().or(self.later.peek().map(|entry| &entry.0))
+    }
+}

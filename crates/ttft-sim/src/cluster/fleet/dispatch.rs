@@ -1,0 +1,159 @@
+//! An attempt's way into a pool: past the limits, through the router, to a replica that may have yet to load.
+
+use super::router::{Choice, Hit};
+use super::{Fleet, ReplicaState};
+use crate::cluster::attempt::Stage;
+use crate::cluster::events::{Event, EventQueue};
+use crate::engine::SequenceKey;
+use crate::record::{Part, Refusal};
+use crate::rng::Purpose;
+use crate::time::Nanos;
+
+/// So many requests wait for one replica to load before another is started: Knative's default target for each pod.
+const MOST_AWAITING: u32 = 100;
+
+impl Fleet<'_> {
+    /// An attempt arrives again when its replica has loaded, and once more at the decode pool.
+    pub fn arrive(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
+        let (provider, turn) = (self.index, events.turn());
+        match self.stage(key) {
+            Stage::Travelling => {
+                if let Err(refusal) = self.admit(key, now) {
+                    self.attempts[key].refusal.get_or_insert((refusal, now));
+                    return self.shared.ended.push(key);
+                }
+            }
+            Stage::Intake => {}
+            // Its cancellation came first.
+            _ => return,
+        }
+        let server = &mut self.servers[self.attempts[key].server as usize];
+        let (pool, sequence) = (self.groups[server.group].pool, &mut self.shared.sequences[key]);
+        let (ready, loaded) = (server.uptime.ready.max(now), server.uptime.occupy(now, pool.loading.page_in));
+        if loaded > now {
+            sequence.charge(Part::ColdStart, ready - now);
+            sequence.charge(Part::PageIn, loaded - ready);
+            return events.add(loaded, Event::Arrive { provider, turn, key });
+        }
+        let [passing, blocking] =
+            if sequence.is_remote() { [Nanos::ZERO; 2] } else { pool.front_end.intake(sequence.prompt) };
+        let start = server.intake_free.max(now);
+        server.intake_free = start + blocking;
+        sequence.charge(Part::FrontEnd, start + passing - now);
+        events.add(start + passing, Event::Enqueue { provider, turn, key });
+    }
+
+    /// Finds the replica that takes an attempt. Limits hold where it enters, and rate limits are ours alone.
+    fn admit(&mut self, key: SequenceKey, now: Nanos) -> Result<(), Refusal> {
+        let (provider, sequence) = (self.provider, &self.shared.sequences[key]);
+        let (id, prompt, is_remote) = (sequence.id, sequence.prompt, sequence.is_remote());
+        let is_metered = self.attempts[key].call.is_some() && !is_remote;
+        if provider.incident.is_some_and(|incident| incident.is_down_at(now)) {
+            return Err(Refusal::Down);
+        }
+        if prompt > provider.longest_prompt() {
+            return Err(Refusal::TooLong);
+        }
+        let cached = if is_metered && provider.limits.spares_hits() { self.best_hit(key, now) } else { 0 };
+        if is_metered && let wait @ Nanos(1..) = self.quota.wait(prompt, cached, now) {
+            self.attempts[key].retry_after = wait;
+            return Err(Refusal::RateLimit);
+        }
+        let group = if is_remote { 0 } else { self.groups.len() - 1 };
+        let choice = self.route(group, key, now).ok_or(Refusal::Down)?;
+        let chosen = self.groups[group].servers.start + choice.replica;
+        let at = if self.servers[chosen as usize].uptime.is_ready(now) { chosen } else { self.divert(chosen, id, now) };
+        if provider.limits.queue.is_some_and(|most| !is_remote && self.waiting(at) >= most) {
+            return Err(Refusal::QueueFull);
+        }
+        if is_metered {
+            self.quota.admit(prompt, cached, now);
+        }
+        self.servers[at as usize].routed += 1;
+        let (place, attempt) = (self.servers[at as usize].place, &mut self.attempts[key]);
+        self.groups[group].router.assign(place, self.shared.sequences[key].session(), now);
+        (attempt.stage, attempt.server, attempt.rank) = (Stage::Intake, at, choice.rank.filter(|_| at == chosen));
+        if !is_remote {
+            attempt.entry = place;
+        }
+        self.usage.longest_prompt = self.usage.longest_prompt.max(prompt);
+        Ok(())
+    }
+
+    /// The most tokens of a prompt that any replica has cached.
+    fn best_hit(&mut self, key: SequenceKey, now: Nanos) -> u32 {
+        let mut best = self.shared.sequences[key].precomputed;
+        for at in self.groups[self.groups.len() - 1].servers.clone() {
+            let hits = self.servers[at as usize].replica.hits(key, now, &mut self.shared);
+            best = hits.map(|(_, tokens)| tokens).fold(best, u32::max);
+        }
+        if self.provider.caches() { best } else { 0 }
+    }
+
+    fn route(&mut self, group: usize, key: SequenceKey, now: Nanos) -> Option<Choice> {
+        let (group, sequence) = (&mut self.groups[group], &self.shared.sequences[key]);
+        let (id, prompt, session) = (sequence.id, sequence.prompt, sequence.session());
+        let first = group.servers.start;
+        group.router.choose(id, session, now, |place, hits| {
+            let server = &mut self.servers[(first + place) as usize];
+            // A cold replica's cache is as good as gone.
+            let kept = if server.uptime.is_cold(now) { 0.0 } else { 1.0 };
+            let found = server.replica.hits(key, now, &mut self.shared);
+            hits.extend(found.map(|(load, tokens)| Hit { load, share: kept * f64::from(tokens) / f64::from(prompt) }));
+        })
+    }
+
+    /// Finds the replica that is ready first, in place of one that is not ready. If the replica that it finds is ready
+    /// but busy, a cold one starts to load all the same.
+    fn divert(&mut self, chosen: u32, id: u64, now: Nanos) -> u32 {
+        let group = &self.groups[self.servers[chosen as usize].group];
+        let cold_start = Nanos(group.pool.loading.cold_start.draw(self.seed, Purpose::ColdStart, id));
+        let members =
+            [chosen].into_iter().chain(group.servers.clone().filter(|&at| self.servers[at as usize].is_member()));
+        let uptime = |at: &u32| &self.servers[*at as usize].uptime;
+        let ready_at = |at: &u32| if uptime(at).is_cold(now) { now + cold_start } else { uptime(at).ready.max(now) };
+        let is_crowded = |at: &u32| !uptime(at).is_ready(now) && self.load(*at) >= MOST_AWAITING;
+        let first = members.clone().min_by_key(|at| (is_crowded(at), ready_at(at), self.load(*at))).unwrap_or(chosen);
+        let first = if is_crowded(&first) { chosen } else { first };
+        let wants_another = uptime(&first).is_cold(now) || uptime(&first).is_ready(now) && self.load(first) > 0;
+        if let Some(cold) = [first].into_iter().chain(members).find(|at| wants_another && uptime(at).is_cold(now)) {
+            self.begin_loading(cold, cold_start, now);
+        }
+        first
+    }
+
+    /// Pays for a server's last time up, and begins another. Only its first finds warm prefixes.
+    pub(super) fn begin_loading(&mut self, at: u32, cold_start: Nanos, now: Nanos) {
+        if !self.servers[at as usize].uptime.is_new() {
+            self.wipe(at, now);
+        }
+        let server = &mut self.servers[at as usize];
+        let used = &mut self.usage.pools[server.group];
+        used.replica_seconds += server.uptime.between(self.warmup, now).secs();
+        used.cold_starts += u64::from(now >= self.warmup);
+        server.uptime.load(now, cold_start);
+    }
+
+    /// The requests that a server has not finished.
+    pub(super) fn load(&self, at: u32) -> u32 {
+        let server = &self.servers[at as usize];
+        self.groups[server.group].router.load(server.place)
+    }
+
+    /// A request has left a server.
+    pub(super) fn unload(&mut self, at: u32, now: Nanos) {
+        let server = &mut self.servers[at as usize];
+        if self.groups[server.group].router.release(server.place, now) == 0 {
+            server.uptime.vacate(now);
+            if server.state == ReplicaState::Draining {
+                self.dismiss(at, now);
+            }
+        }
+    }
+
+    /// Tells the router whether it may choose a server.
+    pub(super) fn enrol(&mut self, at: u32) {
+        let server = &self.servers[at as usize];
+        self.groups[server.group].router.enrol(server.place, server.is_member());
+    }
+}

@@ -1,0 +1,290 @@
+//! One provider's side of a run: what becomes of an attempt from its arrival to its end.
+
+mod dispatch;
+mod loading;
+mod outages;
+mod router;
+mod scaling;
+mod server;
+mod transfer;
+
+pub use loading::Loading;
+use router::Router;
+pub use router::Routing;
+use scaling::Scaler;
+pub use scaling::{Autoscale, Signal};
+use server::{ReplicaState, Server};
+use slotmap::SecondaryMap;
+use transfer::Handoff;
+
+use super::attempt::{Attempt, Clocks, Stage};
+use super::backlog::Backlog;
+use super::events::{Event, EventQueue};
+use super::limits::Quota;
+use super::{Pool, Provider, Reading, Setup, billing};
+use crate::engine::{OutputConfig, Replica, Sequence, SequenceKey, SharedState};
+use crate::kv::PrefixSegment;
+use crate::record::{Gaps, Usage};
+use crate::rng::Seed;
+use crate::time::Nanos;
+use crate::workload::{Prefix, Request, Workload, scaled};
+
+pub struct Fleet<'a> {
+    index: u8,
+    pub provider: &'a Provider,
+    seed: Seed,
+    /// Its time counts from then on.
+    warmup: Nanos,
+    /// When the gaps between tokens begin to count, on the scenario's clock.
+    gaps_from: Nanos,
+    /// Changes the name of every shared text, which is as if the caches had been emptied.
+    renaming: u64,
+    pub backlog: Backlog,
+    has_served: bool,
+    quota: Quota,
+    /// In the order of `Provider::pools`, so requests enter at the last.
+    groups: Vec<Group<'a>>,
+    servers: Vec<Server<'a>>,
+    pub attempts: SecondaryMap<SequenceKey, Attempt>,
+    handoffs: SecondaryMap<SequenceKey, Handoff>,
+    pub shared: SharedState<'a>,
+    usage: Usage,
+}
+
+/// A pool's servers, and what steers them.
+struct Group<'a> {
+    pool: &'a Pool,
+    servers: std::ops::Range<u32>,
+    router: Router,
+    scaler: Scaler,
+}
+
+/// The prefixes that are cached from the start.
+fn warm(setup: &Setup) -> Vec<PrefixSegment> {
+    let segments = |prefix: Prefix| {
+        let tokens = scaled(prefix.tokens, setup.workload.prompt_scale);
+        (0..prefix.groups).map(move |group| Prefix { tokens, ..prefix }.segment(group))
+    };
+    setup.workload.contents.warm().into_iter().flat_map(segments).collect()
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(setup: &'a Setup, index: u8, seed: Seed, mut gaps: Gaps, stepwise: bool) -> Self {
+        let gaps_from = std::mem::replace(&mut gaps.from, Nanos::NEVER);
+        let provider = &setup.providers[usize::from(index)];
+        let mut fleet = Self {
+            index,
+            provider,
+            seed,
+            warmup: Nanos::NEVER,
+            gaps_from,
+            renaming: 0,
+            backlog: Backlog::new(setup.workload.dispersion()),
+            has_served: false,
+            quota: Quota::new(&provider.limits, setup.client.max_tokens),
+            groups: Vec::new(),
+            servers: Vec::new(),
+            attempts: SecondaryMap::new(),
+            handoffs: SecondaryMap::new(),
+            shared: SharedState::new(provider.pools().map(|pool| &pool.cost), setup.output(), seed, gaps, stepwise),
+            usage: Usage::default(),
+        };
+        // Prefixes are warm where the traffic has been going, not where it falls back to.
+        let warm = if index == 0 { warm(setup) } else { Vec::new() };
+        for (group, pool) in provider.pools().enumerate() {
+            let first = fleet.servers.len() as u32;
+            let (servers, router) = (first..first + pool.most_replicas(), Router::new(pool, seed));
+            fleet.groups.push(Group { pool, servers, router, scaler: Scaler::new(pool.replicas) });
+            fleet.usage.pools[group].most_replicas = pool.replicas;
+            for place in 0..pool.most_replicas() {
+                let warm = if place < pool.replicas { &warm[..] } else { &[] };
+                let slowdowns: Vec<_> = provider.slowdowns(group, place).collect();
+                let replica = Replica::new(&pool.scheduler, group, &slowdowns, &fleet.shared, warm);
+                fleet.servers.push(Server::new(replica, pool, group, place));
+                fleet.enrol(first + place);
+            }
+        }
+        fleet
+    }
+
+    /// The scenario's clock starts `now`.
+    pub fn start_clock(&mut self, workload: &Workload, now: Nanos) {
+        self.warmup = now + workload.warmup;
+        self.shared.gaps.from = now + self.gaps_from;
+        // No text's name has this bit: a trace's laps lie above it, and all other names far below or far above.
+        self.renaming = if workload.loses_caches { 1 << 39 } else { 0 };
+    }
+
+    /// A task begins. The backlog says nothing until the first response, since the way in fills until then.
+    pub fn note_task(&mut self) {
+        if self.backlog.arrive() && self.has_served {
+            self.backlog.sample(self.all_waiting());
+        }
+    }
+
+    /// Whether its backlog has been seen to grow without end, or is far beyond what any steady state has.
+    pub fn is_swamped(&self) -> bool {
+        const VAST: u32 = 10_000;
+        let waiting = self.all_waiting();
+        self.backlog.grows() || waiting > VAST && 10 * waiting as usize > 9 * self.attempts.len()
+    }
+
+    fn all_waiting(&self) -> u32 {
+        (0..self.servers.len() as u32).map(|at| self.waiting(at)).sum()
+    }
+
+    pub fn get(&self, key: SequenceKey) -> (&Attempt, &Sequence) {
+        (&self.attempts[key], &self.shared.sequences[key])
+    }
+
+    pub fn clocks(&self, key: SequenceKey, setup: &Setup) -> Clocks {
+        self.attempts[key].clocks(&self.shared.sequences[key], self.provider, setup, self.seed)
+    }
+
+    /// When the gateway's idle timeout would end an attempt, if no more bytes came.
+    pub fn idle_deadline(&mut self, key: SequenceKey, clocks: &Clocks, setup: &Setup, now: Nanos) -> Nanos {
+        let is_kept_alive = setup.pulse() <= setup.gateway.idle_timeout && self.attempts[key].first_pulse(setup) <= now;
+        if setup.gateway.idle_timeout == Nanos::NEVER || is_kept_alive {
+            return Nanos::NEVER;
+        }
+        let (generated, last_token) = match self.attempts[key].stage {
+            Stage::Engine | Stage::Cancelling => {
+                self.servers[self.attempts[key].server as usize].replica.progress(key, now, &mut self.shared)
+            }
+            _ => (self.shared.sequences[key].output.generated, self.shared.sequences[key].output.last_token),
+        };
+        let chunk = self.provider.pool.scheduler.stream_interval.max(self.shared.output.buffer);
+        let last_chunk = self.shared.sequences[key].output.last_chunk(generated, last_token, chunk);
+        self.attempts[key].last_byte(clocks, last_chunk, setup, now) + setup.gateway.idle_timeout
+    }
+
+    /// Takes note of an attempt that is on its way.
+    pub fn expect(&mut self, attempt: Attempt, request: &Request, id: u64, events: &mut EventQueue) -> SequenceKey {
+        let (ours, others) = (self.shared.output.max_tokens, self.provider.background.as_ref());
+        let max_tokens = others.filter(|_| attempt.call.is_none()).map_or(ours, |others| others.max_tokens(ours));
+        let output = OutputConfig { max_tokens, ..self.shared.output };
+        let key = self.shared.sequences.insert(Sequence::new(id, request, output, &self.provider.pool.scheduler));
+        if self.renaming != 0 {
+            self.shared.sequences[key].rename_prefixes(self.renaming);
+        }
+        if request.prefix.last().is_some_and(|segment| segment.end < self.provider.min_cached) {
+            self.shared.sequences[key].bypass_cache();
+        }
+        self.attempts.insert(key, attempt);
+        let turn = events.turn();
+        events.add(attempt.arrival(), Event::Arrive { provider: self.index, turn, key });
+        key
+    }
+
+    /// Returns the server that needs attending to.
+    pub fn enqueue(&mut self, key: SequenceKey, now: Nanos) -> Option<u32> {
+        // It is gone if its cancellation overtook it in the front end.
+        let attempt = self.attempts.get_mut(key).filter(|attempt| attempt.stage == Stage::Intake)?;
+        attempt.stage = Stage::Engine;
+        self.servers[attempt.server as usize].replica.accept(key, attempt.rank, now, &mut self.shared);
+        Some(attempt.server)
+    }
+
+    /// The gateway closes an attempt's connection. A server that does not notice runs on with what it has got.
+    pub fn hang_up(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
+        let news = now + self.attempts[key].outbound;
+        if self.provider.aborts || news < self.attempts[key].arrival() {
+            let turn = events.turn();
+            events.add(news, Event::Cancel { provider: self.index, turn, key });
+        }
+    }
+
+    /// Returns the server that needs attending to.
+    pub fn cancel(&mut self, key: SequenceKey, now: Nanos) -> Option<u32> {
+        match self.stage(key) {
+            Stage::Travelling | Stage::Intake => self.shared.ended.push(key),
+            Stage::Engine => {
+                self.attempts[key].stage = Stage::Cancelling;
+                let server = self.attempts[key].server;
+                self.servers[server as usize].replica.cancel(key, now, &mut self.shared);
+                return Some(server);
+            }
+            Stage::Cancelling | Stage::Done => {}
+        }
+        None
+    }
+
+    /// Ends the server's side of an attempt in `shared.ended`.
+    pub fn release(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
+        if self.shared.sequences[key].is_remote() {
+            self.let_go(key, now, events);
+        }
+        let attempt = &mut self.attempts[key];
+        if std::mem::replace(&mut attempt.stage, Stage::Done) != Stage::Travelling {
+            if attempt.call.is_some() {
+                let sequence = &self.shared.sequences[key];
+                self.quota.settle(sequence.prompt, sequence.output.generated, now);
+            }
+            let server = attempt.server;
+            self.has_served = true;
+            self.unload(server, now);
+        }
+    }
+
+    /// Forgets an attempt, and meters it if it counts.
+    pub fn close(&mut self, key: SequenceKey, is_counted: bool, is_wasted: bool) {
+        if is_counted {
+            let (attempt, sequence) = (&self.attempts[key], &self.shared.sequences[key]);
+            self.usage.preemptions += u64::from(sequence.preemptions);
+            let refusal = attempt.refusal.map(|(refusal, _)| refusal);
+            if attempt.refusal.is_none() {
+                let charged = self.quota.in_all(sequence.prompt, sequence.cached, sequence.output.generated);
+                self.usage.charged.iter_mut().zip(charged).for_each(|(sum, amount)| *sum += u64::from(amount));
+            }
+            self.usage.add_attempt(
+                billing::metered(sequence, self.provider.entry().scheduler.block_size),
+                refusal,
+                is_wasted,
+            );
+        }
+        self.attempts.remove(key);
+        self.shared.sequences.remove(key);
+    }
+
+    pub fn read(&mut self, time: Nanos) -> Reading {
+        let mut reading = Reading { time, ..Reading::default() };
+        for at in 0..self.servers.len() {
+            reading.waiting += self.waiting(at as u32);
+            let server = &mut self.servers[at];
+            reading.serving[server.group] += u32::from(server.is_member() && server.uptime.is_ready(time));
+            if server.group == 0
+                && server.outages == 0
+                && matches!(server.state, ReplicaState::Serving | ReplicaState::Draining)
+            {
+                reading.kv_blocks += server.replica.blocks_held(time, &mut self.shared);
+                reading.running += server.replica.running();
+                reading.decoding_replicas += 1;
+            }
+        }
+        reading
+    }
+
+    /// Brings every sequence's record up to date, when a run is stopped after the events of `now`.
+    pub fn halt(&mut self, now: Nanos) {
+        self.servers.iter_mut().for_each(|server| server.replica.halt(now, &mut self.shared));
+    }
+
+    /// What it did in a run whose last response came at `end`.
+    pub fn finish(mut self, end: Nanos) -> (Usage, Gaps) {
+        for (used, meter) in self.usage.pools.iter_mut().zip(&self.shared.meters) {
+            (used.busy, used.kv_full_batch) = (meter.busy, meter.kv_full_batch);
+        }
+        for server in &self.servers {
+            let used = &mut self.usage.pools[server.group];
+            used.replica_seconds += server.uptime.between(self.warmup, end).secs();
+            (used.routed, used.routed_to_busiest) =
+                (used.routed + server.routed, used.routed_to_busiest.max(server.routed));
+        }
+        self.usage.seconds = (end.max(self.warmup) - self.warmup).secs();
+        (self.usage, self.shared.gaps)
+    }
+
+    fn stage(&self, key: SequenceKey) -> Stage {
+        self.attempts.get(key).map_or(Stage::Done, |attempt| attempt.stage)
+    }
+}

@@ -1,0 +1,195 @@
+//! Which replica of a pool gets a request.
+
+use std::collections::HashMap;
+
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Pool;
+use crate::kv::PrefixId;
+use crate::rng::{Purpose, Seed};
+use crate::time::Nanos;
+
+/// Added to each load that a hit is weighed against, so that a hit is worth a request or two on an idle fleet, too.
+const SLACK: f64 = 4.0;
+/// The load that a replica seems to have while it takes no requests.
+const ABSENT: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Routing {
+    LeastLoaded,
+    RoundRobin,
+    Random,
+    PowerOfTwo,
+    CacheAware,
+    SessionAffinity,
+}
+
+impl Routing {
+    pub const ALL: [Self; 6] =
+        [Self::LeastLoaded, Self::RoundRobin, Self::Random, Self::PowerOfTwo, Self::CacheAware, Self::SessionAffinity];
+
+    pub fn seeks_hits(self) -> bool {
+        matches!(self, Self::CacheAware | Self::SessionAffinity)
+    }
+
+    pub fn reads_load(self) -> bool {
+        !matches!(self, Self::RoundRobin | Self::Random)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    pub replica: u32,
+    /// Nothing leaves it to the replica.
+    pub rank: Option<u32>,
+}
+
+/// A rank's requests, and the share of a prompt that its cache holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Hit {
+    pub load: u32,
+    pub share: f64,
+}
+
+#[derive(Debug)]
+pub struct Router {
+    routing: Routing,
+    ranks: u32,
+    cache_weight: f64,
+    seed: Seed,
+    /// Requests that each replica has not finished, and what the router believes that to be.
+    in_flight: Vec<u32>,
+    seen: Vec<u32>,
+    /// The time between two readings of the load, and that of the next. Zero reads it at every change.
+    refresh: Nanos,
+    next_reading: Nanos,
+    /// Those that take requests, in order.
+    members: Vec<u32>,
+    sessions: HashMap<u64, u32>,
+    routed: usize,
+}
+
+impl Router {
+    /// It has no members yet.
+    pub fn new(pool: &Pool, seed: Seed) -> Self {
+        let replicas = pool.most_replicas() as usize;
+        Self {
+            routing: pool.routing,
+            ranks: pool.scheduler.ranks,
+            cache_weight: pool.cache_weight,
+            seed,
+            in_flight: vec![0; replicas],
+            seen: vec![ABSENT; replicas],
+            refresh: pool.load_refresh,
+            next_reading: if pool.load_refresh == Nanos::ZERO { Nanos::NEVER } else { Nanos::ZERO },
+            members: Vec::new(),
+            sessions: HashMap::new(),
+            routed: 0,
+        }
+    }
+
+    pub fn enrol(&mut self, replica: u32, is_member: bool) {
+        match (self.members.binary_search(&replica), is_member) {
+            (Err(at), true) => self.members.insert(at, replica),
+            (Ok(at), false) => drop(self.members.remove(at)),
+            _ => return,
+        }
+        self.seen[replica as usize] = if is_member { self.load(replica) } else { ABSENT };
+    }
+
+    /// Nothing if no replica takes requests. `look` lists a replica's hits, one for each rank.
+    pub fn choose(
+        &mut self,
+        id: u64,
+        session: Option<PrefixId>,
+        now: Nanos,
+        look: impl FnMut(u32, &mut Vec<Hit>),
+    ) -> Option<Choice> {
+        self.catch_up(now);
+        let (members, count) = (&self.members, self.members.len());
+        let (only, stream) = (*members.first()?, || self.seed.stream(Purpose::Route, id));
+        let any_rank = |replica| Choice { replica, rank: None };
+        let choice = match (self.routing, session) {
+            (Routing::CacheAware, _) => self.best_for_cache(look),
+            (Routing::SessionAffinity, Some(session)) => self.home_of(session),
+            _ if count == 1 => any_rank(only),
+            (Routing::LeastLoaded | Routing::SessionAffinity, _) => any_rank(self.least_loaded()),
+            (Routing::RoundRobin, _) => any_rank(members[self.routed % count]),
+            (Routing::Random, _) => any_rank(members[stream().random_range(0..count)]),
+            (Routing::PowerOfTwo, _) => {
+                let mut stream = stream();
+                let first = stream.random_range(0..count);
+                let [first, second] = [first, (first + stream.random_range(1..count)) % count].map(|at| members[at]);
+                any_rank(if self.seen[second as usize] < self.seen[first as usize] { second } else { first })
+            }
+        };
+        self.routed += 1;
+        Some(choice)
+    }
+
+    fn least_loaded(&self) -> u32 {
+        // Two passes, because the compiler vectorizes a plain minimum.
+        let least = self.seen.iter().copied().min();
+        self.seen.iter().position(|&load| Some(load) == least).unwrap_or(0) as u32
+    }
+
+    /// The least load for each rank, with a discount for a hit. Ties go round, so that new prefixes spread.
+    fn best_for_cache(&self, mut look: impl FnMut(u32, &mut Vec<Hit>)) -> Choice {
+        let cost = |load: f64, share: f64| (load + SLACK) / (1.0 + self.cache_weight * share);
+        let (earlier, later) = self.members.split_at(self.routed % self.members.len());
+        let mut hits = Vec::new();
+        let offers = later.iter().chain(earlier).filter_map(|&replica| {
+            hits.clear();
+            look(replica, &mut hits);
+            let ranks = (0..).zip(&hits).map(|(rank, hit)| (cost(hit.load.into(), hit.share), rank, hit.share));
+            let (_, rank, share) = ranks.min_by(|a, b| a.0.total_cmp(&b.0))?;
+            let load = f64::from(self.seen[replica as usize]) / f64::from(self.ranks);
+            let rank = Some(rank).filter(|_| hits.iter().any(|hit| hit.share < share));
+            Some((cost(load, share), Choice { replica, rank }))
+        });
+        offers.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a member, and it has a rank").1
+    }
+
+    /// A session stays where it began, for as long as that replica takes requests.
+    fn home_of(&self, session: PrefixId) -> Choice {
+        let known = self.sessions.get(&session.0).copied().filter(|&replica| self.seen[replica as usize] != ABSENT);
+        let replica = known.unwrap_or_else(|| self.least_loaded());
+        let rank = self.seed.within(session.0).stream(Purpose::Route, 0).random_range(0..self.ranks);
+        Choice { replica, rank: Some(rank) }
+    }
+
+    pub fn load(&self, replica: u32) -> u32 {
+        self.in_flight[replica as usize]
+    }
+
+    pub fn assign(&mut self, replica: u32, session: Option<PrefixId>, now: Nanos) {
+        if let (Routing::SessionAffinity, Some(session)) = (self.routing, session) {
+            self.sessions.insert(session.0, replica);
+        }
+        self.set_load(replica, self.load(replica) + 1, now);
+    }
+
+    /// Returns the load that is left.
+    pub fn release(&mut self, replica: u32, now: Nanos) -> u32 {
+        self.set_load(replica, self.load(replica) - 1, now);
+        self.load(replica)
+    }
+
+    fn set_load(&mut self, replica: u32, load: u32, now: Nanos) {
+        self.catch_up(now);
+        self.in_flight[replica as usize] = load;
+        if self.refresh == Nanos::ZERO && self.seen[replica as usize] != ABSENT {
+            self.seen[replica as usize] = load;
+        }
+    }
+
+    /// Takes the latest reading that is due. No load has changed since its time.
+    fn catch_up(&mut self, now: Nanos) {
+        if now >= self.next_reading {
+            self.members.iter().for_each(|&member| self.seen[member as usize] = self.in_flight[member as usize]);
+            self.next_reading = self.refresh * (now.0 / self.refresh.0 + 1);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What a provider refuses: requests beyond its rate limits, or beyond the length of its queue.
+
+use crate::engine::MaxTokens;
+use crate::time::Nanos;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    /// Requests; tokens, as OpenAI counts them; and uncached input and output, as Anthropic does.
+    pub per_minute: [Option<f64>; 4],
+    /// Requests that wait for each replica.
+    pub queue: Option<u32>,
+}
+
+impl Limits {
+    pub fn is_set(&self) -> bool {
+        self.has_rates() || self.queue.is_some()
+    }
+
+    pub fn has_rates(&self) -> bool {
+        self.per_minute.iter().any(Option::is_some)
+    }
+
+    /// Whether a cache hit lowers what a request is charged.
+    pub fn spares_hits(&self) -> bool {
+        let [_requests, _tokens, input, _output] = self.per_minute;
+        input.is_some()
+    }
+}
+
+/// A token bucket that holds a minute's allowance, starts full and refills evenly.
+#[derive(Clone, Copy, Debug)]
+struct Bucket {
+    per_minute: f64,
+    /// When it would be full again. Kept as a time, its sums are exact.
+    full_at: Nanos,
+}
+
+const MINUTE: Nanos = Nanos(60_000_000_000);
+
+impl Bucket {
+    fn after(self, amount: u32, now: Nanos) -> Nanos {
+        self.full_at.max(now) + Nanos((MINUTE.0 as f64 * f64::from(amount) / self.per_minute) as u64)
+    }
+}
+
+/// What is left of the rate limits.
+#[derive(Debug)]
+pub struct Quota {
+    buckets: [Option<Bucket>; 4],
+    /// The `max_tokens` that the scenario gives its clients, or else 0.
+    stated: u32,
+}
+
+impl Quota {
+    pub fn new(limits: &Limits, max_tokens: MaxTokens) -> Self {
+        let bucket = |per_minute| Bucket { per_minute, full_at: Nanos::ZERO };
+        let stated = if let MaxTokens::Given(limit) = max_tokens { limit } else { 0 };
+        Self { buckets: limits.per_minute.map(|limit| limit.map(bucket)), stated }
+    }
+
+    /// What a request takes of each limit, once it has generated so much.
+    pub fn in_all(&self, prompt: u32, cached: u32, generated: u32) -> [u32; 4] {
+        [1, self.stated.max(prompt + generated), prompt - cached, generated]
+    }
+
+    /// How long a request would have to wait for room, in whole seconds as `Retry-After` gives it; zero if there is room.
+    pub fn wait(&self, prompt: u32, cached: u32, now: Nanos) -> Nanos {
+        const SECOND: u64 = 1_000_000_000;
+        let amounts = self.buckets.iter().zip(self.in_all(prompt, cached, 0));
+        let full_at = amounts.filter_map(|(bucket, amount)| Some(bucket.as_ref()?.after(amount, now))).max();
+        Nanos(SECOND) * full_at.unwrap_or(now).0.saturating_sub((now + MINUTE).0).div_ceil(SECOND)
+    }
+
+    /// Charges a request that is let in.
+    pub fn admit(&mut self, prompt: u32, cached: u32, now: Nanos) {
+        self.charge(self.in_all(prompt, cached, 0), now);
+    }
+
+    /// Charges its output, once that is known. A bucket may be overdrawn by it.
+    pub fn settle(&mut self, prompt: u32, generated: u32, now: Nanos) {
+        let (before, after) = (self.in_all(prompt, 0, 0), self.in_all(prompt, 0, generated));
+        self.charge(std::array::from_fn(|limit| after[limit] - before[limit]), now);
+    }
+
+    fn charge(&mut self, amounts: [u32; 4], now: Nanos) {
+        for (bucket, amount) in self.buckets.iter_mut().zip(amounts) {
+            bucket.iter_mut().for_each(|bucket| bucket.full_at = bucket.after(amount, now));
+        }
+    }
+}

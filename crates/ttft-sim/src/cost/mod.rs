@@ -1,0 +1,116 @@
+//! How long a step takes, and what fits in memory: pure functions of a model, a GPU and a layout.
+//! `docs/model.md` has the formulas.
+
+mod collectives;
+mod constants;
+mod deployment;
+mod experts;
+mod gpu;
+pub mod layers;
+mod model;
+mod roofline;
+mod step_time;
+
+pub use collectives::{AllToAll, Kernel};
+pub use constants::Constants;
+pub use deployment::{Deployment, Layout, RUNTIME_BYTES};
+pub use gpu::Gpu;
+pub use model::{Experts, Format, KvFormat, Model};
+pub use roofline::{Roofline, RuntimeOptions};
+pub use step_time::{BatchShape, Overheads, StepTime};
+
+use self::layers::Reach;
+use crate::time::Nanos;
+
+/// Step times stated outright, by `[timing]` or by a profile.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    pub step: Nanos,
+    pub per_prefill_token: Nanos,
+    pub per_decode_token: Nanos,
+    /// The nanoseconds for each token that a decode attends to.
+    pub per_context_token: f64,
+    /// Of each token's way out, which holds up no step.
+    pub latency: Nanos,
+}
+
+impl Timing {
+    fn time(&self, shapes: &[BatchShape], step: &mut StepTime) {
+        step.reset();
+        step.shared = self.step;
+        for shape in shapes {
+            let tokens = self.per_prefill_token * shape.prompt_tokens
+                + self.per_decode_token * (shape.decodes + shape.drafts).into();
+            step.push_rank(tokens, Nanos::ZERO, [(Reach::All, self.per_context_token)]);
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum StepCost {
+    Timing(Timing),
+    Roofline(Box<Roofline>),
+}
+
+impl StepCost {
+    /// Nothing under `[timing]`.
+    pub fn deployment(&self) -> Option<&Deployment> {
+        if let Self::Roofline(roofline) = self { Some(&roofline.deployment) } else { None }
+    }
+
+    pub fn slow_down(&mut self, factor: f64) {
+        match self {
+            Self::Roofline(roofline) => roofline.slower = factor,
+            Self::Timing(Timing { step, per_prefill_token, per_decode_token, per_context_token, .. }) => {
+                *per_context_token *= factor;
+                for time in [step, per_prefill_token, per_decode_token].into_iter().filter(|_| factor != 1.0) {
+                    *time = Nanos::from_f64(time.0 as f64 * factor);
+                }
+            }
+        }
+    }
+
+    /// What sampling one token adds to a step.
+    pub fn sampling(&self) -> Nanos {
+        if let Self::Roofline(roofline) = self { Nanos::from_secs(roofline.per_sequence) } else { Nanos::ZERO }
+    }
+
+    /// The time for these tokens of a lone prompt, in chunks of at most `budget`.
+    pub fn prefill(&self, tokens: std::ops::Range<u32>, budget: u32) -> Nanos {
+        let (mut timer, mut step) = (StepTimer::new(self), StepTime::default());
+        tokens.clone().step_by(budget as usize).fold(Nanos::ZERO, |total, computed| {
+            let mut shape = BatchShape::default();
+            shape.add_chunk(computed, budget.min(tokens.end - computed));
+            timer.time(&[shape], &mut step);
+            total + step.duration(step.slowest(&[shape], 0))
+        })
+    }
+
+    /// Whether a lone prompt of so many tokens keeps the GPUs waiting for the CPU.
+    pub fn is_launch_bound(&self, tokens: u32) -> bool {
+        let (mut shape, mut step) = (BatchShape::default(), StepTime::default());
+        shape.add_chunk(0, tokens);
+        StepTimer::new(self).time(&[shape], &mut step);
+        step.head_start(step.duration(step.slowest(&[shape], 0))) == Nanos::ZERO
+    }
+}
+
+/// Times the steps of one run.
+pub struct StepTimer<'a> {
+    cost: &'a StepCost,
+    memo: roofline::Memo,
+}
+
+impl<'a> StepTimer<'a> {
+    pub fn new(cost: &'a StepCost) -> Self {
+        Self { cost, memo: roofline::Memo::default() }
+    }
+
+    /// Fills `step` for a step with these loads, one for each rank.
+    pub fn time(&mut self, shapes: &[BatchShape], step: &mut StepTime) {
+        match self.cost {
+            StepCost::Timing(timing) => timing.time(shapes, step),
+            StepCost::Roofline(roofline) => roofline.time(shapes, &mut self.memo, step),
+        }
+    }
+}

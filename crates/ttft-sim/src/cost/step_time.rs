@@ -1,0 +1,189 @@
+//! A step's work, and its time.
+
+use std::ops::Range;
+
+use super::layers::Reach;
+use crate::time::Nanos;
+
+/// One rank's work in one step.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BatchShape {
+    /// Sequences that decode one token.
+    pub decodes: u32,
+    /// The tokens that they attend to.
+    pub context: u64,
+    /// The drafted tokens that they verify beside that one.
+    pub drafts: u32,
+    /// Sequences that compute a chunk of their prompt.
+    pub chunks: u32,
+    pub prompt_tokens: u64,
+    /// Query-key pairs of those chunks.
+    pub pairs: f64,
+    /// Tokens before those chunks, whose KV they read.
+    pub prompt_context: u64,
+}
+
+impl BatchShape {
+    pub fn add_decode(&mut self, length: u32, drafts: u32) {
+        self.decodes += 1;
+        self.drafts += drafts;
+        self.context += u64::from(length);
+    }
+
+    pub fn add_chunk(&mut self, computed: u32, tokens: u32) {
+        self.chunks += 1;
+        self.prompt_tokens += u64::from(tokens);
+        self.pairs += f64::from(tokens) * (f64::from(computed) + f64::from(tokens) / 2.0);
+        self.prompt_context += u64::from(computed);
+    }
+
+    pub fn tokens(&self) -> u64 {
+        u64::from(self.decodes) + u64::from(self.drafts) + self.prompt_tokens
+    }
+
+    pub fn sequences(&self) -> u32 {
+        self.decodes + self.chunks
+    }
+
+    pub fn without_prompts(&self) -> Self {
+        Self { decodes: self.decodes, context: self.context, drafts: self.drafts, ..Self::default() }
+    }
+
+    pub fn without_drafts(&self) -> Self {
+        Self { drafts: 0, ..self.without_prompts() }
+    }
+}
+
+/// A step's time, worked out but for the decodes' KV read: while a batch only decodes, nothing
+/// else changes from step to step.
+#[derive(Clone, Debug, Default)]
+pub struct StepTime {
+    ranks: Vec<RankTime>,
+    /// For the layers that attend to a part of the context: the nanoseconds for each token that a decode attends to.
+    local_reads: Vec<(Reach, f64)>,
+    /// What all ranks go through together, the next four included.
+    pub(super) shared: Nanos,
+    pub(super) all_to_all: Nanos,
+    pub(super) all_reduce: Nanos,
+    pub(super) offload: Nanos,
+    /// What the busiest expert rank takes beyond the mean.
+    pub(super) straggler: Nanos,
+    /// The CPU's own time for the step, if the GPUs would be done sooner.
+    pub(super) floor: Nanos,
+    /// What is left of that however early the CPU began.
+    pub(super) least_floor: Nanos,
+    /// Whether more than the KV read would change if the same batch decoded on.
+    pub is_single_use: bool,
+}
+
+#[derive(Clone, Debug)]
+struct RankTime {
+    total: Nanos,
+    all_reduce: Nanos,
+    /// The nanoseconds for each token of a decode's context, and the rank's stretch of `StepTime::local_reads`.
+    kv_read: f64,
+    local_reads: Range<usize>,
+}
+
+/// The parts of some steps in which a rank did not compute.
+#[derive(Clone, Copy, Debug)]
+pub struct Overheads {
+    pub all_to_all: Nanos,
+    pub all_reduce: Nanos,
+    pub rank_wait: Nanos,
+    pub offload: Nanos,
+}
+
+impl StepTime {
+    pub(super) fn reset(&mut self) {
+        let (mut ranks, mut local_reads) = (std::mem::take(&mut self.ranks), std::mem::take(&mut self.local_reads));
+        ranks.clear();
+        local_reads.clear();
+        *self = Self { ranks, local_reads, ..Self::default() };
+    }
+
+    /// Adds a rank, with the nanoseconds that its decodes take for each token within a reach.
+    pub(super) fn push_rank(
+        &mut self,
+        compute: Nanos,
+        all_reduce: Nanos,
+        reads: impl IntoIterator<Item = (Reach, f64)>,
+    ) {
+        let (mut kv_read, first) = (0.0, self.local_reads.len());
+        for (reach, nanos) in reads {
+            if reach == Reach::All {
+                kv_read += nanos
+            } else {
+                self.local_reads.push((reach, nanos))
+            }
+            // Steps grow shorter as a context passes into its next chunk, and only steps that grow longer can be leapt over.
+            self.is_single_use |= matches!(reach, Reach::WithinChunk(_));
+        }
+        let local_reads = first..self.local_reads.len();
+        self.ranks.push(RankTime { total: compute + all_reduce, all_reduce, kv_read, local_reads });
+    }
+
+    pub(super) fn scale(&mut self, factor: f64) {
+        self.local_reads.iter_mut().for_each(|(_, nanos)| *nanos *= factor);
+        let Self { shared, all_to_all, all_reduce, offload, straggler, floor, least_floor, ranks, .. } = self;
+        ranks.iter_mut().for_each(|rank| rank.kv_read *= factor);
+        let of_ranks = ranks.iter_mut().flat_map(|rank| [&mut rank.total, &mut rank.all_reduce]);
+        for time in of_ranks.chain([shared, all_to_all, all_reduce, offload, straggler, floor, least_floor]) {
+            *time = Nanos((time.0 as f64 * factor) as u64);
+        }
+    }
+
+    /// The slowest rank's own time, after the same batch has decoded for `ahead` more steps.
+    #[inline]
+    pub fn slowest(&self, shapes: &[BatchShape], ahead: u64) -> Nanos {
+        // One rank is the usual case, and this is the walk's innermost line.
+        if let ([rank], [shape]) = (self.ranks.as_slice(), shapes) {
+            return self.own(rank, shape, ahead);
+        }
+        self.ranks
+            .iter()
+            .zip(shapes)
+            .fold(Nanos::ZERO, |slowest, (rank, shape)| slowest.max(self.own(rank, shape, ahead)))
+    }
+
+    /// The CPU began launching this step's kernels that long before the GPUs were free for them.
+    pub fn start_early(&mut self, head_start: Nanos) {
+        self.floor = (self.floor.max(head_start) - head_start).max(self.least_floor);
+    }
+
+    /// The head start that a step of this `duration` leaves the CPU for the next.
+    pub fn head_start(&self, duration: Nanos) -> Nanos {
+        duration - self.floor
+    }
+
+    pub fn duration(&self, slowest: Nanos) -> Nanos {
+        (slowest + self.shared).max(self.floor)
+    }
+
+    /// One rank's overheads in a row of `steps`, whose slowest ranks took `slowest` in all.
+    pub fn overheads(&self, rank: usize, shape: &BatchShape, steps: u64, slowest: Nanos) -> Overheads {
+        let time = &self.ranks[rank];
+        let own = match self.ranks.len() {
+            1 => slowest,
+            _ => (0..steps).fold(Nanos::ZERO, |sum, ahead| sum + self.own(time, shape, ahead)),
+        };
+        Overheads {
+            all_to_all: self.all_to_all * steps,
+            all_reduce: (time.all_reduce + self.all_reduce) * steps,
+            rank_wait: slowest - own + self.straggler * steps,
+            offload: self.offload * steps,
+        }
+    }
+
+    #[inline]
+    fn own(&self, rank: &RankTime, shape: &BatchShape, ahead: u64) -> Nanos {
+        let context = shape.context + ahead * u64::from(shape.decodes);
+        // A signed conversion is one instruction; an unsigned one is several.
+        let mut reading = rank.kv_read * context as i64 as f64;
+        for local in rank.local_reads.clone() {
+            let (reach, nanos) = self.local_reads[local];
+            reading += nanos * reach.attended(context, shape.decodes) as i64 as f64;
+        }
+        rank.total + Nanos::from_f64(reading)
+    }
+}

@@ -1,0 +1,59 @@
+//! The two shortcuts of the engine. `--stepwise` switches both off, and must give the same results.
+//!
+//! The `cohort` keeps a rank's decoding sequences as totals, so that a step costs the same for any batch size.
+//! `fast_forward` leaves out the scheduler for as long as it would only repeat its last plan.
+
+mod cohort;
+mod fast_forward;
+
+pub use cohort::Cohort;
+
+use super::batch::DecodeGroup;
+use super::rank::Rank;
+use super::request::Sequences;
+use super::stream::OutputStream;
+use super::{Preemption, SharedState};
+
+impl Rank<'_> {
+    /// Hands the scheduler each member of the cohort that it might preempt in the next step.
+    #[inline]
+    pub(super) fn let_out_possible_victims(&mut self, sequences: &mut Sequences) {
+        let (config, pool, running) = (self.scheduler.config, &self.scheduler.pool, &mut self.scheduler.running);
+        if config.by_priority || config.policy.preemption != Preemption::Last {
+            // Any sequence may be the victim.
+            let wanted = |&key| sequences[key].wanted(config).min(config.max_num_batched_tokens);
+            let others: u64 = running.iter().map(|key| pool.shortfall(&sequences[*key].blocks, wanted(key))).sum();
+            if self.cohort.new_blocks() + others > pool.free() {
+                self.dissolve_cohort(sequences);
+            }
+            return;
+        }
+        // Victims come from the end of the batch. Members are let out until the sequences behind them can free enough.
+        let freeable = |running: &[_], sequences: &Sequences| -> u64 {
+            running.iter().map(|&key| pool.unshared_blocks(&sequences[key].blocks)).sum()
+        };
+        while self.cohort.new_blocks() > pool.free()
+            && self.cohort.new_blocks() > pool.free() + freeable(running, sequences)
+        {
+            let last = self.cohort.last().expect("only members need blocks");
+            self.cohort.remove(last, sequences, self.ledger);
+            running.insert(0, last);
+        }
+    }
+
+    pub(super) fn dissolve_cohort(&mut self, sequences: &mut Sequences) {
+        self.scheduler.running.splice(0..0, self.cohort.dissolve(sequences, self.ledger));
+    }
+
+    /// Gives each member the token of the step that has just ended, and visits those that have reached a milestone.
+    pub(super) fn advance_cohort(&mut self, stream: &mut OutputStream, shared: &mut SharedState) {
+        let now = self.ledger.elapsed;
+        stream.add(now, now - self.cohort.last_token, self.cohort.size(), &mut shared.gaps);
+        self.cohort.advance(1, now);
+        while let Some(key) = self.cohort.pop_due(&mut shared.sequences, self.ledger) {
+            if !self.finish_if_done(key, shared) {
+                self.cohort.join(key, &mut shared.sequences[key], self.ledger);
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A serving engine, such as vLLM, SGLang or TensorRT-LLM.
+//!
+//! Read `scheduler` first. It decides which requests a step computes, and `policy` and `admission` hold what differs
+//! between engines. A `rank` applies each finished step to its requests, a `core` times the steps of the ranks that work
+//! together, and a `replica` is what a router sees. `attribution` names where each request's time went.
+//!
+//! `fast` has the two shortcuts that make a run quick. Neither changes a result.
+
+mod admission;
+mod attribution;
+mod batch;
+mod config;
+mod core;
+mod fast;
+mod gate;
+mod handoff;
+mod output;
+mod policy;
+mod rank;
+mod replica;
+mod request;
+mod scheduler;
+mod shared;
+mod slowdown;
+mod speculation;
+mod stream;
+
+pub use batch::{ScheduledBatch, Stop};
+pub use config::{Role, SchedulerConfig, UNLIMITED, UNLIMITED_BLOCKS, Window};
+pub use handoff::HeldKv;
+pub use output::{MaxTokens, OutputConfig};
+pub use policy::{Preemption, Reserve, SchedulerPolicy};
+pub use replica::Replica;
+pub use request::{Sequence, SequenceKey};
+pub use shared::SharedState;
+pub use slowdown::Slowdown;
+pub use speculation::Speculation;

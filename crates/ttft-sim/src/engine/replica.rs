@@ -1,0 +1,126 @@
+//! A replica: one engine, with `dp` attention ranks.
+//!
+//! Ranks that share experts step together, as one `EngineCore`. A dense model's ranks never meet, so each is a core of its own.
+
+use super::core::EngineCore;
+use super::request::Home;
+use super::{ScheduledBatch, SchedulerConfig, SequenceKey, SharedState, Slowdown};
+use crate::kv::PrefixSegment;
+use crate::time::Nanos;
+
+#[derive(Debug)]
+pub struct Replica<'a> {
+    pub(super) cores: Vec<EngineCore<'a>>,
+    /// For each core, whether something has happened that its schedulers have yet to see.
+    has_news: Vec<bool>,
+}
+
+impl<'a> Replica<'a> {
+    /// A replica whose ranks have the prefixes `warm` in their caches. `meter` is its pool's place in `SharedState::meters`.
+    pub fn new(
+        config: &'a SchedulerConfig,
+        meter: usize,
+        slowdowns: &[Slowdown],
+        shared: &SharedState,
+        warm: &[PrefixSegment],
+    ) -> Self {
+        let count = config.ranks / config.ranks_in_step();
+        let cores = (0..count).map(|_| EngineCore::new(config, meter, slowdowns.to_vec(), shared, warm));
+        Self { has_news: vec![false; count as usize], cores: cores.collect() }
+    }
+
+    /// Forgets all requests and the cache.
+    pub fn reset(&mut self, shared: &SharedState) {
+        self.cores.iter_mut().for_each(|core| core.reset(shared));
+    }
+
+    /// When the replica must next be woken; `None` if no step is in flight.
+    pub fn alarm(&self) -> Option<Nanos> {
+        self.cores.iter().filter_map(EngineCore::alarm).min()
+    }
+
+    /// Whether some core is between steps, and may have work for another.
+    pub fn may_begin(&self) -> bool {
+        self.cores.iter().zip(&self.has_news).any(|(core, &has_news)| has_news && core.step.is_none())
+    }
+
+    /// The requests in the replica's batches.
+    pub fn running(&self) -> u32 {
+        self.cores.iter().map(EngineCore::running).sum()
+    }
+
+    /// The running requests, and those whose KV is on its way here.
+    pub fn seated(&self) -> u32 {
+        self.cores.iter().map(EngineCore::seated).sum()
+    }
+
+    /// Each rank's latest plan.
+    pub fn batches(&self) -> impl Iterator<Item = &ScheduledBatch> {
+        self.cores.iter().flat_map(|core| &core.ranks).map(|rank| &rank.scheduler.batch)
+    }
+
+    /// The KV blocks that are held once the events of `now` are over. Looking changes no result.
+    pub fn blocks_held(&mut self, now: Nanos, shared: &mut SharedState) -> u64 {
+        self.cores.iter_mut().map(|core| core.blocks_held(now, shared)).sum()
+    }
+
+    /// How many tokens a sequence has by now, and when it got the last. Looking changes no result.
+    pub fn progress(&mut self, key: SequenceKey, now: Nanos, shared: &mut SharedState) -> (u32, Nanos) {
+        self.cores[shared.sequences[key].home.core as usize].progress(key, now, shared)
+    }
+
+    /// For each rank, its requests and the tokens that its cache has of a sequence. Looking changes no result.
+    pub fn hits(&mut self, key: SequenceKey, now: Nanos, shared: &mut SharedState) -> impl Iterator<Item = (u32, u32)> {
+        self.cores.iter_mut().for_each(|core| core.catch_up(now, shared));
+        let sequence = &shared.sequences[key];
+        self.cores.iter_mut().flat_map(|core| &mut core.ranks).map(move |rank| {
+            rank.scheduler.pool.advance(now);
+            (rank.requests(), rank.scheduler.pool.lookup(sequence.segments(), sequence.length()).tokens)
+        })
+    }
+
+    /// Hands a request to this rank, or else to the rank that has the fewest.
+    pub fn accept(&mut self, key: SequenceKey, rank: Option<u32>, now: Nanos, shared: &mut SharedState) {
+        let requests = (0..).zip(self.cores.iter().flat_map(|core| &core.requests));
+        let rank = rank.or_else(|| Some(requests.min_by_key(|(_, requests)| **requests)?.0)).unwrap_or(0);
+        let each = self.cores[0].ranks.len() as u32;
+        shared.sequences[key].home = Home { core: rank / each, rank: rank % each, in_cohort_since: None };
+        self.notify(rank / each).accept(key, now, shared);
+    }
+
+    /// Drops an accepted request before the next step.
+    pub fn cancel(&mut self, key: SequenceKey, now: Nanos, shared: &mut SharedState) {
+        self.notify(shared.sequences[key].home.core).cancel(key, now, shared);
+    }
+
+    /// Begins a step on each core that is between steps, and has work.
+    pub fn begin(&mut self, now: Nanos, shared: &mut SharedState) {
+        for (core, has_news) in self.cores.iter_mut().zip(&mut self.has_news) {
+            if *has_news && core.step.is_none() {
+                core.begin(now, shared);
+                *has_news = core.step.is_some();
+            }
+        }
+    }
+
+    /// Answers the alarm, and ends the steps whose time has come.
+    pub fn wake(&mut self, now: Nanos, shared: &mut SharedState) {
+        self.cores.iter_mut().for_each(|core| core.wake(now, shared));
+    }
+
+    /// Brings every sequence's record up to date, when a run is stopped after the events of `now`.
+    pub fn halt(&mut self, now: Nanos, shared: &mut SharedState) {
+        self.cores.iter_mut().for_each(|core| core.halt(now, shared));
+    }
+
+    /// Makes the schedulers decide again after the steps that are in flight `now`.
+    pub fn interrupt(&mut self, now: Nanos, shared: &mut SharedState) {
+        self.cores.iter_mut().for_each(|core| core.interrupt(now, shared));
+    }
+
+    /// Notes that something happens to a core, and returns that core.
+    pub(super) fn notify(&mut self, core: u32) -> &mut EngineCore<'a> {
+        self.has_news[core as usize] = true;
+        &mut self.cores[core as usize]
+    }
+}

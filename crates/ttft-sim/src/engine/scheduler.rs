@@ -1,0 +1,218 @@
+//! Continuous batching for one attention rank, after vLLM's `Scheduler`.
+//!
+//! Each step has a budget of tokens. Running sequences get theirs first, in order of admission. One that finds no free
+//! block preempts another. What is left of the budget goes to the waiting queue, head first. SGLang's policy turns this
+//! round: prompts go first, and decodes run only in a step that has no prompt.
+
+use std::collections::BTreeSet;
+
+use super::admission::{Admission, Candidate};
+use super::batch::{DecodeGroup, ScheduledBatch, Stop, TokenBudget};
+use super::request::{Place, Sequence, SequenceKey, Sequences, Status};
+use super::{Preemption, SchedulerConfig, UNLIMITED};
+use crate::kv::{BlockPool, BlockTable, PrefixId};
+
+#[derive(Debug)]
+pub struct Scheduler<'a> {
+    pub config: &'a SchedulerConfig,
+    pub pool: BlockPool,
+    /// The queue, by priority and then by arrival.
+    pub waiting: BTreeSet<(Place, SequenceKey)>,
+    /// The batch, in order of admission.
+    pub running: Vec<SequenceKey>,
+    /// Admitted sequences that wait for their KV from the prefill pool, and then for the next step.
+    pub receiving: Vec<SequenceKey>,
+    /// The blocks of sequences that finished in the last step. Asynchronous scheduling learns of that one step late.
+    pub leaving: Vec<(BlockTable, Option<PrefixId>)>,
+    pub admission: Admission<'a>,
+    /// The latest plan.
+    pub batch: ScheduledBatch,
+    /// The arrivals and admissions so far, which are numbered by it.
+    turns: u64,
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(config: &'a SchedulerConfig) -> Self {
+        Self {
+            config,
+            pool: BlockPool::new(config.kv_blocks, config.block_size, config.prefix_caching, &config.retention),
+            waiting: BTreeSet::new(),
+            running: Vec::new(),
+            receiving: Vec::new(),
+            leaving: Vec::new(),
+            admission: Admission::new(config),
+            batch: ScheduledBatch::default(),
+            turns: 0,
+        }
+    }
+
+    /// Plans the next step, and allocates its blocks.
+    pub fn schedule(&mut self, group: &impl DecodeGroup, sequences: &mut Sequences) -> &ScheduledBatch {
+        let (config, batch_size) = (self.config, group.size() as usize + self.running.len());
+        let is_alone = batch_size + self.waiting.len() == 1;
+        let each = if is_alone { UNLIMITED } else { config.long_prefill_token_threshold };
+        let mut budget = TokenBudget { left: config.max_num_batched_tokens, each };
+        self.batch.clear();
+        self.admission.begin_step(batch_size, self.waiting.len());
+        if config.policy.prefill_first {
+            self.continue_prompts(&mut budget, sequences);
+            self.schedule_waiting(group, &mut budget, sequences);
+            if self.batch.scheduled.is_empty() {
+                // Such an engine's budget is for prompts alone.
+                let mut budget = TokenBudget { left: UNLIMITED, each: config.max_num_batched_tokens };
+                self.schedule_running(group, &mut budget, sequences);
+            }
+        } else {
+            self.schedule_running(group, &mut budget, sequences);
+            if self.batch.preempted.is_empty() {
+                self.schedule_waiting(group, &mut budget, sequences);
+            }
+        }
+        self.admission.end_step(&mut self.batch, self.running.iter().map(|&key| &sequences[key]));
+        &self.batch
+    }
+
+    /// Gives each running sequence its tokens, and preempts while blocks are short.
+    fn schedule_running(&mut self, group: &impl DecodeGroup, budget: &mut TokenBudget, sequences: &mut Sequences) {
+        (self.batch.has_decodes, budget.left) = (true, budget.left - group.size());
+        let mut lacking = self.pool.take_up_to(group.new_blocks());
+        while lacking > 0 {
+            self.preempt(budget, sequences);
+            lacking = self.pool.take_up_to(lacking);
+        }
+        let mut next = 0;
+        'running: while next < self.running.len() && budget.left > 0 {
+            let key = self.running[next];
+            let tokens = budget.offer(sequences[key].wanted(self.config));
+            while !self.pool.can_grow(&sequences[key].blocks, tokens) {
+                let victim = self.preempt(budget, sequences);
+                if victim == next {
+                    continue 'running;
+                }
+                next -= usize::from(victim < next);
+            }
+            self.allocate(key, &mut sequences[key], tokens, budget);
+            next += 1;
+        }
+    }
+
+    /// Gives each unfinished prompt its next chunk, if that fits.
+    fn continue_prompts(&mut self, budget: &mut TokenBudget, sequences: &mut Sequences) {
+        for position in 0..self.running.len() {
+            let (key, sequence) = (self.running[position], &mut sequences[self.running[position]]);
+            let tokens = budget.offer(sequence.uncomputed());
+            if !sequence.is_decoding() && tokens > 0 && self.pool.can_grow(&sequence.blocks, tokens) {
+                self.allocate(key, sequence, tokens, budget);
+            }
+        }
+    }
+
+    /// Admits from the head of the queue. No request overtakes the head, and the head preempts no request.
+    fn schedule_waiting(&mut self, group: &impl DecodeGroup, budget: &mut TokenBudget, sequences: &mut Sequences) {
+        while let Some(&(_, key)) = self.waiting.first() {
+            if let Err(stop) = self.admit(key, group, budget, sequences) {
+                self.batch.stop = self.admission.refuse(stop);
+                break;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn admit(
+        &mut self,
+        key: SequenceKey,
+        group: &impl DecodeGroup,
+        budget: &mut TokenBudget,
+        sequences: &mut Sequences,
+    ) -> Result<(), Stop> {
+        if budget.left == 0 {
+            return Err(Stop::TokenBudget);
+        }
+        let slots_taken = group.size() + (self.running.len() + self.receiving.len() + self.leaving.len()) as u32;
+        self.admission.check_slots(slots_taken)?;
+
+        let sequence = &sequences[key];
+        let mut hit = self.pool.lookup(sequence.segments(), sequence.length());
+        self.pool.extend(&mut hit, if self.config.prefix_caching { sequence.precomputed } else { 0 });
+        let wanted = (sequence.length() - hit.tokens).min(budget.each);
+        // A prompt that no step could hold is chunked even without chunked prefill.
+        let is_whole = !self.config.chunked_prefill && sequence.length() <= self.config.max_num_batched_tokens;
+        let tokens = match sequence.status {
+            Status::Prefilled => sequence.prompt,
+            _ if is_whole && wanted > budget.left => return Err(Stop::TokenBudget),
+            _ => budget.offer(wanted),
+        };
+        let singles = self.running.iter().chain(&self.receiving).map(|&key| sequences[key].progress());
+        let others = group.progress(sequences, self.batch.has_decodes.into()).chain(singles);
+        self.admission.admit(Candidate { sequence, hit: &hit, tokens, slots_taken }, others, &self.pool)?;
+
+        self.waiting.pop_first();
+        self.batch.admitted.push((key, hit.transfer));
+        let (sequence, hit_tokens) = (&mut sequences[key], hit.tokens);
+        sequence.blocks = self.pool.claim(hit, sequence.window_blocks(self.config));
+        if sequence.status == Status::Prefilled {
+            sequence.status = Status::ReceivingKv;
+            self.pool.grow(&mut sequence.blocks, tokens);
+            self.receiving.push(key);
+        } else {
+            sequence.start(hit_tokens, self.next_turn());
+            self.allocate(key, sequence, tokens, budget);
+            self.running.push(key);
+        }
+        Ok(())
+    }
+
+    fn allocate(&mut self, key: SequenceKey, sequence: &mut Sequence, tokens: u32, budget: &mut TokenBudget) {
+        self.pool.grow(&mut sequence.blocks, tokens);
+        if self.config.policy.shares_within_step {
+            self.pool.share(&mut sequence.blocks, &sequence.prefix);
+        }
+        (sequence.scheduled, budget.left) = (tokens, budget.left - tokens);
+        self.batch.scheduled.push((key, tokens));
+    }
+
+    /// Sends the policy's victim back to the queue, and returns the position that it had in `running`.
+    fn preempt(&mut self, budget: &mut TokenBudget, sequences: &mut Sequences) -> usize {
+        let preemption = self.config.policy.preemption;
+        let position = preemption.victim(self.config.by_priority, self.running.iter().map(|&key| &sequences[key]));
+        let key = self.running.remove(position);
+        let sequence = &mut sequences[key];
+        let keeps_place = preemption == Preemption::Last;
+        self.pool.release(std::mem::take(&mut sequence.blocks), keeps_place.then(|| PrefixId::own(sequence.id)));
+        if !keeps_place {
+            sequence.place.1 = self.next_turn();
+        }
+        budget.left += sequence.preempt();
+        self.waiting.insert((sequence.place, key));
+        self.batch.scheduled.retain(|&(other, _)| other != key);
+        self.batch.preempted.push(key);
+        self.batch.stop = Stop::Preemption;
+        position
+    }
+
+    /// Frees the blocks of a sequence that has finished, and that the caller has taken out of the batch.
+    pub fn finish(&mut self, sequence: &mut Sequence) {
+        self.leaving.push((std::mem::take(&mut sequence.blocks), sequence.sequel));
+        if !self.config.async_scheduling {
+            self.release_leaving();
+        }
+    }
+
+    pub fn release_leaving(&mut self) {
+        self.leaving.drain(..).for_each(|(blocks, sequel)| self.pool.release(blocks, sequel));
+    }
+
+    /// Drops a sequence between two steps, wherever it is.
+    pub fn abort(&mut self, key: SequenceKey, sequence: &mut Sequence) {
+        if !self.waiting.remove(&(sequence.place, key)) {
+            self.running.retain(|&other| other != key);
+            self.receiving.retain(|&other| other != key);
+            self.pool.release(std::mem::take(&mut sequence.blocks), None);
+        }
+    }
+
+    pub fn next_turn(&mut self) -> u64 {
+        self.turns += 1;
+        self.turns
+    }
+}

@@ -1,0 +1,61 @@
+//! What the replicas of a fleet share, and what they report to it.
+
+use super::OutputConfig;
+use super::request::{SequenceKey, Sequences};
+use crate::cost::{StepCost, StepTimer};
+use crate::record::{Busy, Gaps};
+use crate::rng::Seed;
+use crate::time::Nanos;
+
+pub struct SharedState<'a> {
+    pub stepwise: bool,
+    pub output: OutputConfig,
+    pub seed: Seed,
+    pub sequences: Sequences,
+    pub gaps: Gaps,
+    /// One for each pool.
+    pub meters: Vec<StepMeter<'a>>,
+    /// Sequences that a replica is done with, finished or cancelled.
+    pub ended: Vec<SequenceKey>,
+    /// Sequences that a prefill replica has computed, and those whose KV a decode replica now has room for.
+    pub prefilled: Vec<SequenceKey>,
+    pub to_fetch: Vec<SequenceKey>,
+}
+
+/// Times a pool's steps, and sums them.
+pub struct StepMeter<'a> {
+    pub timer: StepTimer<'a>,
+    pub busy: Busy,
+    /// The whole time of the steps that were not repeats, which a prefill pool has none of.
+    pub stepping: Nanos,
+    /// The largest batch on a rank whose KV memory was full.
+    pub kv_full_batch: Option<u32>,
+}
+
+impl<'a> SharedState<'a> {
+    pub fn new(
+        costs: impl IntoIterator<Item = &'a StepCost>,
+        output: OutputConfig,
+        seed: Seed,
+        gaps: Gaps,
+        stepwise: bool,
+    ) -> Self {
+        let meter = |cost| StepMeter {
+            timer: StepTimer::new(cost),
+            busy: Busy::default(),
+            stepping: Nanos::ZERO,
+            kv_full_batch: None,
+        };
+        Self {
+            stepwise,
+            output,
+            seed,
+            sequences: Sequences::with_key(),
+            gaps,
+            meters: costs.into_iter().map(meter).collect(),
+            ended: Vec::new(),
+            prefilled: Vec::new(),
+            to_fetch: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The prefix cache: an index of keyed blocks, and the order in which the free ones are evicted.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use slotmap::{SlotMap, new_key_type};
+
+use super::PrefixId;
+use crate::time::Nanos;
+
+new_key_type! { struct RunKey; }
+
+/// Consecutive blocks of one text that were keyed together and have the same holders.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    prefix_id: PrefixId,
+    start: u32,
+    end: u32,
+    /// When it was keyed. Equal keys can coexist, and a lookup finds the oldest.
+    age: u64,
+    holders: u32,
+    /// When its last holder let go. The eviction queue is in that order.
+    freed: Nanos,
+    /// The run last split off its start. Whoever held both before the split finds it here.
+    below: RunKey,
+    /// Its neighbours in the eviction queue, while nobody holds it.
+    ahead: RunKey,
+    behind: RunKey,
+    /// Retired blocks between it and the run ahead.
+    retired: u64,
+}
+
+/// Blocks `start..end` of a sequence. They end in `run`, and may reach down through `Run::below`.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    run: RunKey,
+    start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    pub fn blocks(&self) -> u64 {
+        (self.end - self.start).into()
+    }
+}
+
+/// A stretch of the eviction queue: retired blocks, and then keyed ones.
+pub struct Evicted {
+    retired: u64,
+    prefix_id: PrefixId,
+    keyed: Range<u32>,
+    freed: Nanos,
+}
+
+impl Evicted {
+    pub fn blocks(&self) -> u64 {
+        self.retired + self.keyed.len() as u64
+    }
+}
+
+#[derive(Debug)]
+pub struct Cache {
+    runs: SlotMap<RunKey, Run>,
+    index: BTreeMap<(PrefixId, u32, u64), RunKey>,
+    /// An empty run that closes the eviction queue into a ring: it is the back, behind it the front.
+    back: RunKey,
+    keyed: u64,
+}
+
+impl Cache {
+    pub fn new() -> Self {
+        let mut runs = SlotMap::with_key();
+        let back = runs.insert_with_key(|key| Run::new(key, PrefixId(0), 0..0, 0));
+        Self { runs, index: BTreeMap::new(), back, keyed: 0 }
+    }
+
+    /// Keys blocks that the caller holds.
+    pub fn insert(&mut self, prefix_id: PrefixId, blocks: Range<u32>) -> Span {
+        self.keyed += 1;
+        let run = self.runs.insert_with_key(|key| Run::new(key, prefix_id, blocks.clone(), self.keyed));
+        self.index.insert((prefix_id, blocks.start, self.keyed), run);
+        Span { run, start: blocks.start, end: blocks.end }
+    }
+
+    /// Appends the cached start of `blocks` to `found`, and returns the first block that missed.
+    pub fn find(&self, prefix_id: PrefixId, blocks: Range<u32>, found: &mut Vec<Span>) -> u32 {
+        let runs = self.index.range((prefix_id, 0, 0)..(prefix_id, blocks.end, 0));
+        let mut later = runs.map(|(_, &key)| key).peekable();
+        let mut covering = Vec::new();
+        let mut at = blocks.start;
+        while at < blocks.end {
+            covering.extend(std::iter::from_fn(|| later.next_if(|&key| self.runs[key].start <= at)));
+            covering.retain(|&key| self.runs[key].end > at);
+            let Some(&run) = covering.iter().min_by_key(|&&key| self.runs[key].age) else { break };
+            let end = later.peek().map_or(blocks.end, |&key| self.runs[key].start).min(self.runs[run].end);
+            match found.last_mut() {
+                Some(last) if last.run == run => last.end = end,
+                _ => found.push(Span { run, start: at, end }),
+            }
+            at = end;
+        }
+        at
+    }
+
+    /// How many blocks of a span just found are in the eviction queue.
+    pub fn free_blocks(&self, span: &Span) -> u64 {
+        if self.runs[span.run].holders == 0 { span.blocks() } else { 0 }
+    }
+
+    /// Takes hold of a span just found.
+    pub fn hold(&mut self, span: &mut Span) {
+        if self.runs[span.run].start < span.start {
+            self.split(span.run, span.start);
+        }
+        if span.end < self.runs[span.run].end {
+            span.run = self.split(span.run, span.end);
+        }
+        if self.runs[span.run].holders == 0 {
+            self.dequeue(span.run);
+        }
+        self.runs[span.run].holders += 1;
+    }
+
+    /// Lets go of a span, and returns how many blocks that freed.
+    pub fn release(&mut self, span: &Span, now: Nanos) -> u64 {
+        let (mut key, mut freed) = (span.run, 0);
+        loop {
+            self.runs[key].holders -= 1;
+            let run = self.runs[key];
+            if run.holders == 0 {
+                self.runs[key].freed = now;
+                self.runs[key].retired = std::mem::take(&mut self.runs[self.back].retired);
+                self.enqueue_behind(self.runs[self.back].ahead, key);
+                freed += u64::from(run.end - run.start);
+            }
+            if run.start == span.start {
+                return freed;
+            }
+            key = run.below;
+        }
+    }
+
+    /// Queues keyed blocks that no request can hit again. They only keep their place in line.
+    pub fn retire(&mut self, blocks: u64) {
+        self.runs[self.back].retired += blocks;
+    }
+
+    /// Evicts from the front of the queue. A run loses its last blocks first.
+    pub fn evict(&mut self, mut blocks: u64, spill: &mut dyn FnMut(Evicted)) {
+        while blocks > 0 {
+            let key = self.runs[self.back].behind;
+            let run = &mut self.runs[key];
+            let retired = blocks.min(run.retired);
+            let keyed = (blocks - retired).min((run.end - run.start).into());
+            run.retired -= retired;
+            run.end -= keyed as u32;
+            blocks -= retired + keyed;
+            spill(Evicted {
+                retired,
+                prefix_id: run.prefix_id,
+                keyed: run.end..run.end + keyed as u32,
+                freed: run.freed,
+            });
+            if key == self.back {
+                assert_eq!(blocks, 0, "took more blocks than were free");
+            } else if run.start == run.end {
+                self.dequeue(key);
+                self.forget(key);
+            }
+        }
+    }
+
+    /// Queues what another cache has evicted.
+    pub fn store(&mut self, evicted: Evicted) {
+        self.retire(evicted.retired);
+        if !evicted.keyed.is_empty() {
+            let span = self.insert(evicted.prefix_id, evicted.keyed);
+            self.release(&span, evicted.freed);
+        }
+    }
+
+    /// Takes out a span just found, in a cache whose blocks nobody holds.
+    pub fn remove(&mut self, mut span: Span) {
+        self.hold(&mut span);
+        self.forget(span.run);
+    }
+
+    /// Retires the runs that nobody has held since `time`. They keep their place in line, so it
+    /// makes no difference how often this is asked.
+    pub fn expire(&mut self, time: Nanos) {
+        while let Some(key) =
+            Some(self.runs[self.back].behind).filter(|&key| key != self.back && self.runs[key].freed <= time)
+        {
+            self.runs[key].retired += u64::from(self.runs[key].end - self.runs[key].start);
+            self.dequeue(key);
+            self.forget(key);
+        }
+    }
+
+    fn forget(&mut self, key: RunKey) {
+        self.runs.remove(key).map(|run| self.index.remove(&(run.prefix_id, run.start, run.age)));
+    }
+
+    /// Cuts off the blocks before `at` as a run of their own, and returns it.
+    fn split(&mut self, upper: RunKey, at: u32) -> RunKey {
+        let run = self.runs[upper];
+        let lower = self.runs.insert(Run { end: at, retired: 0, ..run });
+        self.runs[upper] = Run { start: at, below: lower, ..run };
+        self.index.insert((run.prefix_id, run.start, run.age), lower);
+        self.index.insert((run.prefix_id, at, run.age), upper);
+        if run.holders == 0 {
+            self.enqueue_behind(upper, lower);
+        }
+        lower
+    }
+
+    fn enqueue_behind(&mut self, ahead: RunKey, key: RunKey) {
+        let behind = std::mem::replace(&mut self.runs[ahead].behind, key);
+        self.runs[behind].ahead = key;
+        (self.runs[key].ahead, self.runs[key].behind) = (ahead, behind);
+    }
+
+    fn dequeue(&mut self, key: RunKey) {
+        let Run { ahead, behind, retired, .. } = self.runs[key];
+        self.runs[ahead].behind = behind;
+        self.runs[behind].ahead = ahead;
+        self.runs[behind].retired += retired;
+    }
+
+    pub fn recount(&self) -> u64 {
+        let next = |&key: &RunKey| Some(self.runs[key].behind).filter(|&key| key != self.back);
+        let queue = std::iter::successors(Some(self.back), next).map(|key| self.runs[key]);
+        queue.map(|run| run.retired + u64::from(run.end - run.start)).sum()
+    }
+}
+
+impl Run {
+    fn new(key: RunKey, prefix_id: PrefixId, blocks: Range<u32>, age: u64) -> Self {
+        let Range { start, end } = blocks;
+        Self {
+            prefix_id,
+            start,
+            end,
+            age,
+            holders: 1,
+            freed: Nanos::ZERO,
+            below: key,
+            ahead: key,
+            behind: key,
+            retired: 0,
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Paged KV memory of one attention rank, with vLLM's rules for sharing and evicting blocks.
+//!
+//! No block exists as an object. Blocks that nobody else could hit are counted, and those that
+//! can be hit are kept as runs (see `cache`), so the cost does not grow with a request's length.
+
+mod cache;
+#[cfg(test)]
+mod tests;
+mod tier;
+
+use cache::{Cache, Span};
+use tier::Tier;
+pub use tier::{Retention, TierSize};
+
+use crate::time::Nanos;
+
+/// A stream of tokens that requests may have in common. Equal texts agree from the first token
+/// of the prompt on, so a text and a position are all that a block's key needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PrefixId(pub u64);
+
+impl PrefixId {
+    /// The tokens that are one request's alone.
+    pub fn own(request: u64) -> Self {
+        Self(1 << 63 | request)
+    }
+
+    /// The history that the turns of one conversation have in common.
+    pub fn history(task: u64) -> Self {
+        Self(1 << 62 | task)
+    }
+}
+
+/// A stretch of a prompt: from where the piece before it ends, up to token `end`, it reads `prefix_id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrefixSegment {
+    pub prefix_id: PrefixId,
+    pub end: u32,
+}
+
+/// The blocks that one sequence holds.
+#[derive(Debug, Default)]
+pub struct BlockTable {
+    /// Tokens that the blocks were allocated for.
+    tokens: u32,
+    /// The leading blocks, which are in the cache's index.
+    spans: Vec<Span>,
+    /// Blocks for its sliding-window layers, which nobody can hit.
+    window: u64,
+}
+
+impl BlockTable {
+    /// Notes decoded tokens whose blocks were taken in bulk, through `BlockPool::take`.
+    pub fn extend(&mut self, tokens: u32) {
+        self.tokens += tokens;
+    }
+
+    fn indexed_blocks(&self) -> u32 {
+        self.spans.last().map_or(0, |span| span.end)
+    }
+}
+
+/// The cached blocks that a sequence could start from.
+#[derive(Debug, Default)]
+pub struct Hit {
+    pub tokens: u32,
+    /// How many of them nobody holds, or a tier has: claiming those uses up free blocks.
+    pub free_blocks: u64,
+    /// The time to fetch those in the tiers.
+    pub transfer: Nanos,
+    spans: Vec<Span>,
+    /// Those that follow, each with its tier.
+    fetched: Vec<(usize, Span)>,
+    /// Blocks that have yet to be allocated, for those and any beyond them.
+    arriving: u64,
+}
+
+#[derive(Debug)]
+pub struct BlockPool {
+    block_size: u32,
+    caching: bool,
+    free: u64,
+    /// Free blocks without a key. They are handed out first, since that evicts nothing.
+    blank: u64,
+    cache: Cache,
+    tiers: Vec<Tier>,
+    ttl: Nanos,
+    min_hit: u32,
+    now: Nanos,
+}
+
+impl BlockPool {
+    pub fn new(blocks: u64, block_size: u32, caching: bool, retention: &Retention) -> Self {
+        let tiers = retention.tiers.iter().copied().map(Tier::new).collect();
+        let (cache, ttl, min_hit) = (Cache::new(), retention.ttl, retention.min_hit);
+        Self { block_size, caching, free: blocks, blank: blocks, cache, tiers, ttl, min_hit, now: Nanos::ZERO }
+    }
+
+    /// Sets its clock, and forgets what has lain unused for the TTL.
+    pub fn advance(&mut self, now: Nanos) {
+        self.now = now;
+        if now >= self.ttl {
+            self.cache.expire(now - self.ttl);
+            self.tiers.iter_mut().for_each(|tier| tier.cache.expire(now - self.ttl));
+        }
+    }
+
+    /// Whether a hit can shrink by more than the blocks that are taken meanwhile.
+    pub fn is_volatile(&self) -> bool {
+        self.ttl != Nanos::NEVER || !self.tiers.is_empty() || self.min_hit > 0
+    }
+
+    pub fn free(&self) -> u64 {
+        self.free
+    }
+
+    pub fn blocks_for(&self, tokens: u32) -> u64 {
+        tokens.div_ceil(self.block_size).into()
+    }
+
+    /// The blocks that `table` lacks for `tokens` more.
+    pub fn shortfall(&self, table: &BlockTable, tokens: u32) -> u64 {
+        self.blocks_for(table.tokens + tokens) - self.blocks_for(table.tokens)
+    }
+
+    pub fn can_grow(&self, table: &BlockTable, tokens: u32) -> bool {
+        self.shortfall(table, tokens) <= self.free
+    }
+
+    /// The blocks of a table that no other table can hold. Releasing it frees at least these.
+    pub fn unshared_blocks(&self, table: &BlockTable) -> u64 {
+        self.blocks_for(table.tokens) + table.window - u64::from(table.indexed_blocks())
+    }
+
+    /// Takes as many of these blocks as are free, and returns how many are lacking.
+    pub fn take_up_to(&mut self, blocks: u64) -> u64 {
+        let taken = blocks.min(self.free);
+        self.take(taken);
+        blocks - taken
+    }
+
+    /// Takes free blocks, evicting the least recently used once the blank ones are gone.
+    pub fn take(&mut self, blocks: u64) {
+        let blank = blocks.min(self.blank);
+        self.free -= blocks;
+        self.blank -= blank;
+        self.cache.evict(blocks - blank, &mut |evicted| tier::spill(&mut self.tiers, evicted));
+    }
+
+    /// The longest cached start of a sequence. Its last token is always computed, for the logits.
+    pub fn lookup(&self, segments: impl Iterator<Item = PrefixSegment>, length: u32) -> Hit {
+        let mut hit = Hit::default();
+        let mut blocks = 0;
+        for segment in segments {
+            let end = segment.end.min(length - 1) / self.block_size;
+            if hit.fetched.is_empty() {
+                blocks = self.cache.find(segment.prefix_id, blocks..end, &mut hit.spans);
+            }
+            // A text loses its end first, so that lies furthest down.
+            for (level, tier) in self.tiers.iter().enumerate() {
+                let mut found = Vec::new();
+                blocks = tier.cache.find(segment.prefix_id, blocks..end, &mut found);
+                hit.fetched.extend(found.into_iter().map(|span| (level, span)));
+            }
+            if blocks < end {
+                break;
+            }
+        }
+        if blocks < self.min_hit / self.block_size {
+            return Hit::default();
+        }
+        hit.tokens = blocks * self.block_size;
+        hit.arriving = hit.fetched.iter().map(|(_, span)| span.blocks()).sum();
+        hit.free_blocks = hit.spans.iter().map(|span| self.cache.free_blocks(span)).sum::<u64>() + hit.arriving;
+        hit.transfer = self.tiers.iter().enumerate().fold(Nanos::ZERO, |time, (level, tier)| {
+            time + tier
+                .fetch_time(hit.fetched.iter().filter(|found| found.0 == level).map(|found| found.1.blocks()).sum())
+        });
+        hit
+    }
+
+    /// Lengthens a hit to the full blocks of so many `tokens`, whose KV comes from elsewhere.
+    pub fn extend(&self, hit: &mut Hit, tokens: u32) {
+        if tokens > hit.tokens {
+            let blocks = (tokens - hit.tokens) / self.block_size;
+            hit.tokens += blocks * self.block_size;
+            hit.arriving += u64::from(blocks);
+            hit.free_blocks += u64::from(blocks);
+        }
+    }
+
+    /// Starts a block table from a hit. The pool must not have changed since the lookup.
+    pub fn claim(&mut self, mut hit: Hit, window: u64) -> BlockTable {
+        self.free -= hit.free_blocks - hit.arriving;
+        for span in &mut hit.spans {
+            self.cache.hold(span);
+        }
+        hit.fetched.into_iter().for_each(|(level, span)| self.tiers[level].remove(span));
+        self.take(hit.arriving + window);
+        BlockTable { tokens: hit.tokens, spans: hit.spans, window }
+    }
+
+    /// Grows `table` by `tokens`, which must fit.
+    pub fn grow(&mut self, table: &mut BlockTable, tokens: u32) {
+        self.take(self.shortfall(table, tokens));
+        table.tokens += tokens;
+    }
+
+    /// Takes back the last `tokens` of a table, which were drafts that have been rejected.
+    pub fn shrink(&mut self, table: &mut BlockTable, tokens: u32) {
+        table.tokens -= tokens;
+        let blocks = self.shortfall(table, tokens);
+        self.free += blocks;
+        self.blank += blocks;
+    }
+
+    /// Lets other requests hit the table's full blocks that lie in `prefix`.
+    pub fn share(&mut self, table: &mut BlockTable, prefix: &[PrefixSegment]) {
+        if self.caching {
+            for &segment in prefix {
+                self.index(table, segment);
+            }
+        }
+    }
+
+    /// Frees a table's blocks, the last first. Those beyond its prefix can be hit again as `own`.
+    pub fn release(&mut self, mut table: BlockTable, own: Option<PrefixId>) {
+        if let Some(prefix_id) = own.filter(|_| self.caching) {
+            self.index(&mut table, PrefixSegment { prefix_id, end: u32::MAX });
+        }
+        let held = self.blocks_for(table.tokens) + table.window;
+        let keyed = if self.caching { u64::from(table.tokens / self.block_size) } else { 0 };
+        let indexed = u64::from(table.indexed_blocks());
+        self.blank += held - keyed;
+        self.cache.retire(keyed - indexed);
+        self.free += held - indexed;
+        for span in table.spans.iter().rev() {
+            self.free += self.cache.release(span, self.now);
+        }
+    }
+
+    /// Caches a prefix as if a request had just used it.
+    pub fn warm(&mut self, prefix: PrefixSegment) {
+        let blocks = u64::from(prefix.end / self.block_size).min(self.free) as u32;
+        let mut table = BlockTable::default();
+        self.grow(&mut table, blocks * self.block_size);
+        self.share(&mut table, &[prefix]);
+        self.release(table, None);
+    }
+
+    /// Indexes the table's full blocks that end within `segment`.
+    fn index(&mut self, table: &mut BlockTable, segment: PrefixSegment) {
+        let blocks = table.indexed_blocks()..segment.end.min(table.tokens) / self.block_size;
+        if !blocks.is_empty() {
+            table.spans.push(self.cache.insert(segment.prefix_id, blocks));
+        }
+    }
+
+    /// Free blocks, counted afresh from the queue itself.
+    pub fn recount(&self) -> u64 {
+        self.blank + self.cache.recount()
+    }
+}

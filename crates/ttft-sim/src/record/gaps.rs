@@ -1,0 +1,66 @@
+//! The gaps between tokens: far too many to keep, so they go into a histogram.
+
+use std::ops::Range;
+
+use hdrhistogram::Histogram;
+
+use crate::time::Nanos;
+
+#[derive(Debug)]
+pub struct Gaps {
+    /// Gaps that end before this are not counted.
+    pub from: Nanos,
+    histogram: Histogram<u64>,
+    /// One step's gap is much like the last one's, so tokens gather here while they share a bucket.
+    bucket: Range<u64>,
+    gathered: u64,
+    total: u128,
+    longest: Nanos,
+}
+
+impl Gaps {
+    pub fn new(from: Nanos) -> Self {
+        let histogram = Histogram::new_with_max(Nanos::YEAR.0, 3).expect("the bounds are valid");
+        Self { from, histogram, bucket: 0..0, gathered: 0, total: 0, longest: Nanos::ZERO }
+    }
+
+    /// Another like it, for one provider's gaps.
+    pub fn empty(&self) -> Self {
+        Self::new(self.from)
+    }
+
+    pub fn merge(&mut self, mut other: Self) {
+        other.turn_to(Nanos::ZERO);
+        self.histogram.add(other.histogram).expect("the bounds are the same");
+        self.total += other.total;
+        self.longest = self.longest.max(other.longest);
+    }
+
+    /// Notes that `tokens` sequences each waited `gap` for a token that came `now`.
+    #[inline]
+    pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u64) {
+        if now >= self.from && tokens > 0 {
+            if !self.bucket.contains(&gap.0) {
+                self.turn_to(gap);
+            }
+            self.gathered += tokens;
+            self.total += u128::from(gap.0) * u128::from(tokens);
+            self.longest = self.longest.max(gap);
+        }
+    }
+
+    /// The exact mean gap, and the gaps at these percentiles to within 0.1%, in milliseconds. All are NaN without gaps.
+    pub fn mean_and_percentiles<const N: usize>(mut self, percents: [f64; N]) -> (f64, [f64; N]) {
+        self.turn_to(Nanos::ZERO);
+        let at = |percent| match self.histogram.is_empty() {
+            true => f64::NAN,
+            false => Nanos(self.histogram.value_at_percentile(percent)).min(self.longest).ms(),
+        };
+        (self.total as f64 / self.histogram.len() as f64 / 1e6, percents.map(at))
+    }
+
+    fn turn_to(&mut self, gap: Nanos) {
+        self.histogram.saturating_record_n(self.bucket.start, std::mem::take(&mut self.gathered));
+        self.bucket = self.histogram.lowest_equivalent(gap.0)..self.histogram.next_non_equivalent(gap.0);
+    }
+}

@@ -1,0 +1,136 @@
+//! What one provider did in a run: the attempts that it took, the tokens that it bills, and its time.
+
+use serde::{Deserialize, Serialize};
+
+use super::Metered;
+use crate::time::Nanos;
+
+/// Why a provider gave no whole response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    TooLong,
+    RateLimit,
+    QueueFull,
+    Down,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Refusals {
+    pub too_long: u64,
+    pub rate_limit: u64,
+    pub queue_full: u64,
+    pub down: u64,
+}
+
+/// Attempts and tokens are those of the requests that count.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub attempts: u64,
+    pub refused: Refusals,
+    pub tokens: Metered,
+    /// Those of them that led to no answer.
+    pub wasted: Metered,
+    pub preemptions: u64,
+    /// From the warm-up's end to the last response.
+    pub seconds: f64,
+    /// Nothing if the run started from an empty fleet. Of several repeats, the first one's.
+    pub lead_in: Option<LeadIn>,
+    /// Whether its waiting requests were seen to grow by more than chance explains.
+    pub backlog_grows: bool,
+    /// In the order of `Provider::pools`.
+    pub pools: [PoolUsage; 2],
+    /// Of those that reached a replica.
+    pub longest_prompt: u32,
+    /// What they took of each rate limit, in the order of `Limits::per_minute`.
+    pub charged: [u64; 4],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LeadIn {
+    pub length: Nanos,
+    /// Whether it reached its limit before the fleet had settled.
+    pub is_cut_short: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolUsage {
+    /// The requests that the router gave to its replicas, and to the one that got the most. Uncounted ones are among them.
+    pub routed: u64,
+    pub routed_to_busiest: u64,
+    pub cold_starts: u64,
+    /// The time that replicas were paid for, within `Usage::seconds`; and the most of them at once.
+    pub replica_seconds: f64,
+    pub most_replicas: u32,
+    pub busy: Busy,
+    /// The largest batch on a rank whose KV memory was full.
+    pub kv_full_batch: Option<u32>,
+}
+
+/// The time of all steps, summed over the ranks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Busy {
+    pub total: Nanos,
+    pub prefill: Nanos,
+    pub decode: Nanos,
+    pub interconnect: Nanos,
+    pub offload: Nanos,
+    /// Steps in which lack of KV memory stopped admission. They count in the others, too.
+    pub kv_blocked: Nanos,
+}
+
+impl Refusals {
+    pub fn total(self) -> u64 {
+        self.too_long + self.rate_limit + self.queue_full + self.down
+    }
+}
+
+impl Usage {
+    pub fn add_attempt(&mut self, tokens: Metered, refusal: Option<Refusal>, is_wasted: bool) {
+        self.attempts += 1;
+        self.tokens += tokens;
+        if is_wasted {
+            self.wasted += tokens;
+        }
+        match refusal {
+            Some(Refusal::TooLong) => self.refused.too_long += 1,
+            Some(Refusal::RateLimit) => self.refused.rate_limit += 1,
+            Some(Refusal::QueueFull) => self.refused.queue_full += 1,
+            Some(Refusal::Down) => self.refused.down += 1,
+            None => {}
+        }
+    }
+
+    /// Adds another repeat.
+    pub fn merge(&mut self, other: &Self) {
+        self.attempts += other.attempts;
+        self.refused.too_long += other.refused.too_long;
+        self.refused.rate_limit += other.refused.rate_limit;
+        self.refused.queue_full += other.refused.queue_full;
+        self.refused.down += other.refused.down;
+        self.tokens += other.tokens;
+        self.wasted += other.wasted;
+        self.preemptions += other.preemptions;
+        self.seconds += other.seconds;
+        self.backlog_grows |= other.backlog_grows;
+        self.pools.iter_mut().zip(&other.pools).for_each(|(pool, other)| pool.merge(other));
+        self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
+        self.charged.iter_mut().zip(other.charged).for_each(|(charged, other)| *charged += other);
+    }
+}
+
+impl PoolUsage {
+    fn merge(&mut self, other: &Self) {
+        self.routed += other.routed;
+        self.routed_to_busiest += other.routed_to_busiest;
+        self.cold_starts += other.cold_starts;
+        self.replica_seconds += other.replica_seconds;
+        self.most_replicas = self.most_replicas.max(other.most_replicas);
+        self.busy.total += other.busy.total;
+        self.busy.prefill += other.busy.prefill;
+        self.busy.decode += other.busy.decode;
+        self.busy.interconnect += other.busy.interconnect;
+        self.busy.offload += other.busy.offload;
+        self.busy.kv_blocked += other.busy.kv_blocked;
+        self.kv_full_batch = self.kv_full_batch.max(other.kv_full_batch);
+    }
+}

@@ -1,0 +1,386 @@
+//! The traffic: when requests are sent, and what each asks for.
+
+mod class;
+mod curve;
+mod distribution;
+mod key;
+mod replay;
+mod trace;
+
+use std::sync::Arc;
+
+pub use class::{Class, Conversation, Prefix};
+pub use curve::Curve;
+pub use distribution::{Distribution, Knot};
+pub use key::RequestKey;
+use rand::RngExt;
+use rand_distr::Gamma;
+pub use replay::{Replay, busiest_minute};
+pub use trace::{Extra, Row, Trace};
+
+use crate::kv::PrefixSegment;
+use crate::rng::{Purpose, Seed};
+use crate::time::Nanos;
+
+/// The longest prompt, reasoning or answer, in tokens.
+pub const MAX_TOKENS: u32 = 100_000_000;
+/// The most requests of one point.
+pub const MAX_REQUESTS: u64 = 100_000_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub prompt: u32,
+    pub reasoning: u32,
+    pub answer: u32,
+    pub priority: i32,
+    /// The start of the prompt that other requests may share.
+    pub prefix: Box<[PrefixSegment]>,
+    /// Tokens at its start whose KV it finds, whatever the cache holds.
+    pub precomputed: u32,
+    /// Whether the next turn's prompt goes on with its output, token for token.
+    pub keeps_output: bool,
+    /// Whether the budget has shortened its reasoning.
+    pub reasoning_cut: bool,
+    pub class: u8,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub arrivals: Arrivals,
+    /// What varies a rate.
+    pub curve: Option<Curve>,
+    /// Where the run begins, on the clock of that or of its trace.
+    pub start: Nanos,
+    pub contents: Contents,
+    /// Of its classes, if the scenario names them.
+    pub class_names: Vec<String>,
+    /// The share of each prompt that is found, in place of its conversation's history. Turns then follow without a pause.
+    pub cached_share: Option<f64>,
+    /// Factors on the lengths that are drawn or read.
+    pub prompt_scale: f64,
+    pub reasoning_scale: f64,
+    /// Reasoning ends there.
+    pub budget: u32,
+    /// The length that every output runs on to, for a client that ignores the end of the text; or else 0.
+    pub least_output: u32,
+    /// No more tasks begin than this many, nor at or after this time.
+    pub requests: Option<u64>,
+    pub duration: Nanos,
+    /// Whether requests in flight at `duration` are left to finish.
+    pub drain: bool,
+    /// Whether tasks keep coming, uncounted, until those have finished, if the scenario says so.
+    pub sustain: Option<bool>,
+    pub warmup: Nanos,
+    /// Whether uncounted tasks come first, until the fleet has settled. The run's clock starts after them.
+    pub leads_in: bool,
+    /// Whether every cache is lost when the lead-in ends, to see if the fleet recovers.
+    pub loses_caches: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Arrivals {
+    /// Gaps have a gamma distribution of this shape: 1 is a Poisson process.
+    Random {
+        rate: f64,
+        burstiness: f64,
+    },
+    Constant {
+        rate: f64,
+    },
+    Trace(Replay),
+    /// Each client waits for its response, thinks, and sends again.
+    Closed {
+        clients: u32,
+        think_time: Distribution,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Contents {
+    Drawn(Vec<Class>),
+    /// One in every `stride` of so many `rows`, from the `first`. `reasoning` is drawn for a trace that has none.
+    Trace {
+        trace: Arc<Trace>,
+        first: usize,
+        rows: u64,
+        stride: u64,
+        reasoning: Option<Distribution>,
+    },
+}
+
+/// No traffic, and no limits on it.
+impl Default for Workload {
+    fn default() -> Self {
+        Self {
+            arrivals: Arrivals::Closed { clients: 0, think_time: Distribution::default() },
+            curve: None,
+            start: Nanos::ZERO,
+            contents: Contents::Drawn(Vec::new()),
+            class_names: Vec::new(),
+            cached_share: None,
+            prompt_scale: 1.0,
+            reasoning_scale: 1.0,
+            budget: u32::MAX,
+            least_output: 0,
+            requests: None,
+            duration: Nanos::NEVER,
+            drain: true,
+            sustain: None,
+            warmup: Nanos::ZERO,
+            leads_in: false,
+            loses_caches: false,
+        }
+    }
+}
+
+impl Workload {
+    /// Tasks a second, of an open loop; before its curve, if it has one.
+    pub fn rate(&self) -> Option<f64> {
+        match &self.arrivals {
+            Arrivals::Random { rate, .. } | Arrivals::Constant { rate } => Some(*rate),
+            Arrivals::Trace(replay) => Some(replay.rate()),
+            Arrivals::Closed { .. } => None,
+        }
+    }
+
+    /// Whether arrivals are drawn from a rate, and so could go on for ever.
+    pub fn has_rate(&self) -> bool {
+        matches!(self.arrivals, Arrivals::Random { .. } | Arrivals::Constant { .. })
+    }
+
+    /// The variance of the number of tasks that a long stretch of time brings, over its mean: 1 for a Poisson process.
+    pub fn dispersion(&self) -> f64 {
+        match self.arrivals {
+            Arrivals::Random { burstiness, .. } => 1.0 / burstiness,
+            Arrivals::Constant { .. } | Arrivals::Closed { .. } => 0.0,
+            Arrivals::Trace(_) => 1.0,
+        }
+    }
+
+    /// A run that is led in is also sustained, so that its last requests have company too.
+    pub fn sustains(&self) -> bool {
+        self.sustain.unwrap_or(self.leads_in && self.drain)
+    }
+
+    pub fn mean_rate(&self) -> Option<f64> {
+        Some(self.rate()? * self.curve.as_ref().map_or(1.0, Curve::mean))
+    }
+
+    /// About when the last task begins; late, if that is not known.
+    pub fn last_moment(&self) -> Nanos {
+        let tasks =
+            if let Arrivals::Trace(replay) = &self.arrivals { Some(replay.rows().len() as u64) } else { self.requests };
+        let sending =
+            tasks.zip(self.rate()).map_or(Nanos::HORIZON, |(tasks, rate)| Nanos::from_secs(tasks as f64 / rate));
+        sending.min(self.duration - Nanos(1))
+    }
+
+    /// The highest rate over the mean one. A trace's is that of its busiest minute.
+    pub fn peak_over_mean(&self) -> f64 {
+        match (&self.arrivals, &self.curve) {
+            (Arrivals::Trace(replay), _) => replay.peak_over_mean(),
+            (_, curve) => curve.as_ref().map_or(1.0, |curve| curve.peak() / curve.mean()),
+        }
+    }
+
+    /// The tightest limit on reasoning and answer together that cuts nobody short.
+    pub fn longest_output(&self) -> u32 {
+        let output = |(reasoning, answer)| scaled(reasoning, self.reasoning_scale).min(self.budget) + answer;
+        let longest = match &self.contents {
+            Contents::Drawn(classes) => classes.iter().map(|class| output(class.longest())).max(),
+            Contents::Trace { trace, reasoning, .. } => {
+                let added = reasoning.as_ref().map_or(0, class::longest);
+                trace.with_turns(&trace.rows).map(Row::output).map(|(own, answer)| output((own + added, answer))).max()
+            }
+        };
+        longest.unwrap_or(0)
+    }
+
+    /// Whether a task comes too late to count, if so many have begun before it.
+    pub fn is_over(&self, tasks: u64, time: Nanos) -> bool {
+        self.requests.is_some_and(|most| tasks >= most) || time >= self.duration
+    }
+
+    /// The times at which an open loop sends, without end unless they come from a trace.
+    pub fn open_arrivals(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
+        let mut gaps = 0.0;
+        let bent = |nominal: f64| {
+            self.curve.as_ref().map_or(Some(nominal), |curve| curve.time_of(nominal)).map(Nanos::from_secs)
+        };
+        let gap = self.gaps(seed);
+        (0..).map_while(move |id: u64| match &self.arrivals {
+            Arrivals::Random { rate, .. } => {
+                gaps += gap(id);
+                bent(gaps / rate)
+            }
+            Arrivals::Constant { rate } => bent(id as f64 / rate),
+            Arrivals::Trace(replay) => replay.rows().get(id as usize).map(|row| replay.arrival(row)),
+            Arrivals::Closed { .. } => None,
+        })
+    }
+
+    /// The times at which an open loop sends its lead-in, without end.
+    pub fn lead_in_arrivals(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
+        let (gap, rate) = (self.gaps(seed), self.rate());
+        let is_constant = matches!(self.arrivals, Arrivals::Constant { .. });
+        (0..).scan(0.0, move |gaps, count| {
+            *gaps += if is_constant { 1.0 } else { gap(RequestKey::lead_in(count).draw()) };
+            Some(Nanos::from_secs(*gaps / rate?))
+        })
+    }
+
+    /// Draws the random gap before a task, in units of the mean gap.
+    fn gaps(&self, seed: Seed) -> impl Fn(u64) -> f64 + use<> {
+        let shape = if let Arrivals::Random { burstiness, .. } = self.arrivals { burstiness } else { 1.0 };
+        let gap = Gamma::new(shape, 1.0 / shape).expect("a burstiness is above 0");
+        move |task| seed.stream(Purpose::Arrival, task).sample(gap)
+    }
+
+    /// A task's first request.
+    pub fn opening(&self, seed: Seed, request_key: RequestKey) -> Request {
+        let request = match &self.contents {
+            Contents::Drawn(classes) => {
+                let class = Class::choose(classes, seed, request_key.task.into());
+                Request { class: class as u8, ..classes[class].opening(seed, request_key) }
+            }
+            Contents::Trace { .. } => self.contents.replayed(seed, request_key).expect("a task has a first turn").1,
+        };
+        self.finished(self.with_scaled_prompt(request))
+    }
+
+    /// All the turns of a task, if each is answered in full.
+    pub fn task(&self, seed: Seed, task: u32) -> impl Iterator<Item = Request> {
+        let first = RequestKey { task, turn: 0 };
+        let next = move |(request_key, last): &(RequestKey, Request)| {
+            let (_, request) = self.follow_up(seed, request_key.next_turn(), last, (last.reasoning, last.answer))?;
+            Some((request_key.next_turn(), request))
+        };
+        std::iter::successors(Some((first, self.opening(seed, first))), next).map(|(_, request)| request)
+    }
+
+    fn with_scaled_prompt(&self, mut request: Request) -> Request {
+        if self.prompt_scale != 1.0 {
+            request.prompt = scaled(request.prompt, self.prompt_scale).max(1);
+            request.precomputed = scaled(request.precomputed, self.prompt_scale);
+            request.prefix.iter_mut().for_each(|segment| segment.end = scaled(segment.end, self.prompt_scale));
+        }
+        // A prompt's last token is always computed.
+        request.precomputed = request.precomputed.min(request.prompt - 1);
+        request
+    }
+
+    /// The pause and the request that follow `last`, if its conversation goes on.
+    pub fn follow_up(
+        &self,
+        seed: Seed,
+        request_key: RequestKey,
+        last: &Request,
+        generated: (u32, u32),
+    ) -> Option<(Nanos, Request)> {
+        let (pause, request) = match &self.contents {
+            Contents::Drawn(classes) => {
+                classes[usize::from(last.class)].follow_up(seed, request_key, last, generated, self.prompt_scale)?
+            }
+            Contents::Trace { trace, .. } if !trace.has_turns => return None,
+            Contents::Trace { .. } => {
+                let (pause, request) = self.contents.replayed(seed, request_key)?;
+                (pause, self.with_scaled_prompt(request))
+            }
+        };
+        let pause = if self.cached_share.is_some() { Nanos::ZERO } else { pause };
+        Some((pause, self.finished(Request { class: last.class, ..request })))
+    }
+
+    fn finished(&self, mut request: Request) -> Request {
+        // A trace's request may have no answer, and every request has some output.
+        let least = u32::from(request.answer == 0);
+        let budget = self.budget.max(least);
+        if self.reasoning_scale != 1.0 {
+            request.reasoning = scaled(request.reasoning, self.reasoning_scale).max(least);
+        }
+        (request.reasoning_cut, request.reasoning) = (request.reasoning > budget, request.reasoning.min(budget));
+        request.answer = request.answer.max(self.least_output.saturating_sub(request.reasoning));
+        let class = self.contents.classes().get(usize::from(request.class));
+        let conversation = class.and_then(|class| class.conversation.as_ref());
+        let has_history = conversation.is_some() || request.keeps_output;
+        request.keeps_output =
+            has_history && (request.reasoning == 0 || conversation.is_some_and(|turns| turns.keeps_reasoning));
+        if let Some(share) = self.cached_share.filter(|_| has_history) {
+            (request.precomputed, request.keeps_output) = ((share * f64::from(request.prompt)) as u32, false);
+            request.prefix = request.prefix[..request.prefix.len() - 1].into();
+        }
+        request
+    }
+}
+
+pub fn scaled(tokens: u32, factor: f64) -> u32 {
+    ((f64::from(tokens) * factor).round() as u32).min(MAX_TOKENS)
+}
+
+impl Contents {
+    /// A trace's request for this ticket, if its task has that turn; and for a later turn, the pause before it.
+    fn replayed(&self, seed: Seed, request_key: RequestKey) -> Option<(Nanos, Request)> {
+        let Self::Trace { trace, first, rows, stride, reasoning } = self else { return None };
+        // A rate, or the measurement of capacity, may ask for more than the trace has. Each lap has
+        // texts of its own, so that it finds no hits that the trace doesn't have.
+        let task = u64::from(request_key.task);
+        let place = task * stride + seed.stream(Purpose::Route, task).random_range(0..*stride);
+        let (lap, opening) = (place / rows, &trace.rows[first + (place % rows) as usize]);
+        let row = if request_key.turn == 0 {
+            opening
+        } else {
+            trace.turns(opening).get(usize::from(request_key.turn) - 1)?
+        };
+        let mut request = trace.request(row);
+        request.prefix.iter_mut().for_each(|segment| segment.prefix_id.0 += (lap % (1 << 22)) << 40);
+        if let Some(reasoning) = reasoning {
+            request.reasoning = class::tokens(reasoning, seed, Purpose::Reasoning, request_key);
+        }
+        Some((row.arrival, request))
+    }
+
+    /// A trace has none.
+    pub fn classes(&self) -> &[Class] {
+        if let Self::Drawn(classes) = self { classes } else { &[] }
+    }
+
+    pub fn has_conversations(&self) -> bool {
+        match self {
+            Self::Drawn(classes) => classes.iter().any(|class| class.conversation.is_some()),
+            Self::Trace { trace, .. } => trace.has_turns,
+        }
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        match self {
+            Self::Drawn(classes) => classes.iter().any(|class| !class.reasoning.is_zero()),
+            Self::Trace { trace, reasoning, .. } => trace.has_reasoning || reasoning.is_some(),
+        }
+    }
+
+    pub fn has_prefixes(&self) -> bool {
+        match self {
+            Self::Drawn(classes) => classes.iter().any(|class| class.prefix.is_some() || class.conversation.is_some()),
+            Self::Trace { trace, .. } => trace.has_prefixes,
+        }
+    }
+
+    /// Whether they differ in priority, among themselves or from `others` at 0.
+    pub fn has_priorities(&self, others: bool) -> bool {
+        match self {
+            Self::Drawn(classes) => {
+                classes.iter().any(|class| class.priority != if others { 0 } else { classes[0].priority })
+            }
+            Self::Trace { trace, .. } => trace.has_priorities,
+        }
+    }
+
+    /// The prefixes that are cached from the start.
+    pub fn warm(&self) -> Vec<Prefix> {
+        let mut warm: Vec<Prefix> =
+            self.classes().iter().filter_map(|class| class.prefix).filter(|prefix| prefix.warm).collect();
+        warm.sort_by_key(|prefix| prefix.family);
+        warm.dedup_by_key(|prefix| prefix.family);
+        warm
+    }
+}

@@ -1,0 +1,80 @@
+//! The part of a trace that a point sends, at its speed.
+
+use std::sync::Arc;
+
+use super::trace::{Row, Trace};
+use crate::time::Nanos;
+
+const MINUTE: Nanos = Nanos(60_000_000_000);
+
+#[derive(Clone, Debug)]
+pub struct Replay {
+    trace: Arc<Trace>,
+    sent: std::ops::Range<usize>,
+    speedup: f64,
+    /// Where the run begins, on the clock of the trace at that speed.
+    start: Nanos,
+    /// The length of the run, if it is a stretch of a longer trace.
+    stretch: Option<Nanos>,
+}
+
+impl Replay {
+    /// At most `requests` rows, that come within `duration` from `start`.
+    pub fn new(trace: Arc<Trace>, speedup: f64, start: Nanos, requests: u64, duration: Nanos) -> Self {
+        let whole = Self { sent: 0..trace.rows.len(), trace, speedup, start: Nanos::ZERO, stretch: None };
+        let [first, end] =
+            [start, start + duration].map(|time| whole.rows().partition_point(|row| whole.arrival(row) < time));
+        let sent = first..end.min(first.saturating_add(requests as usize));
+        let is_stretch = duration != Nanos::NEVER && sent.end == end && sent.len() < whole.sent.len();
+        // A stretch ends with the trace, if that comes first.
+        let rest = whole.arrival(&whole.rows()[whole.sent.len() - 1]).max(start) - start;
+        Self { sent, start, stretch: (is_stretch && rest > Nanos::ZERO).then_some(duration.min(rest)), ..whole }
+    }
+
+    /// The number of the first row that is sent.
+    pub fn first(&self) -> usize {
+        self.sent.start
+    }
+
+    pub fn speedup(&self) -> f64 {
+        self.speedup
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.trace.rows[self.sent.clone()]
+    }
+
+    pub fn arrival(&self, row: &Row) -> Nanos {
+        // A float cannot hold every nanosecond of a long time.
+        let time = if self.speedup == 1.0 { row.arrival } else { Nanos::from_f64(row.arrival.0 as f64 / self.speedup) };
+        time - self.start
+    }
+
+    /// The mean requests a second; NaN if they all come at once.
+    pub fn rate(&self) -> f64 {
+        if let Some(length) = self.stretch {
+            return self.sent.len() as f64 / length.secs();
+        }
+        let span = self.arrival(&self.rows()[self.sent.len() - 1]) - self.arrival(&self.rows()[0]);
+        if span == Nanos::ZERO { f64::NAN } else { (self.sent.len() - 1) as f64 / span.secs() }
+    }
+
+    /// The rate of the busiest minute over the mean rate.
+    pub fn peak_over_mean(&self) -> f64 {
+        // A request by itself makes no rate.
+        let others = busiest_minute(self.rows(), self.speedup).saturating_sub(1);
+        others as f64 / MINUTE.secs() / self.rate()
+    }
+}
+
+/// The most rows within one minute of a replay that runs so many times as fast as the trace.
+pub fn busiest_minute(rows: &[Row], speedup: f64) -> usize {
+    let (minute, mut oldest) = (Nanos::from_f64(MINUTE.0 as f64 * speedup), 0);
+    let within = rows.iter().enumerate().map(|(at, row)| {
+        while oldest < at && rows[oldest].arrival + minute <= row.arrival {
+            oldest += 1;
+        }
+        at + 1 - oldest
+    });
+    within.max().unwrap_or(0)
+}

@@ -1,0 +1,101 @@
+//! Real requests, as a log has recorded them.
+
+use std::fmt;
+
+use super::Request;
+use crate::kv::PrefixSegment;
+use crate::time::Nanos;
+
+pub struct Trace {
+    pub name: String,
+    /// Two traces of one name have the same rows if this is equal, too.
+    pub variant: u64,
+    /// The rows are in order of arrival, and there is at least one.
+    pub rows: Vec<Row>,
+    /// The first is that of all rows which have nothing more to say.
+    pub extras: Vec<Extra>,
+    pub has_reasoning: bool,
+    pub has_priorities: bool,
+    pub has_prefixes: bool,
+    /// Whether rows say how many of their tokens were cached, and not which.
+    pub has_cached: bool,
+    /// Whether some turns have no time, and follow the response before them.
+    pub has_turns: bool,
+}
+
+/// One request. A row is small, because a week's trace has tens of millions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Row {
+    pub arrival: Nanos,
+    pub prompt: u32,
+    pub reasoning: u32,
+    pub answer: u32,
+    /// The place of the row's other fields in `Trace::extras`.
+    pub extra: u32,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Extra {
+    pub priority: i32,
+    pub cached: u32,
+    pub prefix: Box<[PrefixSegment]>,
+    pub keeps_output: bool,
+    /// The turns that follow it, each with the pause before it as its `arrival`.
+    pub turns: Vec<Row>,
+}
+
+impl Row {
+    /// Its reasoning and its answer.
+    pub fn output(&self) -> (u32, u32) {
+        (self.reasoning, self.answer)
+    }
+}
+
+impl Trace {
+    pub fn new(name: String, variant: u64, rows: Vec<Row>, extras: Vec<Extra>) -> Self {
+        let priority = |row: &Row| extras[row.extra as usize].priority;
+        Self {
+            has_reasoning: rows.iter().chain(extras.iter().flat_map(|extra| &extra.turns)).any(|row| row.reasoning > 0),
+            has_priorities: rows.iter().any(|row| priority(row) != priority(&rows[0])),
+            has_prefixes: extras.iter().any(|extra| !extra.prefix.is_empty()),
+            has_cached: extras.iter().any(|extra| extra.cached > 0),
+            has_turns: extras.iter().any(|extra| !extra.turns.is_empty()),
+            name,
+            variant,
+            rows,
+            extras,
+        }
+    }
+
+    pub fn request(&self, row: &Row) -> Request {
+        let (&Row { prompt, reasoning, answer, .. }, extra) = (row, &self.extras[row.extra as usize]);
+        let (priority, precomputed, prefix) = (extra.priority, extra.cached, extra.prefix.clone());
+        Request {
+            prompt,
+            reasoning,
+            answer,
+            priority,
+            prefix,
+            precomputed,
+            keeps_output: extra.keeps_output,
+            ..Request::default()
+        }
+    }
+
+    /// The turns that follow a row's response, each with the pause before it as its `arrival`.
+    pub fn turns(&self, row: &Row) -> &[Row] {
+        &self.extras[row.extra as usize].turns
+    }
+
+    /// These rows, each followed by its later turns.
+    pub fn with_turns<'a>(&'a self, rows: &'a [Row]) -> impl Iterator<Item = &'a Row> {
+        rows.iter().flat_map(|row| std::iter::once(row).chain(self.turns(row)))
+    }
+}
+
+/// Traces that print alike have the same rows.
+impl fmt::Debug for Trace {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Trace").field(&self.name).field(&self.variant).finish()
+    }
+}

@@ -1,0 +1,9 @@
+//! The readers of other programs' files, and of our own profiles.
+
+pub mod benchmark;
+pub mod json;
+pub mod model_config;
+pub mod profile;
+pub mod text;
+pub mod trace;
+pub mod tuning;

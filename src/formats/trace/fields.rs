@@ -1,0 +1,304 @@
+//! What a column holds, by its name; and one row's cells, by what they hold.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+
+use super::Fault;
+use crate::formats::text::bare;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Time,
+    /// A date, beside a time of day or alone.
+    Day,
+    Prompt,
+    Output,
+    Reasoning,
+    Answer,
+    Cached,
+    /// Tokens that were written to a cache, where `input_tokens` leaves them out.
+    Written,
+    Priority,
+    PrefixId,
+    PrefixTokens,
+    Hashes,
+    /// Only Bailian's traces have it.
+    Chat,
+    /// AIPerf's: the conversation that a row belongs to, and the pause before a later turn.
+    Session,
+    Delay,
+    /// Our own `requests.csv` holds several runs, each with a clock that begins at 0.
+    Point,
+    Repeat,
+    /// All of a request's tokens. It shows whether the output holds the reasoning.
+    Total,
+}
+
+/// `workload.columns`: the names of a log's own columns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Columns {
+    /// The column that says when a request was sent.
+    time: Option<String>,
+    /// The column of the dates, where `time` has only the time of day.
+    date: Option<String>,
+    /// The column of the prompts' lengths.
+    prompt_tokens: Option<String>,
+    /// The column of the outputs' lengths, reasoning included.
+    output_tokens: Option<String>,
+    /// The column of the reasoning's lengths.
+    reasoning_tokens: Option<String>,
+    /// The column of the answers' lengths.
+    answer_tokens: Option<String>,
+    /// The column of the prompt tokens that were cached.
+    cached_tokens: Option<String>,
+    /// The column of the priorities.
+    priority: Option<String>,
+    /// The column that names a shared prefix.
+    prefix_id: Option<String>,
+    /// The column of that prefix's length.
+    prefix_tokens: Option<String>,
+    /// The column of the hashes of the prompts' blocks.
+    hash_ids: Option<String>,
+}
+
+/// Logs give these names to how long a request took, too.
+const DOUBTFUL: &str = "time requesttime";
+
+/// Each field's key in `workload.columns`, and the names that it is known by, without case or punctuation.
+/// The names of one list are equally good, and an earlier list goes before a later.
+const NAMES: [(Field, &str, &[&str]); 18] = [
+    (
+        Field::Time,
+        "time",
+        &[
+            "arrival arrivedat arrivaltime",
+            "starttime startedat",
+            "timestamp datetime ts",
+            "created createdat createtime",
+            DOUBTFUL,
+        ],
+    ),
+    (Field::Day, "date", &["date", "dateutc requestdate logdate datum", "day"]),
+    (
+        Field::Prompt,
+        "prompt_tokens",
+        &["prompttokens", "inputtokens contexttokens requesttokens numprefilltokens inputlength prompttokencount"],
+    ),
+    (
+        Field::Output,
+        "output_tokens",
+        &["outputtokens completiontokens generatedtokens responsetokens numdecodetokens outputlength"],
+    ),
+    (Field::Reasoning, "reasoning_tokens", &["reasoningtokens", "thinkingtokens thoughtstokencount"]),
+    (Field::Answer, "answer_tokens", &["answertokens", "candidatestokencount"]),
+    (
+        Field::Cached,
+        "cached_tokens",
+        &[
+            "cachedtokens",
+            "promptcachehittokens cachedinputtokens inputcachedtokens cachedprompttokens cachedcontenttokencount",
+            "cachereadinputtokens",
+            "cachereadtokens promptcachereadtokens",
+        ],
+    ),
+    (
+        Field::Written,
+        "cached_tokens",
+        &[
+            "cachecreationinputtokens cachewriteinputtokens",
+            "cachecreationtokens cachewritetokens promptcachewritetokens",
+        ],
+    ),
+    (Field::Priority, "priority", &["priority"]),
+    (Field::PrefixId, "prefix_id", &["prefixid"]),
+    (Field::PrefixTokens, "prefix_tokens", &["prefixtokens"]),
+    (Field::Hashes, "hash_ids", &["hashids"]),
+    (Field::Chat, "", &["parentchatid"]),
+    (Field::Session, "", &["sessionid"]),
+    (Field::Delay, "", &["delay"]),
+    (Field::Point, "", &["point"]),
+    (Field::Repeat, "", &["repeat"]),
+    (Field::Total, "", &["totaltokens"]),
+];
+/// How names end whose last step alone would mislead, and the name that each stands for. They are those of
+/// OpenTelemetry, OpenInference and LangChain.
+const PATHS: [(&str, &str); 11] = [
+    ("cachereadinputtokens", "cachereadinputtokens"),
+    ("cachecreationinputtokens", "cachecreationinputtokens"),
+    ("cachewriteinputtokens", "cachewriteinputtokens"),
+    ("reasoningoutputtokens", "reasoningtokens"),
+    ("inputtokenscached", "cachedtokens"),
+    ("outputtokensreasoning", "reasoningtokens"),
+    ("tokencountprompt", "prompttokens"),
+    ("tokencountcompletion", "outputtokens"),
+    ("detailscacheread", "cachedtokens"),
+    ("tokendetailsreasoning", "reasoningtokens"),
+    ("completiondetailsreasoning", "reasoningtokens"),
+];
+/// How the name of a time may end, with the nanoseconds of that unit.
+const UNITS: [(&str, u64); 9] = [
+    ("", 0),
+    ("utc", 0),
+    ("s", 1_000_000_000),
+    ("sec", 1_000_000_000),
+    ("seconds", 1_000_000_000),
+    ("ms", 1_000_000),
+    ("milliseconds", 1_000_000),
+    ("us", 1000),
+    ("ns", 1),
+];
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    /// The last step of its name, without case or punctuation.
+    pub plain: String,
+    pub field: Field,
+    /// Of two columns for a field, the lower counts.
+    pub rank: usize,
+    /// Nanoseconds, if its name gives the unit of a time.
+    pub unit: Option<u64>,
+}
+
+impl Column {
+    /// Whether it is the time of our own format.
+    pub fn is_arrival(&self) -> bool {
+        self.field == Field::Time && self.plain.starts_with("arrival")
+    }
+
+    /// Whether it may hold how long requests took, if it holds numbers. `time` alone is taken at its word.
+    pub fn may_be_latency(&self, is_beside_date: bool) -> bool {
+        self.rank > 0
+            && (self.plain.starts_with("requesttime")
+                || is_beside_date && self.plain.starts_with("time") && !self.plain.starts_with("timestamp"))
+    }
+}
+
+impl Field {
+    pub const COUNTS: [Self; 8] = [
+        Self::Prompt,
+        Self::Output,
+        Self::Reasoning,
+        Self::Answer,
+        Self::Cached,
+        Self::Written,
+        Self::PrefixTokens,
+        Self::Total,
+    ];
+
+    pub fn has_key(self) -> bool {
+        !NAMES[self as usize].1.is_empty()
+    }
+
+    pub fn key(self) -> String {
+        format!("workload.columns.{}", NAMES[self as usize].1)
+    }
+}
+
+impl Columns {
+    pub fn given(&self) -> impl Iterator<Item = (Field, &str)> {
+        let all = [
+            (Field::Time, &self.time),
+            (Field::Day, &self.date),
+            (Field::Prompt, &self.prompt_tokens),
+            (Field::Output, &self.output_tokens),
+            (Field::Reasoning, &self.reasoning_tokens),
+            (Field::Answer, &self.answer_tokens),
+            (Field::Cached, &self.cached_tokens),
+            (Field::Priority, &self.priority),
+            (Field::PrefixId, &self.prefix_id),
+            (Field::PrefixTokens, &self.prefix_tokens),
+            (Field::Hashes, &self.hash_ids),
+        ];
+        all.into_iter().filter_map(|(field, name)| Some((field, name.as_deref()?)))
+    }
+
+    /// `name` may be a dotted path, as in JSON, or as pandas flattens that. A field that is named `"none"` is not read.
+    pub fn column(&self, name: &str) -> Option<Column> {
+        let (whole, last) = (bare(name), bare(name.rsplit('.').next()?));
+        // Exports join a nested key's steps by other marks, too.
+        let last = last.rsplit("details").next()?.rsplit("genai").next()?.trim_start_matches("usage");
+        let last = PATHS.iter().find(|(path, _)| whole.ends_with(path)).map_or(last, |(_, name)| name).to_owned();
+        let unit_after =
+            |stem: &str| UNITS.iter().find(|unit| last.strip_prefix(stem) == Some(unit.0)).map(|unit| unit.1);
+        let known = NAMES.iter().find_map(|&(field, _, lists)| {
+            let is_it = |known: &str| if field == Field::Time { unit_after(known).is_some() } else { known == last };
+            let rank = lists.iter().position(|list| list.split(' ').any(is_it))?;
+            Some((field, 1 + 100 * rank + name.matches('.').count()))
+        });
+        let has_no_times = self.time.as_deref() == Some("none");
+        let is_free = |field: Field| {
+            self.given().all(|(named, _)| named.key() != field.key()) && !(field == Field::Day && has_no_times)
+        };
+        let named = self.given().find(|(_, given)| bare(given) == whole).map(|(field, _)| (field, 0));
+        let (field, rank) = named.or(known.filter(|&(field, _)| is_free(field)))?;
+        let last_word =
+            name.to_lowercase().rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).map(String::from);
+        let unit = NAMES[0].2.iter().flat_map(|list| list.split(' ')).find_map(unit_after);
+        let unit = unit.or_else(|| UNITS.iter().find(|unit| Some(unit.0) == last_word.as_deref()).map(|unit| unit.1));
+        let unit = if last == "arrivedat" { Some(1_000_000_000) } else { unit.filter(|&nanos| nanos > 0) };
+        Some(Column { name: name.to_owned(), plain: last, field, rank, unit })
+    }
+}
+
+/// Whether a name that is not read is much like one of our own.
+pub fn looks_misspelt(name: &str) -> bool {
+    let own = NAMES[2..].iter().map(|(_, key, _)| *key).filter(|key| !key.is_empty()).chain(["arrival_s"]);
+    own.into_iter().any(|own| (1..=2).contains(&strsim::damerau_levenshtein(&bare(own), &bare(name))))
+}
+
+pub struct Cell<'a> {
+    pub column: &'a Column,
+    pub text: Cow<'a, str>,
+}
+
+/// Empty cells are not in it.
+pub struct Record<'a> {
+    pub line: usize,
+    cells: [Option<Cell<'a>>; NAMES.len()],
+}
+
+impl<'a> Record<'a> {
+    pub fn new(line: usize) -> Self {
+        Self { line, cells: Default::default() }
+    }
+
+    pub fn get(&self, field: Field) -> Option<&Cell<'a>> {
+        self.cells[field as usize].as_ref()
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &'a Column> {
+        self.cells.iter().flatten().map(|cell| cell.column)
+    }
+
+    pub fn put(&mut self, column: &'a Column, text: Cow<'a, str>) -> Result<(), Fault> {
+        const NOTHING: [&str; 9] = ["", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"];
+        if !text.starts_with(|c: char| c.is_ascii_digit()) && NOTHING.iter().any(|word| text.eq_ignore_ascii_case(word))
+        {
+            return Ok(());
+        }
+        match &mut self.cells[column.field as usize] {
+            // The fields without a key count only in formats that have each of them once.
+            Some(other) if other.column.rank == column.rank && other.text != text && column.field.has_key() => {
+                let message = format!("{} and {} stand for the same, and differ", other.column.name, column.name);
+                Err(Fault::new(
+                    self.line,
+                    message,
+                    format!("remove one, or name the right one in {}", column.field.key()),
+                ))
+            }
+            Some(other) if other.column.rank <= column.rank => Ok(()),
+            place => {
+                *place = Some(Cell { column, text });
+                Ok(())
+            }
+        }
+    }
+
+    pub fn fault(&self, cell: &Cell, fault: &str, remedy: impl Into<String>) -> Fault {
+        let text: String = cell.text.chars().take(60).collect();
+        Fault::new(self.line, format!("{}: {text:?} {fault}", cell.column.name), remedy)
+    }
+}

@@ -1,0 +1,241 @@
+//! From cells to requests.
+
+use rustc_hash::FxHashMap;
+use ttft_sim::kv::{PrefixId, PrefixSegment};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{MAX_REQUESTS, MAX_TOKENS, RequestKey};
+
+use super::conventions::Conventions;
+use super::fields::{Field, Record};
+use super::numbers::{billionths, whole};
+use super::sessions::Sessions;
+use super::times::Times;
+use super::{Extra, Fault, File, Format, Needs, Row};
+
+pub struct Rows<'a> {
+    file: &'a File<'a>,
+    conventions: Conventions<'a>,
+    pub times: Times,
+    pub rows: Vec<Row>,
+    pub extras: Vec<Extra>,
+    /// That of the first row with tokens, and whether it has a time.
+    pub format: Option<(Format, bool)>,
+    /// Rows without tokens, and the line of the first.
+    pub skipped: (usize, usize),
+    /// The fields that some row has, each with the name of its column.
+    pub seen: Vec<(Field, String)>,
+    ids: FxHashMap<String, u64>,
+    /// A hash stands for shared text only after the same hashes, so a text is named by both.
+    chains: FxHashMap<(u64, i128), u64>,
+    segments: u64,
+    sessions: Sessions,
+    /// The `point` and the `repeat` of the first row.
+    run: [Option<String>; 2],
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(file: &'a File<'a>) -> Self {
+        Self {
+            file,
+            conventions: Conventions::new(file),
+            times: Times::default(),
+            rows: Vec::new(),
+            extras: vec![Extra::default()],
+            format: None,
+            skipped: (0, 0),
+            seen: Vec::new(),
+            ids: FxHashMap::default(),
+            chains: FxHashMap::default(),
+            segments: 0,
+            sessions: Sessions::default(),
+            run: [None, None],
+        }
+    }
+
+    pub fn add(&mut self, record: &Record) -> Result<(), Fault> {
+        if (self.rows.len().max(self.extras.len()) + self.skipped.0) as u64 >= MAX_REQUESTS
+            || self.segments > MAX_REQUESTS
+            || self.rows.try_reserve(1).is_err()
+        {
+            let message = "the trace has more than 100 million rows or hashes, or than memory holds";
+            return Err(Fault::new(record.line, message, "cut it into several"));
+        }
+        self.check_run(record)?;
+        let is_aiperfs = self.file.header.is_none() && Format::of(record, self.file.reading).has_sessions();
+        for column in record.columns() {
+            let is_read = column.field.has_key() || is_aiperfs || column.field == Field::Chat;
+            if is_read && self.seen.iter().all(|(field, _)| *field != column.field) {
+                self.seen.push((column.field, column.name.clone()));
+            }
+        }
+        let (prompt, cached) = self.prompt(record)?;
+        let (reasoning, answer) = self.output(record)?;
+        if prompt == 0 || reasoning + answer == 0 {
+            self.skipped = (self.skipped.0 + 1, if self.skipped.0 == 0 { record.line } else { self.skipped.1 });
+            return Ok(());
+        }
+        let has_time = record.get(Field::Time).or(record.get(Field::Day)).is_some();
+        let (format, is_timed) = *self
+            .format
+            .get_or_insert_with(|| (Format::of(record, self.file.reading), has_time || self.file.has_time_column()));
+        let prefix = self.prefix(record, prompt, format)?;
+        let (priority, cached) = (self.priority(record)?, if prefix.is_empty() { cached } else { 0 });
+        let mut extra = Extra { priority, cached, prefix, ..Extra::default() };
+        let mut row = Row { arrival: Nanos::ZERO, prompt, reasoning, answer, extra: 0 };
+        if let Some(id) = record.get(Field::Session).filter(|_| is_aiperfs) {
+            let (pause, place) = (self.delay(record)?, self.extras.len());
+            let session = self.sessions.join(&id.text, &mut row, &mut extra);
+            if session.turns > RequestKey::MAX_TURNS {
+                return Err(record.fault(id, "has more than 1,000 turns", "cut the session into several"));
+            }
+            if session.turns > 1 && !has_time {
+                self.extras[session.extra].turns.push(Row { arrival: pause, extra: place as u32, ..row });
+                self.extras.push(extra);
+                return Ok(());
+            }
+            session.extra = place;
+        }
+        row.arrival = match (is_timed, has_time) {
+            (true, _) => self.times.read(record, self.file.reading, format, &self.conventions)?,
+            (false, false) => Nanos::ZERO,
+            (false, true) => {
+                return Err(Fault::new(record.line, "the row has a time, and the first has none", "give one to all"));
+            }
+        };
+        if extra != self.extras[0] {
+            row.extra = self.extras.len() as u32;
+            self.extras.push(extra);
+        }
+        self.rows.push(row);
+        Ok(())
+    }
+
+    /// Refuses a `requests.csv` of several runs, whose requests would be laid over each other.
+    fn check_run(&mut self, record: &Record) -> Result<(), Fault> {
+        for (field, first) in [Field::Point, Field::Repeat].into_iter().zip(&mut self.run) {
+            if let Some(cell) = record.get(field)
+                && record.get(Field::Time).is_some_and(|time| time.column.is_arrival())
+                && *first.get_or_insert_with(|| cell.text.to_string()) != cell.text
+            {
+                let remedy = "keep the rows of one point and one repeat; or use only the lengths, with \
+                              workload.columns.time = \"none\" and a workload.rate";
+                return Err(record.fault(cell, "begins another run, whose times start at 0 again", remedy));
+            }
+        }
+        Ok(())
+    }
+
+    /// From the response before it to the sending of a turn.
+    fn delay(&self, record: &Record) -> Result<Nanos, Fault> {
+        let Some(cell) = record.get(Field::Delay) else { return Ok(Nanos::ZERO) };
+        let nanos = billionths(&cell.text).and_then(|billionths| u64::try_from(billionths / 1000).ok());
+        let delay = nanos.map(Nanos).filter(|&delay| delay <= Nanos::YEAR);
+        delay.ok_or_else(|| record.fault(cell, "is not a delay", "write milliseconds, from 0 up to a year"))
+    }
+
+    pub fn needs(&self) -> Needs {
+        Needs {
+            time_unit: self.times.has_numbers,
+            date_order: self.conventions.has_asked_order(),
+            block_tokens: self.segments > 0,
+        }
+    }
+
+    /// An empty cell is nothing.
+    fn tokens(&self, record: &Record, field: Field) -> Result<Option<u32>, Fault> {
+        let Some(cell) = record.get(field) else { return Ok(None) };
+        let tokens = self.conventions.number(record, cell, whole)?.and_then(|tokens| u32::try_from(tokens).ok());
+        let tokens = tokens.filter(|&tokens| tokens <= MAX_TOKENS);
+        tokens
+            .map(Some)
+            .ok_or_else(|| record.fault(cell, "is not a number of tokens", "write a whole number from 0 to 100000000"))
+    }
+
+    /// All its tokens, and those that were cached.
+    fn prompt(&self, record: &Record) -> Result<(u32, u32), Fault> {
+        let [prompt, cached, written] =
+            [Field::Prompt, Field::Cached, Field::Written].map(|field| self.tokens(record, field));
+        let (prompt, cached, written) = (prompt?.unwrap_or(0), cached?.unwrap_or(0), written?.unwrap_or(0));
+        if cached + written > 0 && self.counts_cache_apart(record) {
+            return Ok(((prompt + cached + written).min(MAX_TOKENS), cached.min(MAX_TOKENS)));
+        }
+        match record.get(Field::Cached).filter(|_| cached > prompt && prompt > 0) {
+            Some(cell) => Err(record.fault(
+                cell,
+                "is more than the prompt",
+                "correct it, or set workload.columns.cached_tokens = \"none\"",
+            )),
+            None => Ok((prompt, cached)),
+        }
+    }
+
+    /// Anthropic's and Bedrock's `input_tokens` leave out what a cache was concerned with, and OpenAI's hold it.
+    /// OpenTelemetry's should hold it, but some of its exporters pass Anthropic's count on, so there the file decides.
+    fn counts_cache_apart(&self, record: &Record) -> bool {
+        let name = |field| record.get(field).map_or("", |cell| cell.column.plain.as_str());
+        let Some(prompt) = record.get(Field::Prompt).filter(|cell| cell.column.plain == "inputtokens") else {
+            return false;
+        };
+        let is_anthropics =
+            name(Field::Cached) == "cachereadinputtokens" || name(Field::Written).ends_with("inputtokens");
+        let is_doubtful = is_anthropics || name(Field::Cached) == "cachereadtokens" || !name(Field::Written).is_empty();
+        is_anthropics && !prompt.column.name.contains("gen_ai") || is_doubtful && self.conventions.counts_cache_apart()
+    }
+
+    /// A row's reasoning and answer. The output counts both, unless the total shows that it is the answer alone, as xAI's is.
+    fn output(&self, record: &Record) -> Result<(u32, u32), Fault> {
+        let (reasoning, answer) = (self.tokens(record, Field::Reasoning)?, self.tokens(record, Field::Answer)?);
+        let (prompt, total) = (self.tokens(record, Field::Prompt)?, self.tokens(record, Field::Total).ok().flatten());
+        let is_answer =
+            |output: u32| total == prompt.zip(reasoning).map(|(prompt, reasoning)| prompt + reasoning + output);
+        match (self.tokens(record, Field::Output)?.zip(record.get(Field::Output)), reasoning.unwrap_or(0), answer) {
+            (None, reasoning, answer) => Ok((reasoning, answer.unwrap_or(0))),
+            (Some((output, _)), reasoning, None) if total.is_some() && is_answer(output) => Ok((reasoning, output)),
+            (Some((output, _)), reasoning, None) if output >= reasoning => Ok((reasoning, output - reasoning)),
+            (Some((output, _)), reasoning, Some(answer)) if output == reasoning + answer => Ok((reasoning, answer)),
+            (Some((_, cell)), ..) => {
+                let remedy =
+                    "correct it; if the column leaves the reasoning out, name it in workload.columns.answer_tokens";
+                Err(record.fault(cell, "is not the sum of reasoning and answer", remedy))
+            }
+        }
+    }
+
+    fn priority(&self, record: &Record) -> Result<i32, Fault> {
+        let Some(cell) = record.get(Field::Priority) else { return Ok(0) };
+        let priority = self.conventions.number(record, cell, whole)?.and_then(|priority| i32::try_from(priority).ok());
+        let remedy = "write a whole number, where lower goes first; or set workload.columns.priority = \"none\"";
+        priority.ok_or_else(|| record.fault(cell, "is not a priority", remedy))
+    }
+
+    fn prefix(&mut self, record: &Record, prompt: u32, format: Format) -> Result<Box<[PrefixSegment]>, Fault> {
+        let Some(cell) = record.get(Field::Hashes) else {
+            let end = self.tokens(record, Field::PrefixTokens)?.unwrap_or(0).min(prompt);
+            let segment = record.get(Field::PrefixId).filter(|_| end > 0).map(|id| {
+                // pandas writes whole numbers as "7.0" in a column that has gaps.
+                let (id, fresh) =
+                    (id.text.strip_suffix(".0").unwrap_or(&id.text), (self.ids.len() + self.chains.len()) as u64 + 1);
+                PrefixSegment { prefix_id: PrefixId(*self.ids.entry(id.to_owned()).or_insert(fresh)), end }
+            });
+            return Ok(segment.into_iter().collect());
+        };
+        let hashes = cell.text.split(['[', ']', ',', ';', ' ', '\n', '"', '\'']).filter(|hash| !hash.is_empty());
+        let hashes: Vec<i128> = hashes
+            .map(|hash| hash.strip_suffix(".0").unwrap_or(hash).parse())
+            .collect::<Result<_, _>>()
+            .map_err(|_| record.fault(cell, "is no list of whole numbers", "write it like [0, 1, 2]"))?;
+        let block = self.file.reading.block_tokens.unwrap_or(format.block_tokens());
+        if hashes.len() > prompt.div_ceil(block) as usize + 1 {
+            let fault = format!("has more than one hash for every {block} tokens");
+            return Err(record.fault(cell, &fault, "set workload.block_tokens to the tokens of a hash"));
+        }
+        self.segments += hashes.len() as u64;
+        let mut text = 0;
+        let segments = hashes.into_iter().zip(1..).map(|(hash, blocks): (_, u32)| {
+            let fresh = (self.ids.len() + self.chains.len()) as u64 + 1;
+            text = *self.chains.entry((text, hash)).or_insert(fresh);
+            PrefixSegment { prefix_id: PrefixId(text), end: blocks.saturating_mul(block).min(prompt) }
+        });
+        Ok(segments.collect())
+    }
+}

@@ -1,0 +1,40 @@
+//! AIPerf's conversations. Rows of one `session_id` are its turns, and a row's length is what its turn adds.
+
+use rustc_hash::FxHashMap;
+use ttft_sim::kv::{PrefixId, PrefixSegment};
+use ttft_sim::workload::MAX_TOKENS;
+
+use super::{Extra, Row};
+
+#[derive(Default)]
+pub struct Sessions(FxHashMap<String, Session>);
+
+pub struct Session {
+    /// The place, among the extras, of its latest row that has a time of its own. Turns without one follow that row.
+    pub extra: usize,
+    pub turns: u64,
+    /// The shared text that its prompts begin with, and last its own history.
+    prefix: Vec<PrefixSegment>,
+    /// The tokens of its latest prompt and answer.
+    history: u32,
+}
+
+impl Sessions {
+    /// Makes a row the next turn of its session, with the history in its prompt.
+    pub fn join(&mut self, id: &str, row: &mut Row, extra: &mut Extra) -> &mut Session {
+        let prefix_id = PrefixId::history(self.0.len() as u64);
+        let session = self.0.entry(id.to_owned()).or_insert_with(|| {
+            let prefix = extra.prefix.iter().copied().chain([PrefixSegment { prefix_id, end: 0 }]).collect();
+            Session { extra: 0, turns: 0, prefix, history: 0 }
+        });
+        // A turn whose hashes begin as the session's do holds its history already.
+        if extra.prefix.first().is_none_or(|first| first.prefix_id != session.prefix[0].prefix_id) {
+            row.prompt = (session.history + row.prompt).min(MAX_TOKENS);
+            session.prefix.last_mut().expect("a session has a history").end = row.prompt;
+            extra.prefix = session.prefix.as_slice().into();
+        }
+        (session.history, session.turns) = (row.prompt + row.answer, session.turns + 1);
+        extra.keeps_output = row.reasoning == 0;
+        session
+    }
+}

@@ -1,0 +1,100 @@
+use std::collections::BTreeMap;
+
+use ttft_sim::cost::{AllToAll, Deployment, Kernel, KvFormat, Layout};
+
+use crate::presets::{CALIBRATION, GPUS, MODELS};
+
+fn deployment(model: &str, gpu: &str, [tp, dp, ep]: [u32; 3]) -> Deployment {
+    Deployment::new(MODELS[model].clone(), KvFormat::Bf16, GPUS[gpu].clone(), Layout { tp, dp, ep })
+}
+
+fn assert_near(got: f64, want: f64, within: f64) {
+    assert!((got / want - 1.0).abs() <= within, "{got} is not within {within} of {want}");
+}
+
+/// The publishers' own figures, in billions.
+#[test]
+fn presets_have_their_stated_parameters() {
+    for (name, total, active) in [
+        ("deepseek-r1", 671.0, 37.0),
+        ("llama-3.1-8b", 8.03, 8.03),
+        ("llama-3.1-70b", 70.6, 70.6),
+        ("llama-3.1-405b", 405.0, 405.0),
+        ("mixtral-8x7b", 46.7, 12.9),
+        ("qwen3-32b", 32.8, 32.8),
+        ("qwen3-30b-a3b", 30.5, 3.3),
+        ("qwen3-235b-a22b", 235.0, 22.0),
+        ("llama-2-7b", 6.74, 6.74),
+        ("llama-2-70b", 69.0, 69.0),
+        ("qwen3-14b", 14.8, 14.8),
+        ("qwen2.5-14b", 14.8, 14.8),
+        ("qwen2.5-32b", 32.8, 32.8),
+        ("yi-34b", 34.4, 34.4),
+        ("mixtral-8x22b", 141.0, 39.0),
+        ("gemma-3-27b", 27.0, 27.0),
+    ] {
+        assert_near(MODELS[name].total_params() / 1e9, total, 0.003);
+        assert_near(MODELS[name].active_params() / 1e9, active, 0.02);
+    }
+}
+
+#[test]
+fn kv_heads_and_latent_vectors_are_copied_once_they_cannot_be_split() {
+    let per_gpu = |model, tp| deployment(model, "h200", [tp, 1, 1]).kv_bytes_per_token(tp);
+    assert_eq!(per_gpu("deepseek-r1", 8), 61.0 * (512.0 + 64.0) * 2.0);
+    assert_eq!(per_gpu("llama-3.1-70b", 4), 80.0 * 2.0 * 2.0 * 128.0 * 2.0);
+    assert_eq!(per_gpu("qwen3-30b-a3b", 8), 48.0 * 2.0 * 128.0 * 2.0);
+}
+
+/// vLLM logs about 80 GiB (Michaelvll/llm-ie-benchmarks).
+#[test]
+fn r1_weighs_what_an_engine_logs() {
+    assert_near(deployment("deepseek-r1", "h200", [8, 1, 1]).weight_bytes() / f64::from(1 << 30), 80.0, 0.02);
+}
+
+/// `cargo test all_to_all -- --nocapture` prints the figures that `docs/model.md` gives.
+#[test]
+fn all_to_all_agrees_with_the_measurements() {
+    let mut measured: BTreeMap<_, Vec<f64>> = BTreeMap::new();
+    for row in csv::Reader::from_reader(&include_bytes!("../../validation/all_to_all.csv")[..]).deserialize() {
+        let row: BTreeMap<String, String> = row.unwrap();
+        // DeepEP's first release sent everything over the NIC; its later figures replace those.
+        if let (Ok(latency), false) =
+            (row["latency_us"].parse(), row["notes"].contains("SUSPECT") || row["source"].ends_with("2025-02"))
+        {
+            let [ep, tokens] = ["ep", "tokens_per_rank"].map(|column| row[column].parse::<u32>().unwrap());
+            measured
+                .entry((row["hardware"][..4].to_lowercase(), row["kernel"] == "normal", ep, tokens))
+                .or_default()
+                .push(latency);
+        }
+    }
+    let round_trips = measured.iter().filter(|(_, dispatch_and_combine)| dispatch_and_combine.len() == 2);
+    let mut errors: Vec<f64> = round_trips
+        .map(|((gpu, is_bulk, ep, tokens), latencies)| {
+            let deployment = deployment("deepseek-r1", gpu, [1, *ep, *ep]);
+            let kernel = if *is_bulk { Kernel::Normal } else { Kernel::LowLatency };
+            let exchange = AllToAll::new(
+                &deployment,
+                deployment.model.experts.unwrap(),
+                &CALIBRATION.constants(&deployment.tags()),
+                kernel,
+            );
+            (1e6 * exchange.time(f64::from(*tokens)) / latencies.iter().sum::<f64>() - 1.0).abs()
+        })
+        .collect();
+    errors.sort_by(f64::total_cmp);
+    let [median, p90, worst] = [errors.len() / 2, errors.len() * 9 / 10, errors.len() - 1].map(|at| 100.0 * errors[at]);
+    println!("{} round trips: median error {median:.1}%, p90 {p90:.1}%, worst {worst:.0}%", errors.len());
+    assert!(errors.len() == 117 && median < 5.0 && p90 < 14.0);
+}
+
+/// The figures are worked out from each config.json by hand.
+#[test]
+fn local_and_linear_layers_hold_less() {
+    let at_32k = |model| deployment(model, "h200", [1, 1, 1]).kv_bytes(32_768);
+    assert_near(at_32k("llama-4-scout"), 4096.0 * (12.0 * 32_768.0 + 36.0 * 8192.0), 1e-12);
+    assert_near(at_32k("gemma-3-27b"), 8192.0 * (10.0 * 32_768.0 + 52.0 * 1024.0), 1e-12);
+    let state = 36.0 * 2.0 * (32.0 * 128.0 * 128.0 + 3.0 * 8192.0);
+    assert_near(at_32k("qwen3-next-80b-a3b"), 2048.0 * 12.0 * 32_768.0 + state, 1e-12);
+}

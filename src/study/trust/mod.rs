@@ -1,0 +1,195 @@
+//! How far to trust a point: whether measurements lie near it, and what error they showed.
+
+mod profiled;
+
+use serde::{Deserialize, Serialize};
+use ttft_sim::cluster::{Provider, Setup};
+use ttft_sim::cost::{Roofline, StepCost};
+use ttft_sim::engine::{MaxTokens, Reserve, UNLIMITED_BLOCKS};
+use ttft_sim::record::Usage;
+use ttft_sim::workload::Arrivals;
+
+use crate::metrics::{Code, Summary, Warning};
+use crate::presets::{COVERAGE, ENGINES, Errors, Field, Version};
+use crate::scenario::{Deployed, Resolved, Subject};
+use crate::units::grouped;
+
+const EXPECT: &str = "Expect it to miss your deployment";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// This GPU, engine and kind of model have been measured together.
+    Calibrated,
+    Uncalibrated,
+    /// The scenario gives the step times.
+    Stated,
+    /// Nothing is simulated: `probe` has timed a real endpoint.
+    Measured,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Trust {
+    engine: Option<String>,
+    version: Option<Version>,
+    pub basis: Basis,
+    measurements: usize,
+    /// What to expect, in percent.
+    pub error_pct: Errors,
+    /// The same in words.
+    pub verdict: String,
+    /// The ways in which a calibrated point goes beyond its measurements.
+    pub not_validated: Vec<String>,
+    /// What else its figures rest on.
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    pub warnings: Vec<Warning>,
+}
+
+impl Trust {
+    /// Of one of a point's providers.
+    pub fn judge(point: &Resolved, provider: usize, summary: &Summary, usage: &Usage) -> Self {
+        let (trust, subject) = (Self::built_in(point, provider, summary, usage), &point.subjects[provider]);
+        match &subject.profile {
+            Some(profile) => trust.with_profile(profile, subject, (provider == 0).then_some(summary)),
+            None => trust,
+        }
+    }
+
+    fn built_in(point: &Resolved, provider: usize, summary: &Summary, usage: &Usage) -> Self {
+        let (subject, setup, provider) = (&point.subjects[provider], &point.setup, &point.setup.providers[provider]);
+        let engine = format!("{} {}", ENGINES[&subject.engine].name, subject.version);
+        let mut trust = Self {
+            engine: Some(subject.engine.clone()),
+            version: Some(subject.version),
+            basis: Basis::Stated,
+            measurements: 0,
+            error_pct: Errors::UNKNOWN,
+            verdict: format!("The scheduler is that of {engine}; step times are those of [timing]."),
+            not_validated: Vec::new(),
+            notes: notes(point, provider, summary),
+            warnings: Vec::new(),
+        };
+        let Some(deployed) = &subject.deployed else { return trust };
+        let pools = if subject.prefill.is_some() { ", in two pools," } else { "" };
+        let what = format!("{engine} with {} on {}{pools}", deployed.kind.plural(), deployed.gpu);
+        // Only fleets of two pools have been measured with such replicas.
+        let is_multi_node = subject.prefill.is_none() && subject.tags.iter().any(|tag| tag == "multi_node");
+        if let Some(field) =
+            COVERAGE.fields.iter().find(|field| subject.lies_in(field) && !subject.is_custom_gpu && !is_multi_node)
+        {
+            let has_model = COVERAGE.models.iter().any(|model| deployed.model == Some(model));
+            let error_pct = if has_model { field.error_pct } else { field.other_model_pct }.elsewhere();
+            let none_has = if has_model { "" } else { ", though none has this model" };
+            (trust.basis, trust.measurements, trust.error_pct) = (Basis::Calibrated, field.measurements, error_pct);
+            trust.verdict = format!(
+                "{what} is calibrated on {} measurements{none_has}. {}.",
+                field.measurements,
+                error_pct.in_words(EXPECT)
+            );
+            trust.not_validated = gaps(subject.version, deployed, field, setup, provider, usage);
+        } else {
+            (trust.basis, trust.error_pct) = (
+                Basis::Uncalibrated,
+                if subject.prefill.is_some() { COVERAGE.unseen_pools_pct } else { COVERAGE.unseen_pct }.elsewhere(),
+            );
+            trust.verdict = format!(
+                "{what}{} is uncalibrated: no measurement has {}. {}.",
+                if subject.is_custom_gpu { " with changed figures" } else { "" },
+                if is_multi_node { "a replica of several nodes" } else { "that GPU, engine and kind of model" },
+                trust.error_pct.in_words(EXPECT)
+            );
+            let remedy =
+                "Before you buy on it, run a benchmark and `ttft calibrate`; docs/accuracy.md lists what is measured.";
+            trust.warnings.push(Warning::new(Code::Uncalibrated, format!("{} {remedy}", trust.verdict)));
+        }
+        trust
+    }
+
+    pub fn measured() -> Self {
+        Self {
+            engine: None,
+            version: None,
+            basis: Basis::Measured,
+            measurements: 0,
+            error_pct: Errors::UNKNOWN,
+            verdict: "These times are measured, at the client. What they are made of cannot be seen from there."
+                .to_owned(),
+            not_validated: Vec::new(),
+            notes: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+}
+
+fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String> {
+    let (setup, scheduler, entry) = (&point.setup, &provider.pool.scheduler, provider.entry());
+    let reserves = scheduler.policy.reserve != Reserve::None && scheduler.kv_blocks != UNLIMITED_BLOCKS;
+    let stated = match setup.client.max_tokens {
+        MaxTokens::Longest(tokens) if reserves => Some(format!(
+            "Assumed: every request states the longest output, {} tokens, as its limit. The engine reserves memory by that (see client.max_tokens).",
+            grouped(tokens)
+        )),
+        _ => None,
+    };
+    let mean_prompt = (summary.tokens.prompt - summary.tokens.cached).checked_div(summary.requests.completed);
+    let is_launch_bound = mean_prompt
+        .is_some_and(|tokens| entry.cost.is_launch_bound((tokens as u32).min(entry.scheduler.max_num_batched_tokens)));
+    let notes = [(
+        is_launch_bound,
+        "Prefills this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
+    )];
+    let assumed = point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}."));
+    assumed
+        .chain(stated)
+        .chain(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()))
+        .collect()
+}
+
+fn gaps(
+    version: Version,
+    deployed: &Deployed,
+    field: &Field,
+    setup: &Setup,
+    provider: &Provider,
+    usage: &Usage,
+) -> Vec<String> {
+    let [oldest, newest] = field.versions;
+    let measured = if oldest == newest { oldest.to_string() } else { format!("{oldest} to {newest}") };
+    let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
+    let any_roofline = |holds: fn(&Roofline) -> bool| {
+        provider.pools().any(|pool| matches!(&pool.cost, StepCost::Roofline(roofline) if holds(roofline)))
+    };
+    let gaps = [
+        (is_open && !field.has_open_loop, "open-loop tails (all were closed loops)".to_owned()),
+        (provider.pool.most_replicas() > 1 && !field.has_prefill_pool, "more than one replica".to_owned()),
+        (provider.pool.scheduler.speculation.is_some(), "speculation".to_owned()),
+        (any_roofline(|roofline| roofline.runtime.two_batch_overlap), "two-batch overlap".to_owned()),
+        (any_roofline(|roofline| roofline.deployment.redundant_experts > 0), "redundant experts".to_owned()),
+        (any_roofline(|roofline| roofline.deployment.expert_skew != 1.0), "another expert skew".to_owned()),
+        (!(oldest..=newest).contains(&version), format!("this release (measured: {measured})")),
+        (!field.weights.contains(&deployed.weights), "this format of weights".to_owned()),
+        (deployed.layout.dp > 1 && !field.has_dp, "data-parallel attention".to_owned()),
+        (
+            deployed.layout.gpus() > field.most_gpus,
+            format!("a replica this wide (measured: up to {})", field.most_gpus),
+        ),
+        (
+            usage.longest_prompt > 2 * field.longest_prompt,
+            format!("prompts far above {} tokens", grouped(field.longest_prompt)),
+        ),
+        (any_roofline(|roofline| roofline.deployment.model.state_bytes() > 0.0), "linear attention".to_owned()),
+        (
+            any_roofline(|roofline| {
+                roofline.deployment.model.layers.iter().any(|group| group.window.is_some_and(|window| window.chunked))
+            }),
+            "attention in chunks".to_owned(),
+        ),
+        (provider.pool.scheduler.static_batching, "static batching".to_owned()),
+        (any_roofline(|roofline| roofline.deployment.offloaded > 0.0), "offloaded weights".to_owned()),
+        (!provider.entry().scheduler.retention.tiers.is_empty(), "cache tiers".to_owned()),
+        (usage.pools.iter().any(|pool| pool.cold_starts > 0), "cold starts".to_owned()),
+        (setup.hides_reasoning(), "hidden reasoning as such".to_owned()),
+    ];
+    gaps.into_iter().filter_map(|(holds, gap)| holds.then_some(gap)).collect()
+}

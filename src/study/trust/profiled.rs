@@ -1,0 +1,80 @@
+//! How far to trust a point whose timings come from the user's own profile.
+
+use super::{Basis, Errors, Subject, Trust};
+use crate::formats::profile::{Profile, Range};
+use crate::metrics::{Code, Summary, Warning};
+use crate::units::short;
+
+/// A run is far outside a profile's range at so many times its most, or at such a share of its least.
+const FAR_ABOVE: f64 = 2.05;
+const FAR_BELOW: f64 = 0.2;
+/// With another of these, a profile says nothing of the error.
+const ESSENTIAL: [&str; 3] = ["model", "hardware.gpu", "engine.kind"];
+
+impl Trust {
+    /// `summary` is given if it describes this provider's traffic.
+    pub(super) fn with_profile(mut self, profile: &Profile, subject: &Subject, summary: Option<&Summary>) -> Self {
+        let others: Vec<_> = profile
+            .fitted_on
+            .iter()
+            .filter_map(|(key, was)| Some((key, was, subject.settings.get(key).filter(|is| *is != was)?)))
+            .collect();
+        let mut outside: Vec<String> =
+            others.iter().map(|(key, was, is)| format!("{key} is {is} (fitted: {was})")).collect();
+        outside.extend(profile.range.zip(summary).into_iter().flat_map(|(range, summary)| beyond(range, summary)));
+        if !outside.is_empty() {
+            let message = format!(
+                "This run is far outside what engine.profile was fitted on: {}. Its error may be much larger than the \
+                 profile's: add a benchmark nearer to it, and calibrate again.",
+                outside.join("; ")
+            );
+            self.warnings.push(Warning::new(Code::OutsideProfile, message));
+        }
+        if profile.is_stale() {
+            let message = "engine.profile has factors on the built-in timings of another release. It keeps its benchmarks, so \
+                           `ttft calibrate SCENARIO profile.toml` fits them again.";
+            self.warnings.push(Warning::new(Code::StaleProfile, message.to_owned()));
+        }
+        if others.iter().any(|(key, ..)| ESSENTIAL.contains(&key.as_str())) {
+            return self;
+        }
+        self.warnings.retain(|warning| warning.code != Code::Uncalibrated);
+        let count = profile.benchmarks.len();
+        let error = match profile.error_pct {
+            Some(errors) => errors.in_words("Left out of the fit, they were missed"),
+            None => "None was left out of the fit, so its error is not known".to_owned(),
+        };
+        // What was expected of the built-in timings is still the best guess, and a few benchmarks cannot show a rare error.
+        let usual =
+            if subject.deployed.is_some() && profile.error_pct.is_none() { self.error_pct } else { Errors::UNKNOWN };
+        Self {
+            basis: Basis::Calibrated,
+            measurements: count,
+            error_pct: profile.error_pct.unwrap_or(usual),
+            verdict: format!("The timings are fitted to {count} of your own benchmark runs (engine.profile). {error}."),
+            not_validated: outside,
+            ..self
+        }
+    }
+}
+
+fn beyond(range: Range, summary: &Summary) -> impl Iterator<Item = String> {
+    let (tokens, completed) = (summary.tokens, summary.requests.completed as f64);
+    let replicas = summary.pools.first().map_or(1.0, |pool| pool.mean_replicas);
+    let in_flight = summary.throughput.requests_per_s * summary.e2e_ms.mean / 1e3 / replicas;
+    let means = [
+        ("the mean prompt's tokens are", tokens.prompt as f64 / completed, range.prompt_tokens),
+        // A response's length matters only as far as it lengthens the context.
+        (
+            "the mean context's tokens are",
+            (tokens.prompt + tokens.reasoning + tokens.answer) as f64 / completed,
+            [0.0, range.prompt_tokens[1] + range.output_tokens[1]],
+        ),
+        ("the requests in flight on a replica are", in_flight.max(1.0), range.in_flight_per_replica),
+    ];
+    let far = means.into_iter().filter(|&(_, mean, [least, most])| mean > FAR_ABOVE * most || mean < FAR_BELOW * least);
+    far.map(|(what, mean, [least, most])| {
+        let fitted = if mean > most { format!("up to {}", short(most)) } else { format!("from {}", short(least)) };
+        format!("{what} {} (fitted: {fitted})", short(mean))
+    })
+}
