@@ -48,7 +48,7 @@ def run(
         plots: Whether to draw the plots and the report.
         requests: Whether to keep a row for each request.
         jobs: Threads to use. By default one for each core; on an executor, one for each batch.
-        stepwise: Use the plain reference engine.
+        stepwise: Switch the engine's two shortcuts off. The results are the same.
         executor: Simulate the points on this, such as Dask's `client.get_executor()`.
         batch_size: The points in each of its tasks. By default, as few as make at most 256 tasks.
     """

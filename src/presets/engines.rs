@@ -21,6 +21,7 @@ pub struct Engine {
     pub divides_limits_by_dp: bool,
     /// Its default `max_num_seqs` with speculation, if that is another.
     pub drafting_num_seqs: Option<u32>,
+    pub max_prefill_tokens: Option<u32>,
     pub keys: Vec<String>,
     /// The tag of GPUs that it does not run on.
     pub not_on: Option<String>,

@@ -237,6 +237,10 @@ pub struct Engine {
     ///
     /// Default: 16384, 8192 or 2048.
     pub max_num_batched_tokens: Option<Count>,
+    /// SGLang lets a prompt join others in a step only if together they have fewer uncached tokens than this.
+    ///
+    /// Default: 16384, or a `max_num_batched_tokens` that is given without chunked prefill.
+    pub max_prefill_tokens: Option<Count>,
     /// The most tokens of a prompt and its output together.
     ///
     /// Default: the model's.

@@ -207,7 +207,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "",
         "",
         "engine.kind = 'sglang'",
-        "engine.kind = 'sglang'\nengine.scheduler_recv_interval = 4",
+        "engine.kind = 'sglang'\nengine.scheduler_recv_interval = 4\nengine.max_prefill_tokens = 50",
         "engine.kind = 'trtllm'",
         "engine.kind = 'trtllm'\nengine.dp_balance_steps = 5",
     ]);

@@ -25,6 +25,8 @@ const LEAST_TASKS_A_LIFE: f64 = 20.0;
 /// vary as much as Poisson's arrivals do. Chance brings such a burst far more seldom than once a day, but a day has
 /// many other ways to the same backlog.
 const DEVIATIONS: f64 = 5.3;
+/// A plan must hold for every seed, so its burst is larger by this factor.
+const THOROUGH_BURST: f64 = 1.15;
 const READINGS: u64 = 48;
 /// A small fleet's fate rests on chance. So a thorough trial pushes it again with other requests, up to these limits.
 const MOST_PUSHES: u32 = 6;
@@ -49,7 +51,8 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
     if !summary.is_steady() || summary.utilization * rate / mean_rate >= OVERLOADED {
         return None;
     }
-    let more = DEVIATIONS * ((1.0 + setup.workload.dispersion()) / (rate * burst)).sqrt();
+    let (size, most_pushes) = if rigour == Rigour::Thorough { (THOROUGH_BURST, MOST_PUSHES) } else { (1.0, 1) };
+    let more = size * DEVIATIONS * ((1.0 + setup.workload.dispersion()) / (rate * burst)).sqrt();
     let pushed = Workload {
         // Evenly spaced, the burst is of the same size for every seed.
         arrivals: Arrivals::Constant { rate },
@@ -75,8 +78,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
         ),
     };
     let pushed = Setup { workload: pushed, ..lasting::setup(setup) };
-    let pushes =
-        ((ENOUGH_TASKS / (rate * end)).ceil() as u32).min(if rigour == Rigour::Thorough { MOST_PUSHES } else { 1 });
+    let pushes = ((ENOUGH_TASKS / (rate * end)).ceil() as u32).min(most_pushes);
     let (code, finding) = match (0..pushes).into_par_iter().find_map_first(|push| collapse(&pushed, push, lost))? {
         Collapse::WithoutPush => (
             Code::Overloaded,

@@ -93,14 +93,26 @@ pub fn resolve(
     let threshold =
         own.or("engine.long_prefill_token_threshold", None, given.long_prefill_token_threshold, Whole(0)).u32();
     let one_rank = (ranks == 1).then_some("engine.dp is 1");
+    // Without chunks, SGLang has no other budget than this one, and runs a longer prompt alone.
+    let runs_any_prompt = engine.max_prefill_tokens.is_some() && !chunked_prefill;
+    let usual = engine.max_prefill_tokens.filter(|_| timing.is_none()).map(|tokens| Whole(tokens.into()));
+    let usual = given.max_num_batched_tokens.filter(|_| runs_any_prompt).or(usual);
+    let max_prefill_tokens = own.or("engine.max_prefill_tokens", None, given.max_prefill_tokens.map(Some), usual);
+    let prefix_caching = own.notes.or("engine.prefix_caching", given.prefix_caching, true);
+    let ignore_eos = spec.client.ignore_eos == Some(true) && role == Role::Colocated;
     let mut scheduler = SchedulerConfig {
-        policy: engine.policy(),
+        policy: engine.policy().for_clients(ignore_eos, prefix_caching),
+        max_prefill_tokens: max_prefill_tokens.map_or(UNLIMITED, Whole::u32),
         role,
         speculation,
         ranks,
         lockstep: cost.deployment().is_none_or(|deployment| deployment.model.experts.is_some()),
         max_num_seqs: limits.max_num_seqs,
-        max_num_batched_tokens: limits.max_num_batched_tokens,
+        max_num_batched_tokens: limits.max_num_batched_tokens.max(if runs_any_prompt {
+            limits.max_model_len
+        } else {
+            0
+        }),
         max_model_len: memory::longest_sequence(limits.kv_blocks, block_size, limits.window, limits.max_model_len),
         kv_blocks: limits.kv_blocks,
         block_size,
@@ -126,7 +138,7 @@ pub fn resolve(
             )
             .u32(),
         balance_steps: own.or("engine.dp_balance_steps", one_rank, given.dp_balance_steps, Whole(0)).u32().max(1),
-        prefix_caching: notes.or("engine.prefix_caching", given.prefix_caching, true),
+        prefix_caching,
         retention: Retention::default(),
         static_batching: notes.or("engine.batching", given.batching, Batching::Continuous) == Batching::Static,
         by_priority: notes.or("engine.policy", given.policy, Policy::Fcfs) == Policy::Priority,
@@ -154,6 +166,8 @@ fn specialize(scheduler: &mut SchedulerConfig, notes: &mut Notes) {
             )
         }
     };
+    // Each of SGLang's two pools has a loop of its own, which looks at the queue in every step.
+    scheduler.policy.stays_full = false;
     for key in keys.iter().map(|key| format!("engine.{key}")) {
         notes.defaults.retain(|(other, _)| *other != key);
         notes.unused_unless(false, key, why);

@@ -1,6 +1,6 @@
 //! The settings that a scheduler obeys, by vLLM's names. Each limit holds for one attention rank.
 
-use super::{SchedulerPolicy, Speculation};
+use super::{Caching, SchedulerPolicy, Speculation};
 use crate::kv::Retention;
 
 /// A count of tokens or sequences that is not limited.
@@ -18,6 +18,8 @@ pub struct SchedulerConfig {
     pub lockstep: bool,
     pub max_num_seqs: u32,
     pub max_num_batched_tokens: u32,
+    /// A prompt joins others in a step only if together they have fewer uncached tokens than this.
+    pub max_prefill_tokens: u32,
     /// The most tokens of one sequence. It is never more than the KV pool holds.
     pub max_model_len: u32,
     pub kv_blocks: u64,
@@ -50,6 +52,11 @@ impl SchedulerConfig {
     /// The ranks of one engine core.
     pub fn ranks_in_step(&self) -> u32 {
         if self.lockstep { self.ranks } else { 1 }
+    }
+
+    /// Whether a prompt enters the cache only after the step that follows its last.
+    pub(super) fn caches_late(&self) -> bool {
+        self.policy.caching == Caching::AfterResults && self.async_scheduling && self.role == Role::Colocated
     }
 
     /// The most sequences in a batch. A decode pool takes no more than its token budget can serve in every step.

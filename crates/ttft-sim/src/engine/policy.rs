@@ -1,4 +1,4 @@
-//! What sets one engine's scheduler apart from the others'. `admission` carries out the rules for memory.
+//! What sets one engine's scheduler apart from the others'. `admission` and `reserve` carry out the rules.
 
 use std::cmp::Reverse;
 
@@ -10,8 +10,10 @@ pub struct SchedulerPolicy {
     /// Prompts go before decodes, and a step that has prompts has no decodes.
     pub prefill_first: bool,
     pub preemption: Preemption,
-    /// A prompt's blocks can be hit in the very step that computes them.
-    pub shares_within_step: bool,
+    /// After a refusal for slots or memory, admission stays shut until the batch changes. Finished requests then count
+    /// as part of the batch until the next decode step is planned.
+    pub stays_full: bool,
+    pub caching: Caching,
     /// After the first token, output is sent at counts that are this much above a multiple of the stream interval.
     pub stream_offset: u32,
 }
@@ -21,23 +23,32 @@ impl SchedulerPolicy {
         reserve: Reserve::None,
         prefill_first: false,
         preemption: Preemption::Last,
-        shares_within_step: true,
+        stays_full: false,
+        caching: Caching::WhenScheduled,
         stream_offset: 1,
     };
     pub const SGLANG: Self = Self {
         reserve: Reserve::Expected,
         prefill_first: true,
         preemption: Preemption::Retract,
-        shares_within_step: false,
+        stays_full: true,
+        caching: Caching::AfterResults,
         stream_offset: 1,
     };
     pub const TRTLLM: Self = Self {
         reserve: Reserve::All,
         prefill_first: false,
         preemption: Preemption::Last,
-        shares_within_step: false,
+        stays_full: false,
+        caching: Caching::AfterStep,
         stream_offset: 0,
     };
+
+    /// SGLang knows every request's length if clients ignore the end of the text, but uses that only without a cache.
+    pub fn for_clients(self, ignore_eos: bool, prefix_caching: bool) -> Self {
+        let projects = self.reserve == Reserve::Expected && ignore_eos && !prefix_caching;
+        Self { reserve: if projects { Reserve::Peak } else { self.reserve }, ..self }
+    }
 }
 
 /// The memory that admission keeps for output that has yet to be generated.
@@ -47,8 +58,21 @@ pub enum Reserve {
     None,
     /// SGLang keeps a share of what the requests may still generate.
     Expected,
-    /// TensorRT-LLM keeps all of that, so it never preempts.
+    /// For a benchmark's clients, SGLang projects the batch to its end, and keeps what the peak needs.
+    Peak,
+    /// TensorRT-LLM keeps all that the requests may still generate, so it never preempts.
     All,
+}
+
+/// When a prompt's blocks enter the prefix cache, so that other requests can hit them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caching {
+    /// They can be hit in the very step that computes them.
+    WhenScheduled,
+    AfterStep,
+    /// The scheduler must first see the result of the prompt's last step. Under asynchronous scheduling it has
+    /// planned one more step by then.
+    AfterResults,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

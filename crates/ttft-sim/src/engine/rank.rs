@@ -29,7 +29,8 @@ pub struct Rank<'a> {
 
 /// Where a running sequence stands after a step.
 enum AfterStep {
-    Prefilling,
+    /// The sequence needs a visit after the next step: its prompt is unfinished, or has yet to enter the cache.
+    Unsettled,
     Decoding,
     Gone,
 }
@@ -139,7 +140,7 @@ impl<'a> Rank<'a> {
                     self.cohort.join(key, &mut shared.sequences[key], self.ledger);
                     false
                 }
-                AfterStep::Prefilling | AfterStep::Decoding => {
+                AfterStep::Unsettled | AfterStep::Decoding => {
                     may_join = false;
                     true
                 }
@@ -159,10 +160,14 @@ impl<'a> Rank<'a> {
         let (sequence, now) = (&mut shared.sequences[key], self.ledger.elapsed);
         let (config, pool) = (self.scheduler.config, &mut self.scheduler.pool);
         let drafts = sequence.scheduled.saturating_sub(sequence.uncomputed());
+        let ends_prompt = !sequence.is_decoding() && sequence.scheduled == sequence.uncomputed();
+        let is_cached_later = ends_prompt && config.caches_late() && !sequence.prefix.is_empty();
         sequence.computed += std::mem::take(&mut sequence.scheduled) - drafts;
-        pool.share(&mut sequence.blocks, &sequence.prefix);
+        if !is_cached_later {
+            pool.share(&mut sequence.blocks, &sequence.prefix);
+        }
         if sequence.uncomputed() > 0 {
-            return AfterStep::Prefilling;
+            return AfterStep::Unsettled;
         }
         if config.role == Role::Prefill {
             shared.prefilled.push(key);
@@ -181,7 +186,11 @@ impl<'a> Rank<'a> {
         });
         sequence.computed += accepted;
         sequence.output.emit(1 + accepted, now);
-        if self.finish_if_done(key, shared) { AfterStep::Gone } else { AfterStep::Decoding }
+        match self.finish_if_done(key, shared) {
+            true => AfterStep::Gone,
+            false if is_cached_later => AfterStep::Unsettled,
+            false => AfterStep::Decoding,
+        }
     }
 
     pub fn finish_if_done(&mut self, key: SequenceKey, shared: &mut SharedState) -> bool {

@@ -5,7 +5,7 @@ use slotmap::{SlotMap, new_key_type};
 use super::attribution::Account;
 use super::output::{Output, OutputConfig};
 use super::{Role, SchedulerConfig};
-use crate::kv::{BlockTable, PrefixId, PrefixSegment};
+use crate::kv::{BlockPool, BlockTable, PrefixId, PrefixSegment};
 use crate::record::Part;
 use crate::time::Nanos;
 use crate::workload::Request;
@@ -75,9 +75,26 @@ pub struct Progress {
     /// The prompt and the output so far; and how many of those tokens have blocks.
     pub length: u32,
     pub allocated: u32,
-    /// The tokens that the sequence may still generate.
+    /// The client's limit on the output, and how much of it is left.
+    pub max_tokens: u32,
     pub allowance: u32,
     pub is_prefilling: bool,
+}
+
+/// The blocks of a finished sequence, with the names under which they stay in the cache.
+#[derive(Debug)]
+pub struct FinishedBlocks {
+    table: BlockTable,
+    /// The prefix, if it may have yet to enter the cache.
+    uncached: Box<[PrefixSegment]>,
+    sequel: Option<PrefixId>,
+}
+
+impl FinishedBlocks {
+    pub fn release(mut self, pool: &mut BlockPool) {
+        pool.share(&mut self.table, &self.uncached);
+        pool.release(self.table, self.sequel);
+    }
 }
 
 impl Sequence {
@@ -119,6 +136,11 @@ impl Sequence {
         self.lost = self.lost.max(std::mem::take(&mut self.computed));
         (self.status, self.preemptions) = (Status::Preempted, self.preemptions + 1);
         std::mem::take(&mut self.scheduled)
+    }
+
+    pub(super) fn take_blocks(&mut self, config: &SchedulerConfig) -> FinishedBlocks {
+        let uncached = if config.caches_late() { self.prefix.clone() } else { Box::default() };
+        FinishedBlocks { table: std::mem::take(&mut self.blocks), uncached, sequel: self.sequel }
     }
 
     /// Keeps the sequence from reading the prefix cache, and from writing to it.
@@ -169,6 +191,7 @@ impl Sequence {
         Progress {
             length: self.length(),
             allocated: self.computed + self.scheduled,
+            max_tokens: self.max_tokens,
             allowance: self.allowance(),
             is_prefilling: !self.is_decoding() && !self.is_remote(),
         }

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 
 use super::admission::{Admission, Candidate};
 use super::batch::{DecodeGroup, ScheduledBatch, Stop, TokenBudget};
-use super::request::{Place, Sequence, SequenceKey, Sequences, Status};
-use super::{Preemption, SchedulerConfig, UNLIMITED};
-use crate::kv::{BlockPool, BlockTable, PrefixId};
+use super::request::{FinishedBlocks, Place, Sequence, SequenceKey, Sequences, Status};
+use super::{Caching, Preemption, SchedulerConfig, UNLIMITED};
+use crate::kv::{BlockPool, PrefixId};
 
 #[derive(Debug)]
 pub struct Scheduler<'a> {
@@ -23,7 +23,7 @@ pub struct Scheduler<'a> {
     /// Admitted sequences that wait for their KV from the prefill pool, and then for the next step.
     pub receiving: Vec<SequenceKey>,
     /// The blocks of sequences that finished in the last step. Asynchronous scheduling learns of that one step late.
-    pub leaving: Vec<(BlockTable, Option<PrefixId>)>,
+    pub leaving: Vec<FinishedBlocks>,
     pub admission: Admission<'a>,
     /// The latest plan.
     pub batch: ScheduledBatch,
@@ -55,21 +55,36 @@ impl<'a> Scheduler<'a> {
         self.batch.clear();
         self.admission.begin_step(batch_size, self.waiting.len());
         if config.policy.prefill_first {
-            self.continue_prompts(&mut budget, sequences);
-            self.schedule_waiting(group, &mut budget, sequences);
-            if self.batch.scheduled.is_empty() {
-                // Such an engine's budget is for prompts alone.
-                let mut budget = TokenBudget { left: UNLIMITED, each: config.max_num_batched_tokens };
-                self.schedule_running(group, &mut budget, sequences);
-            }
-        } else {
-            self.schedule_running(group, &mut budget, sequences);
-            if self.batch.preempted.is_empty() {
-                self.schedule_waiting(group, &mut budget, sequences);
-            }
+            return self.schedule_prefill_first(group, &mut budget, sequences);
         }
-        self.admission.end_step(&mut self.batch, self.running.iter().map(|&key| &sequences[key]));
+        self.schedule_running(group, &mut budget, sequences);
+        if self.batch.preempted.is_empty() {
+            self.schedule_waiting(group, &mut budget, sequences);
+        }
         &self.batch
+    }
+
+    /// Plans a step of prompts if any can run, and else a step of decodes.
+    fn schedule_prefill_first(
+        &mut self,
+        group: &impl DecodeGroup,
+        budget: &mut TokenBudget,
+        sequences: &mut Sequences,
+    ) -> &ScheduledBatch {
+        self.continue_prompts(budget, sequences);
+        self.schedule_waiting(group, budget, sequences);
+        let decoding = group.size() as usize + self.running.len() - self.batch.scheduled.len();
+        if !self.batch.scheduled.is_empty() {
+            let goes_on = self.batch.scheduled.iter().any(|&(key, tokens)| tokens < sequences[key].uncomputed());
+            self.admission.after_prompts(goes_on, decoding);
+            return &self.batch;
+        }
+        // The budget is for prompts alone.
+        self.schedule_running(group, &mut TokenBudget { left: UNLIMITED, each: budget.left }, sequences);
+        let running = self.running.iter().map(|&key| sequences[key].progress());
+        let has_dropped = self.admission.after_decodes(&self.batch, running, decoding, self.leaving.len());
+        // If only finished requests were in the batch, the engine plans again at once.
+        if has_dropped && decoding == 0 { self.schedule(group, sequences) } else { &self.batch }
     }
 
     /// Gives each running sequence its tokens, and preempts while blocks are short.
@@ -128,8 +143,8 @@ impl<'a> Scheduler<'a> {
         if budget.left == 0 {
             return Err(Stop::TokenBudget);
         }
-        let slots_taken = group.size() + (self.running.len() + self.receiving.len() + self.leaving.len()) as u32;
-        self.admission.check_slots(slots_taken)?;
+        let seated = group.size() + (self.running.len() + self.receiving.len()) as u32;
+        let slots_taken = self.admission.check_slots(seated, self.leaving.len())?;
 
         let sequence = &sequences[key];
         let mut hit = self.pool.lookup(sequence.segments(), sequence.length());
@@ -144,7 +159,12 @@ impl<'a> Scheduler<'a> {
         };
         let singles = self.running.iter().chain(&self.receiving).map(|&key| sequences[key].progress());
         let others = group.progress(sequences, self.batch.has_decodes.into()).chain(singles);
-        self.admission.admit(Candidate { sequence, hit: &hit, tokens, slots_taken }, others, &self.pool)?;
+        let step_tokens = self.config.max_num_batched_tokens - budget.left;
+        self.admission.admit(
+            &Candidate { sequence, hit: &hit, tokens, step_tokens, slots_taken },
+            others,
+            &self.pool,
+        )?;
 
         self.waiting.pop_first();
         self.batch.admitted.push((key, hit.transfer));
@@ -164,7 +184,7 @@ impl<'a> Scheduler<'a> {
 
     fn allocate(&mut self, key: SequenceKey, sequence: &mut Sequence, tokens: u32, budget: &mut TokenBudget) {
         self.pool.grow(&mut sequence.blocks, tokens);
-        if self.config.policy.shares_within_step {
+        if self.config.policy.caching == Caching::WhenScheduled {
             self.pool.share(&mut sequence.blocks, &sequence.prefix);
         }
         (sequence.scheduled, budget.left) = (tokens, budget.left - tokens);
@@ -192,14 +212,15 @@ impl<'a> Scheduler<'a> {
 
     /// Frees the blocks of a sequence that has finished, and that the caller has taken out of the batch.
     pub fn finish(&mut self, sequence: &mut Sequence) {
-        self.leaving.push((std::mem::take(&mut sequence.blocks), sequence.sequel));
+        self.admission.note_finished(sequence.progress(), self.batch.has_decodes || self.config.async_scheduling);
+        self.leaving.push(sequence.take_blocks(self.config));
         if !self.config.async_scheduling {
             self.release_leaving();
         }
     }
 
     pub fn release_leaving(&mut self) {
-        self.leaving.drain(..).for_each(|(blocks, sequel)| self.pool.release(blocks, sequel));
+        self.leaving.drain(..).for_each(|blocks| blocks.release(&mut self.pool));
     }
 
     /// Drops a sequence between two steps, wherever it is.
@@ -208,6 +229,7 @@ impl<'a> Scheduler<'a> {
             self.running.retain(|&other| other != key);
             self.receiving.retain(|&other| other != key);
             self.pool.release(std::mem::take(&mut sequence.blocks), None);
+            self.admission.reopen();
         }
     }
 

@@ -156,13 +156,14 @@ impl DecodeGroup for Cohort {
         self.opening[self.phase].into()
     }
 
-    fn progress(&self, sequences: &Sequences, scheduled: u32) -> impl Iterator<Item = Progress> {
+    fn progress(&self, sequences: &Sequences, scheduled: u32) -> impl Iterator<Item = Progress> + Clone {
         self.members.iter().map(move |Reverse(member)| {
             // A member is ahead of its own record by the steps since it joined.
             let (sequence, ahead) = (&sequences[member.key], (self.steps - member.joined) as u32);
             Progress {
                 length: sequence.length() + ahead,
                 allocated: sequence.computed + ahead + scheduled,
+                max_tokens: sequence.max_tokens,
                 allowance: sequence.allowance() - ahead,
                 is_prefilling: false,
             }

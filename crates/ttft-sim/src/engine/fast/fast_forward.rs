@@ -96,7 +96,8 @@ impl Rank<'_> {
         // A hit that shrinks can change the reason: a prompt that must run whole may then lack budget instead.
         let is_stable = |hit_tokens: u32| hit_tokens == 0 || config.chunked_prefill && !pool.is_volatile();
         match self.scheduler.batch.stop {
-            Stop::EmptyQueue | Stop::TokenBudget | Stop::Slots | Stop::Full => true,
+            Stop::EmptyQueue | Stop::TokenBudget => true,
+            Stop::Slots | Stop::Full => !config.policy.stays_full || self.scheduler.admission.is_shut(),
             Stop::Memory(hit) => is_stable(hit.tokens),
             // An expected reserve shrinks by itself. Evicting a hit's free block can uncover a copy that is held.
             Stop::Reserve(hit) => {
@@ -109,7 +110,7 @@ impl Rank<'_> {
     /// Ends so many of the steps that `repeats` promised, and schedules the one after them.
     fn repeat(&mut self, steps: u64, spent: Ledger) {
         self.scheduler.pool.take(self.cohort.later_demand(steps));
-        self.scheduler.admission.pass_decodes(steps);
+        self.scheduler.admission.pass_decodes(if self.cohort.size() > 0 { steps } else { 0 });
         self.ledger += spent;
         self.cohort.advance(steps, self.ledger.elapsed);
     }
