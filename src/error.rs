@@ -1,4 +1,4 @@
-//! What can go wrong, and how it is told.
+//! The errors that ttft reports, and how they are worded.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -18,8 +18,8 @@ pub struct Error {
 }
 
 impl Error {
-    /// Whether the input is at fault, rather than the machine, as with a file that cannot be read.
-    /// The text then names the file, line, key and remedy.
+    /// Whether the input is at fault. Other errors are the machine's, such as a file that cannot be read.
+    /// The text of an input error names the file, line, key and remedy.
     pub fn is_bad_input(&self) -> bool {
         self.is_bad_input
     }
@@ -59,7 +59,7 @@ impl Error {
         )
     }
 
-    /// The same for one line, counted from 1, of a file that is too large to hold.
+    /// Bad input, with one whole line underlined, for a file that is too large to hold. `number` counts from 1.
     pub(crate) fn on_line(file: &str, number: usize, line: &str, message: &str, remedy: &str) -> Self {
         let snippet =
             Snippet::source(line).line_start(number).path(file).annotation(AnnotationKind::Primary.span(0..line.len()));
@@ -87,7 +87,7 @@ impl Problem {
     }
 }
 
-/// The remedy for an unknown name: the nearest known one, or else all of them.
+/// The remedy for an unknown name: the nearest known name, or else a list of all known names.
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     // A long name is no misspelling, and would take long to compare.

@@ -102,11 +102,11 @@ pub struct Time(pub Nanos);
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes(pub f64);
 
-/// Bytes a second.
+/// A speed in bytes per second.
 #[derive(Clone, Copy, Debug)]
 pub struct Speed(pub f64);
 
-/// Nanoseconds with their fraction, for a time that counts millions of times in a step.
+/// A time in fractional nanoseconds, for a time that is counted millions of times in a step.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fine(pub f64);
 
@@ -159,18 +159,18 @@ impl Serialize for Speed {
     }
 }
 
-/// Three significant digits, or all the digits before the point.
+/// Formats a number with three significant digits, or with all the digits before the point if there are more.
 pub fn rounded(value: f64) -> String {
     let decimals = if value == 0.0 { 0.0 } else { 2.0 - (value.abs() * 1.0005).log10().floor() };
     format!("{value:.*}", decimals.clamp(0.0, 6.0) as usize)
 }
 
-/// The nearest number with so many significant digits.
+/// Rounds a number to `digits` significant digits.
 pub fn significant(value: f64, digits: usize) -> f64 {
     format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
 }
 
-/// As `rounded`, without zeros at the end, for labels.
+/// Formats a number like `rounded`, but without trailing zeros, for labels.
 pub fn short(value: f64) -> String {
     let text = rounded(value);
     if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
@@ -197,7 +197,8 @@ pub fn readable_bytes(bytes: f64) -> String {
     format!("{} GB", short(bytes / 1e9))
 }
 
-/// Three significant digits of a few cents, cents up to a thousand dollars, and then whole dollars.
+/// Formats dollars. An amount under ten cents has three significant digits.
+/// An amount under a thousand dollars has cents, and a larger amount has whole dollars.
 pub fn dollars(amount: f64) -> String {
     let sign = if amount < 0.0 { "-" } else { "" };
     match amount.abs() {
@@ -209,7 +210,7 @@ pub fn dollars(amount: f64) -> String {
     }
 }
 
-/// A share as a percentage that reads 0% or 100% only if it is.
+/// Formats a share as a percentage. A share just above 0 never reads 0%, and a share just below 1 never reads 100%.
 pub fn percent(share: f64) -> String {
     match 100.0 * share {
         0.0 => "0%".to_owned(),

@@ -19,10 +19,10 @@ pub struct Collector<'a> {
     workload: &'a Workload,
     log: Log,
     totals: Totals,
-    /// Each named class's own.
+    /// The totals of each named class.
     classes: Vec<Totals>,
     meter: Meter,
-    /// Of whole conversations, if there are any.
+    /// The duration of each task, if the workload has conversations.
     task_times: Option<Vec<Nanos>>,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Returns whether the request counts, which those of the warm-up do not.
+    /// Adds a record, and returns whether its request counts. Requests of the warm-up do not count.
     pub fn add(&mut self, record: &Record) -> bool {
         let warmup = self.workload.warmup;
         self.meter.add(record, warmup);
@@ -71,7 +71,7 @@ impl<'a> Collector<'a> {
         self.meter.end_repeat(self.workload);
     }
 
-    /// The figures that the requests alone give. `study` fills in those of the providers.
+    /// Works out the figures that follow from the requests alone. `study` fills in the providers' figures.
     pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], follows_script: bool) -> Summary {
         let (samples, Totals { counts, tokens, parts, .. }) = (&self.log.all(), &self.totals);
         let (counts, tokens, parts) = (*counts, *tokens, parts.mean());
@@ -89,7 +89,8 @@ impl<'a> Collector<'a> {
             let requests = if percentile.is_finite() { samples.0.len() as f64 } else { 0.0 };
             self.totals.parts_by_ttft.between(from * requests, to * requests)
         };
-        // A trace's bursts are no luck: it is judged as it is. And a window lies in just one stretch of a run.
+        // Two cases take their intervals from whole repeats. A trace's bursts are not chance, so a trace is judged as
+        // it is. An objective's window lies in just one stretch of a run.
         let is_trace = matches!(self.workload.arrivals, Arrivals::Trace(_));
         let repeats = self.log.batches(true);
         let judge = |objective: &Objective| {

@@ -1,13 +1,14 @@
 //! 95% intervals for sampling error, by sectioning (Asmussen and Glynn, Stochastic Simulation, III.5a).
 //!
-//! Requests are correlated, but long batches of them hardly are. So a figure is worked out again
-//! for each of a few batches, and their scatter around the whole run's gives its interval.
+//! Requests are correlated, but long batches of requests hardly are. So a figure is worked out again for each of a few
+//! batches. The scatter of the batches' figures around the whole run's figure gives the interval.
 
 use serde::{Deserialize, Serialize};
 
 use super::Stats;
 
-/// Few, so that each is long. With ten, M/M/1's p95 at a load of 0.9 is covered less often.
+/// The number of batches is small so that each batch is long.
+/// With ten batches, the interval covers the true p95 of an M/M/1 queue at a load of 0.9 less often.
 pub const BATCHES: usize = 5;
 /// Student's t at 97.5%, from one degree of freedom up.
 const T: [f64; BATCHES - 1] = [12.706, 4.303, 3.182, 2.776];
@@ -15,7 +16,7 @@ const T: [f64; BATCHES - 1] = [12.706, 4.303, 3.182, 2.776];
 /// An interval of a time or a ratio ends within this factor of the most extreme batch.
 const REACH: f64 = 1.5;
 
-/// NaN where the run has no batches.
+/// A 95% interval. Both ends are NaN if the run has no batches.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Interval {
     pub low: f64,
@@ -25,11 +26,11 @@ pub struct Interval {
 /// The figures of a run, or of one batch of its requests.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Batch {
-    /// In the order of `Clock`. That of `tpot` is of completed requests, and the others of all.
+    /// Each clock's figures, in the order of `Clock`. TPOT covers completed requests, and the other clocks cover all.
     pub clocks: [Stats; 5],
     /// Each clock's shortest time, in milliseconds.
     pub least: [f64; 5],
-    /// The share that got no answer.
+    /// The share of requests that got no answer.
     pub lost: f64,
 }
 
@@ -59,7 +60,7 @@ pub struct Intervals {
 }
 
 impl Interval {
-    /// Around a figure that may have either sign, such as a difference.
+    /// The interval around a figure that may have either sign, such as a difference.
     pub fn around(figure: f64, batches: &[f64]) -> Self {
         let Some(t) = batches.len().checked_sub(2).map(|at| T[at]) else {
             return Self { low: f64::NAN, high: f64::NAN };
@@ -70,7 +71,8 @@ impl Interval {
         Self { low: figure - half, high: figure + half }
     }
 
-    /// Around a time or a ratio, whose error is one of proportion. If some batch never gets there, the run might not.
+    /// The interval around a time or a ratio, whose error is proportional to its size.
+    /// If any batch's figure is infinite, the interval has no upper end.
     pub fn of_positive(figure: f64, batches: &[f64]) -> Self {
         if batches.len() > 1 && batches.iter().chain([&figure]).any(|value| value.is_infinite()) {
             return Self { low: batches.iter().copied().fold(figure, f64::min), high: f64::INFINITY };
@@ -82,7 +84,8 @@ impl Interval {
         Self { low: figure * low.exp(), high: figure * high.exp() }.down_to(ends[0] / REACH).up_to(ends[1] * REACH)
     }
 
-    /// Where times fall into groups far apart, a batch's percentile leaps between them, and its scatter says too much.
+    /// Caps the interval's upper end at `longest`. If times fall into groups that are far apart, a batch's percentile
+    /// leaps between the groups, and the scatter overstates the error.
     pub fn up_to(self, longest: f64) -> Self {
         Self { high: if self.high > longest { longest } else { self.high }, ..self }
     }
@@ -92,7 +95,7 @@ impl Interval {
     }
 }
 
-/// Narrows the intervals of figures that cannot but rise, so that their ends rise too.
+/// Narrows the intervals of figures that must be in ascending order, so that the intervals' ends ascend too.
 fn in_order<const N: usize>(mut intervals: [Interval; N]) -> [Interval; N] {
     for at in 1..N {
         intervals[at] = intervals[at].down_to(intervals[at - 1].low);

@@ -7,12 +7,13 @@ use super::Clock;
 use super::interval::BATCHES;
 use super::samples::{Sample, Samples};
 
-/// A batch of fewer requests says nothing.
+/// A batch with fewer requests than this is too small to give an interval.
 const SMALLEST_BATCH: usize = 10;
 
 #[derive(Debug, Default)]
 pub struct Log {
-    /// Those of the repeat in progress stand at their requests' numbers, with gaps between.
+    /// The samples of all repeats. A sample of the repeat in progress is placed by its request's number, and
+    /// `Sample::GAP` fills the places between.
     samples: Vec<Sample>,
     /// Where each finished repeat ends.
     ends: Vec<usize>,
@@ -37,8 +38,8 @@ impl Log {
         Samples(&self.samples)
     }
 
-    /// Whole repeats, if there are enough. A run that `follows_script` differs from stretch to
-    /// stretch by more than chance, so it has nothing else.
+    /// Divides the samples into batches. The batches are whole repeats if there are enough repeats.
+    /// A run that `follows_script` always uses whole repeats, because its stretches differ by more than chance.
     pub fn batches(&self, follows_script: bool) -> Vec<Samples<'_>> {
         let (repeats, count) = (self.ends.len(), self.samples.len());
         let cuts: Vec<usize> = match repeats.min(BATCHES) {
@@ -51,8 +52,8 @@ impl Log {
         if batches.iter().all(|batch| batch.0.len() >= SMALLEST_BATCH) { batches } else { Vec::new() }
     }
 
-    /// A clock whose mean in the first tenth of each repeat stands out from the later tenths', and
-    /// by what factor. The last tenth is left out, as the drain shows in it.
+    /// A clock whose mean in the first tenth of each repeat stands out from its mean in the later tenths, and the ratio
+    /// of the two means. The last tenth is left out, because the drain shows in it.
     pub fn start_effect(&self) -> Option<(Clock, f64)> {
         const FEWEST: usize = 200;
         /// Student's t with 7 degrees of freedom, which chance exceeds once in a thousand times.

@@ -1,4 +1,4 @@
-//! From requests' records to the figures of one point.
+//! Turns the requests' records into the figures of one point.
 
 mod collector;
 mod interval;

@@ -2,26 +2,27 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A figure for which no price is given is NaN.
+/// The cost of one point. A figure for which no price is given is NaN.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Cost {
-    /// The time that the counted requests stand for, at the run's throughput. Like all these sums, it runs over the repeats.
+    /// The time that the counted requests stand for, at the run's throughput.
+    /// Like the other sums here, the time is summed over the repeats.
     pub hours: f64,
     pub gpu_hours: f64,
     pub gpu_usd: f64,
     pub metered_usd: f64,
-    /// Of that, for attempts that led to no answer.
+    /// The part of `metered_usd` that paid for attempts that led to no answer.
     pub wasted_usd: f64,
-    /// Each provider's tokens if it has a price for them, or else its GPUs.
+    /// The cost of all providers. A provider is billed by its tokens if it has token prices, and otherwise by its GPUs.
     pub total_usd: f64,
     pub usd_per_million_tokens: f64,
     pub usd_per_million_output_tokens: f64,
 }
 
-/// What the prefix cache saved. Either may be negative.
+/// The time and the money that the prefix cache saved. Either saving may be negative.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct CacheSaving {
-    /// For the mean completed request, on an idle replica.
+    /// The time saved for the mean completed request, on an idle replica.
     pub ms: f64,
     pub usd: f64,
 }

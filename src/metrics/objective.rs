@@ -32,12 +32,12 @@ impl Clock {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Objective {
-    /// Nothing for one of all requests.
+    /// The class that the objective covers, or `None` if it covers all requests.
     pub class: Option<u8>,
     pub clock: Clock,
     pub percentile: f64,
     pub limit: Nanos,
-    /// It must hold in each stretch of the run that is this long; `Nanos::NEVER` for the run as a whole.
+    /// The objective must hold in each stretch of the run that is this long. `Nanos::NEVER` means the run as a whole.
     pub window: Nanos,
 }
 
@@ -49,20 +49,21 @@ pub struct Verdict {
     pub limit_ms: f64,
     pub value_ms: f64,
     pub interval: Interval,
-    /// The worst window, which those two are of, in seconds of the run; nothing if they are of the whole run.
+    /// The start and end of the worst window, in seconds of the run. `value_ms` and `interval` describe this window.
+    /// `None` means that they describe the whole run.
     pub window_s: Option<[f64; 2]>,
-    /// The share of the requests that took longer than the limit, or never got there.
+    /// The share of the requests that took longer than the limit, or whose clock never stopped.
     pub late_share: f64,
     pub goodput: Goodput,
-    /// The share that is not good, over the share that the percentile allows.
+    /// The share of requests that are not goodput, divided by the share that the percentile allows to miss.
     pub error_budget_used: f64,
     pub met: bool,
-    /// Of the requests whose TTFT lies at its percentile.
+    /// The mean parts of the requests whose TTFT lies near the objective's percentile.
     #[serde(skip)]
     pub ttft_parts: MeanParts,
 }
 
-/// The requests that were completed, and in time.
+/// The requests that were completed within the objectives' limits.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Goodput {
     pub share: f64,
@@ -72,7 +73,7 @@ pub struct Goodput {
 }
 
 impl Objective {
-    /// An objective with no request to judge it by is not met.
+    /// Judges the objective. An objective that covers no request is not met.
     pub fn judge(&self, samples: &Samples, batches: &[Samples], parts: &PartsByTtft, workload: &Workload) -> Verdict {
         let window_s = self.worst_window(samples, workload.warmup);
         let is_judged = |sample: &Sample| {
@@ -110,7 +111,8 @@ impl Objective {
         }
     }
 
-    /// A window with too few requests to put ten beyond the percentile is joined to the next.
+    /// The start and end of the window with the worst percentile, in seconds.
+    /// A window with too few requests to put ten beyond the percentile is joined to the next window.
     fn worst_window(&self, samples: &Samples, start: Nanos) -> Option<[f64; 2]> {
         if self.window == Nanos::NEVER {
             return None;
@@ -145,8 +147,8 @@ impl Objective {
     }
 }
 
-/// Of one class, or of all requests. Where a clock has several percentiles, a request is held to
-/// the highest: half of them are meant to miss a median's limit.
+/// The goodput of one class, or of all requests. If a clock has objectives at several percentiles, a request is held to
+/// the limit of the highest percentile, because half of all requests are meant to miss a median's limit.
 pub fn goodput(objectives: &[Objective], samples: &Samples, class: Option<u8>) -> Goodput {
     if objectives.is_empty() {
         return Goodput { share: f64::NAN, requests_per_s: f64::NAN, requests: f64::NAN };
@@ -168,30 +170,31 @@ pub fn goodput(objectives: &[Objective], samples: &Samples, class: Option<u8>) -
 }
 
 impl Goodput {
-    /// `rate` is that of the point's `completed` requests.
+    /// Sets the goodput's requests per second. `rate` is the rate of the point's `completed` requests.
     pub fn set_rate(&mut self, rate: f64, completed: u64) {
         self.requests_per_s = if self.requests == 0.0 { 0.0 } else { rate * self.requests / completed as f64 };
     }
 }
 
-/// Nothing if there is no objective.
+/// Whether all objectives are met, or `None` if there is no objective.
 pub fn all_met<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Option<bool> {
     verdicts.into_iter().map(|verdict| verdict.met).reduce(|all, met| all && met)
 }
 
 impl Verdict {
-    /// Its interval's safe side over its limit. Without a figure, there is no meeting it.
+    /// The upper end of the figure's interval, divided by the limit. The strain is infinite if there is no figure.
     pub fn strain(&self) -> f64 {
         if self.value_ms.is_nan() { f64::INFINITY } else { self.interval.high.max(self.value_ms) / self.limit_ms }
     }
 
-    /// What it limits, such as "ttft p95".
+    /// The name of the figure that the objective limits, such as "ttft p95".
     pub fn figure(&self) -> String {
         let class = self.class.as_ref().map_or(String::new(), |class| format!("{class}: "));
         format!("{class}{} p{}", self.clock.name(), self.percentile)
     }
 
-    /// Such as " in the worst window, from 0:05:00 to 0:10:00"; empty for a whole run.
+    /// The worst window in words, such as " in the worst window, from 0:05:00 to 0:10:00".
+    /// The text is empty if the verdict is about the whole run.
     pub fn when(&self) -> String {
         let in_words =
             |[from, to]: [f64; 2]| format!(" in the worst window, from {} to {}", clock_time(from), clock_time(to));

@@ -45,7 +45,7 @@ pub struct PartSums {
     nanos: [f64; Part::ALL.len()],
 }
 
-/// In milliseconds; NaN without requests.
+/// The mean of each part of TTFT, in milliseconds. The means are NaN if there are no requests.
 #[derive(Clone, Copy, Debug)]
 pub struct MeanParts([f64; Part::ALL.len()]);
 
@@ -66,7 +66,7 @@ impl PartSums {
 }
 
 impl MeanParts {
-    /// Of one request.
+    /// The parts of a single request.
     pub fn of(parts: &Parts) -> Self {
         Self(parts.0.map(|time| time.0 as f64 / 1e6))
     }
@@ -103,13 +103,13 @@ impl Serialize for MeanParts {
     }
 }
 
-/// Parts summed in narrow bins of TTFT, so that no request's own need be kept.
+/// The parts of TTFT, summed in narrow bins of TTFT so that no single request's parts need be kept.
 #[derive(Debug, Default)]
 pub struct PartsByTtft(FxHashMap<u32, PartSums>);
 
 impl PartsByTtft {
     pub fn add(&mut self, ttft: Nanos, parts: &Parts) {
-        // A float's exponent and first 8 bits: bins at most 0.4% wide.
+        // The key is a float's exponent and first 8 mantissa bits, so a bin is at most 0.4% wide.
         self.0.entry((ttft.0 as f32).to_bits() >> 15).or_default().add(parts);
     }
 

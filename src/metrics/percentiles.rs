@@ -1,4 +1,4 @@
-//! Exact percentiles, in which a request that never got there is infinitely late.
+//! Exact percentiles. A request whose clock never stopped counts as infinitely late.
 
 use serde::{Deserialize, Serialize};
 use ttft_sim::record::Gaps;
@@ -6,7 +6,8 @@ use ttft_sim::time::Nanos;
 
 const PERCENTILES: [f64; 5] = [50.0, 90.0, 95.0, 99.0, 100.0];
 
-/// Milliseconds. Infinity means never, and NaN that there is no such figure; JSON has `null` for both.
+/// The mean and percentiles of a time, in milliseconds.
+/// Infinity means never, and NaN means that there is no such figure. JSON has `null` for both.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Stats {
     pub mean: f64,
@@ -28,7 +29,8 @@ impl Stats {
         Self { mean, p50, p90, p95, p99, max }
     }
 
-    /// Puts only the few times in their places that the percentiles read, which takes a fraction of a sort.
+    /// Works out the figures of unsorted times.
+    /// Only the few times that the percentiles read are put in their places, which is much faster than a sort.
     pub fn of(mut times: Vec<Nanos>) -> Self {
         let mut placed = 0;
         for position in PERCENTILES.map(|percent| position(percent, times.len())).into_iter().flatten() {
@@ -41,14 +43,14 @@ impl Stats {
     }
 }
 
-/// Where a percentile lies among so many times in order.
+/// The position of a percentile among `count` sorted times.
 fn position(percent: f64, count: usize) -> Option<f64> {
     // Rounding keeps 99.9% of 1,000 from landing a hair past 999, next to a request that never came.
     Some((percent * count.checked_sub(1)? as f64 * 1e4).round() / 1e6)
 }
 
-/// A percentile of so many sorted values, which `value_at` gives by their place; NaN if there are none.
-/// It lies between the nearest two, as NumPy has it by default.
+/// A percentile of `count` sorted values, or NaN if there are none. `value_at` gives a value by its index.
+/// The result is interpolated between the two nearest values, as NumPy does by default.
 pub fn interpolated(count: usize, percent: f64, value_at: impl Fn(usize) -> f64) -> f64 {
     let Some(position) = position(percent, count) else { return f64::NAN };
     let (low, high) = (value_at(position.floor() as usize), value_at(position.ceil() as usize));
@@ -73,7 +75,7 @@ impl FromIterator<Nanos> for Sorted {
 }
 
 impl Sorted {
-    /// In milliseconds.
+    /// A percentile of the times, in milliseconds.
     pub fn percentile(&self, percent: f64) -> f64 {
         interpolated(self.0.len(), percent, |place| self.0[place].ms())
     }

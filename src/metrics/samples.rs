@@ -1,4 +1,4 @@
-//! What is kept of each request, and the figures of any group of them.
+//! What is kept of each request, and the figures of any group of requests.
 
 use ttft_sim::record::{Outcome, Record};
 use ttft_sim::time::Nanos;
@@ -13,10 +13,10 @@ const WINDOWS: usize = 60;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    /// In the order of `Clock`.
+    /// The request's times, in the order of `Clock`.
     pub clocks: [Nanos; 5],
     prompt: u32,
-    /// Seconds.
+    /// When the request was sent, in seconds.
     arrival: f32,
     turn: u16,
     attempts: u16,
@@ -26,7 +26,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// In place of a request that does not count: none has an empty prompt.
+    /// A placeholder for a request that does not count. Its prompt is empty, which no real request's is.
     pub const GAP: Self = Self {
         clocks: [Nanos::ZERO; 5],
         prompt: 0,
@@ -52,7 +52,7 @@ impl Sample {
         }
     }
 
-    /// Seconds.
+    /// When the request was sent, in seconds.
     pub fn arrival(&self) -> f64 {
         self.arrival.into()
     }
@@ -66,15 +66,15 @@ impl Sample {
     }
 }
 
-/// Some of the requests that count, but for the unfinished.
+/// A group of counted requests. Unfinished requests are left out.
 #[derive(Clone, Copy, Debug)]
 pub struct Samples<'a>(pub &'a [Sample]);
 
 impl Samples<'_> {
-    /// `ttft` is that clock's figures, if they are known.
+    /// The figures of this group. The caller passes `ttft` if it already has the figures of that clock.
     pub fn batch(&self, ttft: Option<Stats>) -> Batch {
         let ttft = ttft.unwrap_or_else(|| self.stats(Clock::Ttft, |_| true));
-        // Without reasoning, three of the clocks are one.
+        // Without reasoning, TTFB, TTFT and TTFAT are equal, so their figures are worked out only once.
         let stats = |clock| {
             if self.agree(clock, Clock::Ttft) {
                 ttft
@@ -93,7 +93,7 @@ impl Samples<'_> {
         }
     }
 
-    /// Seconds.
+    /// When the last request was sent, in seconds.
     pub fn last_arrival(&self) -> f64 {
         self.0.iter().map(|sample| sample.arrival).fold(0.0, f32::max).into()
     }
@@ -141,7 +141,7 @@ impl Samples<'_> {
         (1..).zip(self.split(turns, |sample| sample.turn.into())).map(turn).collect()
     }
 
-    /// Equal windows of the time of sending, from `start` to the last request.
+    /// Groups the requests by their time of sending, in equal windows from `start` to the last request.
     pub fn timeline(&self, start: Nanos) -> Vec<Window> {
         let start = start.secs();
         let width = (self.last_arrival().max(start) - start) / WINDOWS as f64;

@@ -25,10 +25,11 @@ impl StepShares {
         }
     }
 
-    /// From here on, waiting for KV memory reaches into the p90.
+    /// The `kv_blocked` share at which a fleet counts as bound by memory.
+    /// From this share on, waiting for KV memory shows in the p90.
     pub const MEMORY_BOUND: f64 = 0.1;
 
-    /// What holds the fleet back; nothing if it took no step.
+    /// The name of what holds the fleet back, or `None` if the fleet took no step.
     pub fn bound(&self) -> Option<&'static str> {
         if self.kv_blocked >= Self::MEMORY_BOUND {
             return Some("memory");

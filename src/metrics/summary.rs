@@ -8,19 +8,19 @@ use super::objective::Goodput;
 use super::throughput::Throughput;
 use super::{Batch, CacheSaving, Clock, Code, Cost, Intervals, MeanParts, Stats, StepShares, Verdict, Warning};
 
-/// A skipped field that a run's report reads must be in `PackedPoint`, too.
+/// The figures of one point. A field that serde skips, and that a run's report reads, must be in `PackedPoint` too.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Summary {
     pub requests: Counts,
     pub tokens: Tokens,
-    /// Over completed requests.
+    /// This field and the next five cover completed requests.
     pub ttft_ms: Stats,
     pub ttfb_ms: Stats,
     pub ttfat_ms: Stats,
     pub tpot_ms: Stats,
     pub itl_ms: Stats,
     pub e2e_ms: Stats,
-    /// Over all but the unfinished.
+    /// The four `_all_ms` fields cover all requests except the unfinished ones.
     pub ttft_all_ms: Stats,
     pub ttfb_all_ms: Stats,
     pub ttfat_all_ms: Stats,
@@ -28,28 +28,29 @@ pub struct Summary {
     pub tail_ratio: TailRatio,
     pub intervals: Intervals,
     pub ttft_parts_ms: MeanParts,
-    /// Over the requests from p45 to p55, and from p92.5 to p97.5.
+    /// The mean parts of the requests from p45 to p55. `ttft_tail_parts_ms` covers p92.5 to p97.5.
     pub ttft_median_parts_ms: MeanParts,
     pub ttft_tail_parts_ms: MeanParts,
     pub ttft_by_prompt: Vec<Bucket>,
-    /// Empty without conversations.
+    /// TTFT by turn of the conversation. The list is empty if the workload has no conversations.
     pub ttft_by_turn: Vec<Turn>,
-    /// Empty unless something happens in the course of the run: see `Setup::follows_script`.
+    /// The run's windows.
+    /// The list is empty unless something happens in the course of the run: see `Setup::follows_script`.
     pub timeline: Vec<Window>,
     pub tasks: Tasks,
     pub throughput: Throughput,
-    /// Takes its place once the fleet is known to keep up.
+    /// The throughput by time of sending, which replaces `throughput` once the fleet is known to keep up.
     #[serde(skip)]
     pub throughput_by_sending: Throughput,
-    /// Of the median request.
+    /// The output tokens per second of the request with the median TPOT.
     pub user_tokens_per_s: f64,
-    /// The uncounted traffic that came before the first repeat; NaN if that started from an empty fleet.
+    /// The length of the lead-in before the first repeat, or NaN if that repeat started from an empty fleet.
     pub lead_in_s: f64,
-    /// These five are the first provider's; the first three are of its most loaded pool.
+    /// This field and the next four describe the first provider. The first three describe its most loaded pool.
     pub utilization: f64,
     pub bound: Option<String>,
     pub step_shares: StepShares,
-    /// The most at once.
+    /// The most GPUs in use at once.
     pub gpus: u64,
     pub pools: Vec<PoolSummary>,
     pub cost: Cost,
@@ -60,10 +61,10 @@ pub struct Summary {
     pub slo_met: Option<bool>,
     pub slo: Vec<Verdict>,
     pub warnings: Vec<Warning>,
-    /// TTFTs in rising order, each standing for an equal share of the requests: for the plots.
+    /// TTFTs in rising order, for the plots. Each value stands for an equal share of the requests.
     #[serde(skip)]
     pub ttft_curve: Vec<f32>,
-    /// What the intervals are made from, for those of differences.
+    /// The figures of the whole run and of its batches. They are kept to work out the intervals of differences.
     #[serde(skip)]
     pub whole: Batch,
     #[serde(skip)]
@@ -113,7 +114,8 @@ impl Summary {
         self.slo_met == Some(true) && self.slo.iter().all(|verdict| verdict.strain() <= 1.0) && self.is_steady()
     }
 
-    /// A fleet that is overloaded, or that misses in its steady state, is not saved by the figures of a short run.
+    /// Marks the objectives as missed if the fleet is overloaded, or misses them in its steady state.
+    /// Good figures from a short run do not change that verdict.
     pub fn miss_if_overloaded(&mut self) {
         if self.warns_of(&[Code::Overloaded, Code::MissesLater]) {
             let verdicts = self.classes.values_mut().map(|class| &mut class.slo_met).chain([&mut self.slo_met]);
@@ -121,7 +123,7 @@ impl Summary {
         }
     }
 
-    /// Whether its backlog grows without end.
+    /// Whether the fleet's backlog grows without end.
     pub fn is_overloaded(&self) -> bool {
         self.warns_of(&[Code::Overloaded])
     }
@@ -151,7 +153,7 @@ pub struct Counts {
     pub preemptions: u64,
     /// Requests that would have reasoned beyond the budget.
     pub reasoning_cut: u64,
-    /// Completed requests whose answer a limit cut short, and that hit the cache.
+    /// Completed requests whose answer a limit cut short. `cache_hits` counts completed requests that hit the cache.
     pub cut_short: u64,
     pub cache_hits: u64,
 }
@@ -163,14 +165,14 @@ impl Counts {
     }
 }
 
-/// Of completed requests, but for the wasted ones.
+/// Token counts. All counts except the wasted ones cover only completed requests.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Tokens {
     pub prompt: u64,
     pub cached: u64,
     pub reasoning: u64,
     pub answer: u64,
-    /// Generated, and computed of prompts, in attempts that led to no answer.
+    /// The output tokens generated, and the prompt tokens computed, in attempts that led to no answer.
     pub wasted_output: u64,
     pub wasted_prompt: u64,
     #[serde(skip)]
@@ -192,7 +194,7 @@ pub struct Bucket {
     pub ttft_all_ms: Stats,
 }
 
-/// The requests that are their conversation's `turn`-th, from 1.
+/// The requests that are turn number `turn` of their conversation, counted from 1.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Turn {
     pub turn: usize,
@@ -212,7 +214,7 @@ pub struct Window {
     pub ttft_all_ms: Stats,
 }
 
-/// Whole conversations, and lone requests.
+/// The figures of whole tasks. A task is a conversation or a lone request.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Tasks {
     pub ended: u64,
@@ -231,28 +233,28 @@ pub struct ClassSummary {
     pub e2e_all_ms: Stats,
     pub ttft_parts_ms: MeanParts,
     pub goodput: Goodput,
-    /// Of its own objectives.
+    /// Whether the class's own objectives are met.
     pub slo_met: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct PoolSummary {
     pub role: String,
-    /// Those paid for: the most at once, and the mean.
+    /// The most replicas that were paid for at once. `mean_replicas` is the mean over time.
     pub replicas: u32,
     pub mean_replicas: f64,
     pub gpus: u64,
     pub gpu_hours: f64,
-    /// Of as many replicas as can serve at once.
+    /// The pool's utilization, measured against as many replicas as can serve at once.
     pub utilization: f64,
     pub bound: Option<String>,
     pub step_shares: StepShares,
-    /// A prefill pool's prompt tokens, cached ones too; any other's output.
+    /// A prefill pool counts prompt tokens here, cached ones included. Any other pool counts output tokens.
     pub tokens_per_s_per_gpu: f64,
 }
 
 impl PoolSummary {
-    /// Whether its size changes in the run.
+    /// Whether the pool's size changes during the run.
     pub fn varies(&self) -> bool {
         self.mean_replicas < 0.999 * f64::from(self.replicas)
     }
@@ -262,7 +264,7 @@ impl PoolSummary {
 pub struct ProviderSummary {
     pub attempts: u64,
     pub refused: Refusals,
-    /// Of the requests that it took in.
+    /// The provider's utilization, counting only the requests that it took in.
     pub utilization: f64,
     pub cold_starts: u64,
     pub gpus: u64,

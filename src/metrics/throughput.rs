@@ -13,7 +13,7 @@ pub struct Throughput {
     pub window_s: f64,
 }
 
-/// Completed requests and their tokens, in so much time.
+/// The requests that were completed in a window, their output tokens, and the window's length.
 #[derive(Clone, Copy, Debug, Default)]
 struct Tally {
     requests: u64,
@@ -21,15 +21,15 @@ struct Tally {
     window: Nanos,
 }
 
-/// Sees every request of a run, those of the warm-up too: they finish inside the window.
+/// Measures throughput. The meter also sees the requests of the warm-up, because they can finish inside the window.
 #[derive(Debug, Default)]
 pub struct Meter {
-    /// Of the repeat in progress: when each request completed, and its output tokens.
+    /// When each request of the repeat in progress completed, and its output tokens.
     completions: Vec<(Nanos, u32)>,
-    /// When its first and its last task began, and when its last request was sent.
+    /// When the repeat's first and last tasks began, and when its last request was sent.
     arrivals: Option<[Nanos; 3]>,
     quickest: Option<Nanos>,
-    /// Of all repeats.
+    /// The two tallies, each summed over all repeats.
     by_sending: Tally,
     by_completion: Tally,
 }
@@ -41,16 +41,16 @@ impl Meter {
         if record.outcome == Outcome::Completed {
             self.completions.push((record.arrival + record.e2e, record.outputs()));
             self.quickest = Some(self.quickest.map_or(record.e2e, |quickest| quickest.min(record.e2e)));
-            // A window opens with a task, which is not in it.
+            // The first task opens the window, and is not counted in it.
             if record.task > 0 && record.task_start >= warmup {
                 self.by_sending.add(record.outputs());
             }
         }
     }
 
-    /// Either window lasts for as long as tasks began. That of an open loop's completions starts
-    /// later by the quickest response, since nothing can finish sooner. A burst, most of which
-    /// finishes after it, has no steady part, and is measured to its last completion.
+    /// Adds a repeat to both tallies. Each window lasts for as long as tasks kept beginning. In an open loop, the
+    /// window of completions starts later by the quickest response, since nothing can finish sooner. A burst has no
+    /// steady part, because most of its requests finish after it. So a burst is measured to its last completion.
     pub fn end_repeat(&mut self, workload: &Workload) {
         let completions = std::mem::take(&mut self.completions);
         let (Some([first, last, sent]), quickest) = (self.arrivals.take(), self.quickest.take()) else { return };
@@ -68,8 +68,8 @@ impl Meter {
         inside((from, to)).for_each(|&(_, tokens)| self.by_completion.add(tokens));
     }
 
-    /// Counts the requests of the tasks that began in the window, however long after it they completed.
-    /// That is right for a fleet that keeps up, whose run need not outlast its longest response.
+    /// Counts the requests of the tasks that began in the window, however late those requests completed.
+    /// This count is right for a fleet that keeps up, and the run then need not outlast its longest response.
     pub fn by_sending(&self) -> Throughput {
         self.by_sending.rates()
     }

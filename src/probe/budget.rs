@@ -4,10 +4,10 @@ use super::failure::Failure;
 use super::stream::Reply;
 use crate::units::grouped;
 
-/// After so many, to go on would only burden the server.
+/// The probe stops after this many failures in a row, because going on would only burden the server.
 const MOST_FAILURES_IN_A_ROW: u32 = 8;
 
-/// The most that a request takes. A prompt's tokens are an estimate until the server has counted them.
+/// The most tokens that a request can take. A prompt's tokens are an estimate until the server has counted them.
 pub fn most(prompt_tokens: u32, output_limit: u32) -> u64 {
     u64::from(prompt_tokens) * 11 / 10 + 32 + u64::from(output_limit)
 }
@@ -18,7 +18,7 @@ pub struct Budget {
     in_a_row: u32,
     pub requests: u64,
     pub answered: u64,
-    /// Spent, or held for the requests in flight.
+    /// The tokens that are spent, or held for the requests in flight.
     pub tokens: u64,
     pub failures: Vec<(Failure, u64)>,
     pub stopped: Option<String>,
@@ -29,7 +29,7 @@ impl Budget {
         Self { cap, ..Self::default() }
     }
 
-    /// Whether a request that takes at most so many tokens may be sent.
+    /// Holds `tokens` for a request, and returns whether the request may be sent.
     pub fn begin(&mut self, tokens: u64) -> bool {
         let may = self.stopped.is_none() && self.take(tokens);
         self.requests += u64::from(may);

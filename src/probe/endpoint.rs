@@ -17,12 +17,12 @@ use super::stream::{self, Reply};
 use crate::error::Error;
 
 const CHAT: &str = "/chat/completions";
-/// OpenAI's reasoning models take only the second, and DeepSeek only the first.
+/// The names of the output limit. OpenAI's reasoning models take only the second name, and DeepSeek only the first.
 const LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 const OWN_FIELDS: [&str; 7] = ["model", "messages", "n", "stream", "stream_options", LIMITS[0], LIMITS[1]];
 const LONGEST_COMPLAINT: usize = 300;
 
-/// What the user says of the endpoint.
+/// The user's settings for the endpoint.
 pub struct Access {
     pub url: String,
     pub key: Option<String>,
@@ -35,7 +35,7 @@ pub struct Access {
 #[derive(Clone)]
 pub struct Endpoint {
     agent: Agent,
-    /// Without the query, which may hold a secret.
+    /// The base URL without its query, because the query may hold a secret.
     base: String,
     query: String,
     key: Option<String>,
@@ -46,7 +46,7 @@ pub struct Endpoint {
     pub exposes_key: bool,
 }
 
-/// A request's body. Its first read starts the clocks, so that connecting and TLS are in none of them.
+/// A request's body. The first read of the body starts the clocks, so no clock includes connecting or TLS.
 struct Sending<'a> {
     rest: &'a [u8],
     start: Option<Instant>,
@@ -60,7 +60,7 @@ impl Read for Sending<'_> {
 }
 
 impl Endpoint {
-    /// Nothing is sent yet.
+    /// Checks the settings and builds the HTTP client. No request is sent yet.
     pub fn new(Access { url, key, model, extra, timeout }: Access) -> Result<Self, Error> {
         let refuse =
             |fault: &str| Error::input(fault, "write it like http://localhost:8000/v1; a key goes in TTFT_API_KEY");
@@ -93,7 +93,8 @@ impl Endpoint {
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(Duration::from_nanos(timeout.0)))
-            // A connection that is used again may have just been closed, which would pass for a failure.
+            // Connections are not reused.
+            // An idle connection may have just been closed, which would look like a failure.
             .max_idle_connections(0)
             .user_agent(concat!("ttft/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
@@ -192,7 +193,7 @@ impl Endpoint {
         let header = |name| Some(response.headers().get(name)?.to_str().ok()?.split('?').next()?.to_owned());
         let (status, location, wait) = (response.status().as_u16(), header("location"), header("retry-after"));
         let mut body = Vec::new();
-        // What has come of a body that breaks off still says something.
+        // A read error is ignored, because the start of a body that breaks off is still worth showing.
         let _ = response.into_body().into_reader().take(1 << 16).read_to_end(&mut body);
         let said = stream::complaint(&String::from_utf8_lossy(&body));
         let wants_other =
@@ -203,7 +204,7 @@ impl Endpoint {
         Failure { retry_after, ..if wants_other { Kind::OtherLimit } else { Kind::Status(status) }.saying(said) }
     }
 
-    /// Servers repeat what they were sent.
+    /// Removes the key and the URL's query from a text, because servers repeat what they were sent.
     fn without_secrets(&self, text: &str) -> String {
         let secrets = self.key.iter().map(String::as_str).chain(self.query.strip_prefix('?'));
         secrets.filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| text.replace(secret, "…"))

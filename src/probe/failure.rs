@@ -11,7 +11,7 @@ pub struct Failure {
     pub kind: Kind,
     /// What the server or the system said.
     pub said: String,
-    /// What it has cost all the same, if the server says.
+    /// The tokens that the failed request used all the same, if the server reports them.
     pub usage: Option<Usage>,
     /// The wait that a refusal asks for.
     pub retry_after: Option<Duration>,
@@ -94,7 +94,7 @@ impl Kind {
         matches!(self, Self::Status(..500 | 503 | 529) | Self::OtherLimit)
     }
 
-    /// Whether any other request would fail so, too.
+    /// Whether any other request would fail in the same way.
     pub fn is_lasting(self) -> bool {
         matches!(self, Self::Status(300..=399 | 401..=405))
     }

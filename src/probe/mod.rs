@@ -22,9 +22,9 @@ use sender::{Log, Sender};
 use stream::Reply;
 use ttft_sim::time::Nanos;
 
-/// The words of two first requests, which wake the server and show how many tokens a word is.
+/// The word counts of the first two requests, which wake the server and show how many tokens a word is.
 const SIZING_WORDS: [u32; 2] = [16, 144];
-/// The output of a request that is not timed. Some APIs take no lower limit.
+/// The output limit of a request that is not timed. Some APIs take no lower limit.
 const UNTIMED_OUTPUT: u32 = 16;
 /// The limit for the one easy question that shows whether a model reasons before it answers.
 const QUESTION_OUTPUT: u32 = 512;
@@ -36,7 +36,7 @@ pub struct Grid {
     pub prefixes: Vec<Prefix>,
     /// The mean limit on a request's output.
     pub output_tokens: u32,
-    /// For each point.
+    /// The number of timed requests for each point.
     pub requests: u32,
 }
 
@@ -65,7 +65,7 @@ pub struct Cell {
 }
 
 impl Grid {
-    /// The longest prompts come last, as they are the likeliest to be refused.
+    /// The grid's points. The longest prompts come last, because they are the likeliest to be refused.
     pub fn cells(&self) -> impl Iterator<Item = Cell> {
         self.prompt_tokens.iter().flat_map(move |&prompt_tokens| {
             self.prefixes.iter().flat_map(move |&prefix| {
@@ -74,7 +74,7 @@ impl Grid {
         })
     }
 
-    /// The most requests that it sends, and the most tokens that those take.
+    /// The most requests that the probe sends for this grid, and the most tokens that those requests take.
     pub fn cost(&self) -> (u64, u64) {
         let of_cell = |cell: Cell| {
             let priming = (cell.prefix != Prefix::Cold).then_some(UNTIMED_OUTPUT);
@@ -87,8 +87,8 @@ impl Grid {
         all.fold((0, 0), |(requests, tokens), most| (requests + 1, tokens + most))
     }
 
-    /// From half the mean to one and a half times it, so that the clients do not march in step.
-    /// Multiples of the golden ratio fill that range evenly, however few they are.
+    /// A request's output limit. The limits range from half the mean to one and a half times the mean, so that the
+    /// clients do not march in step. Multiples of the golden ratio fill that range evenly, however few they are.
     fn output_limit(&self, request: u32) -> u32 {
         let place = (0.5 + f64::from(request) * 0.618_034).fract();
         (f64::from(self.output_tokens) * (0.5 + place)).round() as u32
@@ -97,25 +97,26 @@ impl Grid {
 
 /// One request, and what became of it.
 pub struct Exchange {
-    /// From the start of its point.
+    /// When the request was sent, measured from the start of its point.
     sent: Nanos,
     reply: Result<Reply, Failure>,
-    /// Whether it was refused at first, and waited for as long as the server asked.
+    /// Whether the request was refused at first, and then waited for as long as the server asked.
     has_waited: bool,
 }
 
 pub struct Probed {
     pub points: Vec<Measured>,
-    /// Each kind once, with its count. Those of requests that are not timed are among them.
+    /// Each kind of failure, with its count. Failures of untimed requests are included.
     pub failures: Vec<(Failure, u64)>,
     pub requests: u64,
-    /// By `usage`; where there was none, the most that a request could take.
+    /// The tokens that the probe used, according to `usage`. A request without `usage` counts the most it could take.
     pub tokens: u64,
-    /// Why it ended early, if it did.
+    /// Why the probe ended early, if it did.
     pub stopped: Option<String>,
 }
 
-/// `may_go_on` is told often how many points have begun. If it says no, the requests in flight are left behind.
+/// Runs a probe. `may_go_on` is called often, with the number of points that have begun.
+/// If it returns false, the probe stops without waiting for the requests in flight.
 pub fn probe(endpoint: &Endpoint, grid: &Grid, token_cap: u64, may_go_on: impl Fn(usize) -> bool) -> Probed {
     let log = Arc::new(Mutex::new(Log { budget: Budget::new(token_cap), ..Log::default() }));
     let (sender, grid) = (Sender { endpoint: endpoint.clone(), log: Arc::clone(&log) }, grid.clone());
@@ -136,7 +137,7 @@ pub fn probe(endpoint: &Endpoint, grid: &Grid, token_cap: u64, may_go_on: impl F
     let points =
         log.cells.iter_mut().filter_map(|(cell, exchanges)| Measured::new(*cell, std::mem::take(exchanges), opening));
     let mut points: Vec<Measured> = points.collect();
-    // Among several clients' requests, those that ended first are no fair sample to fit to.
+    // An interrupted point with several clients has only the requests that ended first: no fair sample to fit to.
     let is_unfair =
         |point: &&mut Measured| is_interrupted && point.cell.concurrency > 1 && point.records.len() < requests;
     points.last_mut().filter(is_unfair).into_iter().for_each(|point| point.traffic = None);

@@ -1,4 +1,4 @@
-//! From timed requests to the records and the summary that a simulated point has.
+//! Turns timed requests into the same records and summary that a simulated point has.
 
 use toml::{Table, Value};
 use ttft_sim::record::{Outcome, Parts, Record, Stay};
@@ -16,16 +16,17 @@ pub struct Measured {
     pub cell: Cell,
     pub point: Point,
     pub records: Vec<Record>,
-    /// Requests whose streams came whole.
+    /// The number of requests whose streams came whole.
     pub timed: u64,
-    /// Of their prompts' tokens, if `usage` says.
+    /// The cached share of the timed requests' prompt tokens, if `usage` reports cached tokens.
     pub cached_share: Option<f64>,
-    /// What `calibrate` needs, under the names of `Benchmark`. Nothing without counts of tokens.
+    /// The traffic that `calibrate` needs, under the field names of `Benchmark`.
+    /// `None` if the server counted no tokens, or if the point is no fair sample.
     pub traffic: Option<serde_json::Value>,
 }
 
 impl Measured {
-    /// Nothing if no request was sent.
+    /// Summarizes one point's requests. Returns `None` if no request was sent.
     pub fn new(cell: Cell, mut exchanges: Vec<Exchange>, opening: Opening) -> Option<Self> {
         exchanges.first()?;
         exchanges.sort_by_key(|exchange| exchange.sent);
@@ -74,7 +75,8 @@ impl Measured {
     }
 }
 
-/// A request that failed has no times, whatever came of it first. A prompt that was not counted has the size that was meant.
+/// Makes a request's record. A failed request has no times, even if part of its response came.
+/// A prompt that the server did not count is given its intended size.
 fn record(id: u64, Exchange { sent, reply, .. }: &Exchange, cell: Cell) -> Record {
     let (timed, never) = (reply.as_ref().ok(), Nanos::NEVER);
     let usage = timed.and_then(|reply| reply.usage);

@@ -6,28 +6,29 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-/// Each is one token in the usual tokenizers.
+/// The words that prompts are made of. Each word is one token in the usual tokenizers.
 const WORDS: [&str; 32] = [
     "time", "year", "people", "way", "day", "world", "life", "hand", "part", "child", "eye", "place", "work", "week",
     "case", "point", "number", "group", "water", "room", "house", "night", "story", "book", "road", "city", "river",
     "light", "tree", "door", "game", "line",
 ];
-/// It asks for more than any limit allows, and for little thought.
+/// The instruction that ends a prompt. It asks for more output than any limit allows, and needs little reasoning.
 const TASK: &str = "\nWrite a very long story that uses these words. Begin at once.";
 const SHARED_TENTHS: u32 = 9;
 
 pub struct Prompt {
-    /// What other prompts begin with, too.
+    /// The start of the prompt, which other prompts share.
     pub shared: String,
     pub own: String,
     pub is_hinted: bool,
     /// Whether the response must be free to end, whatever `--extra` says.
     pub is_question: bool,
-    /// An estimate.
+    /// An estimate of the prompt's tokens.
     pub tokens: u32,
 }
 
-/// Knows a prompt's tokens as so many for each word, and so many for the task and the chat template.
+/// Writes prompts. A prompt's tokens are estimated as `per_word` for each word, plus `overhead` for the instruction and
+/// the chat template.
 pub struct Writer {
     per_word: f64,
     overhead: f64,
@@ -38,7 +39,7 @@ impl Writer {
         Self { per_word: 1.0, overhead: 48.0 }
     }
 
-    /// From the words and the tokens of two prompts, unless those make no sense.
+    /// Fits a writer to two prompts, each given as its words and its tokens. Returns `None` if the fit is implausible.
     pub fn fitted(short: (u32, u32), long: (u32, u32)) -> Option<Self> {
         let per_word = (f64::from(long.1) - f64::from(short.1)) / f64::from(long.0 - short.0);
         let overhead = f64::from(short.1) - per_word * f64::from(short.0);
@@ -81,7 +82,8 @@ impl Writer {
     }
 }
 
-/// So many words, the first of them a random number. No seed repeats it: a second probe must find nothing cached.
+/// A text of `words` random words, the first of which is a number.
+/// The text does not follow from any seed, because a second probe must find nothing cached.
 fn text(words: u32) -> String {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(RandomState::new().hash_one(()));
     let first = random.random_range(100_000..1_000_000).to_string();

@@ -12,7 +12,7 @@ use super::{Cell, Endpoint, Exchange, Grid, Prefix, QUESTION_OUTPUT, SIZING_WORD
 
 /// A refusal that asks for a longer wait is a failure.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// A request is given up after so many waits in which no other was answered either.
+/// A request is given up after this many waits in which no other request was answered either.
 const MOST_VAIN_WAITS: u32 = 3;
 
 /// All that a probe has done so far.
@@ -33,9 +33,9 @@ pub struct Sender {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
     Timing,
-    /// Its prompt is to be counted or cached, so it needs no text in reply.
+    /// The prompt is to be counted or cached, so the reply needs no text.
     Prompt,
-    /// Its failure only leaves a question open.
+    /// The request asks how the model's text begins. A failure only leaves that question open.
     Question,
 }
 
@@ -94,7 +94,8 @@ impl Sender {
         Some(self.exchange(prompt, output_limit, purpose, Instant::now())?.reply)
     }
 
-    /// Sends a request, and sends it again after each wait that a refusal asks for. Nothing once the probe has stopped.
+    /// Sends a request, and sends it again after each wait that a refusal asks for.
+    /// Returns `None` once the probe has stopped.
     fn exchange(&self, prompt: &Prompt, output_limit: u32, purpose: Purpose, start: Instant) -> Option<Exchange> {
         let (mut has_waited, mut vain_waits, mut answered) = (false, 0, self.log().budget.answered);
         loop {
@@ -121,7 +122,7 @@ impl Sender {
     fn send(&self, prompt: &Prompt, output_limit: u32) -> Option<Result<Reply, Failure>> {
         let mut held = budget::most(prompt.tokens, output_limit);
         self.log().budget.begin(held).then_some(())?;
-        // A delta is at least one token. So these are paid for, if the server overruns the limit.
+        // A delta is at least one token. So each delta beyond the output limit takes one more token from the budget.
         let mut deltas = 0;
         let reply = self.endpoint.ask(prompt, output_limit, &mut || {
             deltas += 1;

@@ -12,10 +12,10 @@ use ttft_sim::workload::MAX_TOKENS;
 use super::failure::{Failure, Kind};
 
 const MOST_BYTES: u64 = 256 << 20;
-/// Reasons to finish that are no normal end. The last is DeepSeek's, for an overload.
+/// The values of `finish_reason` that are not a normal end. DeepSeek sends the last value when it is overloaded.
 const BAD_ENDS: [&str; 4] = ["error", "abort", "content_filter", "insufficient_system_resource"];
 
-/// Times run from the sending.
+/// What one stream showed. Times are measured from the request's sending.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reply {
     pub first_byte: Nanos,
@@ -24,7 +24,7 @@ pub struct Reply {
     pub last_token: Nanos,
     pub usage: Option<Usage>,
     pub opening: Opening,
-    /// Whether the reasoning that it shows is much shorter than what `usage` counts.
+    /// Whether the reasoning in the stream is much shorter than the reasoning that `usage` counts.
     pub is_summarized: bool,
 }
 
@@ -35,7 +35,7 @@ pub enum Opening {
     Plain,
     /// Reasoning whose `<think>` was in the prompt, as R1's chat template has it.
     Thinking,
-    /// Text without any mark that reached its limit, so that a `</think>` may have been yet to come.
+    /// Unmarked text that reached the output limit. The text may be reasoning whose `</think>` was yet to come.
     #[default]
     Unknown,
 }
@@ -43,7 +43,7 @@ pub enum Opening {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Usage {
     pub prompt: u32,
-    /// Reasoning included.
+    /// The output tokens, reasoning included.
     pub output: u32,
     pub reasoning: Option<u32>,
     pub cached: Option<u32>,
@@ -54,8 +54,9 @@ impl Reply {
         self.first_reasoning.into_iter().chain(self.first_answer).min().unwrap_or(Nanos::NEVER)
     }
 
-    /// Tokens that were counted, and that came before the first text. A summary is taken to hide those
-    /// that the time from its start to the answer has no room for, at the answer's pace.
+    /// The number of tokens that `usage` counts and that came before the first text.
+    /// If the stream summarizes its reasoning, reasoning is assumed to run at the answer's pace.
+    /// The hidden tokens are then those that do not fit between the summary's start and the answer.
     pub fn hidden(&self) -> u32 {
         let Some(Usage { output, reasoning: Some(reasoning), .. }) = self.usage else { return 0 };
         match (self.first_reasoning, self.first_answer) {
@@ -68,7 +69,7 @@ impl Reply {
         }
     }
 
-    /// The same stream, as that of a model whose text is known to begin so.
+    /// Reinterprets a reply whose opening is unknown, given that the model's text is known to begin with `opening`.
     pub fn of_model(self, opening: Opening) -> Self {
         match (self.opening, opening) {
             (Opening::Unknown, Opening::Thinking) => {
@@ -93,7 +94,7 @@ struct Seen {
     is_at_limit: bool,
 }
 
-/// `may_go_on` is asked after each delta with text.
+/// Reads a stream to its end. `may_go_on` is called after each delta with text, and can cut the stream off.
 pub fn read(
     body: impl BufRead,
     clock: impl Fn() -> Nanos,
@@ -137,7 +138,8 @@ pub fn read(
     }
 }
 
-/// A line with its end, which is CR, LF or both; nothing at the stream's end. It never waits for the byte after a CR.
+/// Reads a line with its ending, which is CR, LF or both. The line is empty at the stream's end.
+/// The function never waits for the byte after a CR.
 fn next_line(body: impl BufRead, follows_return: &mut bool) -> io::Result<Vec<u8>> {
     let mut line = Vec::new();
     for byte in body.bytes() {
@@ -164,7 +166,7 @@ fn broken(cause: io::Error) -> Failure {
 pub fn complaint(text: &str) -> String {
     let json: Value = serde_json::from_str(text).unwrap_or_default();
     let places = ["/error/message", "/error", "/message", "/detail"];
-    // Written again, it has no escapes that would hide an echo of the key.
+    // JSON is serialized again, which removes any escapes that would hide an echo of the key.
     let whole = || if json.is_null() { text.replace("\\/", "/") } else { json.to_string() };
     places
         .into_iter()
@@ -175,7 +177,7 @@ pub fn complaint(text: &str) -> String {
 }
 
 impl Seen {
-    /// Returns whether the chunk had text.
+    /// Adds a chunk, and returns whether the chunk had text.
     fn add(&mut self, chunk: &Value, now: Nanos) -> Result<bool, Failure> {
         if !chunk["error"].is_null() || chunk["object"] == "error" {
             return Err(Kind::InStream.saying(complaint(&chunk.to_string())));
@@ -203,8 +205,8 @@ impl Seen {
         Ok(has_text)
     }
 
-    /// The tags are sought in the whole text, as deltas may split them. Some chat templates put
-    /// `<think>` in the prompt, so that only its end is in the stream.
+    /// Makes the reply. The `<think>` tags are sought in the whole text, because deltas may split them.
+    /// Some chat templates put `<think>` in the prompt, so that only `</think>` is in the stream.
     fn reply(self, first_byte: Nanos) -> Result<Reply, Failure> {
         let last_token = self.last_token.ok_or(Failure { usage: self.usage, ..Kind::NoToken.saying("") })?;
         let time_of = |place: usize| self.deltas.iter().find(|delta| delta.0 > place).map(|delta| delta.1);
@@ -237,7 +239,7 @@ impl Seen {
     }
 }
 
-/// Some servers send zeros for what they do not count.
+/// Reads a chunk's `usage`. Some servers send zeros for what they do not count, so 0 prompt tokens means no usage.
 fn usage(json: &Value) -> Option<Usage> {
     let count = |place: &str| Some(json.pointer(place)?.as_u64()?.min(MAX_TOKENS.into()) as u32);
     let cached = ["/prompt_tokens_details/cached_tokens", "/prompt_cache_hit_tokens", "/cache_read_input_tokens"];

@@ -16,7 +16,7 @@ fn usage(usage: serde_json::Value) -> String {
     format!("data: {}\n\n", json!({ "choices": [], "usage": usage }))
 }
 
-/// The first byte comes at 0, and the n-th chunk at n.
+/// Reads a stream whose first byte comes at time 0, and whose n-th chunk comes at time n.
 fn reply(events: &[&str]) -> Result<Reply, Kind> {
     let ticks = Cell::new(0);
     let clock = || Nanos(ticks.replace(ticks.get() + 1));
@@ -109,7 +109,8 @@ fn text_at_the_limit_is_reasoning_if_the_model_begins_in_it() {
     );
 }
 
-/// One tick passes for each token: the summary comes with the last of 100, and five of the answer follow.
+/// One tick passes for each token.
+/// The summary comes with the last of 100 reasoning tokens, and five answer tokens follow.
 #[test]
 fn a_summary_hides_the_reasoning_before_it() {
     let counts = usage(json!({ "prompt_tokens": 9, "completion_tokens": 105, "reasoning_tokens": 100 }));

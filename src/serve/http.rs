@@ -58,7 +58,8 @@ pub fn read_target(mut stream: &TcpStream) -> Result<String, Response> {
     Err(Response::refusal("431 Request Header Fields Too Large", "the request is too long"))
 }
 
-/// The host keeps out a site whose name has been pointed at this machine, and the rest a page of another origin.
+/// Accepts only a GET from this server's own page. The `Host` check keeps out a site whose name has been pointed at
+/// this machine. The `Origin` and `Sec-Fetch-Site` checks keep out a page of another origin.
 fn check(request: &httparse::Request) -> Result<String, Response> {
     let values = |name: &'static str| {
         request
@@ -69,13 +70,13 @@ fn check(request: &httparse::Request) -> Result<String, Response> {
     };
     let hosts: Vec<_> = values("host").collect();
     let is_local = |host: &str| {
-        // Any port will do, since a tunnel may have another.
+        // Any port is accepted, since a tunnel may use a different port.
         let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
         ["localhost", "127.0.0.1"].contains(&name)
     };
     let target = request.path.unwrap_or_default();
     let is_own = matches!(hosts.as_slice(), [host] if is_local(host) && values("origin").all(|origin| origin == format!("http://{host}")));
-    // A link from elsewhere may open the page, which is no work.
+    // A link from another site may open the page itself, because serving the page runs no simulation.
     let is_asked_for =
         target == "/" || values("sec-fetch-site").all(|site| ["same-origin", "none"].contains(&site.as_ref()));
     match request.method {

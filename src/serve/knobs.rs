@@ -1,4 +1,4 @@
-//! The page's controls: from their values to one point of bounded work, and back.
+//! The page's controls. Their values are turned into one point of bounded work, and are read back from a point.
 
 use std::ops::RangeInclusive;
 
@@ -12,17 +12,17 @@ use crate::scenario::{Edit, PoolKeys, Resolved, Scenario};
 use crate::study::Trial;
 use crate::units::significant;
 
-/// A point has as many requests as fit in so many steps of a rank, within these bounds.
+/// A point has as many tasks as fit in `STEPS` steps of a rank, within the bounds of `TASKS`.
 const STEPS: f64 = 2e7;
 const TASKS: RangeInclusive<f64> = 200.0..=5000.0;
-/// A run that follows a script keeps its own length, up to so many tasks.
+/// A run that follows a script keeps its own length, up to this many tasks.
 const MOST_SCRIPTED: f64 = 10_000.0;
-/// A point near its capacity is run again, at most so many times as long.
+/// A point near its capacity is run again, at most this many times as long.
 const MOST_LENGTHENING: f64 = 30.0;
 const MOST_BACKGROUND: f64 = 100_000.0;
 const FEWEST_BESIDE_OTHERS: f64 = 20.0;
 
-/// Those that are not given stay as the scenario has them. Lengths are medians, in tokens.
+/// The controls' values. A control that is not given keeps the scenario's value. Lengths are medians, in tokens.
 #[derive(Debug, Default, Serialize)]
 pub struct Knobs {
     rate: Option<f64>,
@@ -63,7 +63,7 @@ impl Knobs {
         Ok(())
     }
 
-    /// As a point has them. A trace has no `cache` to turn.
+    /// Reads the controls' values from a point. A trace has no `cache` control.
     pub fn of(point: &Resolved) -> Self {
         let (setup, lengths) = (&point.setup, Lengths::of(&point.setup));
         let clients =
@@ -132,14 +132,14 @@ pub fn lengthened(trial: &Trial) -> Result<Option<Scenario>, Error> {
     is_short.then(|| trial.scenario.with(&[Edit::Requests(significant(tasks, 2).round() as u64)])).transpose()
 }
 
-/// Our tasks in the time that other tenants take to send their most.
+/// The number of the scenario's own tasks that arrive while other tenants send `MOST_BACKGROUND` requests.
 fn beside_others(setup: &Setup) -> f64 {
     let rates = setup.providers.iter().flat_map(|provider| &provider.background).map(|others| others.rate);
-    // An empty sum would be -0.
+    // `sum` would give -0 for no rates, so the rates are folded from 0.
     MOST_BACKGROUND * setup.workload.rate().unwrap_or(f64::INFINITY) / rates.fold(0.0, |sum, rate| sum + rate)
 }
 
-/// The keys that keep a point's work within bounds, and measure an open loop in its steady state.
+/// The edits that keep a point's work within bounds, and that measure an open loop in its steady state.
 fn bounds(setup: &Setup) -> Vec<Edit> {
     let (workload, provider, rate) = (&setup.workload, setup.primary(), setup.workload.mean_rate());
     let turns = if workload.contents.has_conversations() { 10.0 } else { 1.0 };
@@ -163,11 +163,11 @@ fn bounds(setup: &Setup) -> Vec<Edit> {
     vec![length, Edit::Repeats(repeats as u32), warmup]
 }
 
-/// Of a sample of the tasks' first requests.
+/// Typical lengths in a sample of the tasks' first requests. `prompt` and `reasoning` are medians.
 struct Lengths {
     prompt: f64,
     reasoning: f64,
-    /// That the mean one would take alone.
+    /// The mean number of steps that a request would take if it ran alone.
     steps: f64,
 }
 

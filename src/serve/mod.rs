@@ -20,16 +20,16 @@ use crate::report;
 use crate::scenario::{BUILT_IN, Scenario, Single};
 use crate::study::{Options, Runner, Trial};
 
-/// Each connection has a thread. Beyond so many, the oldest that has sent no request is closed.
+/// Each connection has a thread. Beyond this many connections, the oldest is closed unless it has sent its request.
 const MOST_IDLE: usize = 128;
-/// After so many points, the capacities that were measured for them are forgotten.
+/// After this many points, the runner forgets the capacities that it has measured.
 const REMEMBERED: u32 = 500;
 const CURVE_POINTS: usize = 400;
 
 pub struct Server {
     listener: TcpListener,
     menu: Vec<Entry>,
-    /// With the number of points that it has run.
+    /// The runner, and the number of points that it has run.
     runner: Mutex<(Runner, u32)>,
 }
 
@@ -41,7 +41,7 @@ struct Entry {
 }
 
 impl Server {
-    /// The menu has `first`, and then the built-in scenarios.
+    /// Listens on a local port. The menu has `first`, and then the built-in scenarios.
     pub fn bind(first: &Scenario, port: u16) -> Result<Self, Error> {
         first.points()?;
         let mut menu = entries(first)?;
@@ -61,7 +61,7 @@ impl Server {
         self.listener.local_addr().map_or_else(|_| String::new(), |address| format!("http://{address}/"))
     }
 
-    /// Until the process is ended.
+    /// Serves requests until the process is ended.
     pub fn run(&self) {
         let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
         std::thread::scope(|scope| {
@@ -74,7 +74,7 @@ impl Server {
                     let _ = oldest.shutdown(Shutdown::Read);
                 }
                 open.push_back(Arc::downgrade(&stream));
-                // Without a thread for it, the connection is dropped.
+                // If no thread can be started, the connection is dropped.
                 let _ = std::thread::Builder::new().spawn_scoped(scope, move || self.serve(&stream));
             }
         });
@@ -82,7 +82,7 @@ impl Server {
 
     fn serve(&self, stream: &TcpStream) {
         let response = http::read_target(stream).map_or_else(|refusal| refusal, |target| self.respond(&target));
-        // A client that has gone needs no telling.
+        // A write error is ignored, because it means that the client has gone.
         let _ = response.send(stream);
     }
 

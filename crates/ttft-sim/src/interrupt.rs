@@ -1,7 +1,7 @@
-//! Stops work in a program that must live on, such as a notebook. The command just exits.
+//! Stops work in a program that must live on, such as a notebook. The `ttft` command simply exits instead.
 //!
-//! Long loops call `check`, which unwinds to `Interrupt::guard` as a panic would, without its message. So no function
-//! in between need know of it, and what they hold, such as a staging folder, is dropped.
+//! Long loops call `check`, which unwinds to `Interrupt::guard` as a panic would, but prints no message. So the
+//! functions in between need not know about interrupts. Whatever they hold, such as a staging folder, is dropped.
 
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -12,12 +12,12 @@ thread_local! {
     static HEEDED: RefCell<Option<Interrupt>> = const { RefCell::new(None) };
 }
 
-/// Its clones are one and the same.
+/// A flag that asks work to stop. All clones share one flag.
 #[derive(Clone, Debug, Default)]
 pub struct Interrupt(Arc<AtomicBool>);
 
 impl Interrupt {
-    /// From any thread.
+    /// Asks the work to stop. Any thread may call this method.
     pub fn raise(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -27,7 +27,7 @@ impl Interrupt {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// The work's outcome, or nothing if it was stopped.
+    /// Runs `work` and returns its result, or `None` if the work was stopped.
     pub fn guard<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let outer = HEEDED.replace(Some(self.clone()));
         let outcome = catch_unwind(AssertUnwindSafe(work));
@@ -43,7 +43,7 @@ pub fn check() {
     }
 }
 
-/// A start handler by which a pool's threads heed what this thread does.
+/// Returns a start handler for a thread pool. The handler makes the pool's threads heed this thread's interrupt.
 pub fn heirs() -> impl Fn(usize) + Send + Sync + 'static {
     let heeded = HEEDED.with_borrow(Clone::clone);
     move |_| HEEDED.set(heeded.clone())

@@ -37,7 +37,7 @@ impl Seed {
         Self(mix(mix(seed) ^ u64::from(repeat)))
     }
 
-    /// Dice of its own for something that has many draws of one purpose.
+    /// Derives a separate seed for something that has many draws of one purpose.
     pub fn within(self, index: u64) -> Self {
         Self(mix(self.0 ^ index))
     }

@@ -10,7 +10,7 @@ impl Nanos {
     pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
     pub const YEAR: Self = Self(365 * 86_400 * 1_000_000_000);
-    /// No simulation runs past this.
+    /// No simulation runs past this time.
     pub const HORIZON: Self = Self(100 * Self::YEAR.0);
 
     /// Rounds to the nearest nanosecond.
@@ -27,7 +27,7 @@ impl Nanos {
         self.0 as f64 / 1e9
     }
 
-    /// Milliseconds; infinite for `NEVER`.
+    /// The time in milliseconds. `NEVER` gives infinity.
     pub fn ms(self) -> f64 {
         if self == Self::NEVER { f64::INFINITY } else { self.0 as f64 / 1e6 }
     }

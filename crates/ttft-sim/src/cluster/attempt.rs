@@ -7,32 +7,33 @@ use crate::record::{Part, Parts, Refusal};
 use crate::rng::{Purpose, Seed};
 use crate::time::Nanos;
 
-/// Of a prompt on the wire: an assumption, near the mean of English text.
+/// The size of a prompt token on the wire. The figure is an assumption, near the mean of English text.
 pub const BYTES_PER_TOKEN: f64 = 4.0;
 
-/// Where it is on the server's side.
+/// Where an attempt is on the server's side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Travelling,
-    /// Waiting for the replica to load, or in its front end.
+    /// The attempt waits for its replica to load, or is in the replica's front end.
     Intake,
     Engine,
-    /// It is to be dropped when the step in flight ends.
+    /// The attempt will be dropped when the step in flight ends.
     Cancelling,
     Done,
 }
 
-/// It lasts until the server is done with it and nobody waits for it.
+/// One sending to one provider. An attempt lasts until the server is done with it and nobody waits for it.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt {
-    /// Nothing for another tenant's.
+    /// The call that the attempt belongs to, or `None` for another tenant's request.
     pub call: Option<CallKey>,
     pub is_awaited: bool,
     pub stage: Stage,
-    /// The one that has it, among all the provider's, and the rank there that the router chose.
+    /// The server that has the attempt, numbered among all the provider's servers. `rank` is the router's choice there.
     pub server: u32,
     pub rank: Option<u32>,
-    /// The replica that computes its prompt, by its number in its pool; and when that passed it on to a decode replica.
+    /// The replica that computes the prompt, by its number in its pool.
+    /// `prefilled` is when that replica passed the attempt on to a decode replica.
     pub entry: u32,
     pub prefilled: Nanos,
     pub sent: Nanos,
@@ -41,26 +42,26 @@ pub struct Attempt {
     /// Time on the network, each way.
     pub outbound: Nanos,
     inbound: Nanos,
-    /// Why and when the server ended it early.
+    /// Why and when the server ended the attempt early.
     pub refusal: Option<(Refusal, Nanos)>,
     /// The wait that a refusal asks for.
     pub retry_after: Nanos,
 }
 
-/// When things reach the gateway, as far as is known. What never does is at `Nanos::NEVER`.
+/// When the parts of a response reach the gateway, as far as is known. A part that never arrives is at `Nanos::NEVER`.
 #[derive(Clone, Copy, Debug)]
 pub struct Clocks {
     pub first_byte: Nanos,
     pub first_readable: Nanos,
     pub first_answer: Nanos,
-    /// Of the response, or its refusal.
+    /// When the end of the response, or the refusal, arrives.
     pub end: Nanos,
-    /// Of each token, from the engine to the wire.
+    /// The time that each token takes from the engine to the wire.
     delivery: Nanos,
 }
 
 impl Attempt {
-    /// `draw` keys its round trip.
+    /// Makes an attempt that is on its way. `draw` is the index of the random stream for its round trip.
     pub fn new(
         call: Option<CallKey>,
         sent: Nanos,
@@ -111,14 +112,14 @@ impl Attempt {
         Clocks { first_byte, first_readable, first_answer: seen(sequence.output.first_answer.sent), end, delivery }
     }
 
-    /// The last sign of life by `now`. `last_chunk` is when the engine last sent tokens.
+    /// When the gateway last got a byte of this attempt, as of `now`. `last_chunk` is when the engine last sent tokens.
     pub fn last_byte(&self, clocks: &Clocks, last_chunk: Nanos, setup: &Setup, now: Nanos) -> Nanos {
         let (from, pulse) = (self.pulses_from(setup), setup.pulse());
         let pulsed = if now >= from + pulse { from + pulse * ((now - from).0 / pulse.0) } else { self.sent };
         pulsed.max(if clocks.first_readable <= now { last_chunk + clocks.delivery + self.inbound } else { self.sent })
     }
 
-    /// The parts from its sending to its first readable token.
+    /// The parts of TTFT from the attempt's sending to its first readable token.
     pub fn parts(&self, sequence: &Sequence, clocks: &Clocks, provider: &Provider) -> Parts {
         let mut parts = sequence.account.parts;
         parts[Part::Connection] = self.connection;
@@ -130,7 +131,7 @@ impl Attempt {
             parts[Part::Buffering] = token.sent - token.sampled;
             parts[Part::Polling] = clocks.first_readable - (token.sent + clocks.delivery + self.inbound);
         }
-        // Each of its tokens has a fixed share in the step that makes it.
+        // Sampling takes a fixed time for each token. That time moves out of the part whose step made the token.
         for (part, tokens) in [(Part::Prefill, 1), (Part::Reasoning, sequence.output.hidden())] {
             let sampling = parts[part].min(provider.pool.cost.sampling() * tokens.into());
             parts[part] = parts[part] - sampling;
@@ -143,12 +144,12 @@ impl Attempt {
         self.pulses_from(setup) + setup.pulse()
     }
 
-    /// Pulses follow this moment. A heartbeat's time runs at the server, and a poll's at the client.
+    /// The moment from which heartbeats or polls are timed. The server times heartbeats, and the client times polls.
     fn pulses_from(&self, setup: &Setup) -> Nanos {
         if setup.client.poll.is_some() { self.sent } else { self.arrival() + self.inbound }
     }
 
-    /// A client that polls finds a response at the first poll after it could have had it.
+    /// When the client sees bytes that are ready at `time`. A client that polls sees them at its next poll.
     fn polled(&self, time: Nanos, setup: &Setup) -> Nanos {
         let poll = setup.client.poll.filter(|_| time != Nanos::NEVER);
         poll.map_or(time, |poll| self.sent + poll * (time - self.sent).0.div_ceil(poll.0))

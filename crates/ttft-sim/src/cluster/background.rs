@@ -1,4 +1,4 @@
-//! Other tenants' load on a shared provider. It goes on for as long as ours does, and is not counted.
+//! Other tenants' load on a shared provider. This load lasts as long as the scenario's own traffic, and is not counted.
 
 use rand::RngExt;
 use rand_distr::Exp1;
@@ -10,7 +10,8 @@ use crate::rng::Purpose;
 use crate::time::Nanos;
 use crate::workload::{MAX_REQUESTS, RequestKey};
 
-/// With a backlog that grows for ever, requests of a lower priority would never be served, and the run never end.
+/// The most attempts that a shared provider may hold.
+/// If its backlog grew for ever, requests of a lower priority would never be served, and the run would never end.
 const MAX_BACKLOG: usize = 500_000;
 
 impl World<'_> {

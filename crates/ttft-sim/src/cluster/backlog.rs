@@ -1,21 +1,22 @@
 //! Whether a fleet's waiting requests grow without end, as far as one run can show that.
 //!
-//! A queue that is served just as fast as it fills wanders by about the root of the number of arrivals. A queue with
-//! any capacity to spare wanders less. So a backlog that has grown by several times that root is not chance.
+//! A queue that is served just as fast as it fills wanders by about the square root of the number of arrivals.
+//! A queue with any capacity to spare wanders less. So growth by several times that square root is not chance.
 
-/// The factor on that root, and the least growth that counts.
+/// Growth counts if it exceeds `DEVIATIONS` times that square root, and is at least `LEAST_GROWTH` requests.
 const DEVIATIONS: f64 = 4.0;
 const LEAST_GROWTH: u32 = 20;
 const MOST_SAMPLES: usize = 128;
 
 #[derive(Debug)]
 pub struct Backlog {
-    /// That of the arrivals. The work that they bring is taken to add as much as a Poisson process has.
+    /// The dispersion of the arrivals (see `Workload::dispersion`).
+    /// The variation in the requests' work is assumed to add 1, the dispersion of a Poisson process.
     dispersion: f64,
-    /// The tasks that have arrived, and so many of them between two samples.
+    /// The number of tasks that have arrived. A sample is taken once in `every` arrivals.
     arrivals: u64,
     every: u64,
-    /// The arrivals until then, and the requests that waited.
+    /// Each sample holds the number of arrivals so far, and the number of requests that were waiting.
     samples: Vec<(u64, u32)>,
 }
 
@@ -39,7 +40,8 @@ impl Backlog {
     }
 
     pub fn grows(&self) -> bool {
-        // A stall passes, and so does a wait for a static batch. So the last tenth counts by its lowest sample.
+        // A stall, or a wait for a static batch, raises the backlog only for a while.
+        // So the last tenth of the samples is judged by its lowest sample.
         let (earlier, last) = self.samples.split_at(self.samples.len() * 9 / 10);
         let Some(level) = last.iter().map(|&(_, waiting)| waiting).min() else { return false };
         let end = last[0].0;

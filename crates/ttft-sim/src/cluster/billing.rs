@@ -1,4 +1,4 @@
-//! The work of attempts: what providers bill for it, and what of it was lost.
+//! The work that attempts cause: what providers bill for it, and how much of it was lost.
 
 use super::World;
 use super::attempt::{Attempt, Stage};
@@ -6,7 +6,7 @@ use super::call::State;
 use crate::engine::{Sequence, SequenceKey};
 use crate::record::Metered;
 
-/// What engines did for some attempts.
+/// The work that engines did for one or more attempts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
     pub cached: u32,
@@ -64,7 +64,7 @@ impl World<'_> {
         let call = &mut self.calls[key];
         call.lost.add(Work::of(sequence));
         call.open -= 1;
-        // One that is still awaited was stopped with the run.
+        // An attempt that is still awaited was stopped by the run's end, so its work is not wasted.
         fleet.close(attempt, call.counts(self.setup.workload.warmup), !is_awaited);
         if let (0, State::Ended(record)) = (call.open, &call.state) {
             let record = (**record).clone();

@@ -5,10 +5,10 @@ use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Breaker {
-    /// Without it, the breaker never opens.
+    /// The breaker's config. Without a config, the breaker never opens.
     config: Option<BreakerConfig>,
     failures: u32,
-    /// While it is open: when it opened, and when it next lets an attempt through.
+    /// When the breaker opened, and when it next lets an attempt through. `None` while the breaker is closed.
     open: Option<(Nanos, Nanos)>,
 }
 
@@ -27,7 +27,7 @@ impl Breaker {
         is_probe
     }
 
-    /// Notes how an attempt went. Those `sent` before the breaker opened cannot close it.
+    /// Notes how an attempt went. An attempt that was `sent` before the breaker opened cannot close the breaker.
     pub fn note(&mut self, is_good: bool, sent: Nanos, now: Nanos) {
         match (self.open, is_good) {
             (Some((opened, _)), true) if sent > opened => *self = Self::new(self.config),

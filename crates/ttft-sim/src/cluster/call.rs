@@ -12,25 +12,26 @@ new_key_type! { pub struct CallKey; }
 
 #[derive(Debug)]
 pub enum State {
-    /// A later turn of a conversation, in the pause before it.
+    /// The call is a later turn of a conversation, and waits for the pause before that turn to end.
     Pausing,
-    /// A try, until the gateway sends it on.
+    /// The client has made a try, and the gateway has not yet sent it on.
     Forwarding,
     Awaiting {
         provider: u8,
         key: SequenceKey,
     },
-    /// Its record waits for the attempts that it abandoned, to count their work.
+    /// The call has ended. Its record waits for the abandoned attempts to close, so that their work is counted.
     Ended(Box<Record>),
 }
 
 #[derive(Debug)]
 pub struct Call {
-    /// In the order of sending.
+    /// The call's number in the order of sending.
     pub id: u64,
     pub request_key: RequestKey,
     pub client: u32,
-    /// Whether it only keeps the load up, before or after the counted ones. It then has no number and no record.
+    /// Whether the call only keeps the load up, before or after the counted calls.
+    /// Such a call has no number and no record.
     pub is_extra: bool,
     pub request: Request,
     pub state: State,
@@ -42,15 +43,15 @@ pub struct Call {
     pub tried: Nanos,
     pub forwarded: Nanos,
     pub first_byte: Nanos,
-    /// The one `Due` that counts; those that it replaced stay on the agenda.
+    /// The time of the call's one valid `Due` event. Replaced events stay in the event queue, and are ignored.
     pub due: Nanos,
     /// Whether the breaker has heard how the latest attempt went.
     pub is_judged: bool,
     pub fell_back: bool,
-    /// Sendings to a provider, and how many of them are not closed.
+    /// The number of attempts so far. `open` is the number of attempts that are not yet closed.
     pub attempts: u32,
     pub open: u32,
-    /// Of the attempts that gave no response.
+    /// The work of the attempts that gave no response.
     pub lost: Work,
 }
 
@@ -123,7 +124,7 @@ impl Call {
         }
     }
 
-    /// Adds the lost attempts' work to its record, once they are all closed.
+    /// Adds the lost attempts' work to the call's record, once all attempts are closed.
     pub fn account(&self, record: &mut Record) {
         let lost = self.lost;
         record.preemptions = record.preemptions.saturating_add(lost.preemptions);

@@ -1,4 +1,4 @@
-//! The clients: they send, wait, retry or give up, and go on with their conversations.
+//! The clients send requests, wait, retry or give up, and go on with their conversations.
 
 use rand::RngExt;
 
@@ -15,23 +15,24 @@ use crate::rng::Purpose;
 use crate::time::Nanos;
 use crate::workload::{Arrivals, MAX_REQUESTS, RequestKey};
 
-/// A closed loop that has this many requests turned away without time passing never ends.
+/// A closed loop is taken to be endless once this many requests are refused without any time passing.
 const MAX_INSTANT_FAILURES: u32 = 1_000_000;
 
-/// At most this many tasks sustain the load, and ten for each before them. A task of low priority might never end otherwise.
+/// The most uncounted tasks that sustain the load, plus ten for each counted task.
+/// Without this limit, a task of low priority might never end.
 const MOST_EXTRA: u64 = 100_000;
 
-/// A closed loop's pace is known after so many requests.
+/// The number of requests after which a closed loop's pace is taken to be known.
 const PACE_SAMPLE: u64 = 100_000;
 
-/// How a try came to nothing.
+/// How a try failed.
 #[derive(Clone, Copy)]
 pub struct TryFailure {
     pub outcome: Outcome,
     pub may_retry: bool,
     /// The least wait that the provider asks for.
     pub retry_after: Nanos,
-    /// When its client learns of it, which may lie ahead.
+    /// When the client learns of the failure. This time may be in the future.
     pub at: Nanos,
 }
 
@@ -59,7 +60,8 @@ impl World<'_> {
         }
     }
 
-    /// `draw` picks the think time: the client's number at first, and later one for each task.
+    /// Plans a closed-loop client's next task. `draw` picks the think time: it is the client's number for the first
+    /// task, and a number made from the previous task's after that.
     fn plan_closed_task(&mut self, client: u32, free: Nanos, draw: u64) {
         if let Arrivals::Closed { think_time, .. } = &self.setup.workload.arrivals {
             self.plan_task(client, free + Nanos(think_time.draw(self.seed, Purpose::Think, draw)));
@@ -92,7 +94,7 @@ impl World<'_> {
         if self.instant_failures.1 >= MAX_INSTANT_FAILURES && workload.requests.is_none() {
             return Err(RunError::EndlessRefusals);
         }
-        // A closed loop's pace shows only as it runs, so one that is sure to pass the limit is refused early.
+        // A closed loop's pace shows only as it runs. A loop that is sure to pass `MAX_REQUESTS` is stopped early.
         let is_paced =
             workload.requests.is_none() && workload.rate().is_none() && self.sent > PACE_SAMPLE && now > self.origin;
         let is_too_fast = is_paced
@@ -128,7 +130,7 @@ impl World<'_> {
             (self.lead_in, self.led_in) =
                 (None, Some(record::LeadIn { length: now, is_cut_short: progress == Progress::CutShort }));
             self.start_clock(now);
-            // The first counted task of a constant rate is due at 0, and takes this one's place.
+            // At a constant rate, the first counted task is due at time 0, so it replaces this lead-in task.
             if matches!(workload.arrivals, Arrivals::Constant { .. }) {
                 return self.plan_open_task();
             }
@@ -143,7 +145,7 @@ impl World<'_> {
         self.plan_open_task();
     }
 
-    /// A request's clocks start here.
+    /// Sends a request. The request's clocks start here.
     pub(super) fn send(&mut self, key: CallKey, now: Nanos) {
         let call = &mut self.calls[key];
         call.id = self.sent;
@@ -171,7 +173,7 @@ impl World<'_> {
         self.end_call(key, record, at);
     }
 
-    /// The response of this attempt is whole, at `clocks.end`.
+    /// Ends a call with this attempt's response, which is complete at `clocks.end`.
     pub(super) fn take_response(&mut self, key: CallKey, provider: u8, attempt: SequenceKey, clocks: &Clocks) {
         let (call, fleet) = (&self.calls[key], &self.fleets[usize::from(provider)]);
         let (attempt, sequence) = fleet.get(attempt);
@@ -204,7 +206,7 @@ impl World<'_> {
         self.end_call(key, record, clocks.end);
     }
 
-    /// Its client stops waiting `at` this time, and goes on with the next turn or the next task.
+    /// Ends a call at time `at`. The client then goes on with the next turn or the next task.
     fn end_call(&mut self, key: CallKey, mut record: Record, at: Nanos) {
         let Call { request_key, client, is_extra, task_start, ref request, .. } = self.calls[key];
         let is_completed = record.outcome == Outcome::Completed;

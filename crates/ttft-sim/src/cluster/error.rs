@@ -1,4 +1,4 @@
-//! The ways in which a run can be stopped for being out of all bounds.
+//! The reasons for which a run is stopped when it exceeds the simulator's bounds.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RunError {

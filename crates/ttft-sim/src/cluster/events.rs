@@ -49,7 +49,7 @@ pub enum Event {
         provider: u8,
         server: u32,
     },
-    /// A call is to be sent or sent on, its response arrives, or somebody's patience runs out.
+    /// A call is due to be sent or forwarded, or its response arrives, or one of its timeouts expires.
     Due {
         task: u32,
         call: CallKey,
@@ -68,13 +68,13 @@ pub enum Event {
         turn: u32,
         key: SequenceKey,
     },
-    /// It has passed the front end, and reaches the engine.
+    /// An attempt has passed the front end, and reaches the engine.
     Enqueue {
         provider: u8,
         turn: u32,
         key: SequenceKey,
     },
-    /// News that its client is gone reaches the server.
+    /// The server learns that an attempt's client is gone.
     Cancel {
         provider: u8,
         turn: u32,
@@ -91,7 +91,7 @@ pub enum Event {
     },
 }
 
-/// An event in three words, which move and compare several times as fast as the enum.
+/// An event packed into three words. An entry moves and compares several times as fast as the enum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
     time: Nanos,
@@ -147,8 +147,8 @@ impl Entry {
 
 #[derive(Debug, Default)]
 pub struct EventQueue {
-    /// The earliest, if it was added after the last that was taken. Most events follow at once on
-    /// the one that plans them, and so never enter the heap.
+    /// The earliest event, if it was added after the last event was taken.
+    /// Most events directly follow the event that plans them, and so never enter the heap.
     first: Option<Entry>,
     later: BinaryHeap<Reverse<Entry>>,
     turns: u32,

@@ -1,4 +1,4 @@
-//! The API server in front of each engine: it tokenizes on the way in, and streams on the way out.
+//! The API server in front of each engine. The server tokenizes prompts, and streams tokens back.
 
 use rand::RngExt;
 use rand_distr::Exp1;
@@ -7,13 +7,14 @@ use crate::cost::{Constants, Layout};
 use crate::rng::{Purpose, Seed};
 use crate::time::Nanos;
 
-/// An assumption: a replica of many ranks has a front end for each node of so many GPUs, as vLLM's and SGLang's can.
+/// The number of GPUs in a node.
+/// A replica of many ranks is assumed to have a front end for each node, as vLLM and SGLang allow.
 const GPUS_EACH: u32 = 8;
 
-/// Microseconds. The default takes no time.
+/// A front end's times, in microseconds. The default front end takes no time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FrontEnd {
-    /// Those that share the work with it.
+    /// The number of other front ends that share the replica's work.
     twins: u32,
     intake: f64,
     intake_per_token: f64,
@@ -23,7 +24,8 @@ pub struct FrontEnd {
 }
 
 impl FrontEnd {
-    /// An engine that sends several tokens at a time does that much less work for each.
+    /// Makes a front end from fitted constants.
+    /// An engine that sends `stream_interval` tokens at a time divides its work for each token by that number.
     pub fn new(constants: &Constants, layout: Layout, stream_interval: u32) -> Self {
         let count = layout.gpus().div_ceil(GPUS_EACH).min(layout.dp);
         Self {
@@ -36,12 +38,12 @@ impl FrontEnd {
         }
     }
 
-    /// One that only delays each token by this much.
+    /// Makes a front end that only delays each token by `latency`.
     pub fn of_latency(latency: Nanos) -> Self {
         Self { delivery: latency.0 as f64 / 1e3, ..Self::default() }
     }
 
-    /// With a stated time for each prompt token, or for each token's way out, in place of the fitted one.
+    /// Replaces the fitted time to tokenize a prompt token, or to deliver an output token, where a time is stated.
     pub fn stated(mut self, tokenization: Option<Nanos>, serialization: Option<Nanos>) -> Self {
         let micros = |time: Nanos| time.0 as f64 / 1e3;
         self.intake_per_token = tokenization.map_or(self.intake_per_token, micros);
@@ -51,7 +53,7 @@ impl FrontEnd {
         self
     }
 
-    /// How long a request takes to pass, and how long it keeps the next one out.
+    /// How long a request takes to pass the front end, and how long it blocks the next request.
     pub fn intake(&self, prompt: u32) -> [Nanos; 2] {
         let time = Nanos::from_f64(1e3 * (self.intake + self.intake_per_token * f64::from(prompt)));
         [time, if self.twins == 0 { time } else { time.share(1, u64::from(self.twins) + 1) }]

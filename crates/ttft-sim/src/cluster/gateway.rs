@@ -1,4 +1,4 @@
-//! The gateway: it sends each try on to a provider, watches it, and falls back to the next.
+//! The gateway sends each try on to a provider, watches the attempt, and falls back to the next provider.
 
 use super::World;
 use super::attempt::{Attempt, Clocks};
@@ -11,7 +11,7 @@ use crate::rng::Purpose;
 use crate::time::Nanos;
 
 impl World<'_> {
-    /// A try reaches the gateway `at` this time, which may lie ahead of `now`.
+    /// Receives a try that reaches the gateway at time `at`, which may be later than `now`.
     pub(super) fn receive(&mut self, key: CallKey, at: Nanos, now: Nanos) {
         let call = &mut self.calls[key];
         let overhead =
@@ -19,7 +19,7 @@ impl World<'_> {
         (call.state, call.tried, call.forwarded, call.first_byte) =
             (State::Forwarding, at, at + Nanos(overhead), Nanos::NEVER);
         let due = call.forwarded.min(at + self.setup.client.first_byte_timeout);
-        // A retry goes by the agenda even if it is due, so that a thousand of them do not nest.
+        // A retry goes through the event queue even if it is due now, so that a thousand retries do not nest calls.
         if due == now && call.retry == 0 { self.forward(key, 0, now) } else { self.plan_due(key, due) }
     }
 
@@ -42,12 +42,13 @@ impl World<'_> {
         }
     }
 
-    /// Sends a try to the first provider `from` this one on whose breaker lets it through, or else to the last.
+    /// Sends a try to the first provider, starting at index `from`, whose breaker lets it through.
+    /// The last provider takes the try if no earlier one does.
     fn forward(&mut self, key: CallKey, from: u8, now: Nanos) {
         let last = self.fleets.len() as u8 - 1;
         let provider = (from..last).find(|&provider| self.breakers[usize::from(provider)].admits(now)).unwrap_or(last);
         let (call, fleet) = (&mut self.calls[key], &mut self.fleets[usize::from(provider)]);
-        // A conversation keeps its connection; an attempt that is given up takes its own with it.
+        // A conversation keeps its connection. Giving up an attempt closes the connection, so the next one reconnects.
         let connects = call.request_key.turn == 0 || call.attempts > 0 || provider > 0;
         let draw = call.request_key.attempt(call.attempts);
         let attempt =
@@ -61,7 +62,7 @@ impl World<'_> {
         }
     }
 
-    /// Acts on what has happened to the awaited attempt by `now`, or plans the next look.
+    /// Acts on what has happened to the awaited attempt by `now`, or plans the next check.
     fn watch(&mut self, key: CallKey, provider: u8, attempt: SequenceKey, now: Nanos) {
         let (call, fleet, gateway) =
             (&mut self.calls[key], &mut self.fleets[usize::from(provider)], &self.setup.gateway);
@@ -92,7 +93,7 @@ impl World<'_> {
         }
     }
 
-    /// The server is done with an attempt, or has broken it off.
+    /// Handles an attempt that the server has finished or broken off.
     pub(super) fn attempt_ended(&mut self, provider: u8, attempt: SequenceKey, now: Nanos) {
         let fleet = &self.fleets[usize::from(provider)];
         let Some(key) = fleet.get(attempt).0.call.filter(|_| fleet.get(attempt).0.is_awaited) else {
@@ -102,7 +103,7 @@ impl World<'_> {
         if self.is_watched {
             self.plan_due(key, clocks.end.min(self.calls[key].due));
         } else {
-            // Nothing can come between, so the response's way back needs no event.
+            // No timeout or fallback can intervene, so the response's way back needs no event.
             self.respond(key, provider, attempt, &clocks, now);
         }
     }
@@ -118,7 +119,7 @@ impl World<'_> {
             self.take_response(key, provider, attempt, clocks);
             return self.fleets[usize::from(provider)].close(attempt, is_counted, clocks.first_answer == Nanos::NEVER);
         };
-        // A prompt that is too long is no fault of the provider's, and no shorter the next time.
+        // A prompt that is too long is not the provider's fault, and would be just as long in a retry.
         let (is_transient, retry_after) = (refusal != Refusal::TooLong, fleet.get(attempt).0.retry_after);
         self.calls[key].is_judged |= !is_transient;
         self.stop_awaiting(key, provider, attempt, now);
@@ -127,7 +128,8 @@ impl World<'_> {
         self.fall_back(key, provider, clocks.first_readable <= clocks.end, failure, now);
     }
 
-    /// A response that the user has begun to read cannot be replaced.
+    /// Sends a failed try to the next provider, or else hands the failure to the client.
+    /// A response that the user has begun to read cannot be replaced by another provider's.
     fn fall_back(&mut self, key: CallKey, provider: u8, is_read: bool, failure: TryFailure, now: Nanos) {
         if usize::from(provider) + 1 < self.fleets.len() && !is_read {
             self.forward(key, provider + 1, now);

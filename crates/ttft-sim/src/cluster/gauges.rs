@@ -1,4 +1,4 @@
-//! Readings of the first provider at even times. They are taken between events, and change no result.
+//! Readings of the first provider at even intervals. Readings are taken between events, and change no result.
 
 use crate::time::Nanos;
 
@@ -9,7 +9,8 @@ pub struct Reading {
     pub waiting: u32,
     /// Each pool's replicas that are loaded and take requests.
     pub serving: [u32; 2],
-    /// The replicas that serve or drain in the pool that decodes, the requests in their batches, and the blocks that those hold.
+    /// The serving and draining replicas of the pool that decodes.
+    /// `running` counts the requests in their batches, and `kv_blocks` counts the blocks that their requests hold.
     pub decoding_replicas: u32,
     pub running: u32,
     pub kv_blocks: u64,
@@ -28,7 +29,7 @@ impl Gauges {
         Self { every: Nanos::NEVER, until: Nanos::ZERO, next: Nanos::NEVER, readings: Vec::new() }
     }
 
-    /// About so many readings, from the start `until` then.
+    /// Plans about `count` readings, from the start to `until`.
     pub fn new(count: u64, until: Nanos) -> Self {
         let every = Nanos((until.0 / count).max(1));
         Self { every, until, next: Nanos(every.0 / 2), readings: Vec::new() }

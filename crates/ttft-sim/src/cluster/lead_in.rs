@@ -1,18 +1,20 @@
 //! The uncounted tasks that bring an empty fleet to its steady state.
 //!
-//! The lead-in is cut into stretches, each half as long as all before it. It ends once it has lasted many times as long
-//! as the mean task, and two stretches in a row are alike.
+//! The lead-in is cut into stretches. Each stretch is half as long as all earlier stretches together.
+//! The lead-in ends once it has lasted many times as long as the mean task, and two stretches in a row are alike.
 
 use crate::time::Nanos;
 
-/// The lead-in lasts at least so many times as long as the mean task.
+/// The least length of the lead-in, as a multiple of the mean task's duration.
 const LIFETIMES: f64 = 8.0;
-/// The first stretch has so many tasks, other tenants' included. At least so many of all are our own.
+/// The number of tasks in the first stretch, other tenants' included.
+/// The whole lead-in has at least `FEWEST_OWN` of the scenario's own tasks.
 const FIRST_LOOK: u32 = 128;
 const FEWEST_OWN: u32 = 16;
-/// Stretches are alike if their tasks in flight differ by no more than chance and this share; the same for their hits.
+/// Two stretches are alike if their tasks in flight, and their cache hits, differ by at most chance plus this share.
 const ALIKE: f64 = 0.02;
-/// It is cut short at so many tasks, or so many in flight, which take about a gigabyte; or after so long.
+/// The lead-in is cut short at `MOST_TASKS` tasks, or at `MOST_IN_FLIGHT` tasks in flight, which take about a gigabyte.
+/// After `LONGEST`, the lead-in ends and counts as settled.
 const MOST_TASKS: u32 = 3_000_000;
 const MOST_IN_FLIGHT: usize = 500_000;
 const LONGEST: Nanos = Nanos(10 * Nanos::YEAR.0);
@@ -29,11 +31,11 @@ pub enum Progress {
     CutShort,
 }
 
-/// Totals since the start.
+/// Totals since the start of the lead-in.
 #[derive(Clone, Copy, Debug, Default)]
 struct Totals {
     time: Nanos,
-    /// The time in flight of our own tasks, and of all that the fleets have, in seconds.
+    /// The summed seconds in flight of the scenario's own tasks. `flight_of_all` includes other tenants' requests.
     flight: f64,
     flight_of_all: f64,
     /// The responses, and the sum of the cached shares of their prompts.
@@ -51,7 +53,7 @@ struct Stretch {
 
 #[derive(Debug)]
 pub struct LeadIn {
-    /// Those that have begun.
+    /// The number of lead-in tasks that have begun.
     pub tasks: u32,
     next_look: u32,
     has_quota: bool,
@@ -71,8 +73,9 @@ impl LeadIn {
         self.totals.hits += f64::from(cached) / f64::from(prompt);
     }
 
-    /// Is called when a task of ours is due, with ours that are `in_flight`, the requests that `others` have sent so far,
-    /// and everybody's requests that are `in_fleets`.
+    /// Judges the lead-in's progress when one of the scenario's own tasks is due. `in_flight` counts the scenario's
+    /// calls in flight. `others` counts the requests that other tenants have sent so far. `in_fleets` counts all
+    /// tenants' requests that the fleets hold.
     pub fn look(&mut self, in_flight: usize, others: u32, in_fleets: usize, now: Nanos) -> Progress {
         let (all, elapsed) = (self.tasks.saturating_add(others), (now - self.totals.time).secs());
         self.totals.flight += in_flight as f64 * elapsed;
@@ -90,7 +93,7 @@ impl LeadIn {
         self.next_look = all.saturating_add(all / 2);
         let stretch = self.totals.since(std::mem::replace(&mut self.at_last_look, self.totals));
         let is_alike = self.last_stretch.replace(stretch).is_some_and(|last| !last.differs_from(stretch));
-        // By Little's law, the mean task takes the time in flight of all over their number.
+        // By Little's law, the mean task's duration is the summed time in flight divided by the number of tasks.
         let is_long = now.secs() >= LIFETIMES * self.totals.flight / f64::from(self.tasks)
             && self.tasks as usize > 2 * in_flight
             && self.tasks >= FEWEST_OWN;
@@ -108,7 +111,8 @@ impl Totals {
 }
 
 impl Stretch {
-    /// A stretch without time or without responses has NaN for its means, which differs from nothing.
+    /// Whether two stretches differ by more than chance and `ALIKE` allow.
+    /// A stretch without time or without responses has NaN for a mean, and such a mean never counts as different.
     fn differs_from(self, next: Self) -> bool {
         let misses = 1.0 - self.hit_share.midpoint(next.hit_share);
         let hits_by_chance = 2.0 * (misses * (1.0 - misses) / self.responses).sqrt();

@@ -5,9 +5,10 @@ use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
-    /// Requests; tokens, as OpenAI counts them; and uncached input and output, as Anthropic does.
+    /// The limits on requests, on all tokens, on uncached input tokens and on output tokens.
+    /// The second counts as OpenAI does, and the last two count as Anthropic does.
     pub per_minute: [Option<f64>; 4],
-    /// Requests that wait for each replica.
+    /// The most requests that may wait for each replica.
     pub queue: Option<u32>,
 }
 
@@ -31,7 +32,7 @@ impl Limits {
 #[derive(Clone, Copy, Debug)]
 struct Bucket {
     per_minute: f64,
-    /// When it would be full again. Kept as a time, its sums are exact.
+    /// When the bucket will be full again. The level is kept as a time so that sums are exact.
     full_at: Nanos,
 }
 
@@ -58,12 +59,13 @@ impl Quota {
         Self { buckets: limits.per_minute.map(|limit| limit.map(bucket)), stated }
     }
 
-    /// What a request takes of each limit, once it has generated so much.
+    /// How much a request takes of each limit, once it has generated `generated` tokens.
     pub fn in_all(&self, prompt: u32, cached: u32, generated: u32) -> [u32; 4] {
         [1, self.stated.max(prompt + generated), prompt - cached, generated]
     }
 
-    /// How long a request would have to wait for room, in whole seconds as `Retry-After` gives it; zero if there is room.
+    /// How long a request would have to wait for room, in whole seconds as `Retry-After` gives it.
+    /// The wait is zero if there is room now.
     pub fn wait(&self, prompt: u32, cached: u32, now: Nanos) -> Nanos {
         const SECOND: u64 = 1_000_000_000;
         let amounts = self.buckets.iter().zip(self.in_all(prompt, cached, 0));
@@ -76,7 +78,7 @@ impl Quota {
         self.charge(self.in_all(prompt, cached, 0), now);
     }
 
-    /// Charges its output, once that is known. A bucket may be overdrawn by it.
+    /// Charges a request's output, once its length is known. This charge may overdraw a bucket.
     pub fn settle(&mut self, prompt: u32, generated: u32, now: Nanos) {
         let (before, after) = (self.in_all(prompt, 0, 0), self.in_all(prompt, 0, generated));
         self.charge(std::array::from_fn(|limit| after[limit] - before[limit]), now);

@@ -109,27 +109,27 @@ struct World<'a> {
     setup: &'a Setup,
     seed: Seed,
     is_watched: bool,
-    /// The lead-in while it lasts, and what is known of it afterwards.
+    /// The lead-in while it lasts. `led_in` holds its outcome afterwards.
     lead_in: Option<LeadIn>,
     lead_in_arrivals: &'a mut dyn Iterator<Item = Nanos>,
     led_in: Option<record::LeadIn>,
     /// Where the clock of the scenario and of its results starts: at the lead-in's end.
     origin: Nanos,
-    /// When the run is cut off, and when its last client so far stopped waiting.
+    /// `stop` is when the run is cut off. `end` is the latest time so far at which a client stopped waiting.
     stop: Nanos,
     end: Nanos,
     events: EventQueue,
     arrivals: &'a mut dyn Iterator<Item = Nanos>,
-    /// Tasks on the agenda, tasks begun, and requests sent.
+    /// The tasks in the event queue, the tasks that have begun, and the requests that have been sent.
     planned: u32,
     tasks: u64,
     sent: u64,
-    /// Tasks that have not ended, but for those that only sustain the load; and how many of those have begun.
+    /// The counted tasks that have not ended. `extra_tasks` is the number of tasks begun only to sustain the load.
     open_tasks: u64,
     extra_tasks: u64,
     /// The latest instant at which requests failed, and how many did.
     instant_failures: (Nanos, u32),
-    /// The autoscalers' looks so far.
+    /// The number of autoscaler ticks so far.
     ticks: u32,
     /// The requests that other tenants have sent to each provider.
     background: Vec<u32>,
@@ -168,7 +168,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// From now on tasks count.
+    /// Starts the scenario's clock. Tasks count from `now` on.
     fn start_clock(&mut self, now: Nanos) {
         let workload = &self.setup.workload;
         (self.origin, self.end) = (now, now);
@@ -227,7 +227,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// What happens to a fleet, rather than to a request. None of it goes on once the run is over.
+    /// Handles an event that concerns a fleet rather than a request. Such events are ignored once the run has drained.
     #[cold]
     fn manage(&mut self, provider: u8, event: Event, now: Nanos) -> Result<(), RunError> {
         if self.is_ours_over() && self.setup.workload.drain {

@@ -10,7 +10,7 @@ use crate::rng::Seed;
 use crate::time::Nanos;
 use crate::workload::{Class, Distribution, Request, Workload};
 
-/// A limit in time that is not set is `Nanos::NEVER`, here and below.
+/// The input of one simulation. Throughout this file, a time limit that is not set is `Nanos::NEVER`.
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub seed: u64,
@@ -20,7 +20,7 @@ pub struct Setup {
     pub heartbeat: Nanos,
     pub client: Client,
     pub gateway: Gateway,
-    /// In the order in which the gateway tries them. The first is the scenario's own.
+    /// The providers, in the order in which the gateway tries them. The first provider is the scenario's own.
     pub providers: Vec<Provider>,
 }
 
@@ -49,7 +49,7 @@ pub struct Client {
     pub backoff_factor: f64,
     pub max_backoff: Nanos,
     pub jitter: f64,
-    /// Whether it waits at least as long as a refusal's `Retry-After` asks.
+    /// Whether the client waits at least as long as a refusal's `Retry-After` asks.
     pub heeds_retry_after: bool,
 }
 
@@ -62,25 +62,25 @@ pub struct Gateway {
     pub breaker: Option<BreakerConfig>,
 }
 
-/// A provider that fails so many attempts in a row is passed over for so long.
+/// A circuit breaker's config. A provider that fails `failures` attempts in a row is passed over for `cooldown`.
 #[derive(Clone, Copy, Debug)]
 pub struct BreakerConfig {
     pub failures: u32,
     pub cooldown: Nanos,
 }
 
-/// A fleet, and the way to it.
+/// A fleet, with its network, limits and prices.
 #[derive(Clone, Debug)]
 pub struct Provider {
     pub name: String,
     pub network: Network,
     pub limits: Limits,
-    /// The replicas that decode. They prefill too, unless others do.
+    /// The replicas that decode. These replicas also prefill, unless the provider has a prefill pool.
     pub pool: Pool,
     pub prefill: Option<Prefill>,
-    /// The shortest prefix that it caches; `UNLIMITED` if it caches none.
+    /// The shortest prefix that the provider caches, or `UNLIMITED` if it caches nothing.
     pub min_cached: u32,
-    /// Whether it notices that a client has gone.
+    /// Whether the provider notices that a client has gone, and aborts the request.
     pub aborts: bool,
     pub background: Option<Background>,
     pub incident: Option<Incident>,
@@ -92,14 +92,15 @@ pub struct Provider {
 /// Replicas of one kind, behind one router.
 #[derive(Clone, Debug)]
 pub struct Pool {
-    /// At the start; the last `down` of them are dead throughout.
+    /// The number of replicas at the start. The last `down` replicas are dead throughout the run.
     pub replicas: u32,
     pub down: u32,
     pub autoscale: Option<Autoscale>,
     pub routing: Routing,
-    /// A rank that has all of a prompt may be this much more loaded than one that has none.
+    /// The weight of a hit in cache-aware routing. A rank that has cached a whole prompt may have 1 + `cache_weight`
+    /// times the load of a rank that has cached none of it.
     pub cache_weight: f64,
-    /// The time between the router's readings of the load; zero if it always knows.
+    /// The time between the router's readings of the load, or zero if the router always knows the load.
     pub load_refresh: Nanos,
     pub loading: Loading,
     pub front_end: FrontEnd,
@@ -110,11 +111,11 @@ pub struct Pool {
 #[derive(Clone, Debug)]
 pub struct Prefill {
     pub pool: Pool,
-    /// The bytes a second out of each replica; nothing under `[timing]`, where KV has no size.
+    /// The bytes per second out of each prefill replica. `None` under `[timing]`, where KV has no size.
     pub link: Option<f64>,
 }
 
-/// An incident of some replicas of a pool. If they are down, they lose all they have.
+/// An incident that hits some replicas of a pool. Replicas that go down lose their requests and their caches.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub pool: usize,
@@ -127,7 +128,7 @@ pub struct Network {
     pub round_trip: Distribution,
     /// Round trips to open a connection.
     pub handshakes: u32,
-    /// Bytes a second.
+    /// The upload speed, in bytes per second.
     pub upload: Option<f64>,
 }
 
@@ -142,7 +143,7 @@ pub struct Background {
 pub struct Incident {
     pub from: Nanos,
     pub until: Nanos,
-    /// How many times as long steps take; nothing if the provider is down.
+    /// The factor on the time of each step, or `None` if the provider is down.
     pub slowdown: Option<f64>,
 }
 
@@ -151,12 +152,12 @@ impl Setup {
         &self.providers[0]
     }
 
-    /// The first repeat's tasks, without end. Each is the turns that it has if all are answered in full.
+    /// The first repeat's tasks, without end. Each task yields the turns that it has if all are answered in full.
     pub fn tasks(&self) -> impl Iterator<Item = impl Iterator<Item = Request>> {
         (0..).map(|task| self.workload.task(Seed::new(self.seed, 0), task))
     }
 
-    /// The first turn of each of those tasks.
+    /// The first turn of each of the first repeat's tasks.
     pub fn openings(&self) -> impl Iterator<Item = Request> {
         self.tasks().filter_map(|mut turns| turns.next())
     }
@@ -190,23 +191,23 @@ impl Setup {
         self.workload.has_rate() && !self.follows_script()
     }
 
-    /// Whether a limit on its queue, or a fallback, keeps a provider's backlog from growing without end.
+    /// Whether a queue limit or a fallback keeps a provider's backlog from growing without end.
     pub fn bounds_backlog(&self, provider: usize) -> bool {
         let falls_back = provider + 1 < self.providers.len() && self.gateway.fallback_after != Nanos::NEVER;
         self.providers[provider].limits.queue.is_some() || falls_back && self.providers[provider].aborts
     }
 
-    /// The same, from an empty fleet.
+    /// A copy of this setup that starts from an empty fleet.
     pub fn without_lead_in(&self) -> Self {
         Self { workload: Workload { leads_in: false, ..self.workload.clone() }, ..self.clone() }
     }
 
-    /// The longest silence that everybody on the way puts up with.
+    /// The longest silence that both the client and the gateway accept.
     pub fn patience(&self) -> Nanos {
         self.client.first_byte_timeout.min(self.gateway.idle_timeout)
     }
 
-    /// Whether anybody may act on a request between its sending and its response's arrival.
+    /// Whether a timeout or a fallback may act on a request between its sending and its response's arrival.
     pub fn is_watched(&self) -> bool {
         self.patience() != Nanos::NEVER || self.providers.len() > 1
     }
@@ -217,7 +218,7 @@ impl Provider {
         self.min_cached != UNLIMITED
     }
 
-    /// The one that decodes, and then any that prefills.
+    /// The pool that decodes, and then the prefill pool if there is one.
     pub fn pools(&self) -> impl Iterator<Item = &Pool> + Clone {
         std::iter::once(&self.pool).chain(self.prefill.as_ref().map(|prefill| &prefill.pool))
     }
@@ -226,33 +227,34 @@ impl Provider {
         std::iter::once(&mut self.pool).chain(self.prefill.as_mut().map(|prefill| &mut prefill.pool))
     }
 
-    /// The one that computes prompts, and has the prefix cache.
+    /// The pool that computes prompts and has the prefix cache.
     pub fn entry(&self) -> &Pool {
         self.prefill.as_ref().map_or(&self.pool, |prefill| &prefill.pool)
     }
 
-    /// Of each pool at the start; 0 for one that it does not have.
+    /// The number of replicas in each pool at the start. A pool that the provider does not have counts 0.
     pub fn replicas(&self) -> [u32; 2] {
         [self.pool.replicas, self.prefill.as_ref().map_or(0, |prefill| prefill.pool.replicas)]
     }
 
-    /// A prompt must be shorter than this.
+    /// The provider's context length. A prompt must be shorter than this length.
     pub fn context(&self) -> u32 {
         self.pool.scheduler.max_model_len.min(self.entry().scheduler.max_model_len)
     }
 
-    /// A prompt must leave room for a token, and must fit in one step unless it is chunked.
+    /// The longest prompt that the provider accepts.
+    /// A prompt must leave room for one output token, and must fit in one step unless it is chunked.
     pub fn longest_prompt(&self) -> u32 {
         let scheduler = &self.entry().scheduler;
         (self.context() - 1).min(if scheduler.chunked_prefill { UNLIMITED } else { scheduler.max_num_batched_tokens })
     }
 
-    /// What a pool at its largest has left at this time, in replicas.
+    /// The capacity that failures leave to a pool of its largest size at `time`, in healthy replicas.
     pub fn working(&self, pool: usize, time: Nanos) -> f64 {
         self.speeds(pool, time).sum()
     }
 
-    /// The speed of each replica that lives at this time, in a pool at its largest. A sound one has 1.
+    /// The speed of each replica that is alive at `time`, in a pool of its largest size. A healthy replica has speed 1.
     pub fn speeds(&self, pool: usize, time: Nanos) -> impl Iterator<Item = f64> {
         let is_on = move |failure: &&Failure| {
             failure.pool == pool && (failure.incident.from..failure.incident.until).contains(&time)
@@ -293,7 +295,7 @@ impl Pool {
 }
 
 impl Prefill {
-    /// The time that a prompt's KV takes of the link.
+    /// How long a prompt's KV occupies the link.
     pub fn transfer(&self, tokens: u32) -> Nanos {
         let time =
             self.pool.cost.deployment().zip(self.link).map(|(deployment, link)| deployment.kv_bytes(tokens) / link);
@@ -302,7 +304,7 @@ impl Prefill {
 }
 
 impl Background {
-    /// Other tenants know their lengths only where our own clients do.
+    /// The `max_tokens` that other tenants state. They know their exact lengths only if the scenario's own clients do.
     pub fn max_tokens(&self, ours: MaxTokens) -> MaxTokens {
         let (reasoning, answer) = self.class.longest();
         if ours == MaxTokens::Exact { ours } else { MaxTokens::Longest(reasoning + answer) }
@@ -315,7 +317,7 @@ impl Incident {
     }
 }
 
-/// Sends at once, reads a stream, and waits for ever.
+/// The default client sends at once, reads a stream, and waits for ever.
 impl Default for Client {
     fn default() -> Self {
         Self {
@@ -334,7 +336,7 @@ impl Default for Client {
     }
 }
 
-/// Passes everything on at once.
+/// The default gateway passes everything on at once.
 impl Default for Gateway {
     fn default() -> Self {
         let (idle_timeout, fallback_after) = (Nanos::NEVER, Nanos::NEVER);

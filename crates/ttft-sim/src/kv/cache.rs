@@ -10,27 +10,27 @@ use crate::time::Nanos;
 
 new_key_type! { struct RunKey; }
 
-/// Consecutive blocks of one text that were keyed together and have the same holders.
+/// Consecutive blocks of one prefix that were keyed together and have the same holders.
 #[derive(Clone, Copy, Debug)]
 struct Run {
     prefix_id: PrefixId,
     start: u32,
     end: u32,
-    /// When it was keyed. Equal keys can coexist, and a lookup finds the oldest.
+    /// The run's number in the order of keying. Equal keys can coexist, and a lookup finds the oldest.
     age: u64,
     holders: u32,
-    /// When its last holder let go. The eviction queue is in that order.
+    /// When the run's last holder released it. The eviction queue is ordered by this time.
     freed: Nanos,
-    /// The run last split off its start. Whoever held both before the split finds it here.
+    /// The run that was last split off this run's start. A sequence that held both before the split finds it here.
     below: RunKey,
-    /// Its neighbours in the eviction queue, while nobody holds it.
+    /// The run's neighbours in the eviction queue, while nobody holds it.
     ahead: RunKey,
     behind: RunKey,
-    /// Retired blocks between it and the run ahead.
+    /// The number of retired blocks between this run and the run ahead.
     retired: u64,
 }
 
-/// Blocks `start..end` of a sequence. They end in `run`, and may reach down through `Run::below`.
+/// Blocks `start..end` of a sequence. The last of them are in `run`. Earlier ones are found through `Run::below`.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     run: RunKey,
@@ -62,7 +62,8 @@ impl Evicted {
 pub struct Cache {
     runs: SlotMap<RunKey, Run>,
     index: BTreeMap<(PrefixId, u32, u64), RunKey>,
-    /// An empty run that closes the eviction queue into a ring: it is the back, behind it the front.
+    /// An empty run that closes the eviction queue into a ring.
+    /// This run is the back of the queue, and the run behind it is the front.
     back: RunKey,
     keyed: u64,
 }
@@ -121,7 +122,7 @@ impl Cache {
         self.runs[span.run].holders += 1;
     }
 
-    /// Lets go of a span, and returns how many blocks that freed.
+    /// Releases a span, and returns the number of blocks that became free.
     pub fn release(&mut self, span: &Span, now: Nanos) -> u64 {
         let (mut key, mut freed) = (span.run, 0);
         loop {
@@ -140,7 +141,7 @@ impl Cache {
         }
     }
 
-    /// Queues keyed blocks that no request can hit again. They only keep their place in line.
+    /// Queues keyed blocks that no request can hit again. Such retired blocks only keep their place in the queue.
     pub fn retire(&mut self, blocks: u64) {
         self.runs[self.back].retired += blocks;
     }
@@ -179,14 +180,14 @@ impl Cache {
         }
     }
 
-    /// Takes out a span just found, in a cache whose blocks nobody holds.
+    /// Removes a span that `find` has just returned. Nobody may hold any block of this cache.
     pub fn remove(&mut self, mut span: Span) {
         self.hold(&mut span);
         self.forget(span.run);
     }
 
-    /// Retires the runs that nobody has held since `time`. They keep their place in line, so it
-    /// makes no difference how often this is asked.
+    /// Retires the runs that nobody has held since `time`.
+    /// Their blocks keep their place in the queue, so the result does not depend on how often this method is called.
     pub fn expire(&mut self, time: Nanos) {
         while let Some(key) =
             Some(self.runs[self.back].behind).filter(|&key| key != self.back && self.runs[key].freed <= time)
@@ -201,7 +202,7 @@ impl Cache {
         self.runs.remove(key).map(|run| self.index.remove(&(run.prefix_id, run.start, run.age)));
     }
 
-    /// Cuts off the blocks before `at` as a run of their own, and returns it.
+    /// Splits off the blocks before `at` as a new run, and returns the new run's key.
     fn split(&mut self, upper: RunKey, at: u32) -> RunKey {
         let run = self.runs[upper];
         let lower = self.runs.insert(Run { end: at, retired: 0, ..run });

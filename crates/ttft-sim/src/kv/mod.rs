@@ -1,7 +1,7 @@
 //! Paged KV memory of one attention rank, with vLLM's rules for sharing and evicting blocks.
 //!
-//! No block exists as an object. Blocks that nobody else could hit are counted, and those that
-//! can be hit are kept as runs (see `cache`), so the cost does not grow with a request's length.
+//! No block exists as an object. Blocks that no other request could hit are only counted. Blocks that can be hit are
+//! kept as runs (see `cache`). So the cost of simulating a request does not grow with its length.
 
 mod cache;
 #[cfg(test)]
@@ -14,24 +14,25 @@ pub use tier::{Retention, TierSize};
 
 use crate::time::Nanos;
 
-/// A stream of tokens that requests may have in common. Equal texts agree from the first token
-/// of the prompt on, so a text and a position are all that a block's key needs.
+/// Identifies a stream of tokens that requests may have in common. Prefixes with the same id agree from the first token
+/// of the prompt on, so a block's key needs only an id and a position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PrefixId(pub u64);
 
 impl PrefixId {
-    /// The tokens that are one request's alone.
+    /// The id of the tokens that belong to one request alone.
     pub fn own(request: u64) -> Self {
         Self(1 << 63 | request)
     }
 
-    /// The history that the turns of one conversation have in common.
+    /// The id of the history that the turns of one conversation have in common.
     pub fn history(task: u64) -> Self {
         Self(1 << 62 | task)
     }
 }
 
-/// A stretch of a prompt: from where the piece before it ends, up to token `end`, it reads `prefix_id`.
+/// A stretch of a prompt whose tokens are those of `prefix_id`.
+/// The stretch runs from the end of the previous segment up to token `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PrefixSegment {
     pub prefix_id: PrefixId,
@@ -45,7 +46,7 @@ pub struct BlockTable {
     tokens: u32,
     /// The leading blocks, which are in the cache's index.
     spans: Vec<Span>,
-    /// Blocks for its sliding-window layers, which nobody can hit.
+    /// The number of blocks for the sequence's sliding-window layers. No request can hit these blocks.
     window: u64,
 }
 
@@ -64,14 +65,14 @@ impl BlockTable {
 #[derive(Debug, Default)]
 pub struct Hit {
     pub tokens: u32,
-    /// How many of them nobody holds, or a tier has: claiming those uses up free blocks.
+    /// The number of the hit's blocks that nobody holds or that are not on the GPU. Claiming them uses up free blocks.
     pub free_blocks: u64,
-    /// The time to fetch those in the tiers.
+    /// The time to fetch the blocks that are in the tiers.
     pub transfer: Nanos,
     spans: Vec<Span>,
-    /// Those that follow, each with its tier.
+    /// The spans that follow `spans` and must be fetched, each with the index of its tier.
     fetched: Vec<(usize, Span)>,
-    /// Blocks that have yet to be allocated, for those and any beyond them.
+    /// The number of blocks still to be allocated: for `fetched`, and for any that `BlockPool::extend` has added.
     arriving: u64,
 }
 
@@ -96,7 +97,7 @@ impl BlockPool {
         Self { block_size, caching, free: blocks, blank: blocks, cache, tiers, ttl, min_hit, now: Nanos::ZERO }
     }
 
-    /// Sets its clock, and forgets what has lain unused for the TTL.
+    /// Sets the pool's clock, and forgets the cached blocks that have been unused for the TTL.
     pub fn advance(&mut self, now: Nanos) {
         self.now = now;
         if now >= self.ttl {
@@ -127,12 +128,12 @@ impl BlockPool {
         self.shortfall(table, tokens) <= self.free
     }
 
-    /// The blocks of a table that no other table can hold. Releasing it frees at least these.
+    /// The number of a table's blocks that no other table can hold. Releasing the table frees at least this many.
     pub fn unshared_blocks(&self, table: &BlockTable) -> u64 {
         self.blocks_for(table.tokens) + table.window - u64::from(table.indexed_blocks())
     }
 
-    /// Takes as many of these blocks as are free, and returns how many are lacking.
+    /// Takes up to `blocks` free blocks, and returns how many more were needed.
     pub fn take_up_to(&mut self, blocks: u64) -> u64 {
         let taken = blocks.min(self.free);
         self.take(taken);
@@ -156,7 +157,7 @@ impl BlockPool {
             if hit.fetched.is_empty() {
                 blocks = self.cache.find(segment.prefix_id, blocks..end, &mut hit.spans);
             }
-            // A text loses its end first, so that lies furthest down.
+            // A prefix's last blocks are evicted first, so later blocks lie in lower tiers.
             for (level, tier) in self.tiers.iter().enumerate() {
                 let mut found = Vec::new();
                 blocks = tier.cache.find(segment.prefix_id, blocks..end, &mut found);
@@ -179,7 +180,7 @@ impl BlockPool {
         hit
     }
 
-    /// Lengthens a hit to the full blocks of so many `tokens`, whose KV comes from elsewhere.
+    /// Lengthens a hit to cover the full blocks of the first `tokens` tokens, whose KV comes from elsewhere.
     pub fn extend(&self, hit: &mut Hit, tokens: u32) {
         if tokens > hit.tokens {
             let blocks = (tokens - hit.tokens) / self.block_size;
@@ -223,7 +224,8 @@ impl BlockPool {
         }
     }
 
-    /// Frees a table's blocks, the last first. Those beyond its prefix can be hit again as `own`.
+    /// Frees a table's blocks, the last first.
+    /// If `own` is given, the blocks beyond the shared prefix can be hit again under that id.
     pub fn release(&mut self, mut table: BlockTable, own: Option<PrefixId>) {
         if let Some(prefix_id) = own.filter(|_| self.caching) {
             self.index(&mut table, PrefixSegment { prefix_id, end: u32::MAX });

@@ -1,4 +1,4 @@
-//! The pool of runs against a plain one that keeps every block, as vLLM does.
+//! Tests `BlockPool`, which keeps runs of blocks, against a plain pool that keeps every block, as vLLM does.
 
 use std::collections::VecDeque;
 

@@ -1,19 +1,20 @@
-//! CPU memory and disk: they take the blocks that the level above evicts, and give them back.
+//! Cache tiers in CPU memory and on disk.
+//! A tier stores the blocks that the level above evicts, and returns them on a hit.
 
 use super::cache::{Cache, Evicted, Span};
 use crate::time::Nanos;
 
-/// How long, and where, blocks are kept that no request holds.
+/// How long, and where, the blocks that no request holds are kept.
 #[derive(Clone, Debug)]
 pub struct Retention {
     pub ttl: Nanos,
-    /// Fewer tokens than this are no hit.
+    /// The fewest cached tokens that count as a hit.
     pub min_hit: u32,
-    /// The nearest first.
+    /// The tiers below the GPU, the nearest first.
     pub tiers: Vec<TierSize>,
 }
 
-/// On the GPU, until they are evicted.
+/// By default, blocks stay on the GPU until they are evicted.
 impl Default for Retention {
     fn default() -> Self {
         Self { ttl: Nanos::NEVER, min_hit: 0, tiers: Vec::new() }
@@ -23,7 +24,7 @@ impl Default for Retention {
 #[derive(Clone, Copy, Debug)]
 pub struct TierSize {
     pub blocks: u64,
-    /// Nanoseconds to fetch one.
+    /// The nanoseconds to fetch one block.
     pub per_block: f64,
 }
 

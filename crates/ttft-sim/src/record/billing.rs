@@ -4,7 +4,8 @@ use std::ops::{Add, AddAssign};
 
 use serde::{Deserialize, Serialize};
 
-/// One figure for each kind of token. `input` is the part of a prompt that a cache neither takes nor gives.
+/// One figure for each kind of token.
+/// `input` is the part of a prompt that is neither written to a cache nor read from one.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Metered<T = u64> {
     pub input: T,
@@ -14,7 +15,7 @@ pub struct Metered<T = u64> {
     pub answer: T,
 }
 
-/// For a million tokens.
+/// The price of a million tokens of each kind.
 #[derive(Clone, Copy, Debug)]
 pub struct Price(pub Metered<f64>);
 
@@ -54,7 +55,7 @@ impl Price {
         }
     }
 
-    /// Beside a bill with every prompt token at the price of input.
+    /// The dollars that caching saved, compared with a bill that has every prompt token at the price of input.
     pub fn cache_saving(&self, tokens: Metered) -> f64 {
         let uncached = Metered {
             input: tokens.input + tokens.cache_write + tokens.cache_read,

@@ -1,4 +1,4 @@
-//! The gaps between tokens: far too many to keep, so they go into a histogram.
+//! The gaps between tokens. There are far too many gaps to keep, so they go into a histogram.
 
 use std::ops::Range;
 
@@ -8,10 +8,11 @@ use crate::time::Nanos;
 
 #[derive(Debug)]
 pub struct Gaps {
-    /// Gaps that end before this are not counted.
+    /// Gaps that end before this time are not counted.
     pub from: Nanos,
     histogram: Histogram<u64>,
-    /// One step's gap is much like the last one's, so tokens gather here while they share a bucket.
+    /// The histogram bucket of the latest gap. One step's gap is much like the previous step's, so tokens are counted
+    /// in `gathered` for as long as their gaps fall in this bucket.
     bucket: Range<u64>,
     gathered: u64,
     total: u128,
@@ -24,7 +25,7 @@ impl Gaps {
         Self { from, histogram, bucket: 0..0, gathered: 0, total: 0, longest: Nanos::ZERO }
     }
 
-    /// Another like it, for one provider's gaps.
+    /// Makes an empty histogram with the same `from`, for one provider's gaps.
     pub fn empty(&self) -> Self {
         Self::new(self.from)
     }
@@ -49,7 +50,8 @@ impl Gaps {
         }
     }
 
-    /// The exact mean gap, and the gaps at these percentiles to within 0.1%, in milliseconds. All are NaN without gaps.
+    /// The exact mean gap, and the gaps at these percentiles to within 0.1%, in milliseconds.
+    /// All figures are NaN if there are no gaps.
     pub fn mean_and_percentiles<const N: usize>(mut self, percents: [f64; N]) -> (f64, [f64; N]) {
         self.turn_to(Nanos::ZERO);
         let at = |percent| match self.histogram.is_empty() {

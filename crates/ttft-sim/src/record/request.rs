@@ -6,15 +6,15 @@ use crate::time::Nanos;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Completed,
-    /// Its prompt was too long, or it was over a limit.
+    /// The prompt was too long, or the request was over a provider's limit.
     Rejected,
-    /// Its client or the gateway gave up.
+    /// The client or the gateway gave up waiting.
     TimedOut,
-    /// Its provider was down.
+    /// The provider was down.
     Failed,
-    /// It ended while still reasoning.
+    /// The response ended while the model was still reasoning.
     Unanswered,
-    /// The run stopped first.
+    /// The run stopped before the request ended.
     Unfinished,
 }
 
@@ -31,25 +31,25 @@ impl Outcome {
     }
 }
 
-/// A clock that never stopped stands at `Nanos::NEVER`.
+/// The result of one request. A clock that never stopped stands at `Nanos::NEVER`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub id: u64,
     pub task: u32,
-    /// From 0.
+    /// The turn within the task, counted from 0.
     pub turn: u16,
     pub class: u8,
     pub arrival: Nanos,
-    /// When the first turn of its task was sent.
+    /// When the first turn of the request's task was sent.
     pub task_start: Nanos,
     pub outcome: Outcome,
-    /// The one that responded.
+    /// The provider that responded.
     pub provider: Option<u8>,
     pub attempts: u32,
     pub fell_back: bool,
     pub prompt: u32,
     pub cached: u32,
-    /// Tokens really generated: for its response, or else for all its attempts.
+    /// The tokens that were really generated for the response. Without a response, the total over all attempts.
     pub reasoning: u32,
     pub answer: u32,
     /// Prompt tokens computed, and tokens generated, that led to no answer.
@@ -62,12 +62,12 @@ pub struct Record {
     pub ttft: Nanos,
     pub ttfat: Nanos,
     pub e2e: Nanos,
-    /// From its first generated token to its last.
+    /// The time from the first generated token to the last.
     pub generating: Nanos,
     pub stay: Stay,
-    /// If its task ends with it, the time from the task's start to its last token.
+    /// The time from the task's start to its last token. Only the task's last request has this time.
     pub task_time: Option<Nanos>,
-    /// They add up to `ttft`, if that stopped.
+    /// The parts of TTFT. The parts add up to `ttft`, unless `ttft` is `Nanos::NEVER`.
     pub parts: Parts,
 }
 
@@ -86,7 +86,7 @@ impl Record {
         self.reasoning.saturating_add(self.answer)
     }
 
-    /// Moves its moments to a clock that starts at `origin`.
+    /// Moves the record's moments to a clock that starts at `origin`.
     pub fn shift(&mut self, origin: Nanos) {
         let Stay { enqueued, admitted, first_token, left, .. } = &mut self.stay;
         for moment in [&mut self.arrival, &mut self.task_start, enqueued, admitted, first_token, left] {
@@ -94,14 +94,15 @@ impl Record {
         }
     }
 
-    /// As it stands if the run stops before its client has it.
+    /// The record as it stands if the run stops before the client has the response.
     pub fn unfinished(self) -> Self {
         let never = Nanos::NEVER;
         let clockless = Self { ttfb: never, ttft: never, ttfat: never, e2e: never, generating: never, ..self };
         Self { outcome: Outcome::Unfinished, wasted_prompt: 0, wasted: 0, ..clockless }
     }
 
-    /// Nothing for a completed request of one token, or of tokens that nobody counted.
+    /// The time per output token.
+    /// Returns `None` for a completed request that has only one token, or whose tokens were not counted.
     pub fn tpot(&self) -> Option<Nanos> {
         match (self.outcome, u64::from(self.outputs())) {
             (Outcome::Completed, ..=1) => None,

@@ -22,43 +22,44 @@ pub struct Refusals {
     pub down: u64,
 }
 
-/// Attempts and tokens are those of the requests that count.
+/// What one provider did in a run. The attempts and tokens cover only the counted requests.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub attempts: u64,
     pub refused: Refusals,
     pub tokens: Metered,
-    /// Those of them that led to no answer.
+    /// The part of `tokens` that led to no answer.
     pub wasted: Metered,
     pub preemptions: u64,
-    /// From the warm-up's end to the last response.
+    /// The time from the warm-up's end to the last response.
     pub seconds: f64,
-    /// Nothing if the run started from an empty fleet. Of several repeats, the first one's.
+    /// The run's lead-in, or `None` if the run started from an empty fleet. Merged repeats keep the first repeat's.
     pub lead_in: Option<LeadIn>,
-    /// Whether its waiting requests were seen to grow by more than chance explains.
+    /// Whether the provider's backlog of waiting requests grew by more than chance explains.
     pub backlog_grows: bool,
-    /// In the order of `Provider::pools`.
+    /// Each pool's usage, in the order of `Provider::pools`.
     pub pools: [PoolUsage; 2],
-    /// Of those that reached a replica.
+    /// The longest prompt that reached a replica, in tokens.
     pub longest_prompt: u32,
-    /// What they took of each rate limit, in the order of `Limits::per_minute`.
+    /// How much the attempts took of each rate limit, in the order of `Limits::per_minute`.
     pub charged: [u64; 4],
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct LeadIn {
     pub length: Nanos,
-    /// Whether it reached its limit before the fleet had settled.
+    /// Whether the lead-in reached its limit before the fleet had settled.
     pub is_cut_short: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PoolUsage {
-    /// The requests that the router gave to its replicas, and to the one that got the most. Uncounted ones are among them.
+    /// The requests that the router gave to all the pool's replicas, and to the replica that got the most.
+    /// Both figures include uncounted requests.
     pub routed: u64,
     pub routed_to_busiest: u64,
     pub cold_starts: u64,
-    /// The time that replicas were paid for, within `Usage::seconds`; and the most of them at once.
+    /// The time that replicas were paid for, within `Usage::seconds`. `most_replicas` is the most that were up at once.
     pub replica_seconds: f64,
     pub most_replicas: u32,
     pub busy: Busy,
@@ -74,7 +75,7 @@ pub struct Busy {
     pub decode: Nanos,
     pub interconnect: Nanos,
     pub offload: Nanos,
-    /// Steps in which lack of KV memory stopped admission. They count in the others, too.
+    /// The time of steps in which a lack of KV memory stopped admission. These steps count in the other fields too.
     pub kv_blocked: Nanos,
 }
 

@@ -1,4 +1,4 @@
-//! A kind of request, whose lengths are drawn; and the conversations that it may open.
+//! A class of requests whose lengths are drawn at random, and the conversations that those requests may open.
 
 use rand::RngExt;
 
@@ -9,7 +9,7 @@ use crate::time::Nanos;
 
 #[derive(Clone, Debug)]
 pub struct Class {
-    /// Of the tasks; the shares of a workload's classes add up to 1.
+    /// The class's share of the tasks. The shares of a workload's classes add up to 1.
     pub share: f64,
     pub priority: i32,
     pub prompt: Distribution,
@@ -19,21 +19,21 @@ pub struct Class {
     pub conversation: Option<Conversation>,
 }
 
-/// Prompts begin with one of `groups` shared texts.
+/// A class's shared prefixes. Each prompt begins with one of `groups` different prefixes.
 #[derive(Clone, Copy, Debug)]
 pub struct Prefix {
     pub tokens: u32,
     pub groups: u32,
     pub warm: bool,
-    /// Prefixes of one family have the same texts.
+    /// Classes whose prefixes have the same family share those prefixes.
     pub family: u32,
 }
 
-/// Each later prompt is the one before it, its answer, and some more.
+/// How a class's conversations go on. Each later prompt is the previous prompt, its answer, and some added tokens.
 #[derive(Clone, Debug)]
 pub struct Conversation {
     pub turns: Distribution,
-    /// A user's thinking or a tool's work, from one turn's last token to the next turn's sending.
+    /// The time from one turn's last token to the next turn's sending, in which a user thinks or a tool works.
     pub pause: Distribution,
     pub added: Distribution,
     pub keeps_reasoning: bool,
@@ -54,12 +54,12 @@ pub fn longest(lengths: &Distribution) -> u32 {
 }
 
 impl Class {
-    /// Its longest reasoning, and its longest answer.
+    /// The class's longest reasoning and longest answer, in tokens.
     pub fn longest(&self) -> (u32, u32) {
         (longest(&self.reasoning), longest(&self.answer))
     }
 
-    /// The place of the class that a task belongs to.
+    /// The index of the class that a task belongs to.
     pub fn choose(classes: &[Self], seed: Seed, task: u64) -> usize {
         if classes.len() == 1 {
             return 0;
@@ -81,8 +81,8 @@ impl Class {
         self.request(seed, request_key, prompt, shared)
     }
 
-    /// The turn of this ticket and the pause before it, if the conversation has it. The one
-    /// before it generated so much `reasoning` and `answer`.
+    /// The pause before the turn that `request_key` names, and that turn's request. Returns `None` if the conversation
+    /// has no such turn. `reasoning` and `answer` are the tokens that the previous turn generated.
     pub fn follow_up(
         &self,
         seed: Seed,

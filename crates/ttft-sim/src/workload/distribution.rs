@@ -8,7 +8,7 @@ use crate::rng::{Purpose, Seed};
 #[derive(Clone, Debug)]
 pub enum Distribution {
     Fixed(u64),
-    /// Both ends included.
+    /// The range includes both `min` and `max`.
     Uniform {
         min: u64,
         max: u64,
@@ -18,7 +18,7 @@ pub enum Distribution {
         min: u64,
         max: u64,
     },
-    /// The logarithm is linear in the normal score between the knots, and keeps its slope beyond them.
+    /// A value's logarithm is linear in the normal score between the knots, and keeps its slope beyond them.
     Quantiles {
         knots: Vec<Knot>,
         min: u64,
@@ -33,7 +33,7 @@ pub struct Knot {
 }
 
 impl Knot {
-    /// `value` is the quantile of the share `below`.
+    /// Makes a knot at which the share `below` of all draws is less than `value`.
     pub fn new(below: f64, value: f64) -> Self {
         // Inverts the normal distribution function by bisection.
         let (mut low, mut high) = (-10.0_f64, 10.0);
@@ -65,7 +65,8 @@ impl Distribution {
         }
     }
 
-    /// Its upper bound, if that is below `unbounded`; or else the value that one draw in 100,000 exceeds.
+    /// The distribution's upper bound, if that bound is below `unbounded`.
+    /// Otherwise, the value that one draw in 100,000 exceeds.
     pub fn longest(&self, unbounded: u64) -> u64 {
         const RARE: f64 = 1e-5;
         match *self {

@@ -35,11 +35,11 @@ pub struct Request {
     pub priority: i32,
     /// The start of the prompt that other requests may share.
     pub prefix: Box<[PrefixSegment]>,
-    /// Tokens at its start whose KV it finds, whatever the cache holds.
+    /// The number of tokens at the prompt's start that count as cached, whatever the cache holds.
     pub precomputed: u32,
-    /// Whether the next turn's prompt goes on with its output, token for token.
+    /// Whether the next turn's prompt contains this request's output, token for token.
     pub keeps_output: bool,
-    /// Whether the budget has shortened its reasoning.
+    /// Whether the reasoning budget has shortened this request's reasoning.
     pub reasoning_cut: bool,
     pub class: u8,
 }
@@ -47,28 +47,29 @@ pub struct Request {
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub arrivals: Arrivals,
-    /// What varies a rate.
+    /// The curve that varies the rate in the course of the run.
     pub curve: Option<Curve>,
-    /// Where the run begins, on the clock of that or of its trace.
+    /// Where the run begins, on the clock of the curve or of the trace.
     pub start: Nanos,
     pub contents: Contents,
-    /// Of its classes, if the scenario names them.
+    /// The names of the classes, if the scenario names them.
     pub class_names: Vec<String>,
-    /// The share of each prompt that is found, in place of its conversation's history. Turns then follow without a pause.
+    /// The share of each prompt that counts as cached, in place of hits on its conversation's history.
+    /// If this share is set, turns follow each other without a pause.
     pub cached_share: Option<f64>,
     /// Factors on the lengths that are drawn or read.
     pub prompt_scale: f64,
     pub reasoning_scale: f64,
-    /// Reasoning ends there.
+    /// The most reasoning tokens that a request generates.
     pub budget: u32,
-    /// The length that every output runs on to, for a client that ignores the end of the text; or else 0.
+    /// The least length of every output, for a client that ignores the end-of-sequence token. Other clients have 0.
     pub least_output: u32,
-    /// No more tasks begin than this many, nor at or after this time.
+    /// At most `requests` tasks begin, and no task begins at or after `duration`.
     pub requests: Option<u64>,
     pub duration: Nanos,
     /// Whether requests in flight at `duration` are left to finish.
     pub drain: bool,
-    /// Whether tasks keep coming, uncounted, until those have finished, if the scenario says so.
+    /// Whether uncounted tasks keep coming until the counted tasks have finished. `None` if the scenario does not say.
     pub sustain: Option<bool>,
     pub warmup: Nanos,
     /// Whether uncounted tasks come first, until the fleet has settled. The run's clock starts after them.
@@ -79,7 +80,7 @@ pub struct Workload {
 
 #[derive(Clone, Debug)]
 pub enum Arrivals {
-    /// Gaps have a gamma distribution of this shape: 1 is a Poisson process.
+    /// The gaps between tasks have a gamma distribution whose shape is `burstiness`. A shape of 1 is a Poisson process.
     Random {
         rate: f64,
         burstiness: f64,
@@ -98,7 +99,8 @@ pub enum Arrivals {
 #[derive(Clone, Debug)]
 pub enum Contents {
     Drawn(Vec<Class>),
-    /// One in every `stride` of so many `rows`, from the `first`. `reasoning` is drawn for a trace that has none.
+    /// The tasks take one row in every `stride` from a range of `rows` rows, which begins at row `first`.
+    /// `reasoning` is drawn for a trace that has no reasoning tokens.
     Trace {
         trace: Arc<Trace>,
         first: usize,
@@ -108,7 +110,7 @@ pub enum Contents {
     },
 }
 
-/// No traffic, and no limits on it.
+/// The default workload has no traffic and no limits.
 impl Default for Workload {
     fn default() -> Self {
         Self {
@@ -134,7 +136,7 @@ impl Default for Workload {
 }
 
 impl Workload {
-    /// Tasks a second, of an open loop; before its curve, if it has one.
+    /// An open loop's tasks per second, before any curve is applied. A closed loop has no rate.
     pub fn rate(&self) -> Option<f64> {
         match &self.arrivals {
             Arrivals::Random { rate, .. } | Arrivals::Constant { rate } => Some(*rate),
@@ -148,7 +150,8 @@ impl Workload {
         matches!(self.arrivals, Arrivals::Random { .. } | Arrivals::Constant { .. })
     }
 
-    /// The variance of the number of tasks that a long stretch of time brings, over its mean: 1 for a Poisson process.
+    /// The variance of the number of tasks in a long stretch of time, divided by the mean number.
+    /// A Poisson process has 1.
     pub fn dispersion(&self) -> f64 {
         match self.arrivals {
             Arrivals::Random { burstiness, .. } => 1.0 / burstiness,
@@ -157,7 +160,8 @@ impl Workload {
         }
     }
 
-    /// A run that is led in is also sustained, so that its last requests have company too.
+    /// Whether uncounted tasks keep up the load while the counted tasks finish.
+    /// By default a run that has a lead-in and drains is sustained, so that its last requests also meet a loaded fleet.
     pub fn sustains(&self) -> bool {
         self.sustain.unwrap_or(self.leads_in && self.drain)
     }
@@ -166,7 +170,7 @@ impl Workload {
         Some(self.rate()? * self.curve.as_ref().map_or(1.0, Curve::mean))
     }
 
-    /// About when the last task begins; late, if that is not known.
+    /// The approximate time at which the last task begins. If that time is not known, the estimate is a late one.
     pub fn last_moment(&self) -> Nanos {
         let tasks =
             if let Arrivals::Trace(replay) = &self.arrivals { Some(replay.rows().len() as u64) } else { self.requests };
@@ -175,7 +179,7 @@ impl Workload {
         sending.min(self.duration - Nanos(1))
     }
 
-    /// The highest rate over the mean one. A trace's is that of its busiest minute.
+    /// The peak rate divided by the mean rate. A trace's peak is the rate of its busiest minute.
     pub fn peak_over_mean(&self) -> f64 {
         match (&self.arrivals, &self.curve) {
             (Arrivals::Trace(replay), _) => replay.peak_over_mean(),
@@ -183,7 +187,7 @@ impl Workload {
         }
     }
 
-    /// The tightest limit on reasoning and answer together that cuts nobody short.
+    /// The lowest limit on reasoning and answer tokens together that cuts no request short.
     pub fn longest_output(&self) -> u32 {
         let output = |(reasoning, answer)| scaled(reasoning, self.reasoning_scale).min(self.budget) + answer;
         let longest = match &self.contents {
@@ -196,7 +200,7 @@ impl Workload {
         longest.unwrap_or(0)
     }
 
-    /// Whether a task comes too late to count, if so many have begun before it.
+    /// Whether a task that begins at `time`, after `tasks` others, comes too late to count.
     pub fn is_over(&self, tasks: u64, time: Nanos) -> bool {
         self.requests.is_some_and(|most| tasks >= most) || time >= self.duration
     }
@@ -248,7 +252,7 @@ impl Workload {
         self.finished(self.with_scaled_prompt(request))
     }
 
-    /// All the turns of a task, if each is answered in full.
+    /// All the turns of a task, assuming that each turn is answered in full.
     pub fn task(&self, seed: Seed, task: u32) -> impl Iterator<Item = Request> {
         let first = RequestKey { task, turn: 0 };
         let next = move |(request_key, last): &(RequestKey, Request)| {
@@ -318,11 +322,12 @@ pub fn scaled(tokens: u32, factor: f64) -> u32 {
 }
 
 impl Contents {
-    /// A trace's request for this ticket, if its task has that turn; and for a later turn, the pause before it.
+    /// The trace's request for `request_key`, or `None` if the task has no such turn.
+    /// For a later turn, the time that is returned is the pause before the turn.
     fn replayed(&self, seed: Seed, request_key: RequestKey) -> Option<(Nanos, Request)> {
         let Self::Trace { trace, first, rows, stride, reasoning } = self else { return None };
-        // A rate, or the measurement of capacity, may ask for more than the trace has. Each lap has
-        // texts of its own, so that it finds no hits that the trace doesn't have.
+        // A rate, or the measurement of capacity, may ask for more rows than the trace has.
+        // Each lap through the trace has its own prefix ids, so that it finds no hits that the trace doesn't have.
         let task = u64::from(request_key.task);
         let place = task * stride + seed.stream(Purpose::Route, task).random_range(0..*stride);
         let (lap, opening) = (place / rows, &trace.rows[first + (place % rows) as usize]);
@@ -339,7 +344,7 @@ impl Contents {
         Some((row.arrival, request))
     }
 
-    /// A trace has none.
+    /// The classes that requests are drawn from. A trace has no classes.
     pub fn classes(&self) -> &[Class] {
         if let Self::Drawn(classes) = self { classes } else { &[] }
     }
@@ -365,7 +370,7 @@ impl Contents {
         }
     }
 
-    /// Whether they differ in priority, among themselves or from `others` at 0.
+    /// Whether the requests differ in priority. If `others` is set, other tenants' requests count too, at priority 0.
     pub fn has_priorities(&self, others: bool) -> bool {
         match self {
             Self::Drawn(classes) => {

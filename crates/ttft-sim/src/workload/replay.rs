@@ -1,4 +1,4 @@
-//! The part of a trace that a point sends, at its speed.
+//! The part of a trace that a point sends, and the speed at which it is sent.
 
 use std::sync::Arc;
 
@@ -12,21 +12,21 @@ pub struct Replay {
     trace: Arc<Trace>,
     sent: std::ops::Range<usize>,
     speedup: f64,
-    /// Where the run begins, on the clock of the trace at that speed.
+    /// Where the run begins, on the trace's clock after `speedup` is applied.
     start: Nanos,
-    /// The length of the run, if it is a stretch of a longer trace.
+    /// The length of the run, if the run covers only a stretch of a longer trace.
     stretch: Option<Nanos>,
 }
 
 impl Replay {
-    /// At most `requests` rows, that come within `duration` from `start`.
+    /// Selects at most `requests` rows, from those that arrive within `duration` after `start`.
     pub fn new(trace: Arc<Trace>, speedup: f64, start: Nanos, requests: u64, duration: Nanos) -> Self {
         let whole = Self { sent: 0..trace.rows.len(), trace, speedup, start: Nanos::ZERO, stretch: None };
         let [first, end] =
             [start, start + duration].map(|time| whole.rows().partition_point(|row| whole.arrival(row) < time));
         let sent = first..end.min(first.saturating_add(requests as usize));
         let is_stretch = duration != Nanos::NEVER && sent.end == end && sent.len() < whole.sent.len();
-        // A stretch ends with the trace, if that comes first.
+        // A stretch ends early if the trace ends before `duration` is over.
         let rest = whole.arrival(&whole.rows()[whole.sent.len() - 1]).max(start) - start;
         Self { sent, start, stretch: (is_stretch && rest > Nanos::ZERO).then_some(duration.min(rest)), ..whole }
     }
@@ -50,7 +50,7 @@ impl Replay {
         time - self.start
     }
 
-    /// The mean requests a second; NaN if they all come at once.
+    /// The mean number of requests per second, or NaN if all requests come at once.
     pub fn rate(&self) -> f64 {
         if let Some(length) = self.stretch {
             return self.sent.len() as f64 / length.secs();
@@ -61,13 +61,13 @@ impl Replay {
 
     /// The rate of the busiest minute over the mean rate.
     pub fn peak_over_mean(&self) -> f64 {
-        // A request by itself makes no rate.
+        // A single request has no rate, so one request of the minute is not counted.
         let others = busiest_minute(self.rows(), self.speedup).saturating_sub(1);
         others as f64 / MINUTE.secs() / self.rate()
     }
 }
 
-/// The most rows within one minute of a replay that runs so many times as fast as the trace.
+/// The most rows that arrive within one minute, when the trace is replayed `speedup` times as fast.
 pub fn busiest_minute(rows: &[Row], speedup: f64) -> usize {
     let (minute, mut oldest) = (Nanos::from_f64(MINUTE.0 as f64 * speedup), 0);
     let within = rows.iter().enumerate().map(|(at, row)| {

@@ -8,18 +8,18 @@ use crate::time::Nanos;
 
 pub struct Trace {
     pub name: String,
-    /// Two traces of one name have the same rows if this is equal, too.
+    /// Tells apart traces of one name. Two traces with the same name and variant have the same rows.
     pub variant: u64,
     /// The rows are in order of arrival, and there is at least one.
     pub rows: Vec<Row>,
-    /// The first is that of all rows which have nothing more to say.
+    /// The rows' less common fields. All rows that have no such fields share the first entry.
     pub extras: Vec<Extra>,
     pub has_reasoning: bool,
     pub has_priorities: bool,
     pub has_prefixes: bool,
-    /// Whether rows say how many of their tokens were cached, and not which.
+    /// Whether rows give a count of cached tokens, without saying which prefix those tokens belong to.
     pub has_cached: bool,
-    /// Whether some turns have no time, and follow the response before them.
+    /// Whether some turns have no arrival time of their own, and are sent after the previous turn's response.
     pub has_turns: bool,
 }
 
@@ -40,12 +40,12 @@ pub struct Extra {
     pub cached: u32,
     pub prefix: Box<[PrefixSegment]>,
     pub keeps_output: bool,
-    /// The turns that follow it, each with the pause before it as its `arrival`.
+    /// The turns that follow the row. Each turn's `arrival` is the pause before it.
     pub turns: Vec<Row>,
 }
 
 impl Row {
-    /// Its reasoning and its answer.
+    /// The row's reasoning tokens and answer tokens.
     pub fn output(&self) -> (u32, u32) {
         (self.reasoning, self.answer)
     }
@@ -87,7 +87,7 @@ impl Trace {
         &self.extras[row.extra as usize].turns
     }
 
-    /// These rows, each followed by its later turns.
+    /// The given rows, each followed by its later turns.
     pub fn with_turns<'a>(&'a self, rows: &'a [Row]) -> impl Iterator<Item = &'a Row> {
         rows.iter().flat_map(|row| std::iter::once(row).chain(self.turns(row)))
     }

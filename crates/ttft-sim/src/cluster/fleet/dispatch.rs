@@ -9,10 +9,12 @@ use crate::record::{Part, Refusal};
 use crate::rng::Purpose;
 use crate::time::Nanos;
 
-/// So many requests wait for one replica to load before another is started: Knative's default target for each pod.
+/// The most requests that wait for one replica to load before another replica is started.
+/// The figure is Knative's default target for each pod.
 const MOST_AWAITING: u32 = 100;
 
 impl Fleet<'_> {
+    /// Handles an attempt's arrival.
     /// An attempt arrives again when its replica has loaded, and once more at the decode pool.
     pub fn arrive(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
         let (provider, turn) = (self.index, events.turn());
@@ -24,7 +26,7 @@ impl Fleet<'_> {
                 }
             }
             Stage::Intake => {}
-            // Its cancellation came first.
+            // The attempt was cancelled before it arrived.
             _ => return,
         }
         let server = &mut self.servers[self.attempts[key].server as usize];
@@ -43,7 +45,8 @@ impl Fleet<'_> {
         events.add(start + passing, Event::Enqueue { provider, turn, key });
     }
 
-    /// Finds the replica that takes an attempt. Limits hold where it enters, and rate limits are ours alone.
+    /// Finds the replica that takes an attempt. Limits apply only at the pool where the attempt enters.
+    /// Rate limits do not apply to other tenants' requests.
     fn admit(&mut self, key: SequenceKey, now: Nanos) -> Result<(), Refusal> {
         let (provider, sequence) = (self.provider, &self.shared.sequences[key]);
         let (id, prompt, is_remote) = (sequence.id, sequence.prompt, sequence.is_remote());
@@ -96,15 +99,15 @@ impl Fleet<'_> {
         let first = group.servers.start;
         group.router.choose(id, session, now, |place, hits| {
             let server = &mut self.servers[(first + place) as usize];
-            // A cold replica's cache is as good as gone.
+            // A cold replica loses its cache when it loads again, so its hits count for nothing.
             let kept = if server.uptime.is_cold(now) { 0.0 } else { 1.0 };
             let found = server.replica.hits(key, now, &mut self.shared);
             hits.extend(found.map(|(load, tokens)| Hit { load, share: kept * f64::from(tokens) / f64::from(prompt) }));
         })
     }
 
-    /// Finds the replica that is ready first, in place of one that is not ready. If the replica that it finds is ready
-    /// but busy, a cold one starts to load all the same.
+    /// Finds the replica that is ready first, in place of the `chosen` replica, which is not ready.
+    /// If the replica that is found is ready but busy, a cold replica starts to load all the same.
     fn divert(&mut self, chosen: u32, id: u64, now: Nanos) -> u32 {
         let group = &self.groups[self.servers[chosen as usize].group];
         let cold_start = Nanos(group.pool.loading.cold_start.draw(self.seed, Purpose::ColdStart, id));
@@ -122,7 +125,7 @@ impl Fleet<'_> {
         first
     }
 
-    /// Pays for a server's last time up, and begins another. Only its first finds warm prefixes.
+    /// Bills a server's previous uptime, and begins to load the server. Only a server's first load has warm prefixes.
     pub(super) fn begin_loading(&mut self, at: u32, cold_start: Nanos, now: Nanos) {
         if !self.servers[at as usize].uptime.is_new() {
             self.wipe(at, now);
@@ -140,7 +143,7 @@ impl Fleet<'_> {
         self.groups[server.group].router.load(server.place)
     }
 
-    /// A request has left a server.
+    /// Notes that a request has left a server.
     pub(super) fn unload(&mut self, at: u32, now: Nanos) {
         let server = &mut self.servers[at as usize];
         if self.groups[server.group].router.release(server.place, now) == 0 {

@@ -1,6 +1,6 @@
 //! Cold starts: whether a replica has its model loaded, and how long it has been paid for.
 //!
-//! None of this takes an event. A replica is found to have turned cold when it is next looked at.
+//! Turning cold needs no event. A replica is found to be cold when it is next looked at.
 
 use crate::time::Nanos;
 use crate::workload::Distribution;
@@ -8,11 +8,11 @@ use crate::workload::Distribution;
 #[derive(Clone, Debug)]
 pub struct Loading {
     pub starts_cold: bool,
-    /// The first replicas, which start loaded and stay so.
+    /// The number of replicas, counted from the first, that start loaded and stay loaded.
     pub prewarmed: u32,
-    /// From the order to load until the replica takes requests.
+    /// The time from the order to load until the replica takes requests.
     pub cold_start: Distribution,
-    /// The reading of memory-mapped weights, which is left to its first request.
+    /// The time to read memory-mapped weights. A replica's first request waits for this reading.
     pub page_in: Nanos,
     pub idle_timeout: Nanos,
 }
@@ -35,14 +35,14 @@ impl Loading {
     }
 }
 
-/// One replica's latest time up. Moments that have not been fixed yet are `Nanos::NEVER`.
+/// One replica's latest period of uptime. Moments that have not been fixed yet are `Nanos::NEVER`.
 #[derive(Clone, Copy, Debug)]
 pub struct Uptime {
     ordered: Nanos,
     pub ready: Nanos,
-    /// When its first request has read its weights.
+    /// When the replica's first request has finished reading the weights.
     paged_in: Nanos,
-    /// When it turns cold, unless a request comes first.
+    /// When the replica turns cold, unless a request comes first.
     until: Nanos,
     idle_timeout: Nanos,
 }
@@ -64,7 +64,7 @@ impl Uptime {
         self.ready <= now && !self.is_cold(now)
     }
 
-    /// Whether it has yet to be loaded for the first time.
+    /// Whether the replica has never been loaded.
     pub fn is_new(&self) -> bool {
         self.until == Nanos::ZERO
     }
@@ -74,14 +74,14 @@ impl Uptime {
         self.until = self.ready + self.idle_timeout;
     }
 
-    /// Takes a request, and returns when it can start on it.
+    /// Notes that the replica has a request, and returns when the replica can start on that request.
     pub fn occupy(&mut self, now: Nanos, page_in: Nanos) -> Nanos {
         self.until = Nanos::NEVER;
         self.paged_in = self.paged_in.min(now.max(self.ready) + page_in);
         self.paged_in.max(now)
     }
 
-    /// Its last request has gone. That does not stop its loading.
+    /// Notes that the replica's last request has left. A replica that is loading goes on loading.
     pub fn vacate(&mut self, now: Nanos) {
         self.until = now.max(self.paged_in) + self.idle_timeout;
     }
@@ -90,7 +90,7 @@ impl Uptime {
         self.until = now;
     }
 
-    /// How much of it lies between two moments.
+    /// How much of the uptime lies between `from` and `to`.
     pub fn between(&self, from: Nanos, to: Nanos) -> Nanos {
         let from = from.max(self.ordered);
         self.until.min(to).max(from) - from

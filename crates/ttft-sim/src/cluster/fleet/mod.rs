@@ -33,16 +33,16 @@ pub struct Fleet<'a> {
     index: u8,
     pub provider: &'a Provider,
     seed: Seed,
-    /// Its time counts from then on.
+    /// When the warm-up ends. The fleet's time counts from then on.
     warmup: Nanos,
     /// When the gaps between tokens begin to count, on the scenario's clock.
     gaps_from: Nanos,
-    /// Changes the name of every shared text, which is as if the caches had been emptied.
+    /// A bit that changes the id of every shared prefix, or 0. Changing the ids has the effect of emptying the caches.
     renaming: u64,
     pub backlog: Backlog,
     has_served: bool,
     quota: Quota,
-    /// In the order of `Provider::pools`, so requests enter at the last.
+    /// The pools, in the order of `Provider::pools`. Requests enter at the last pool.
     groups: Vec<Group<'a>>,
     servers: Vec<Server<'a>>,
     pub attempts: SecondaryMap<SequenceKey, Attempt>,
@@ -51,7 +51,7 @@ pub struct Fleet<'a> {
     usage: Usage,
 }
 
-/// A pool's servers, and what steers them.
+/// A pool's servers, with their router and autoscaler.
 struct Group<'a> {
     pool: &'a Pool,
     servers: std::ops::Range<u32>,
@@ -89,7 +89,7 @@ impl<'a> Fleet<'a> {
             shared: SharedState::new(provider.pools().map(|pool| &pool.cost), setup.output(), seed, gaps, stepwise),
             usage: Usage::default(),
         };
-        // Prefixes are warm where the traffic has been going, not where it falls back to.
+        // Only the first provider has warm prefixes, because the traffic has not been going to its fallbacks.
         let warm = if index == 0 { warm(setup) } else { Vec::new() };
         for (group, pool) in provider.pools().enumerate() {
             let first = fleet.servers.len() as u32;
@@ -111,18 +111,20 @@ impl<'a> Fleet<'a> {
     pub fn start_clock(&mut self, workload: &Workload, now: Nanos) {
         self.warmup = now + workload.warmup;
         self.shared.gaps.from = now + self.gaps_from;
-        // No text's name has this bit: a trace's laps lie above it, and all other names far below or far above.
+        // No prefix id has this bit.
+        // A trace's laps use the bits above it, and all other ids lie far below or far above.
         self.renaming = if workload.loses_caches { 1 << 39 } else { 0 };
     }
 
-    /// A task begins. The backlog says nothing until the first response, since the way in fills until then.
+    /// Counts a task that begins.
+    /// The backlog is not sampled before the first response, because requests are still filling the way in until then.
     pub fn note_task(&mut self) {
         if self.backlog.arrive() && self.has_served {
             self.backlog.sample(self.all_waiting());
         }
     }
 
-    /// Whether its backlog has been seen to grow without end, or is far beyond what any steady state has.
+    /// Whether the fleet's backlog has been seen to grow without end, or is far larger than in any steady state.
     pub fn is_swamped(&self) -> bool {
         const VAST: u32 = 10_000;
         let waiting = self.all_waiting();
@@ -176,16 +178,17 @@ impl<'a> Fleet<'a> {
         key
     }
 
-    /// Returns the server that needs attending to.
+    /// Hands an attempt to its replica's engine. Returns the server that the caller must `attend` to.
     pub fn enqueue(&mut self, key: SequenceKey, now: Nanos) -> Option<u32> {
-        // It is gone if its cancellation overtook it in the front end.
+        // The attempt is gone if it was cancelled while in the front end.
         let attempt = self.attempts.get_mut(key).filter(|attempt| attempt.stage == Stage::Intake)?;
         attempt.stage = Stage::Engine;
         self.servers[attempt.server as usize].replica.accept(key, attempt.rank, now, &mut self.shared);
         Some(attempt.server)
     }
 
-    /// The gateway closes an attempt's connection. A server that does not notice runs on with what it has got.
+    /// Closes the gateway's connection for an attempt.
+    /// A server that does not notice goes on with the request, if it has received the request.
     pub fn hang_up(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
         let news = now + self.attempts[key].outbound;
         if self.provider.aborts || news < self.attempts[key].arrival() {
@@ -194,7 +197,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// Returns the server that needs attending to.
+    /// Cancels an attempt on the server's side. Returns the server that the caller must `attend` to.
     pub fn cancel(&mut self, key: SequenceKey, now: Nanos) -> Option<u32> {
         match self.stage(key) {
             Stage::Travelling | Stage::Intake => self.shared.ended.push(key),
@@ -226,7 +229,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// Forgets an attempt, and meters it if it counts.
+    /// Forgets an attempt. A counted attempt is first added to the provider's usage.
     pub fn close(&mut self, key: SequenceKey, is_counted: bool, is_wasted: bool) {
         if is_counted {
             let (attempt, sequence) = (&self.attempts[key], &self.shared.sequences[key]);
@@ -269,7 +272,7 @@ impl<'a> Fleet<'a> {
         self.servers.iter_mut().for_each(|server| server.replica.halt(now, &mut self.shared));
     }
 
-    /// What it did in a run whose last response came at `end`.
+    /// The provider's usage and token gaps, for a run whose last response came at `end`.
     pub fn finish(mut self, end: Nanos) -> (Usage, Gaps) {
         for (used, meter) in self.usage.pools.iter_mut().zip(&self.shared.meters) {
             (used.busy, used.kv_full_batch) = (meter.busy, meter.kv_full_batch);

@@ -8,7 +8,7 @@ use crate::record::Refusal;
 use crate::time::Nanos;
 
 impl Fleet<'_> {
-    /// Puts what is scripted on the agenda.
+    /// Adds the scripted incident and failures, and each autoscaler's first tick, to the event queue.
     pub fn plan(&self, events: &mut EventQueue) {
         let provider = self.index;
         self.provider.incident.iter().for_each(|incident| events.add(incident.from, Event::Incident { provider }));
@@ -52,7 +52,8 @@ impl Fleet<'_> {
         first + failure.replicas.start..first + failure.replicas.end
     }
 
-    /// Begins a failure. Attempts on a replica that dies go to `shared.ended`; those that lose only their KV are returned.
+    /// Begins a failure. Attempts on a replica that dies go to `shared.ended`.
+    /// Returns the attempts that are on another replica, but lose the KV that the dead replica kept for them.
     pub fn fail(&mut self, failure: u32, now: Nanos, events: &mut EventQueue) -> Vec<SequenceKey> {
         let hit = self.hit_by(failure);
         if self.provider.failures[failure as usize].incident.slowdown.is_some() {
@@ -95,7 +96,7 @@ impl Fleet<'_> {
             match server.state {
                 _ if server.outages > 0 => {}
                 ReplicaState::Off | ReplicaState::Draining => {}
-                // It has been scaled to zero meanwhile, and waits for a request.
+                // The replica has been scaled to zero meanwhile, and waits for a request.
                 _ if server.uptime.is_cold(now) => self.set_state(at, ReplicaState::Serving),
                 _ => self.start(at, now, events),
             }

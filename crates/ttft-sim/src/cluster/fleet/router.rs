@@ -10,7 +10,8 @@ use crate::kv::PrefixId;
 use crate::rng::{Purpose, Seed};
 use crate::time::Nanos;
 
-/// Added to each load that a hit is weighed against, so that a hit is worth a request or two on an idle fleet, too.
+/// A number of requests that is added to each load before a hit is weighed against it.
+/// This slack makes a hit worth a request or two on an idle fleet, too.
 const SLACK: f64 = 4.0;
 /// The load that a replica seems to have while it takes no requests.
 const ABSENT: u32 = u32::MAX;
@@ -42,7 +43,7 @@ impl Routing {
 #[derive(Clone, Copy, Debug)]
 pub struct Choice {
     pub replica: u32,
-    /// Nothing leaves it to the replica.
+    /// The rank that the router chose. `None` leaves the choice to the replica.
     pub rank: Option<u32>,
 }
 
@@ -59,20 +60,20 @@ pub struct Router {
     ranks: u32,
     cache_weight: f64,
     seed: Seed,
-    /// Requests that each replica has not finished, and what the router believes that to be.
+    /// The requests that each replica has not finished. `seen` is the router's latest reading of those numbers.
     in_flight: Vec<u32>,
     seen: Vec<u32>,
-    /// The time between two readings of the load, and that of the next. Zero reads it at every change.
+    /// The time between two readings of the load. If this time is zero, the load is read at every change.
     refresh: Nanos,
     next_reading: Nanos,
-    /// Those that take requests, in order.
+    /// The replicas that take requests, in ascending order.
     members: Vec<u32>,
     sessions: HashMap<u64, u32>,
     routed: usize,
 }
 
 impl Router {
-    /// It has no members yet.
+    /// Makes a router that has no members yet.
     pub fn new(pool: &Pool, seed: Seed) -> Self {
         let replicas = pool.most_replicas() as usize;
         Self {
@@ -99,7 +100,8 @@ impl Router {
         self.seen[replica as usize] = if is_member { self.load(replica) } else { ABSENT };
     }
 
-    /// Nothing if no replica takes requests. `look` lists a replica's hits, one for each rank.
+    /// Chooses a replica, or returns `None` if no replica takes requests.
+    /// `look` lists a replica's hits, one for each rank.
     pub fn choose(
         &mut self,
         id: u64,
@@ -130,12 +132,13 @@ impl Router {
     }
 
     fn least_loaded(&self) -> u32 {
-        // Two passes, because the compiler vectorizes a plain minimum.
+        // Finding the minimum and then its position is faster than one pass: the compiler vectorizes a plain minimum.
         let least = self.seen.iter().copied().min();
         self.seen.iter().position(|&load| Some(load) == least).unwrap_or(0) as u32
     }
 
-    /// The least load for each rank, with a discount for a hit. Ties go round, so that new prefixes spread.
+    /// Chooses the replica with the least load per rank, after a discount for a hit.
+    /// Ties go round robin, so that new prefixes spread over the replicas.
     fn best_for_cache(&self, mut look: impl FnMut(u32, &mut Vec<Hit>)) -> Choice {
         let cost = |load: f64, share: f64| (load + SLACK) / (1.0 + self.cache_weight * share);
         let (earlier, later) = self.members.split_at(self.routed % self.members.len());
@@ -171,7 +174,7 @@ impl Router {
         self.set_load(replica, self.load(replica) + 1, now);
     }
 
-    /// Returns the load that is left.
+    /// Notes that a request has left a replica, and returns the replica's remaining load.
     pub fn release(&mut self, replica: u32, now: Nanos) -> u32 {
         self.set_load(replica, self.load(replica) - 1, now);
         self.load(replica)
@@ -185,7 +188,7 @@ impl Router {
         }
     }
 
-    /// Takes the latest reading that is due. No load has changed since its time.
+    /// Takes the latest reading of the load that is due. No load has changed since that reading fell due.
     fn catch_up(&mut self, now: Nanos) {
         if now >= self.next_reading {
             self.members.iter().for_each(|&member| self.seen[member as usize] = self.in_flight[member as usize]);

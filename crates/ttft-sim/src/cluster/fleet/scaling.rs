@@ -1,4 +1,5 @@
-//! Autoscaling, after Kubernetes' horizontal pod autoscaler: up at once, and down to the most that was wished of late.
+//! Autoscaling, modelled on Kubernetes' horizontal pod autoscaler.
+//! A pool scales up at once, and scales down only to the largest size that was wished for within the cooldown.
 
 use std::collections::VecDeque;
 
@@ -10,7 +11,8 @@ use crate::time::Nanos;
 
 /// Kubernetes leaves the size alone while the signal is within this share of its target.
 const TOLERANCE: f64 = 0.1;
-/// In one look it grows to twice the size at most, or to this many replicas (`calculateScaleUpLimit`).
+/// In one tick a pool grows at most to twice its size, or to this many replicas if that is more.
+/// Kubernetes does the same in `calculateScaleUpLimit`.
 const LEAST_GROWTH_LIMIT: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,15 +20,15 @@ pub struct Autoscale {
     pub signal: Signal,
     pub min: u32,
     pub max: u32,
-    /// Between two looks at the signal.
+    /// The time between two readings of the signal.
     pub interval: Nanos,
-    /// From a look until replicas begin to load, or to drain.
+    /// The time from a reading until replicas begin to load or to drain.
     pub delay: Nanos,
-    /// How long a wish for replicas holds.
+    /// How long a size that was wished for keeps the pool from shrinking below it.
     pub cooldown: Nanos,
 }
 
-/// What is measured, with its target.
+/// What the autoscaler measures, with the target value.
 #[derive(Clone, Copy, Debug)]
 pub enum Signal {
     /// Waiting requests for each replica.
@@ -37,10 +39,11 @@ pub enum Signal {
 
 #[derive(Debug)]
 pub struct Scaler {
-    /// The wishes that hold, and that no later one exceeds: so the first is the largest.
+    /// The sizes that were wished for within the cooldown, each with its time.
+    /// A wish is dropped when a later wish is at least as large, so the first wish is the largest.
     wishes: VecDeque<(Nanos, u32)>,
     ordered: u32,
-    /// The pool's time in steps at the last look.
+    /// The pool's total time in steps, as of the last tick.
     busy: Nanos,
 }
 
@@ -58,7 +61,7 @@ impl Scaler {
 }
 
 impl Fleet<'_> {
-    /// Looks at a pool's signal, and orders another size if that is called for.
+    /// Reads a pool's signal, and orders another size if the signal calls for it.
     pub fn tick(&mut self, pool: u8, now: Nanos, events: &mut EventQueue) {
         let (provider, group) = (self.index, usize::from(pool));
         let Some(scaling) = self.groups[group].pool.autoscale else { return };
@@ -71,7 +74,7 @@ impl Fleet<'_> {
         };
         let wish = match scaling.signal {
             _ if (wanted / f64::from(current) - 1.0).abs() <= TOLERANCE => current,
-            // An empty queue does not say how many replicas are idle, so they go one at a time.
+            // An empty queue does not say how many replicas are idle, so replicas are removed one at a time.
             Signal::Queue(_) => (wanted.ceil() as u32).max(current.saturating_sub(1)),
             Signal::Utilization(_) => wanted.ceil() as u32,
         };
@@ -84,7 +87,7 @@ impl Fleet<'_> {
         events.add(now + scaling.interval, Event::Tick { provider, pool });
     }
 
-    /// How many replicas the pool's requests would fill. Those that wait are taken to be like those that run.
+    /// How many replicas the pool's requests would fill. Waiting requests are assumed to be like the running ones.
     fn demand(&mut self, group: usize, interval: Nanos, now: Nanos) -> f64 {
         let (scheduler, servers) = (&self.groups[group].pool.scheduler, self.groups[group].servers.clone());
         let ranks = f64::from(scheduler.ranks);
@@ -103,7 +106,7 @@ impl Fleet<'_> {
         f64::from(load) * each / ranks
     }
 
-    /// A pool's living servers that have one of these duties, in the order of the duties.
+    /// A pool's living servers that are in one of these states, in the order of `states`.
     fn in_state(&self, group: usize, states: &[ReplicaState]) -> Vec<u32> {
         let having = |&state: &ReplicaState| {
             let servers = self.groups[group].servers.clone();
@@ -113,7 +116,8 @@ impl Fleet<'_> {
         states.iter().flat_map(having).collect()
     }
 
-    /// Those that drain are taken back before others start. Those that load go first, and then the least loaded.
+    /// Changes a pool's size. To grow, the pool takes back draining replicas before it starts others.
+    /// To shrink, the pool removes loading replicas first, and then the least loaded.
     pub fn resize(&mut self, pool: u8, replicas: u32, now: Nanos, events: &mut EventQueue) {
         let (group, replicas) = (usize::from(pool), replicas as usize);
         let mut active = self.in_state(group, &[ReplicaState::Loading, ReplicaState::Serving]);
@@ -150,7 +154,7 @@ impl Fleet<'_> {
         events.add(now + cold_start, Event::Ready { provider: self.index, server: at });
     }
 
-    /// It has loaded, unless it was dismissed or has died since it began to.
+    /// Lets a replica serve once it has loaded, unless it was dismissed or has died since it began to load.
     pub fn ready(&mut self, at: u32, now: Nanos) {
         let server = &self.servers[at as usize];
         if server.state == ReplicaState::Loading && server.outages == 0 && server.uptime.ready == now {

@@ -7,33 +7,33 @@ use crate::cluster::events::{Event, EventQueue};
 use crate::engine::Replica;
 use crate::time::Nanos;
 
-/// What the autoscaler, or its restart, has made of a server.
+/// A server's state, as the autoscaler or a restart has set it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplicaState {
     Off,
     Loading,
     Serving,
-    /// It finishes the requests that it has, and takes no more.
+    /// The replica finishes the requests that it has, and takes no more.
     Draining,
 }
 
 pub struct Server<'a> {
     pub replica: Replica<'a>,
-    /// Its pool, and its number there.
+    /// The index of the server's pool. `place` is the server's number in that pool.
     pub group: usize,
     pub place: u32,
     pub uptime: Uptime,
     pub state: ReplicaState,
-    /// The failures that keep it dead.
+    /// The number of failures that keep the server down.
     pub outages: u32,
-    /// When its front end can start on another request, and its link on another transfer.
+    /// When the front end can start on another request, and when the link can start on another transfer.
     pub intake_free: Nanos,
     pub link_free: Nanos,
-    /// Prefilled requests whose KV it keeps.
+    /// The number of prefilled requests whose KV the server keeps.
     pub holding: u32,
-    /// The requests that it has been given.
+    /// The number of requests that the server has been given.
     pub routed: u64,
-    /// The one `Wake` that counts; those that it replaced stay on the agenda.
+    /// The time of the server's one valid `Wake` event. Replaced events stay in the event queue, and are ignored.
     alarm: Nanos,
     beginning: bool,
 }
@@ -61,27 +61,27 @@ impl<'a> Server<'a> {
         }
     }
 
-    /// Whether the router may choose it.
+    /// Whether the router may choose this server.
     pub fn is_member(&self) -> bool {
         self.state == ReplicaState::Serving && self.outages == 0
     }
 }
 
 impl Fleet<'_> {
-    /// Its requests that have no slot, and are not done with one.
+    /// The number of a server's requests that wait for a slot. Prefilled requests whose KV it keeps are not counted.
     pub(super) fn waiting(&self, at: u32) -> u32 {
         let server = &self.servers[at as usize];
         self.load(at) - server.replica.seated() - server.holding
     }
 
-    /// Makes it forget its requests and its cache.
+    /// Makes a server forget its requests and its cache.
     pub(super) fn wipe(&mut self, at: u32, now: Nanos) {
         let server = &mut self.servers[at as usize];
         server.replica.reset(&self.shared);
         (server.alarm, server.intake_free, server.link_free) = (Nanos::NEVER, now, now);
     }
 
-    /// Answers a `Wake`. Returns whether it was the one that counts.
+    /// Handles a `Wake` event. Returns false if another alarm has replaced the event.
     pub fn wake(&mut self, at: u32, now: Nanos, events: &mut EventQueue) -> bool {
         let server = &mut self.servers[at as usize];
         let counts = server.alarm == now;
@@ -105,7 +105,7 @@ impl Fleet<'_> {
         }
     }
 
-    /// As `nudge`, but with no event if nothing else happens `now`.
+    /// Works like `nudge`, but begins the step directly, without an event, if nothing else happens `now`.
     pub fn attend(&mut self, at: u32, now: Nanos, events: &mut EventQueue) {
         if self.servers[at as usize].replica.may_begin() && events.is_clear(now) {
             self.begin_step(at, now, events);
@@ -114,7 +114,7 @@ impl Fleet<'_> {
         }
     }
 
-    /// Sees to it that a replica is woken in time, or begins a step after all else that happens `now`.
+    /// Sets a replica's alarm. If the replica can begin a step, plans that step for after the other events of `now`.
     pub(super) fn nudge(&mut self, at: u32, now: Nanos, events: &mut EventQueue) {
         let server = &mut self.servers[at as usize];
         if server.replica.may_begin() && !std::mem::replace(&mut server.beginning, true) {
@@ -123,7 +123,7 @@ impl Fleet<'_> {
         self.set_alarm(at, events);
     }
 
-    /// Makes its scheduler decide again after the step in flight.
+    /// Makes a server's scheduler decide again after the step in flight.
     pub(super) fn interrupt(&mut self, at: u32, now: Nanos, events: &mut EventQueue) {
         self.servers[at as usize].replica.interrupt(now, &mut self.shared);
         self.set_alarm(at, events);

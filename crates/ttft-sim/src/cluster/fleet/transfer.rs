@@ -1,4 +1,4 @@
-//! From the prefill pool to the decode pool.
+//! The transfer of a prompt's KV from the prefill pool to the decode pool.
 //!
 //! A prefill replica keeps a prompt's KV until a decode replica has a slot and blocks for it, and
 //! the transfer is over. So a full decode pool fills the prefill pool's memory, and holds it back.
@@ -32,7 +32,7 @@ impl Fleet<'_> {
         }
     }
 
-    /// Starts the transfers that a decode replica has just made room for. A link takes them in turn.
+    /// Starts the transfers that a decode replica has just made room for. A link carries one transfer at a time.
     pub(super) fn fetch(&mut self, now: Nanos, events: &mut EventQueue) {
         for key in self.shared.to_fetch.drain(..) {
             let (Some(handoff), Some(prefill)) = (self.handoffs.get(key), &self.provider.prefill) else { continue };
@@ -44,7 +44,7 @@ impl Fleet<'_> {
         }
     }
 
-    /// A transfer is over. Returns the server that needs attending to.
+    /// Ends a transfer. Returns the server that the caller must `attend` to.
     pub fn land(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) -> Option<u32> {
         let at = self.attempts.get(key).filter(|attempt| attempt.stage == Stage::Engine)?.server;
         self.let_go(key, now, events);
