@@ -20,10 +20,10 @@ pub fn answer(
     work: impl FnOnce(&Runner, &Path) -> Result<Document, Error> + Send,
 ) -> Result<Reply, Error> {
     let out = output.out.clone().unwrap_or_else(|| Output::home(scenario).join(command));
-    // A new profile takes the place of the one that the scenario names, and calibrate does not read that.
+    // calibrate does not read the profile that the scenario names, so the new profile may replace that file.
     let inputs = if command == "calibrate" { Vec::new() } else { scenario.inputs() };
     let folder = Folder::stage(&out, command, [format!("{command}.json").as_str()], &inputs)?;
-    // It draws itself only on a terminal.
+    // The spinner draws itself only on a terminal.
     let spinner = ProgressBar::new_spinner().with_message("simulating").with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(std::time::Duration::from_millis(200));
     let (document, files) = study::threads(output.options())?.install(|| {

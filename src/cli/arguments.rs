@@ -22,7 +22,7 @@ pub struct Chosen {
     /// Change a key for every point, such as workload.rate=4 (repeatable)
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
-    /// In place of a file's, from a program that has built the scenario.
+    /// The scenario's text, if a program has built the scenario. It takes the place of the file's content.
     #[arg(skip)]
     pub text: Option<String>,
 }
@@ -57,7 +57,7 @@ pub struct Output {
     /// Threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
-    /// Use the plain reference engine, which is slower and gives the same results
+    /// Switch off the engine's two shortcuts (the cohort and fast-forward); this is slower and gives the same results
     #[arg(long)]
     pub stepwise: bool,
 }

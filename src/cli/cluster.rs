@@ -1,4 +1,5 @@
-//! `ttft run` with its points simulated elsewhere. Whoever hosts the command moves the batches; we only pack them.
+//! `ttft run` with its points simulated elsewhere.
+//! This module only packs the batches, and the program that hosts the command moves them.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,15 +12,17 @@ use crate::report::{RequestsCsv, request_rows};
 use crate::scenario::{Contents, PackedScenario, Resolved, Scenario};
 use crate::study::{self, Observer, Options, PackedPoint, Results};
 
-/// Enough to keep a large cluster busy to the end, and few enough that the files are not sent too often.
+/// The most batches, unless the user sets their size.
+/// They are enough to keep a large cluster busy to the end, and few enough that the files are not sent too often.
 const MOST_BATCHES: usize = 256;
 
-/// Other machines.
+/// Other machines that can run batches of points.
 pub trait Cluster {
-    /// The points in a batch, if the user has chosen that.
+    /// The number of points in a batch, if the user has chosen it.
     fn batch_size(&self) -> Option<usize>;
 
-    /// Has `run_batch` called on each, with the files at the given places, and yields the points in any order.
+    /// Has `run_batch` called on each batch, and yields the finished points in any order.
+    /// Each batch comes with the indices of the `files` that it needs.
     fn spread(&self, batches: Vec<(String, Vec<usize>)>, files: Vec<Arc<[u8]>>) -> Box<dyn Iterator<Item = Done> + '_>;
 }
 
@@ -42,7 +45,7 @@ pub(super) fn run(
     requests: Option<&RequestsCsv>,
     progress: &dyn Observer,
 ) -> Result<Results, Error> {
-    // Neighbours go together, as they often share a measurement of capacity.
+    // Neighbouring points go in one batch, as they often share a measurement of capacity.
     let size = cluster.batch_size().unwrap_or(points.len().div_ceil(MOST_BATCHES)).clamp(1, points.len());
     let (mut batches, mut contents) = (Vec::new(), Contents::default());
     for first in (0..points.len()).step_by(size) {
@@ -59,7 +62,7 @@ pub(super) fn run(
     Ok(Results::new(scenario.name(), done.ok_or(Error::system("some points did not come back".to_owned()))?))
 }
 
-/// A worker's side. It takes one thread unless `--jobs` is given, as its scheduler has counted on.
+/// Runs a batch on a worker. It uses one thread unless `--jobs` is given, as the cluster's scheduler expects.
 pub fn run_batch(batch: &str, files: Vec<Arc<[u8]>>) -> Result<Vec<Done>, Error> {
     let Batch { scenario, jobs, stepwise, wants_rows } = decode(batch)?;
     let range = scenario.range.clone();
@@ -92,7 +95,7 @@ impl Observer for Kept<'_> {
     }
 }
 
-/// The release, and a value in TOML: unlike JSON, it tells "never" from "no such figure".
+/// Encodes a value as TOML, after ttft's release number. Unlike JSON, TOML tells "never" from "no such figure".
 fn encode(value: &impl Serialize) -> Result<String, Error> {
     let value = toml::Value::try_from(value).map_err(|cause| Error::system(format!("cannot pack a batch: {cause}")))?;
     Ok(format!("{} {value}", env!("CARGO_PKG_VERSION")))

@@ -31,7 +31,7 @@ pub fn init(name: &Path, from: Option<&str>, json: bool) -> Result<Reply, Error>
     }
     let mut file = std::fs::File::create_new(&path).map_err(|cause| Error::io("write", &path, cause))?;
     if let Err(cause) = file.write_all(text.as_bytes()).and_then(|()| file.sync_all()) {
-        // A part of the file would stand in the way of the next try.
+        // A partly written file would stand in the way of the next try.
         let _ = std::fs::remove_file(&path);
         return Err(Error::io("write", &path, cause));
     }

@@ -84,11 +84,11 @@ enum Command {
 /// What a command has to say when it is done.
 #[derive(Debug, Default)]
 pub struct Reply {
-    /// For standard output.
+    /// The text for standard output.
     pub text: String,
-    /// The names of those that it wrote in its output folder.
+    /// The names of the files that the command wrote in its output folder.
     pub files: Vec<String>,
-    /// To exit with.
+    /// The exit status.
     pub status: u8,
 }
 
@@ -98,18 +98,18 @@ impl Reply {
     }
 }
 
-/// Is the `ttft` command, and returns its exit status. The arguments begin with its name.
+/// Runs the `ttft` command, and returns its exit status. The first argument is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = Cli::parse_from(arguments);
     signals::watch();
     cli.run(None).and_then(|reply| print(&reply.text).map(|()| reply.status)).unwrap_or_else(|error| {
-        // There is nowhere left to tell of a failure to write this.
+        // If this message cannot be written, there is nowhere left to report that.
         let _ = writeln!(std::io::stderr(), "error: {}", report::printable(&error.to_string()));
         if error.is_bad_input() { 2 } else { 1 }
     })
 }
 
-/// Carries out a command for another program. `text` is that of the scenario, if it has no file.
+/// Carries out a command for another program. `text` is the scenario's text, if the scenario has no file.
 pub fn call(arguments: Vec<OsString>, text: Option<String>, cluster: Option<&dyn Cluster>) -> Result<Reply, Error> {
     let mut cli = Cli::try_parse_from(arguments).map_err(|error| {
         let message = error.to_string();
@@ -145,7 +145,7 @@ impl Cli {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Prints to standard output. A reader that closes the pipe early, such as `head`, is not an error.
 fn print(text: &str) -> Result<(), Error> {
     let mut out = std::io::stdout();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {

@@ -17,7 +17,8 @@ use crate::probe::{self, Access, Endpoint, Grid, Prefix};
 use crate::report::{self, Folder};
 use crate::units::grouped;
 
-/// Not a provider's own variable: that key would go to whatever address is typed.
+/// The default variable for the API key.
+/// A provider's own variable is not read, because its key would go to whatever address is typed.
 const KEY_VARIABLE: &str = "TTFT_API_KEY";
 const MOST_POINTS: usize = 200;
 
@@ -103,7 +104,7 @@ impl Probe {
                 plan
             }));
         }
-        // A folder that cannot be written must show before anything is spent.
+        // The folder is staged first, so that a failure to write shows before any tokens are spent.
         let folder =
             Folder::stage(&self.out, "probe", ["summary.json", "summary.csv", "requests.csv", "report.html"], &[])?;
         let _ = writeln!(std::io::stderr(), "{plan}");
@@ -150,7 +151,7 @@ impl Probe {
         Ok(grid)
     }
 
-    /// The error does not repeat the name, in case it is the key itself.
+    /// Reads the API key. The error does not repeat the variable's name, in case the user gave the key itself.
     fn key(&self) -> Result<Option<String>, Error> {
         let key = std::env::var(self.key_env.as_deref().unwrap_or(KEY_VARIABLE)).ok();
         match key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()) {

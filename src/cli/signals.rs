@@ -14,7 +14,7 @@ static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
 
 pub fn watch() {
-    // Without a handler, all that is lost is tidiness.
+    // A failure to register is ignored: without a handler, only the clean-up is lost.
     for signal in [SIGINT, SIGTERM] {
         let _ = signal_hook::flag::register_usize(signal, Arc::clone(&CAUGHT), signal as usize);
     }
@@ -28,7 +28,7 @@ pub fn watch() {
     });
 }
 
-/// From now on the command ends itself, once it finds a signal `caught`.
+/// Stops signals from ending the process at once. The command must then check `caught` and end itself.
 #[cfg(feature = "probe")]
 pub fn defer() {
     IS_DEFERRED.store(true, Ordering::Relaxed);

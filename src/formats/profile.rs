@@ -12,7 +12,7 @@ use crate::formats::tuning::{Factor, Tuning};
 use crate::presets::{CALIBRATION, Errors};
 use crate::units::{Fine, Time};
 
-/// Adding an optional key does not change it.
+/// The version of `profile.toml`. Adding an optional key does not change the version.
 const FORMAT: u32 = 1;
 pub const FACTORS: std::ops::RangeInclusive<f64> = 0.01..=100.0;
 
@@ -20,19 +20,19 @@ pub const FACTORS: std::ops::RangeInclusive<f64> = 0.01..=100.0;
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     format: u32,
-    /// The release that wrote it.
+    /// The release of ttft that wrote the profile.
     #[serde(default)]
     ttft: String,
     /// A checksum of the constants that the factors multiply.
     built_in: Option<f64>,
     factors: Option<BTreeMap<Factor, f64>>,
     timing: Option<StoredTiming>,
-    /// The deployment, by scenario key.
+    /// The deployment that the profile was fitted on, by scenario key.
     #[serde(default)]
     pub fitted_on: BTreeMap<String, String>,
     #[serde(default)]
     pub range: Option<Range>,
-    /// On benchmarks that were left out of the fit.
+    /// The profile's errors on benchmarks that were left out of the fit.
     pub error_pct: Option<Errors>,
     #[serde(default)]
     pub benchmarks: Vec<Benchmark>,
@@ -82,7 +82,7 @@ pub struct Range {
 }
 
 impl Profile {
-    /// One that says nothing of where it comes from.
+    /// A profile with only a tuning, and no record of what it was fitted on.
     pub fn new(tuning: Tuning) -> Self {
         let (factors, timing) = match tuning {
             Tuning::Factors(factors) => (Some(factors), None),
@@ -139,7 +139,7 @@ impl Profile {
         format!("# Written by `ttft calibrate`. Name this file in a scenario's engine.profile.\n{head}{text}")
     }
 
-    /// Nothing if it has times of its own.
+    /// The factors on the built-in timings, or `None` if the profile has times of its own.
     pub fn factors(&self) -> Option<&BTreeMap<Factor, f64>> {
         self.factors.as_ref()
     }
@@ -148,7 +148,7 @@ impl Profile {
         self.timing.map(Timing::from)
     }
 
-    /// Whether its factors were fitted on other constants than this release has.
+    /// Whether the profile's factors were fitted on other constants than this release has.
     pub fn is_stale(&self) -> bool {
         self.built_in.is_some_and(|checksum| checksum != CALIBRATION.checksum())
     }

@@ -11,7 +11,7 @@ pub enum Tuning {
     Timing(Timing),
 }
 
-/// Each multiplies one kind of time. Profiles store these names.
+/// A factor on one kind of time. Profiles store the names of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Factor {

@@ -9,11 +9,11 @@ use crate::scenario::Resolved;
 use crate::study::Point;
 use crate::study::trust::Basis;
 
-/// More than this many are left to `summary.json`.
+/// The most verdicts that are printed. Any others are only in `summary.json`.
 const MOST_VERDICTS: usize = 5;
 
 impl Report<'_> {
-    /// What all points have in common of the fleet and the traffic, and what `--set` changed.
+    /// Describes the fleet and the traffic as far as all points share them, and what `--set` changed.
     pub(super) fn setting(&self) -> String {
         let shared = |describe: fn(&Resolved) -> Option<String>| {
             describe(&self.resolved[0])
@@ -28,7 +28,8 @@ impl Report<'_> {
     }
 }
 
-/// A paragraph for each different verdict, and one for the notes. An uncalibrated point's verdict is a warning.
+/// One paragraph for each distinct verdict, and one for the notes.
+/// An uncalibrated point's verdict is left out here, because it is shown as a warning.
 pub fn trust(points: &[Point]) -> Vec<String> {
     let trusts = || points.iter().map(|point| &point.trust);
     let verdicts =

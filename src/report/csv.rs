@@ -65,7 +65,7 @@ fn inert(text: &str) -> String {
     format!("{}{}", if is_formula { "'" } else { "" }, printable(text))
 }
 
-/// Each point writes its rows to a file of its own as it ends, and those are joined in order.
+/// The writer of `requests.csv`. Each point writes its rows to a file of its own, and those files are joined in order.
 pub struct RequestsCsv<'a> {
     folder: &'a Folder,
 }
@@ -129,7 +129,7 @@ fn write_header(out: &mut impl Write) -> io::Result<()> {
     writeln!(out, ",repeat,task,turn,class,provider,attempts,wasted_output_tokens,task_ms")
 }
 
-/// Without a `setup` the request was measured, and its parts are not known.
+/// Writes one request's row. Without a `setup`, the request was measured at a real endpoint, and its parts are unknown.
 fn write_row(
     out: &mut impl Write,
     point: usize,
@@ -147,7 +147,7 @@ fn write_row(
         .into_iter()
         .chain(parts)
         .try_for_each(|time| write_ms(out, time))?;
-    // Names hold no comma or quote, and begin with a letter.
+    // Names need no escaping: they hold no comma or quote, and begin with a letter.
     let class =
         setup.and_then(|setup| setup.workload.class_names.get(usize::from(record.class))).map_or("", String::as_str);
     let provider =
@@ -164,7 +164,8 @@ fn write_row(
     writeln!(out)
 }
 
-/// Exact, so that the parts add up to the digit. The cell of what never happened is empty.
+/// Writes a time in milliseconds without rounding, so that the parts add up to the last digit.
+/// The cell is empty for an event that never happened.
 fn write_ms(out: &mut impl Write, time: Nanos) -> io::Result<()> {
     match time {
         Nanos::NEVER => out.write_all(b","),

@@ -1,5 +1,5 @@
 //! Tables of what only some scenarios have: classes, pools, attempts, conversations and money.
-//! Each is empty where it has nothing to say.
+//! A table is empty if it has nothing to say.
 
 use ttft_sim::engine::Role;
 
@@ -23,7 +23,7 @@ pub fn classes(points: &[Point]) -> Table {
     Table { labels: table.labels + 1, ..table }
 }
 
-/// Each pool, where some point has two, or an autoscaler.
+/// The table of pools. It is empty unless some point has two pools, or a pool whose size varies.
 pub fn pools(points: &[Point]) -> Table {
     let is_telling = |pool: &PoolSummary| pool.role != Role::Colocated.name() || pool.varies();
     let shown = points.iter().any(|point| point.summary.pools.iter().any(is_telling));
@@ -108,7 +108,8 @@ pub fn money(points: &[Point]) -> Table {
     )
 }
 
-/// Each provider's attempts and bill, where there are several or tokens have a price.
+/// The table of each provider's attempts and bill.
+/// It is empty unless there are several providers or tokens have a price.
 pub fn providers(points: &[Point]) -> Table {
     let is_telling =
         points.iter().any(|point| point.summary.providers.len() > 1 || !point.summary.cost.metered_usd.is_nan());
@@ -146,7 +147,7 @@ pub fn providers(points: &[Point]) -> Table {
 
 type Condition<'a> = &'a dyn Fn(&Summary) -> bool;
 
-/// A column appears if some point meets its condition.
+/// A table with only those columns whose condition some point meets.
 fn optional<const N: usize>(points: &[Point], columns: [(Condition, Column); N]) -> Table {
     let columns = columns.into_iter().filter(|(holds, _)| points.iter().any(|point| holds(&point.summary)));
     let columns: Vec<Column> = columns.map(|(_, column)| column).collect();

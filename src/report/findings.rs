@@ -13,17 +13,17 @@ use crate::units::{percent, readable_ms, short};
 /// A warning that one or more points have.
 pub struct Caution {
     pub code: Code,
-    /// Which points; empty if there is only one.
+    /// Words that say which points have the warning. They are empty if the scenario has only one point.
     pub place: String,
     pub message: String,
 }
 
-/// One for each kind of warning, in the words of the last point that has it.
+/// One caution for each kind of warning, in the words of the last point that has that warning.
 pub fn cautions(points: &[Point]) -> Vec<Caution> {
     let mut kinds: Vec<(Code, Vec<&Point>, &str)> = Vec::new();
     for point in points {
         for warning in &point.summary.warnings {
-            // A point can have several of one code, each about another key.
+            // A point can have several warnings with one code, each about a different key.
             let is_repeated = point.summary.warnings.iter().filter(|other| other.code == warning.code).count() > 1;
             match kinds.iter_mut().find(|kind| kind.0 == warning.code && (!is_repeated || kind.2 == warning.message)) {
                 Some(kind) => {
@@ -60,7 +60,7 @@ pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
         .collect()
 }
 
-/// Sets a point that hides its reasoning beside its twin that streams it.
+/// Compares a point that hides its reasoning with its twin that streams the reasoning.
 fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
     let of = |hides: bool, gives_up: bool| {
         let fits = move |(resolved, _): &(&Resolved, &Point)| {
@@ -121,7 +121,7 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
     findings
 }
 
-/// Among points that differ in their fleets alone.
+/// Names the smallest fleet that meets the objectives, if the points differ only in their fleets.
 fn smallest_fleet(points: &[Point]) -> Option<String> {
     let first = &points[0].summary;
     let same_traffic = points.iter().all(|point| {
@@ -150,7 +150,7 @@ fn smallest_fleet(points: &[Point]) -> Option<String> {
     })
 }
 
-/// What makes the p95 longer than the median, where it is most so.
+/// Says what makes the p95 longer than the median, at the point where their ratio is largest.
 fn tail(points: &[Point]) -> Option<String> {
     let ratio = |point: &&Point| point.summary.tail_ratio.p95_p50;
     let worst = points.iter().filter(|point| ratio(point).is_finite()).max_by(|a, b| ratio(a).total_cmp(&ratio(b)))?;
@@ -169,7 +169,7 @@ fn tail(points: &[Point]) -> Option<String> {
     ))
 }
 
-/// Tokens a second, and what holds them back.
+/// Gives the tokens per second, and says what bounds them.
 fn pace(points: &[Point]) -> Option<String> {
     let range = |figure: fn(&Summary) -> f64| {
         let figures = || points.iter().map(|point| figure(&point.summary)).filter(|figure| figure.is_finite());
@@ -186,7 +186,8 @@ fn pace(points: &[Point]) -> Option<String> {
     ))
 }
 
-/// The objective that a lone point comes closest to missing, or misses most. A sweep has a table of them on its page.
+/// Gives the error budget of the objective that a lone point comes closest to missing, or misses most.
+/// A sweep has a table of its objectives on the page instead.
 fn error_budget(points: &[Point]) -> Option<String> {
     let [point] = points else { return None };
     let verdicts = point.summary.slo.iter().filter(|verdict| verdict.error_budget_used.is_finite());
@@ -199,7 +200,7 @@ fn error_budget(points: &[Point]) -> Option<String> {
     ))
 }
 
-/// The first miss that the table has no column for.
+/// Names the first missed objective that the table has no column for.
 fn hidden_miss(points: &[Point]) -> Option<String> {
     let is_hidden =
         |point: &&Point| point.summary.slo.iter().all(|verdict| verdict.met || verdict.clock != Clock::Ttft);
@@ -216,7 +217,7 @@ fn hidden_miss(points: &[Point]) -> Option<String> {
     ))
 }
 
-/// The table's percentiles are of whole runs, so a verdict that is not needs saying.
+/// Gives the worst window, if objectives are judged window by window. The table shows only percentiles of whole runs.
 fn worst_window(points: &[Point]) -> Option<String> {
     let verdicts = points.iter().flat_map(|point| point.summary.slo.iter().map(move |verdict| (point, verdict)));
     let windowed = verdicts.filter(|(_, verdict)| verdict.window_s.is_some());

@@ -12,16 +12,17 @@ use ttft_sim::interrupt;
 
 use crate::error::Error;
 
-/// Lists the files that we wrote: the only ones that may be replaced or removed.
+/// The name of the file that lists the files which ttft wrote. Only those may be replaced or removed.
 const MANIFEST: &str = ".ttft-files";
 const STAGING: &str = ".ttft-staging-";
 
-/// By name, the command that wrote a file, and its mark. One with another mark has been changed, and is no longer ours.
+/// For each file name, the command that wrote the file and the file's mark.
+/// A file whose mark differs has been changed since, and no longer counts as ttft's.
 type Manifest = BTreeMap<String, (String, Mark)>;
 /// A file's size, and a checksum of its first megabyte.
 type Mark = (u64, u32);
 
-/// The staging folders of this process. Whoever holds the lock is not interrupted.
+/// The staging folders of this process. A signal does not end the process while a thread holds this lock.
 static STAGED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn staged() -> MutexGuard<'static, Vec<PathBuf>> {
@@ -31,7 +32,7 @@ fn staged() -> MutexGuard<'static, Vec<PathBuf>> {
 /// Ends the process, with nothing half written.
 pub fn exit_tidily(status: i32) -> ! {
     let staged = staged();
-    // Once it has another name, no thread can add to it.
+    // Once a folder has been renamed, no thread can add files to it.
     for (folder, doomed) in staged.iter().map(|folder| (folder, folder.with_added_extension("gone"))) {
         let _ = fs::rename(folder, &doomed).and_then(|()| fs::remove_dir_all(doomed));
     }
@@ -44,12 +45,13 @@ pub struct Folder {
     /// The files that the command reads.
     inputs: Vec<PathBuf>,
     staging: TempDir,
-    /// Tells other processes that it is in use, where folders can be locked.
+    /// A lock that tells other processes that the staging folder is in use, on systems that can lock folders.
     _lock: Option<fs::File>,
 }
 
 impl Folder {
-    /// `names` are of files that are sure to come, so that no long run is refused at its end.
+    /// Creates a staging folder in `out`. `names` are the files that the command is sure to write.
+    /// They are checked now, so that a long run is not refused at its end.
     pub fn stage<'a>(
         out: &Path,
         command: &str,
@@ -67,7 +69,7 @@ impl Folder {
         Ok(Self { out: out.to_owned(), command: command.to_owned(), inputs, _lock: lock(staging.path()), staging })
     }
 
-    /// Where a file waits to be published.
+    /// The path at which a file waits to be published.
     pub fn staged(&self, name: &str) -> PathBuf {
         self.staging.path().join(name)
     }
@@ -93,7 +95,7 @@ impl Folder {
         let new = new.map_err(|cause| Error::io("read", &self.out, cause))?;
         let mut manifest = ours(&self.out);
         check(&self.out, &manifest, &self.inputs, new.keys().map(String::as_str))?;
-        // A plot that this run did not draw would pass for one of its own.
+        // An older plot that this run did not draw is removed, or it would pass for one of this run's.
         let is_stale = |name: &String, (command, _): &mut (String, Mark)| {
             *command == self.command && !new.contains_key(name) && !is_among(&self.out.join(name), &self.inputs)
         };
@@ -114,7 +116,7 @@ fn lock(folder: &Path) -> Option<fs::File> {
     fs::File::open(folder).ok().filter(|folder| folder.try_lock().is_ok())
 }
 
-/// What runs that were killed have left. An empty one may be about to be locked.
+/// Removes the staging folders that killed runs have left. An empty folder is kept, as it may be about to be locked.
 fn remove_abandoned(out: &Path) {
     let entries = fs::read_dir(out).into_iter().flatten().flatten();
     for folder in
@@ -132,7 +134,8 @@ fn mark(file: &Path) -> io::Result<Mark> {
     Ok((file.metadata()?.len(), start.crc().sum()))
 }
 
-/// Only the folder's own files count, whatever the manifest says: no link, and no path to elsewhere.
+/// The manifest's entries for the files that are still as ttft wrote them.
+/// Only plain files in the folder count, whatever the manifest says: no link, and no path to elsewhere.
 fn ours(out: &Path) -> Manifest {
     let mut listed: Manifest =
         serde_json::from_slice(&fs::read(out.join(MANIFEST)).unwrap_or_default()).unwrap_or_default();
@@ -147,7 +150,7 @@ fn is_among(file: &Path, inputs: &[PathBuf]) -> bool {
     file.canonicalize().is_ok_and(|file| inputs.contains(&file))
 }
 
-/// Only a file that a simulation can write again may be replaced.
+/// Returns an error if writing `names` would replace a file that a simulation cannot write again.
 fn check<'a>(
     out: &Path,
     ours: &Manifest,

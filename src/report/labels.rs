@@ -15,7 +15,7 @@ pub fn short_key(key: &str) -> &str {
     }
 }
 
-/// "hide, rate 4": a number needs its key, and a word speaks for itself.
+/// Describes a point's params, as in "hide, rate 4". A number is shown with its key, and a word without.
 pub fn describe<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
     let one = |(key, value): (&String, &Value)| match value.as_str() {
         Some(word) if duration(value).is_err() || key == "case" => tail(word, 40),
@@ -24,7 +24,7 @@ pub fn describe<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -
     params.into_iter().map(one).collect::<Vec<_>>().join(", ")
 }
 
-/// The end of a text that is longer than `most`: of a path, that is the telling part.
+/// Cuts a text to `most` characters and keeps its end, which is the telling part of a path.
 pub fn tail(text: &str, most: usize) -> String {
     let text: Vec<char> =
         text.chars().map(|c| if c.is_control() || ['\u{fffe}', '\u{ffff}'].contains(&c) { ' ' } else { c }).collect();
@@ -45,7 +45,7 @@ pub fn spread<T: Clone>(items: &[T], most: usize) -> Vec<T> {
 
 /// The points as lines over one swept key.
 pub struct Grid<'a> {
-    /// Empty if nothing is swept.
+    /// The swept key along the axis. It is empty if nothing is swept.
     pub key: String,
     pub values: Vec<Value>,
     pub lines: Vec<Line<'a>>,
@@ -55,12 +55,12 @@ pub struct Grid<'a> {
 #[derive(Clone)]
 pub struct Line<'a> {
     pub label: String,
-    /// Each with the place of its value among the grid's.
+    /// The line's points, each with the index of its value in the grid's `values`.
     pub points: Vec<(usize, &'a Point)>,
 }
 
 impl<'a> Grid<'a> {
-    /// The key is the one with most values, and one of numbers rather than one of words.
+    /// Lays the points out along the key with the most values. A key with numbers is preferred to a key with words.
     pub fn new(points: &'a [Point]) -> Self {
         let values_of = |key: &str| {
             let mut seen = std::collections::HashSet::new();
@@ -88,8 +88,8 @@ impl<'a> Grid<'a> {
         Self { key, values, lines: lines.into_iter().map(|(_, line)| line).collect() }
     }
 
-    /// At most `most` points that span the sweep, each with the number of its line: the same few
-    /// values on every line, or, if the lines are too many, a value that rises from line to line.
+    /// Picks at most `most` points that span the sweep, each with the number of its line. Every line gives the same few
+    /// values. If there are too many lines for that, each gives one value, which rises from line to line.
     pub fn sample(&self, most: usize) -> Vec<(usize, &'a Point)> {
         let lines = spread(&self.lines, most);
         let of_line = |(number, line): (usize, &Line<'a>)| {

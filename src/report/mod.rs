@@ -51,7 +51,7 @@ impl<'a> Report<'a> {
         folder.write("resolved.toml", self.scenario.resolved_toml(self.resolved))
     }
 
-    /// The plots, and the page that holds them.
+    /// Writes the plots, and the page that holds them.
     pub fn write_page(&self, folder: &Folder) -> Result<(), Error> {
         let figures = plot::figures(self.resolved, self.points());
         folder.write("report.html", self.page(&draw(&figures, folder)?))
@@ -62,7 +62,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Writes each figure's files, and returns it with its SVG.
+/// Writes each figure's files, and returns the figures with their SVG text.
 fn draw<'a>(figures: &'a [Figure], folder: &Folder) -> Result<Vec<(&'a Figure, String)>, Error> {
     let drawings = figures.par_iter().map(|figure| {
         let (svg_name, png_name) = (format!("{}.svg", figure.name), format!("{}.png", figure.name));

@@ -33,7 +33,7 @@ const THROUGHPUT: &str = "The shares are of the time of all steps. A fleet is bo
     if KV was full in a tenth of that time.";
 
 impl Report<'_> {
-    /// `drawings` are the figures with their SVG.
+    /// The HTML of a run's report. `drawings` are the figures with their SVG text.
     pub(super) fn page(&self, drawings: &[(&Figure, String)]) -> String {
         let points = self.points();
         let (question, context) = self.scenario.question();
@@ -93,12 +93,12 @@ pub fn warnings(cautions: &[Caution]) -> Markup {
     html! { @for caution in cautions { p.warning { b { (caution.code) } " " (caution.place) ": " (caution.message) } } }
 }
 
-/// The figures with their SVG.
+/// The HTML that embeds each figure's SVG.
 pub fn plots(drawings: &[(&Figure, String)]) -> Markup {
     html! { @for (figure, svg) in drawings { figure role="img" aria-label=(figure.title) { (PreEscaped(svg)) } } }
 }
 
-/// Nothing for an empty table.
+/// A table with its heading and note. The section is empty if the table has no rows.
 fn section(heading: &str, note: &str, figures: &Table) -> Markup {
     html! { @if !figures.rows.is_empty() { h2 { (heading) } p.note { (note) } (table(figures)) } }
 }

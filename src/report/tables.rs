@@ -12,15 +12,15 @@ use crate::units::{grouped, percent, readable_ms, short};
 pub const WIDTH: usize = 100;
 
 pub struct Table {
-    /// A line break in a heading keeps its column narrow.
+    /// The column headings. A line break in a heading keeps its column narrow.
     pub header: Vec<String>,
-    /// The first columns name the row; the others hold figures.
+    /// The number of leading columns that name the row. The other columns hold figures.
     pub labels: usize,
     pub rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    /// Whether it fits the terminal with no label wrapped.
+    /// Whether the table fits the terminal with no label wrapped.
     pub fn is_narrow(&self) -> bool {
         let width = |at: usize| {
             self.rows
@@ -34,7 +34,7 @@ impl Table {
         (0..self.header.len()).map(|at| width(at) + 2).sum::<usize>() <= WIDTH + 2
     }
 
-    /// At most `WIDTH` columns wide: labels wrap, figures never do.
+    /// The table as text, at most `WIDTH` characters wide. Labels may wrap, but figures never do.
     pub fn to_text(&self) -> String {
         if self.rows.is_empty() {
             return String::new();
@@ -93,7 +93,7 @@ pub fn sampling_note(points: &[Point]) -> Option<String> {
     })
 }
 
-/// Empty if no point has any.
+/// The table of the headline figures' intervals. It is empty if no point has intervals.
 pub fn intervals(points: &[Point]) -> Table {
     let range = |(heading, estimate, show): Estimate| {
         column(format!("{heading} interval"), move |s| match [estimate(s).1.low, estimate(s).1.high].map(show) {
@@ -115,7 +115,7 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
         if with_intervals && has_intervals(points) {
             columns.push(column("\n", move |s| match estimate(s).1.high / estimate(s).0 - 1.0 {
                 f64::INFINITY => "or never".to_owned(),
-                // Beyond this, an interval is far from even around its figure.
+                // From 50% on, an interval is far from symmetric, so its upper end is shown.
                 0.5.. => format!("to {}", show(estimate(s).1.high)),
                 error if error.is_nan() => String::new(),
                 error => format!("±{:.0}%", (100.0 * error).ceil()),
@@ -167,7 +167,7 @@ pub fn patience(points: &[Point]) -> Option<f64> {
     limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)))
 }
 
-/// The share of the users who still see nothing at that limit.
+/// The share of users who still see nothing at the limit of the first objective on `ttft`.
 pub fn still_waiting(summary: &Summary) -> f64 {
     on_ttft(summary).map_or(f64::NAN, |verdict| verdict.late_share)
 }
@@ -263,7 +263,7 @@ pub fn buckets(points: &[Point]) -> Table {
     labelled(points, ["prompt tokens", "requests", "ttft p50", "ttft p95", "ttft p99"].map(String::from).to_vec(), rows)
 }
 
-/// "512–2K", with K for 1,024.
+/// A bucket's name, such as "512–2K", with K for 1,024.
 pub fn bucket_name(bucket: &Bucket) -> String {
     let size = |tokens: u32| if tokens < 1024 { tokens.to_string() } else { format!("{}K", tokens / 1024) };
     match (bucket.min_tokens - 1, bucket.max_tokens) {
@@ -282,7 +282,7 @@ pub fn by_point(points: &[Point], columns: &[Column]) -> Table {
     labelled(points, columns.iter().map(|column| column.0.clone()).collect(), rows)
 }
 
-/// Puts each point's params before its figures: a column for each, or one for all if they are many.
+/// Puts each point's params before its figures. Each param gets a column, or all share one if they are many.
 pub fn labelled<'a>(
     points: &[Point],
     header: Vec<String>,

@@ -42,7 +42,7 @@ pub fn warning(Caution { code, place, message }: &Caution) -> String {
     paragraph(&format!("{}: {message}", format!("warning: {code} {place}").trim_end()))
 }
 
-/// With an empty line between those that are not empty.
+/// Joins the blocks that are not empty, with an empty line between them.
 pub fn join(blocks: impl IntoIterator<Item = String>) -> String {
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n")
 }
@@ -57,7 +57,7 @@ pub fn files(out: &Path, files: &[String]) -> String {
         + &paragraph(&format!("Beside it: its plots as SVG and PNG, {data}"))
 }
 
-/// Text that cannot steer a terminal.
+/// Replaces the characters that could steer a terminal.
 pub fn printable(text: &str) -> String {
     let turns_text = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.replace(|c: char| c.is_control() && c != '\n' || turns_text(c), "\u{fffd}")

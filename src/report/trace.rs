@@ -12,7 +12,7 @@ use crate::units::{clock_time, grouped, percent, short};
 
 const LONGEST_BAR: f64 = 50.0;
 
-/// Its trace's name, and the part of that which it replays.
+/// The name of a point's trace, and a description of the rows that the point replays.
 pub fn describe(point: &Resolved) -> Option<(&str, Description)> {
     let workload = &point.setup.workload;
     let (Some(trace), Contents::Trace { first, rows, .. }) = (&point.trace, &workload.contents) else { return None };
@@ -20,7 +20,7 @@ pub fn describe(point: &Resolved) -> Option<(&str, Description)> {
     Some((&trace.name, trace.describe(&trace.rows[*first..][..*rows as usize], speedup)))
 }
 
-/// The trace alone.
+/// What `ttft show` prints for a trace that is given without a scenario.
 pub fn show_trace(point: &Resolved, as_json: bool) -> String {
     let (name, description) = describe(point).expect("the scenario is that of a trace");
     let warnings = || point.warnings.iter().filter(|warning| warning.code != Code::SetAside);

@@ -9,7 +9,8 @@ use super::{Scenario, keys, resolve};
 use crate::error::Error;
 use crate::formats::profile::Profile;
 
-/// The server, and the way to it. A benchmark has its own traffic, and none of a scenario's troubles.
+/// The keys that describe the server and the way to it.
+/// A benchmark has its own traffic, and none of a scenario's incidents or failures.
 const KEPT: [&str; 9] = ["seed", "model", "hardware", "timing", "engine", "fleet", "prefill", "network", "gateway"];
 const OF_POOLS: [&str; 10] = [
     "profile",
@@ -26,7 +27,8 @@ const OF_POOLS: [&str; 10] = [
 const OF_GATEWAY: [&str; 4] = ["fallback", "fallback_after", "breaker", "idle_timeout"];
 
 impl Scenario {
-    /// That part, which must be the same at every point; and the first point's `[workload]`.
+    /// Returns the part of the scenario that a benchmark ran against, and the first point's `[workload]`.
+    /// That part must be the same at every point.
     pub(crate) fn benchmarked(&self) -> Result<(Self, Table), Error> {
         let variants = self.variants()?;
         let given =
@@ -48,8 +50,8 @@ impl Scenario {
         Ok((Self { base, sweep: Sweep::default(), ..self.clone() }, workload))
     }
 
-    /// With this traffic, and reasoning hidden if there is any: benchmarks count what they see as answer.
-    /// A benchmark starts on an empty fleet, and its client states each request's length.
+    /// A copy of the scenario under a benchmark's traffic. Any reasoning is hidden, because benchmarks count what they
+    /// see as answer. A benchmark starts on an empty fleet, and its client states each request's length.
     pub(crate) fn under(&self, mut workload: Table, repeats: u32) -> Self {
         let mut copy = self.clone();
         workload.entry("warmup").or_insert(0.into());
@@ -59,7 +61,7 @@ impl Scenario {
         copy
     }
 
-    /// As if `engine.profile` named a file that holds this.
+    /// A copy of the scenario, as if `engine.profile` named a file that holds `profile`.
     pub(crate) fn with_profile(&self, profile: Profile) -> Self {
         const NAME: &str = "(being fitted)";
         let mut copy = self.clone();
@@ -83,7 +85,7 @@ fn server(point: &Table) -> Table {
         keys::remove(&mut table, &key);
     }
     table.retain(|_, value| value.as_table().is_none_or(|keys| !keys.is_empty()));
-    // A profile's own times stand for a [timing] that is not there.
+    // If the scenario has only a profile's own times, a placeholder [timing] stands in for the profile.
     if keys::get(point, "engine.profile").is_some() && !table.contains_key("model") {
         table.entry("timing").or_insert(toml::toml! { step = "10ms" }.into());
     }

@@ -6,7 +6,7 @@ macro_rules! built_in {
 
 pub const FLAGSHIP: &str = "r1-hide-vs-stream";
 
-/// Each one's name and text.
+/// The name and the text of each built-in scenario.
 pub const BUILT_IN: &[(&str, &str)] = built_in![
     "r1-hide-vs-stream",
     "r1-fleet",

@@ -11,7 +11,8 @@ use ttft_sim::time::Nanos;
 
 use super::spec::{Batching, CacheMode, Kernels, Policy};
 
-/// Declares an enum with one variant for each key. A variant has the key's value, or else stands for a fixed one.
+/// Declares an enum with one variant for each key.
+/// A variant either carries the key's value or stands for a fixed value.
 macro_rules! edits {
     ($(#[$doc:meta])* $name:ident { $($variant:ident $(($value:ident: $type:ty))? => $key:literal = $toml:expr,)* }
      $($(#[$other_doc:meta])* $other:ident ($($field:ident: $field_type:ty),*) => $entry:expr,)*) => {

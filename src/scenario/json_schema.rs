@@ -1,4 +1,5 @@
-//! The JSON Schema of scenarios. Its keys come from the types in `spec`, and their descriptions from the doc comments there.
+//! The JSON Schema of scenarios.
+//! The schema's keys come from the types in `spec`, and their descriptions from the doc comments there.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;

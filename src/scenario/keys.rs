@@ -20,7 +20,7 @@ pub const LIST: &str = "gateway.fallback";
 pub const PROVIDER_TABLES: [&str; 10] =
     ["model", "hardware", "timing", "engine", "fleet", "prefill", "network", "cache", "limits", "price"];
 
-/// What `[timing]` takes the place of.
+/// The keys that `[timing]` takes the place of.
 pub const FOR_GPUS: [&str; 9] = [
     "model",
     "hardware",
@@ -36,25 +36,26 @@ pub const FOR_GPUS: [&str; 9] = [
 /// Tables of tables, whose names the user chooses.
 pub const NAMED: [&str; 4] = ["cases", "providers", "classes", "failures"];
 
-/// Groups of keys of which a point can have only one; but see `is_for_lengths`.
+/// Groups of keys that exclude each other: a point can have only one key of each group.
+/// `is_for_lengths` is the exception.
 pub const ALTERNATIVES: [&[&str]; 3] = [
     &["model.preset", "model.config"],
     &["workload.rate", "workload.concurrency", "workload.trace"],
     &["workload.requests", "workload.duration"],
 ];
 
-/// Dotted keys and tables nest no deeper.
+/// The greatest depth to which dotted keys and tables may nest.
 pub const DEEPEST: usize = 16;
 
 /// Where a scenario has a pool's keys.
 pub trait PoolKeys {
-    /// The table that has those of the pool's keys which a single pool has in the table `usual`.
+    /// The table for this pool's keys, where a single pool has those keys in the table `usual`.
     fn table<'a>(&self, usual: &'a str) -> &'a str;
 
     /// The key that makes the pool larger.
     fn size_key(&self) -> String;
 
-    /// The change that gives the pool so many replicas at its largest.
+    /// The change that gives the pool this many replicas at its largest.
     fn resized(&self, replicas: u32) -> Edit;
 }
 
@@ -73,14 +74,16 @@ impl PoolKeys for Pool {
     }
 }
 
-/// Whether `rival` is a trace that has a load beside it, and so gives only lengths, which another load leaves as they are.
+/// Whether `rival` is a trace that has a rate or a concurrency beside it.
+/// Such a trace gives only lengths, so it stays when `key` sets another load.
 pub fn is_for_lengths(table: &Table, key: &str, rival: &str) -> bool {
     rival == "workload.trace"
         && key != rival
         && ["workload.rate", "workload.concurrency"].iter().any(|load| get(table, load).is_some())
 }
 
-/// The keys that describe one GPU, if `key` names another than `table` has. They do not hold for that one.
+/// The keys in `table` that describe its GPU, if `key` and `value` name a different GPU.
+/// Their figures do not hold for the new GPU.
 pub fn of_other_gpu(table: &Table, key: &str, value: &Value) -> Vec<String> {
     let Some(hardware) = key.strip_suffix(".gpu").filter(|hardware| hardware.ends_with("hardware")) else {
         return Vec::new();
@@ -94,7 +97,7 @@ pub fn of_other_gpu(table: &Table, key: &str, value: &Value) -> Vec<String> {
     figures.filter(|figure| *figure != "gpu").map(|figure| format!("{hardware}.{figure}")).collect()
 }
 
-/// A rate, and what shapes its arrivals.
+/// The key of the rate, and the keys that shape its arrivals.
 const OF_RATE: [&str; 6] =
     ["workload.rate", "workload.arrivals", "workload.burstiness", "workload.curve", "workload.daily", "workload.spike"];
 
@@ -167,7 +170,8 @@ pub fn insert(table: &mut Table, key: &str, value: Value) -> Result<(), Problem>
     Ok(())
 }
 
-/// Lays `own` over `inherited`. Tiers and autoscalers are inherited key by key, too; any other table in it is one value.
+/// Lays `own` over `inherited`. Cache tiers and autoscalers are merged key by key too.
+/// Any other inner table is replaced whole.
 pub fn merge(inherited: &mut Table, own: &Table) {
     for (name, value) in own {
         match (inherited.get_mut(name), value) {
@@ -181,7 +185,7 @@ pub fn merge(inherited: &mut Table, own: &Table) {
     }
 }
 
-/// Returns whether the key was there.
+/// Removes a dotted key, and returns whether it was there.
 pub fn remove(table: &mut Table, key: &str) -> bool {
     match split(key) {
         (name, None) => table.remove(name).is_some(),
@@ -191,7 +195,7 @@ pub fn remove(table: &mut Table, key: &str) -> bool {
     }
 }
 
-/// Makes every path absolute, those in sweeps and cases too.
+/// Makes every path absolute, including those in sweeps and cases.
 pub fn anchor_paths(table: &mut Table, folder: &Path) {
     paths(table, "").into_iter().for_each(|path| anchor(path, folder));
 }
@@ -207,7 +211,7 @@ pub fn paths<'a>(table: &'a mut Table, prefix: &str) -> Vec<&'a mut Value> {
     table.iter_mut().flat_map(within).collect()
 }
 
-/// A path that was written on Windows is found elsewhere, too.
+/// Resolves a path against a folder. A path that was written with Windows' backslashes is found on other systems too.
 pub fn located(folder: &Path, path: &Path) -> PathBuf {
     let (given, turned) = (folder.join(path), folder.join(path.to_string_lossy().replace('\\', "/")));
     if !given.exists() && turned.exists() { turned } else { given }
@@ -231,7 +235,8 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
-/// TOML as people write scenarios: a header for each table, named ones too, and the rest on one line.
+/// Writes TOML as people write scenarios. Each top-level table gets a header, and so does each named table such as a
+/// case. Every other value stands on one line.
 pub fn to_toml(table: &Table) -> String {
     let quoted = |key: &str| match key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) && !key.is_empty()
     {

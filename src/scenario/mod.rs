@@ -40,7 +40,7 @@ use crate::formats::text;
 use crate::metrics::{Code, Warning};
 use crate::presets::{CALIBRATION, Calibration};
 
-/// Of a scenario, a config or a profile.
+/// The largest size of a scenario file, a model's config or a profile.
 const MOST_BYTES: u64 = 10_000_000;
 
 /// A deployment, its traffic and what to sweep. `docs/scenario.md` lists the keys.
@@ -49,10 +49,10 @@ const MOST_BYTES: u64 = 10_000_000;
 pub struct Scenario {
     name: String,
     source: Source,
-    /// Its own file, if it has one; and what its paths are relative to.
+    /// The scenario's file, if it has one; and the folder that its paths are relative to.
     file: Option<PathBuf>,
     folder: PathBuf,
-    /// All but `[sweep]` and `[cases]`.
+    /// All of the scenario's keys except `[sweep]` and `[cases]`.
     base: Table,
     sweep: Sweep,
     /// What `set` has changed, and the keys that had to make way.
@@ -140,13 +140,14 @@ impl Scenario {
         &self.name
     }
 
-    /// The first line of the description, or else the name; and the rest of the description.
+    /// The scenario's question and its context. The question is the first line of the description, or else the name.
+    /// The context is the rest of the description.
     pub(crate) fn question(&self) -> (&str, &str) {
         let description = self.base.get("description").and_then(Value::as_str).unwrap_or(&self.name).trim();
         description.split_once('\n').map_or((description, ""), |(question, rest)| (question.trim(), rest.trim()))
     }
 
-    /// Its own file, and those that it names.
+    /// The scenario's own file, and the files that it names.
     pub(crate) fn inputs(&self) -> Vec<PathBuf> {
         let mut table: Table = self.base.clone().into_iter().chain(self.sweep.tables()).collect();
         let named = keys::paths(&mut table, "")
@@ -155,7 +156,7 @@ impl Scenario {
         named.chain(self.file.clone()).collect()
     }
 
-    /// What `set` was given.
+    /// The text of each assignment that `set` was given.
     pub(crate) fn changes(&self) -> impl Iterator<Item = &str> {
         self.changes.iter().map(|change| change.origin.text())
     }
@@ -182,7 +183,8 @@ impl Scenario {
         Ok(points)
     }
 
-    /// A scenario that gives the same results from any folder, with the defaults that its points share.
+    /// The text of a scenario that gives the same results from any folder.
+    /// It spells out the defaults that all points share.
     pub(crate) fn resolved_toml(&self, points: &[Resolved]) -> String {
         let mut table = self.base.clone();
         let shared = |(key, value): &&(String, Value)| {
@@ -195,7 +197,8 @@ impl Scenario {
             keys::insert(&mut table, key, value.clone()).expect("a default's table is a table");
         }
         table.extend(self.sweep.tables());
-        // A point with another GPU would drop these from the top's table. As an axis of one value, they reach it.
+        // A point with another GPU would drop the GPU figures of `--set` from the top-level table.
+        // So each figure is written as a sweep of one value, which reaches every point.
         let changes_gpu =
             points.iter().any(|point| point.setting("hardware.gpu").as_ref() != self.given("hardware.gpu"));
         for figure in self.keeping_changes(sweep::Variant::default()).assignments.into_iter().filter(|_| changes_gpu) {
@@ -206,12 +209,12 @@ impl Scenario {
         keys::to_toml(&table)
     }
 
-    /// Words the error that stopped a point's run, with the file and line of the key to change.
+    /// Describes the error that stopped a point's run, with the file and line of the key to change.
     pub(crate) fn locate(&self, error: RunError, point: &Resolved) -> Error {
         self.locate_in(&stopped::problem(error, &point.setup), &point.variant, true)
     }
 
-    /// A fault in a key that only a command finds.
+    /// The error for a fault in a key that only a particular command finds.
     pub(crate) fn refuse(&self, key: &str, message: &str, remedy: &str) -> Error {
         self.locate_in(&Problem::new(key, message, remedy), &sweep::Variant::default(), false)
     }
@@ -230,7 +233,7 @@ impl Scenario {
         Ok(self.sweep.variants().map_err(refuse)?.into_iter().map(|variant| self.keeping_changes(variant)).collect())
     }
 
-    /// The figures of a GPU that `--set` gives hold for every point, whichever GPU that has.
+    /// Adds the GPU figures that `--set` gave to a variant, so that they hold for every point, whichever GPU it has.
     fn keeping_changes(&self, mut variant: sweep::Variant) -> sweep::Variant {
         let is_in_force = |change: &&Assignment| keys::get(&self.base, &change.key) == Some(&change.value);
         let figures = self.changes.iter().filter(|change| change.key.starts_with("hardware.")).filter(is_in_force);
@@ -252,7 +255,8 @@ impl Scenario {
         }
     }
 
-    /// The point is named if its own keys are at fault, or if `others_pass`.
+    /// The error for a problem, with the place where its key was set.
+    /// The error names the point if the point's own keys are at fault, or if `others_pass`.
     fn locate_in(&self, problem: &Problem, variant: &sweep::Variant, others_pass: bool) -> Error {
         let related =
             |change: &&Assignment| keys::within(&problem.key, &change.key) || keys::within(&change.key, &problem.key);

@@ -23,16 +23,16 @@ pub struct PackedScenario {
     sweep: Sweep,
     changes: Vec<Assignment>,
     pub range: Range<usize>,
-    /// Their contents travel beside this, in the same order.
+    /// The files that the points need. Their contents travel separately, in the same order.
     inputs: Vec<(Mention, Input)>,
 }
 
-/// The contents of files, so that each is read once for all that is packed.
+/// The contents of files, kept so that each file is read once for all batches.
 #[derive(Default)]
 pub struct Contents(pub IndexMap<Mention, Arc<[u8]>>);
 
 impl Scenario {
-    /// Also gives the places in `contents` of the files that these points need.
+    /// Packs the points in `range`. Also returns the indices in `contents` of the files that these points need.
     pub(crate) fn pack(
         &self,
         points: &[Resolved],
@@ -53,7 +53,8 @@ impl Scenario {
 }
 
 impl PackedScenario {
-    /// The scenario and its chosen points, without the warnings about its keys: some need all the points.
+    /// Returns the scenario and its packed points.
+    /// The warnings about the scenario's keys are left out, because some of them depend on all the points.
     pub fn unpack(self, contents: Vec<Arc<[u8]>>) -> Result<(Scenario, Vec<Resolved>), Error> {
         let Self { name, source, base, sweep, changes, range, inputs } = self;
         let mut known = Known::default();

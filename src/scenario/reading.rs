@@ -1,4 +1,4 @@
-//! From a point's table to its `Spec`, with serde's complaints put in a user's words.
+//! Reads a point's table into its `Spec`, and puts serde's errors in a user's words.
 
 use serde::de::DeserializeOwned;
 use toml::Table;
@@ -11,7 +11,7 @@ pub fn read<T: DeserializeOwned>(table: &Table) -> Result<T, Problem> {
         .map_err(|error| reworded(error.path().to_string(), error.inner().message()))
 }
 
-/// The one table that knows a key of this name.
+/// The table that has a key of this name, if exactly one table does.
 fn table_with(name: &str) -> Option<&'static str> {
     let knows = |table: &&str| keys_of(table).contains(&name);
     let tables = super::keys::PROVIDER_TABLES.into_iter().filter(|&table| table != "prefill").chain([

@@ -36,7 +36,8 @@ impl Scenario {
         self.sweep.case_names().map(String::from).collect()
     }
 
-    /// Its points. Bad input is refused as `points` does it, but a model need not fit its GPUs yet.
+    /// Each of the scenario's points as a `Single`.
+    /// Bad input is refused as in `points`, but a model need not fit its GPUs yet.
     pub(crate) fn singles(&self) -> Result<Vec<Single>, Error> {
         let (variants, mut files) = (self.variants()?, self.files());
         let single = |(at, variant): (usize, &super::sweep::Variant)| {
@@ -66,7 +67,8 @@ impl Scenario {
         Ok(self.points()?.remove(0))
     }
 
-    /// A `Single`'s two pools as one: with the decode pool's engine, and with the prefill pool's if that differs.
+    /// A `Single`'s scenario with its two pools joined into one. The first result has the decode pool's engine.
+    /// A second has the prefill pool's engine, if that differs.
     pub(crate) fn colocated(&self) -> Result<Vec<Self>, Error> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Ok(Vec::new()) };
         let own: Vec<Edit> = moved(prefill, "engine", &keys_of("engine")).collect();
@@ -76,7 +78,8 @@ impl Scenario {
         engines.into_iter().flatten().map(|engine| self.with(&engine)?.with(&merged)).collect()
     }
 
-    /// The changes that join a `Single`'s two pools. The one pool has the router that finds the hits, and both pools' troubles.
+    /// The changes that join a `Single`'s two pools.
+    /// The joined pool has the prefill pool's router, which finds the cache hits, and the failures of both pools.
     pub(crate) fn one_pool(&self, replicas: u32) -> Vec<Edit> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Vec::new() };
         let mut changes = vec![Edit::NoPrefillPool, PoolEdit::Replicas(replicas).into()];
@@ -88,13 +91,13 @@ impl Scenario {
         changes.extend(
             (down("prefill.down") > down("fleet.down")).then(|| PoolEdit::Down(down("prefill.down") as u32).into()),
         );
-        // One pool needs both kernels.
+        // A single pool needs both all-to-all kernels.
         let has_kernel = self.given("engine.all_to_all").or(prefill.get("all_to_all")).is_some();
         changes.extend(has_kernel.then(|| PoolEdit::AllToAll(Kernels::Auto).into()));
         changes
     }
 
-    /// A key as it is given.
+    /// A key's value as the scenario gives it, without defaults.
     pub(crate) fn given(&self, key: &str) -> Option<&Value> {
         keys::get(&self.base, key)
     }
@@ -108,7 +111,7 @@ impl Scenario {
     }
 }
 
-/// Some keys of `[prefill]`, as changes of another table.
+/// The `chosen` keys of `[prefill]`, as edits that set the same keys in `table`.
 fn moved(prefill: &Table, table: &str, chosen: &[&str]) -> impl Iterator<Item = Edit> {
     let given = prefill.iter().filter(|(key, _)| chosen.contains(&key.as_str()));
     given.map(move |(key, value)| Edit::Copied(format!("{table}.{key}"), value.clone()))

@@ -12,9 +12,9 @@ use crate::error::{Error, Problem};
 /// Where a value was written.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub enum Origin {
-    /// In the file, under this dotted key.
+    /// The value is in the file, under this dotted key.
     Key(String),
-    /// In this `--set`.
+    /// The value is in this `--set` flag.
     Flag(String),
 }
 
@@ -54,7 +54,7 @@ impl Source {
         Ok((source, text.parse().map_err(syntax)?))
     }
 
-    /// The error for a problem. One with a key that was not written points at the key's table.
+    /// The error for a problem. If the problem's key is not in the file, the error points at the key's table.
     pub fn report(&self, problem: &Problem, origin: &Origin) -> Error {
         let message = format!("{}: {}", problem.key, problem.message);
         match origin {

@@ -32,7 +32,7 @@ impl Assignment {
             Err(error) if text.starts_with(['[', '{', '"', '\'']) => return Err(refuse(error.message())),
             Err(_) => text.into(),
         };
-        // A path typed in a shell is relative to the working directory, if it is there.
+        // A path typed in a shell is relative to the working directory, if the file exists there.
         if keys::PATHS.iter().any(|path| key.ends_with(path))
             && value.as_str().is_some_and(|path| Path::new(path).exists())
         {
@@ -42,10 +42,10 @@ impl Assignment {
     }
 }
 
-/// What sets one point apart.
+/// The keys that set one point apart from the others.
 #[derive(Clone, Debug, Default)]
 pub struct Variant {
-    /// Its case's name and its swept values.
+    /// The point's case name and swept values.
     pub params: Table,
     pub assignments: Vec<Assignment>,
 }
@@ -53,7 +53,7 @@ pub struct Variant {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Sweep {
     cases: Vec<(String, Vec<Assignment>)>,
-    /// Each value is a list.
+    /// The swept keys. The value of each is a list.
     axes: Vec<Assignment>,
 }
 
@@ -124,7 +124,7 @@ impl Sweep {
         self.cases.iter().flat_map(|case| &case.1).any(|varied| keys::within(&varied.key, key))
     }
 
-    /// Stops varying a key and all inside it. Returns whether any was varied.
+    /// Stops varying a key and all keys inside it. Returns whether any of them was varied.
     pub fn forget(&mut self, key: &str) -> bool {
         let lists = self.cases.iter_mut().map(|case| &mut case.1).chain([&mut self.axes]);
         lists.map(|list| list.extract_if(.., |varied| keys::within(&varied.key, key)).count()).sum::<usize>() > 0
@@ -143,7 +143,7 @@ impl Sweep {
         dropped
     }
 
-    /// Changes a key inside the tables that are varied whole. Returns whether every point has one.
+    /// Changes a key inside the tables that are varied whole. Returns whether every point has such a table.
     pub fn change_within(&mut self, key: &str, value: &Value) -> Result<bool, Problem> {
         let change = |outer: &str, varied: &mut Value| {
             let mut table = Table::from_iter([("value".to_owned(), varied.clone())]);
@@ -168,7 +168,7 @@ impl Sweep {
         Ok(covers(&self.axes) || !self.cases.is_empty() && self.cases.iter().all(|case| covers(&case.1)))
     }
 
-    /// Each case crossed with the sweep, the last key varying fastest.
+    /// The variant of every point: each case crossed with the sweep, with the last key varying fastest.
     pub fn variants(&self) -> Result<Vec<Variant>, Problem> {
         let points =
             self.axes.iter().fold(self.cases.len().max(1), |points, axis| points.saturating_mul(values(axis).len()));
@@ -216,8 +216,9 @@ impl Sweep {
     }
 }
 
-/// Without quotes, `engine.tp = 8` is a table `engine`: it changes that one key, too. So does
-/// `providers.backup.engine.tp = 8`. A table below that, such as a distribution, is one value.
+/// Flattens one entry of a case into dotted keys.
+/// Without quotes, TOML reads `engine.tp = 8` as a table `engine`, but it should change only that one key.
+/// The same holds for `providers.backup.engine.tp = 8`. A deeper table, such as a distribution, stays one value.
 fn dotted(key: String, value: Value) -> Vec<(String, Value)> {
     let depth = match key.split('.').next() {
         Some("providers") => 4,

@@ -9,7 +9,7 @@ use ttft_sim::workload::{Distribution, Knot, MAX_TOKENS, RequestKey};
 
 use crate::units::{Complaint, Speed, Time, complaint, duration, number, via_value};
 
-/// A whole number within bounds. `1e6` is one, too.
+/// A whole number within bounds. A float such as `1e6` counts as whole.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Whole<const MIN: u64, const MAX: u64>(pub u64);
 
@@ -66,7 +66,7 @@ impl Serialize for Interval {
     }
 }
 
-/// Such a duration, or `"none"`.
+/// A duration above 0, or `"none"`.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeout(pub Nanos);
 
@@ -127,7 +127,8 @@ impl Timeout {
 }
 
 impl Storage {
-    /// These speeds are assumptions: a 10 Gbit/s link, one PCIe 4 drive, and a copy from pageable memory.
+    /// The named kinds of storage.
+    /// Their speeds are assumptions: a 10 Gbit/s link, one PCIe 4 drive, and a copy from pageable memory.
     const NAMED: [(&str, Self); 3] =
         [("network", Self(Speed(1e9))), ("nvme", Self::NVME), ("page-cache", Self(Speed(20e9)))];
     pub const NVME: Self = Self(Speed(5e9));
@@ -156,7 +157,7 @@ fn names(value: &Value) -> Result<Names, Complaint> {
     names.map(Names).ok_or_else(|| complaint(format!("{value} is not a list of names"), "write it like [\"backup\"]"))
 }
 
-/// TOML would write all the digits of 1e300.
+/// A value as an error message shows it. TOML's own formatting would write all the digits of 1e300.
 fn shown(value: &Value) -> String {
     value.as_float().map_or_else(|| value.to_string(), |number| format!("{number:?}"))
 }
@@ -206,7 +207,8 @@ fn by_percentile<'a>(
     }
 }
 
-/// `exact` reads a value that can be drawn, and `typical` one that only shapes the distribution.
+/// Reads a distribution.
+/// `exact` reads a value that can be drawn, and `typical` reads one that only shapes the distribution.
 fn distribution(
     value: &Value,
     exact: impl Fn(&Value) -> Result<u64, Complaint>,
@@ -243,7 +245,7 @@ fn distribution(
     }
 }
 
-/// Nothing if the value is no distribution of tokens.
+/// Reads a distribution of tokens, or returns `None` if the value is not one.
 pub fn tokens(value: &Value) -> Option<Distribution> {
     Tokens::<1>::deserialize(value.clone()).ok().map(|tokens| tokens.0)
 }

@@ -6,8 +6,8 @@ use ttft_sim::record::{Part, PoolUsage, Price, Usage};
 
 use crate::metrics::{CacheSaving, Cost, PoolSummary, ProviderSummary, StepShares, Summary};
 
-/// A run's drain bills no new tokens, so it would dilute every figure for an hour. Where `has_pace`, the run is taken to
-/// last for as long as its counted requests take at its throughput.
+/// Returns the usages without the run's drain. The drain bills no new tokens, so it would dilute every hourly figure.
+/// If `has_pace`, the run is taken to last as long as its counted requests take at its throughput.
 pub fn without_drain(summary: &Summary, usages: &[Usage], has_pace: bool) -> Vec<Usage> {
     let seconds = summary.requests.completed as f64 / summary.throughput.requests_per_s;
     let stretched = |mut usage: Usage| {
@@ -20,7 +20,7 @@ pub fn without_drain(summary: &Summary, usages: &[Usage], has_pace: bool) -> Vec
     usages.iter().copied().map(stretched).collect()
 }
 
-/// Fills in the providers, the cost and the cache's saving, once the throughput is settled.
+/// Fills in the summary's providers, cost and cache saving. The summary's throughput must be final.
 pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f64]) {
     let providers = setup.providers.iter().zip(usages).zip(loads);
     summary.providers =
@@ -50,7 +50,7 @@ pub fn settle(summary: &mut Summary, setup: &Setup, usages: &[Usage], loads: &[f
         CacheSaving { ms: saved_ms(summary, setup.primary()), usd: known(|bill| bill.cache_saving_usd) };
 }
 
-/// Of one of the first provider's pools, once the throughput is settled.
+/// Summarizes one of the first provider's pools. The summary's throughput must be final.
 pub fn pool(summary: &Summary, pool: &Pool, used: &PoolUsage, seconds: f64, utilization: f64) -> PoolSummary {
     let tokens_per_s = match pool.scheduler.role {
         Role::Prefill => {
@@ -100,7 +100,8 @@ fn bill(provider: &Provider, usage: &Usage, utilization: f64) -> ProviderSummary
     }
 }
 
-/// The mean hit's prefill with and without its cached tokens, less the time to fetch them.
+/// The time that the cache saves the mean request.
+/// A hit saves the prefill of its cached tokens, less the time to fetch them.
 fn saved_ms(summary: &Summary, provider: &Provider) -> f64 {
     let (tokens, requests) = (&summary.tokens, &summary.requests);
     let Some(prompt) = tokens.prompt_of_hits.checked_div(requests.cache_hits) else { return 0.0 };

@@ -15,38 +15,39 @@ use ttft_sim::workload::{Arrivals, Class, Contents, Distribution, Request, Workl
 
 use crate::metrics::Summary;
 
-/// A replica's batch is taken to be no larger.
+/// The largest batch that is simulated to measure a replica's capacity.
 const LARGEST_BATCH: f64 = 50_000.0;
 
-/// Remembers what it has measured, for all threads.
+/// A cache of measured capacities, which all threads share.
 #[derive(Default)]
 pub struct Capacities(Mutex<HashMap<String, Arc<OnceLock<f64>>>>);
 
-/// Shares of the capacity of each of a provider's pools.
+/// The load on each of a provider's pools, as a share of the pool's capacity.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Utilization {
-    /// If it got each of our requests once; NaN where there is no rate to speak of.
+    /// The load from the scenario's own requests, if the provider got each once. It is NaN if they have no rate.
     ours: [f64; 2],
     others: [f64; 2],
-    /// The replicas that they are spread over.
+    /// The number of replicas that each pool's load is spread over.
     pub replicas: [f64; 2],
 }
 
 impl Capacities {
-    /// Of a run that has been made.
+    /// A provider's utilization in a finished run.
     pub fn utilization(&self, setup: &Setup, provider: &Provider, summary: &Summary) -> Utilization {
         let rate = setup.workload.mean_rate().unwrap_or_else(|| {
             summary.throughput.requests_per_s * summary.tasks.ended.saturating_sub(summary.requests.rejected) as f64
                 / summary.requests.completed as f64
         });
-        // A history's hits depend on the pauses, the router and the load itself, so they are taken
-        // from the run. Misses are rounded to a twentieth, so that like runs share a measurement.
+        // A conversation's cache hits depend on the pauses, the router and the load itself, so they are taken from the
+        // run. The miss rate is rounded in steps of about 5%, so that similar runs share a measurement.
         let missed = 1.0 - summary.tokens.cached as f64 / summary.tokens.prompt.max(1) as f64;
         let cached_share = 1.0 - ((20.0 * missed.ln()).round() / 20.0).exp();
         self.at(setup, provider, rate, setup.workload.contents.has_conversations().then_some(cached_share))
     }
 
-    /// Of a run that is yet to be made, unless its hits depend on how it goes.
+    /// The first provider's utilization, before a run. Returns `None` if the traffic has no rate, or if it has
+    /// conversations, whose cache hits depend on how the run goes.
     pub fn foresee(&self, setup: &Setup) -> Option<Utilization> {
         let rate = setup.workload.mean_rate().filter(|_| !setup.workload.contents.has_conversations())?;
         Some(self.at(setup, setup.primary(), rate, None))
@@ -81,12 +82,12 @@ impl Capacities {
 }
 
 impl Utilization {
-    /// With this share of our requests.
+    /// Each pool's utilization, if the provider gets this share of the scenario's requests.
     pub fn of_pools(self, share: f64) -> [f64; 2] {
         [0, 1].map(|pool| share * self.ours[pool] + self.others[pool])
     }
 
-    /// The same of the busiest pool.
+    /// The busiest pool's utilization, if the provider gets this share of the scenario's requests.
     pub fn with(self, share: f64) -> f64 {
         self.of_pools(share)[self.busiest()]
     }
@@ -97,13 +98,14 @@ impl Utilization {
     }
 }
 
-/// One replica with one kind of traffic, and nothing in the way.
+/// The setup that measures a capacity: one replica, one kind of traffic, and no other bottleneck.
 struct Load {
     setup: Setup,
     pool: usize,
 }
 
-/// Those that are left at the run's end, and that the router gives work to. Without any, requests are refused and no backlog grows.
+/// The number of a pool's replicas that still work at the run's end and that the router sends requests to.
+/// If none works, requests are refused and no backlog grows, so the whole pool is counted.
 fn useful_replicas(setup: &Setup, provider: &Provider, at: usize) -> f64 {
     let (pool, classes) =
         (provider.pools().nth(at).expect("the provider has that pool"), setup.workload.contents.classes());
@@ -115,7 +117,7 @@ fn useful_replicas(setup: &Setup, provider: &Provider, at: usize) -> f64 {
     working.unwrap_or(pool.most_replicas().into()).min(sessions.unwrap_or(f64::INFINITY))
 }
 
-/// Makes a pool one that takes next to no time, and never fills.
+/// Changes a pool so that it takes almost no time and never fills.
 fn free(pool: &mut Pool) {
     pool.cost = StepCost::Timing(Timing { step: Nanos(1), ..Timing::default() });
     pool.front_end = FrontEnd::default();
@@ -136,13 +138,13 @@ fn free(pool: &mut Pool) {
 fn of_one_replica(setup: &Setup, entry: &Pool) -> Workload {
     let mut workload = setup.workload.clone();
     match &mut workload.contents {
-        // A router scatters a trace's requests, and with them their cache hits, unless it seeks those.
+        // A router that does not seek cache hits scatters a trace's requests, and so loses many of their hits.
         Contents::Trace { trace, stride, .. } if trace.has_prefixes && !entry.routing.seeks_hits() => {
             *stride = entry.most_replicas().into()
         }
         Contents::Trace { .. } => {}
         Contents::Drawn(classes) => {
-            // Such a router gives each replica its share of the prefixes, at best.
+            // At best, a router that seeks cache hits gives each replica its share of the prefixes.
             for prefix in classes.iter_mut().flat_map(|class| &mut class.prefix).filter(|_| entry.routing.seeks_hits())
             {
                 prefix.groups = prefix.groups.div_ceil(entry.most_replicas());
@@ -186,7 +188,7 @@ impl Load {
         self.setup.primary().pools().nth(self.pool).expect("the provider has that pool")
     }
 
-    /// Equal for loads that take a replica the same time.
+    /// The key of this load in the cache. Loads with equal keys take a replica the same time.
     fn identity(&self) -> String {
         let (Setup { seed, workload, client, .. }, Pool { scheduler, cost, front_end, routing, .. }) =
             (&self.setup, self.pool());
@@ -217,8 +219,8 @@ impl Load {
             return mean.turns * mean.seconds(timing, scheduler, batch) / f64::from(scheduler.ranks);
         }
         let batch = batch.min(LARGEST_BATCH) as u64;
-        // Requests of equal length finish in waves, so a span is whole batches. Six spans are
-        // measured: enough for a whole trace, and fewer tasks where each takes very many steps.
+        // Requests of equal length finish in waves, so a span is a whole number of batches. Six spans are measured.
+        // They are long enough to cover a whole trace, and shorter if each task takes very many steps.
         let enough = match &setup.workload.contents {
             Contents::Trace { rows, .. } => (rows / 6).clamp(500, 20_000),
             Contents::Drawn(_) => 500,
@@ -232,7 +234,7 @@ impl Load {
         setup.workload.arrivals = Arrivals::Closed { clients: clients as u32, think_time: Distribution::Fixed(0) };
         setup.workload.requests = Some(clients + 10 * span);
 
-        // Each task after the clients' first begins as another one ends.
+        // Apart from each client's first task, every task begins when another one ends.
         let mut sums = [0.0; 5];
         let run = simulate(&setup, 0, false, &mut Gaps::new(Nanos::NEVER), &mut Gauges::none(), &mut |record| {
             if let Some(ending) = u64::from(record.task).checked_sub(clients).filter(|_| record.turn == 0) {
@@ -244,7 +246,7 @@ impl Load {
     }
 }
 
-/// Mean lengths in tokens, and the requests of a task.
+/// The mean request's lengths in tokens, and the mean number of requests in a task.
 struct MeanRequest {
     /// The prompt, the part of it that no other request can share, and the part that is not cached.
     prompt: f64,
@@ -298,7 +300,7 @@ impl MeanRequest {
         by_memory.min(by_budget).min(scheduler.max_num_seqs.into()).ceil() * f64::from(scheduler.ranks)
     }
 
-    /// A rank's time for it, in batches too large to simulate.
+    /// The seconds that a rank spends on this request, by formula. It is used for batches too large to simulate.
     fn seconds(&self, timing: &Timing, scheduler: &SchedulerConfig, batch: f64) -> f64 {
         let verified =
             scheduler.speculation.map_or(1.0, |drafts| f64::from(1 + drafts.draft_tokens) / drafts.acceptance_length);

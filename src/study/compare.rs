@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::metrics::{Batch, Clock, Interval, Summary};
 use crate::scenario::{Edit, Scenario, Single, plain};
 
-/// B takes these from A, so that both draw the same requests and count the same ones.
+/// The keys that B takes from A, so that both draw the same requests and count the same ones.
 const SAMPLING: [&str; 7] = [
     "seed",
     "repeats",
@@ -37,7 +37,7 @@ const FIGURES: [(&str, Figure); 10] = [
 ];
 
 pub struct Pair {
-    /// The swept values that the two have in common, or those of the one that has any.
+    /// The swept values that A and B have in common. If only one of the two is swept, these are its values.
     pub params: toml::Table,
     pub a: Trial,
     pub b: Trial,
@@ -47,19 +47,19 @@ pub struct Pair {
     pub other_traffic: Vec<String>,
 }
 
-/// The figure's name ends in its unit.
+/// The difference between A and B in one figure. The figure's name ends in its unit.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Difference {
     pub figure: &'static str,
     pub a: f64,
     pub b: f64,
-    /// B less A.
+    /// B's value less A's.
     pub difference: f64,
     pub interval: Interval,
     pub verdict: Finding,
 }
 
-/// Of B beside A.
+/// How B's figure compares with A's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Finding {
@@ -69,13 +69,14 @@ pub enum Finding {
 }
 
 impl Difference {
-    /// Batch by batch, so that the luck which both runs share drops out.
+    /// Compares one figure batch by batch, so that the sampling error which both runs share cancels.
     pub fn between(a: &Summary, b: &Summary, (name, figure): (&'static str, Figure)) -> Self {
         let difference = figure(&b.whole) - figure(&a.whole);
         let paired = a.batches.iter().zip(&b.batches).filter(|_| a.batches.len() == b.batches.len());
         let batches: Vec<f64> = paired.map(|(a, b)| figure(b) - figure(a)).collect();
         let interval = Interval::around(difference, &batches);
-        // "Never" has no interval. Then all batches must agree, which chance brings about once in 16 times for five.
+        // An infinite difference has no interval, so all batches must agree in sign.
+        // Five batches do that by chance once in 16 times.
         let is_clear = match batches.iter().chain([&difference]).any(|difference| difference.is_infinite()) {
             true => batches.len() > 1 && batches.iter().all(|batch| batch * difference > 0.0),
             false => interval.low > 0.0 || interval.high < 0.0,
@@ -89,8 +90,8 @@ impl Difference {
     }
 }
 
-/// Points are paired by their swept values; a lone point is set beside each of the other's.
-/// `own` are the changes that were made to B alone, which it keeps.
+/// Runs A and B on the same requests. Points are paired by their swept values, and a lone point is paired with each
+/// point of the other scenario. `own` lists the changes that were made to B alone, which B keeps.
 pub fn compare(a: &Scenario, b: &Scenario, own: &[String], runner: &Runner) -> Result<Vec<Pair>, Error> {
     let (a, mut b) = (a.singles()?, b.singles()?);
     // Cases of one name belong together, in whatever order they stand.

@@ -9,7 +9,7 @@ use crate::metrics::{Log, Summary, Window};
 
 const READINGS_EACH: usize = 8;
 const LEVELS: usize = 120;
-/// The requests that a story shows before its own, and after it.
+/// The number of requests that a story shows before its own request, and after it.
 const BEFORE: usize = 20;
 const AFTER: usize = 7;
 
@@ -18,14 +18,14 @@ pub struct Course {
     pub levels: Vec<Level>,
 }
 
-/// The mean of a few readings.
+/// The fleet's state at one time, as the mean of a few readings.
 pub struct Level {
     pub seconds: f64,
-    /// In the whole fleet.
+    /// The number of requests that wait in the whole fleet.
     pub waiting: f64,
-    /// On the mean rank that decodes.
+    /// The mean batch size on a rank that decodes.
     pub batch: f64,
-    /// NaN if KV memory is unlimited.
+    /// The share of KV memory in use, or NaN if KV memory is unlimited.
     pub kv_share: f64,
     /// Each pool's replicas that take requests.
     pub serving: [f64; 2],
@@ -34,28 +34,28 @@ pub struct Level {
 /// A request that got a response, among the others on its replica.
 pub struct Story {
     pub record: Record,
-    /// Those sent just before and after it, and itself, in order.
+    /// The request itself and the requests sent just before and after it, in order.
     pub neighbours: Vec<Record>,
     pub company: Company,
 }
 
-/// Whom a request met on its replica. Other tenants' requests and abandoned attempts are not among them.
+/// The other requests that a request met on its replica. Other tenants' requests and abandoned attempts are left out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Company {
-    /// When it reached the engine.
+    /// The number of requests that were running when this request reached the engine.
     pub running: u64,
-    /// Those that waited with it, and were admitted first.
+    /// The number of requests that waited together with this request and were admitted first.
     pub ahead: u64,
-    /// Those whose prompts were computed during its wait, and those prompts' tokens.
+    /// The number of other prompts that were computed while this request waited, and their uncached tokens.
     pub prefills: u64,
     pub prefill_tokens: u64,
-    /// The number and the uncached tokens of the longest of those.
+    /// The request id and the uncached tokens of the longest prompt that was computed during the wait.
     pub longest_prefill: Option<(u64, u32)>,
-    /// The last to leave while it waited for admission.
+    /// The id of the last request to leave while this request waited for admission.
     pub made_room: Option<u64>,
 }
 
-/// The setup, without its lead-in if the point went without that.
+/// The setup as the point was run: without its lead-in, if the run skipped the lead-in.
 fn as_run(setup: &Setup, summary: &Summary) -> Setup {
     if summary.lead_in_s.is_nan() { setup.without_lead_in() } else { setup.clone() }
 }
@@ -65,7 +65,8 @@ fn replay(setup: &Setup, gauges: &mut Gauges, mut sink: impl FnMut(&Record)) {
 }
 
 impl Course {
-    /// It takes in the warm-up. It leaves out the drain, unless that is most of the run.
+    /// Runs the first repeat again and records its course. The course includes the warm-up.
+    /// It leaves out the drain, unless the drain is most of the run.
     pub fn of(setup: &Setup, summary: &Summary) -> Self {
         let (setup, end) = (&as_run(setup, summary), summary.end_s);
         let until = if summary.last_arrival_s > 0.25 * end { summary.last_arrival_s } else { end };
@@ -99,7 +100,8 @@ impl Course {
     }
 }
 
-/// The record of this request; or else of the counted one whose TTFT is nearest the p95, or the longest of those served.
+/// Finds the record of request `id`. Without an id, finds the counted request whose TTFT is nearest the p95.
+/// If the p95 is "never", that is the slowest request that was served.
 pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record> {
     let p95 = Some(summary.ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(summary.ttft_ms.max);
     let distance = |record: &Record| (record.ttft.ms() - p95).abs();

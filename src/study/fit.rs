@@ -9,13 +9,13 @@ use crate::error::Error;
 
 const REWEIGHTINGS: usize = 20;
 const STEP_SHARES: [f64; 3] = [1.0, 0.5, 0.2];
-/// A round that lowers the loss by less than this is the last.
+/// A round that lowers the loss by less than this amount is the last round.
 const LEAST_GAIN: f64 = 0.05;
 
 /// One residual's slope in each unknown that it depends on.
 pub type Slopes = Vec<(usize, f64)>;
 
-/// The unknowns are logarithms that start at 0. A prior is a residual like any other.
+/// A problem to fit. Its unknowns are logarithms that start at 0. A prior is a residual like any other.
 pub trait Problem {
     fn residuals(&self, logs: &[f64]) -> Result<Vec<f64>, Error>;
 
@@ -24,12 +24,12 @@ pub trait Problem {
 
     fn loss(&self, residuals: &[f64]) -> f64;
 
-    /// The weight of each residual's square in a sum that slopes as the loss does at these residuals.
-    /// The first pass of a round may weigh otherwise, to get away from its start.
+    /// The weight of each squared residual, such that the weighted sum has the same gradient as the loss at these
+    /// residuals. The first pass of a round may use other weights, to get away from its start.
     fn weights(&self, residuals: &[f64], is_first_pass: bool) -> Vec<f64>;
 }
 
-/// The logarithms of so many `unknowns` with the least loss that so many `rounds` find.
+/// Returns the logarithms of the `unknowns` that have the least loss after at most `rounds` rounds.
 pub fn minimize(problem: &impl Problem, unknowns: usize, rounds: usize) -> Result<Vec<f64>, Error> {
     let mut logs = vec![0.0; unknowns];
     let mut here = problem.residuals(&logs)?;

@@ -1,4 +1,5 @@
-//! Requests end in any order. This passes their records on in that of their sending, without holding a whole run's.
+//! Passes records on in the order in which their requests were sent, without holding all the records of a run.
+//! Requests end in any order.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ const BATCH: usize = 8192;
 pub struct InOrder<F> {
     pass_on: F,
     next: u64,
-    /// Those that wait for an earlier one. Nothing stands for one that does not count.
+    /// Records that wait for an earlier request to end, by id. `None` stands for a request that is not counted.
     early: BTreeMap<u64, Option<Box<Record>>>,
     ready: Vec<Record>,
     passed: Result<(), Error>,

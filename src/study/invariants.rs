@@ -22,7 +22,7 @@ struct Generator {
 }
 
 impl Generator {
-    /// Writes one of the lines, each as likely as the others. An empty one leaves the default.
+    /// Writes one of the lines, each as likely as the others. An empty line leaves the default.
     fn one_of(&mut self, lines: &[&str]) {
         let line = lines[self.random.random_range(0..lines.len())];
         writeln!(self.text, "{line}").unwrap();
@@ -39,7 +39,7 @@ impl Generator {
         }
     }
 
-    /// What lies before and behind the engine, and what goes wrong there.
+    /// Adds random settings for the path before and after the engine, and for what goes wrong there.
     fn request_path(&mut self) {
         self.seldom(&["engine.batching = 'static'"]);
         self.seldom(&["engine.abort_on_disconnect = false"]);
@@ -104,7 +104,7 @@ impl Generator {
         }
     }
 
-    /// Pools, drafts, routers, autoscalers, failures, and traffic that varies.
+    /// Adds random pools, speculation, routers, autoscalers, failures, and traffic that varies.
     fn fleet(&mut self) {
         let (has_gpus, is_cold) = (self.text.contains("hardware.gpu"), self.text.contains("fleet.cold_start"));
         if self.text.contains("engine.ep") {
@@ -275,7 +275,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "workload.prefix = { tokens = 32, groups = 3 }",
         "workload.prefix = { tokens = 50, groups = 2, warm = true }",
     ]);
-    // A third of the scenarios leave the engine to itself.
+    // A third of the scenarios test the engine without the request path.
     if !seed.is_multiple_of(3) {
         g.request_path();
     }
@@ -293,7 +293,7 @@ fn run(setup: &Setup, stepwise: bool, mut gauges: Gauges) -> (Vec<Record>, Vec<U
     (records, usages, rest)
 }
 
-/// The clients' books agree with the providers'.
+/// Checks that the clients' counts of attempts and tokens agree with the providers'.
 fn check_accounts(records: &[Record], usages: &[Usage], text: &str) {
     let clients = |figure: fn(&Record) -> u32| records.iter().map(figure).map(u64::from).sum::<u64>();
     let providers = |figure: fn(&Usage) -> u64| usages.iter().map(figure).sum::<u64>();
@@ -306,7 +306,7 @@ fn check_accounts(records: &[Record], usages: &[Usage], text: &str) {
     }
 }
 
-/// In test builds, a stepwise run also checks that blocks are conserved, and `Nanos` that time never runs back.
+/// In test builds, a stepwise run also checks that blocks are conserved, and `Nanos` checks that time never runs back.
 #[test]
 fn both_engines_agree_and_every_request_is_accounted_for() {
     let folder = tempfile::tempdir().unwrap();

@@ -13,7 +13,7 @@ const FEWEST_FOR_A_PACE: u64 = 50;
 
 pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations: &[Utilization]) -> Point {
     let setup = &point.setup;
-    // A prompt that is too long takes no time in the measurement of capacity, either.
+    // A prompt that is refused as too long counts as taken, since the measurement of capacity gives it no time either.
     let taken = |usage: &Usage| {
         (usage.attempts - usage.refused.total() + usage.refused.too_long) as f64 / summary.requests.offered as f64
     };
@@ -30,7 +30,7 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
     };
     summary.warnings = load::diagnose(&summary, setup, &(0..usages.len()).map(loaded).collect::<Vec<_>>());
     let keeps_up = summary.utilization.is_finite() && !summary.is_overloaded();
-    // A handful of rows is a story, and has no rate that a longer run would keep up.
+    // A trace of a handful of rows has no rate that a longer run would keep up.
     let has_pace = setup.workload.has_rate() || summary.tasks.ended >= FEWEST_FOR_A_PACE;
     if has_pace {
         summary.miss_if_overloaded();

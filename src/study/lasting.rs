@@ -1,7 +1,8 @@
 //! What becomes of a scripted run if its traffic goes on.
 //!
-//! A run with a failure, an incident or an autoscaler keeps its own times, and so begins with an empty fleet. It may end
-//! before the fleet has filled. Its verdict is therefore checked by a second run, in the steady state of the fleet that lasts.
+//! A run with a failure, an incident or an autoscaler keeps its own times, and so begins with an empty fleet.
+//! It may end before the fleet has filled.
+//! Its verdict is therefore checked by a second run, in the steady state of the fleet that lasts.
 
 use ttft_sim::cluster::{Incident, Setup};
 use ttft_sim::time::Nanos;
@@ -12,13 +13,14 @@ use crate::metrics::{Code, Summary, Warning};
 use crate::scenario::Resolved;
 use crate::units::readable_ms;
 
-/// The second run counts as many tasks as the first, within these bounds. A thorough one counts the most.
+/// The second run counts as many tasks as the first, within these bounds. A thorough run counts `MOST_TASKS`.
 const FEWEST_TASKS: u64 = 2000;
 const MOST_TASKS: u64 = 20_000;
-/// A steady token time that is higher by this factor is worth a warning, also without an objective.
+/// A warning is given if the time per token is this many times higher in the steady state, even without an objective.
 const SLOWER: f64 = 1.25;
 
-/// The fleet at its largest and fully loaded. It has the troubles that never end from the start, and no others.
+/// The setup of the fleet that lasts: each pool is at its largest, and no replica starts cold.
+/// Incidents and failures that never end apply from the start, and all others are dropped.
 pub fn setup(scripted: &Setup) -> Setup {
     let (mut setup, end) = (scripted.clone(), scripted.workload.last_moment());
     let lasts = |incident: &Incident| incident.from <= end && incident.until == Nanos::NEVER;
@@ -34,7 +36,8 @@ pub fn setup(scripted: &Setup) -> Setup {
     setup
 }
 
-/// The second run, if the point has a script and a steady rate, and has not shown its fleet to fail already.
+/// The point for the second run. There is one only if the point has a script and a steady rate, and the first run has
+/// not already shown that the fleet fails.
 pub fn point(scripted: &Resolved, summary: &Summary, rigour: Rigour) -> Option<Resolved> {
     let given = &scripted.setup;
     if !given.follows_script() || !given.workload.has_rate() || given.workload.curve.is_some() || !summary.is_steady() {
@@ -52,12 +55,12 @@ pub fn point(scripted: &Resolved, summary: &Summary, rigour: Rigour) -> Option<R
     };
     let mut steady = scripted.clone();
     steady.setup = Setup { workload, repeats: 1, ..setup(given) };
-    // The worst stretch of one run says nothing about that of another.
+    // Objectives with a window are dropped: the worst window of one run says nothing about that of another.
     steady.objectives.retain(|objective| objective.window == Nanos::NEVER);
     Some(steady)
 }
 
-/// Adds what the second run has shown to the first.
+/// Adds a warning to the first run's summary, if the second run has shown a problem.
 pub fn amend(scripted: &mut Summary, steady: &Summary) {
     const ONLY: &str = "These figures hold only because the run is short.";
     if let Some(overload) = steady.warnings.iter().find(|warning| warning.code == Code::Overloaded) {

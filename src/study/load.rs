@@ -1,4 +1,4 @@
-//! How a point's load stands to what its fleets can serve. Every command takes its notion of Code::Overloaded from here.
+//! Compares a point's load with what its fleets can serve. Every command takes its meaning of "overloaded" from here.
 
 use ttft_sim::cluster::{Pool, Provider, Routing, Setup};
 use ttft_sim::engine::Role;
@@ -12,7 +12,8 @@ use crate::units::percent;
 
 /// From here on, an M/D/1 queue's wait doubles if the capacity is 8% lower than thought.
 const NEAR_CAPACITY: f64 = 0.85;
-/// Just under 1, so that a load which equals the capacity is not saved by rounding.
+/// The utilization that counts as overloaded.
+/// It is just under 1, so that rounding cannot hide a load that equals the capacity.
 pub const OVERLOADED: f64 = 0.9995;
 
 /// One provider's part in a run.
@@ -20,7 +21,7 @@ pub struct Loaded<'a> {
     pub provider: &'a Provider,
     pub usage: &'a Usage,
     pub utilization: Utilization,
-    /// Its utilization by the requests that it took in.
+    /// The provider's utilization, counting only the requests that it accepted.
     pub taken: f64,
 }
 
@@ -29,7 +30,7 @@ pub fn may_shed(setup: &Setup) -> bool {
     setup.providers.len() > 1 || setup.primary().limits.is_set()
 }
 
-/// At most one warning for each provider.
+/// The warnings about load: at most one for each provider.
 pub fn diagnose(summary: &Summary, setup: &Setup, providers: &[Loaded]) -> Vec<Warning> {
     // A closed loop's backlog cannot grow beyond its clients.
     if matches!(setup.workload.arrivals, Arrivals::Closed { .. }) {
@@ -83,8 +84,8 @@ impl Loaded<'_> {
         Some(Warning::new(code, message))
     }
 
-    /// If the backlog grows without end: the words that say why, where the mean load does not; and the remedy.
-    /// The mean load, the busiest replica's load and the backlog that was seen can each show it.
+    /// Returns the cause and the remedy, if the backlog grows without end. The mean load, the load on a single replica
+    /// and the observed backlog can each show that. The cause is empty if the mean load explains the growth.
     fn overload(&self, pool: &Pool, size: &str, setup: &Setup) -> Option<(String, String)> {
         let more = format!("Raise {size}, or lower the load.");
         let by_load = format!(
@@ -121,7 +122,7 @@ impl Loaded<'_> {
         }
     }
 
-    /// The highest load over the mean one, and when that is.
+    /// The ratio of the highest load to the mean load, and words that say when the highest load comes.
     fn peak(&self, setup: &Setup) -> Option<(f64, &'static str)> {
         let when = if setup.workload.curve.is_some() { "at the peak" } else { "in the trace's busiest minute" };
         let (end, left) =

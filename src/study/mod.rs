@@ -1,4 +1,4 @@
-//! All that runs many simulations: every point of a scenario, in parallel; and plans, explanations and comparisons.
+//! Everything that runs many simulations: a scenario's points in parallel, plans, explanations and comparisons.
 
 mod bill;
 pub mod calibrate;
@@ -40,13 +40,14 @@ use crate::scenario::{Resolved, Scenario};
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Threads to use; by default, one for each core.
+    /// The number of threads to use. The default is one for each core.
     pub jobs: Option<usize>,
-    /// Use the plain reference engine, which visits every sequence at every step.
+    /// Switches off the engine's two shortcuts, the cohort and fast-forward. The run is slower and gives the same
+    /// results. It uses the same scheduler, so it is not an independent reference engine.
     pub stepwise: bool,
 }
 
-/// How hard a fleet is tried beyond its own run. A plan's answer is tried thoroughly.
+/// How hard a fleet is tested beyond its own run. A plan's answer is tested thoroughly.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rigour {
     Quick,
@@ -60,7 +61,8 @@ pub trait Observer: Sync {
         false
     }
 
-    /// Some more of those that count, in order of arrival. A point's repeats come in order, each at least once.
+    /// Receives the next records of counted requests, in order of arrival.
+    /// A point's repeats come in order, and each repeat causes at least one call.
     fn records(&self, _point: usize, _repeat: u32, _records: &[Record]) -> Result<(), Error> {
         Ok(())
     }
@@ -112,7 +114,7 @@ fn evaluate(
     observer: &dyn Observer,
     capacities: &Capacities,
 ) -> Result<Point, Error> {
-    // An overloaded fleet has no steady state to be led into.
+    // An overloaded fleet has no steady state, so it gets no lead-in.
     let is_swamped = || capacities.foresee(&point.setup).is_some_and(|load| load.with(1.0) >= load::OVERLOADED);
     let mut point = Cow::Borrowed(point);
     if point.setup.workload.leads_in && !load::may_shed(&point.setup) && is_swamped() {
@@ -129,7 +131,8 @@ fn evaluate(
     Ok(judge::judge(&point, summary, &usages, &utilizations))
 }
 
-/// Adds what the point's own run is too short to show: the steady state after its script, and its fate after a push.
+/// Adds what the point's own run is too short to show: the steady state after its script, and whether the fleet
+/// recovers from a push.
 fn in_the_long_run(
     mut judged: Point,
     scenario: &Scenario,

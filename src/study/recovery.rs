@@ -16,19 +16,20 @@ use super::{Rigour, lasting};
 use crate::metrics::{Code, Summary, Warning};
 use crate::units::{percent, readable_ms};
 
-/// The burst lasts for so many lives of the mean task, and the fleet is then watched for so many.
+/// The length of the burst, and of the watch after it, in lives. A life is the time that the mean task takes.
 const BURST_LIVES: f64 = 2.0;
 const WATCHED_LIVES: f64 = 16.0;
-/// Each of those lasts for at least so many tasks.
+/// A life is taken to last for at least this many arrivals of tasks.
 const LEAST_TASKS_A_LIFE: f64 = 20.0;
-/// The burst's extra work, in standard deviations. Its arrivals vary by their dispersion, and its lengths are taken to
-/// vary as much as Poisson's arrivals do. Chance brings such a burst far more seldom than once a day, but a day has
-/// many other ways to the same backlog.
+/// The burst's extra work, in standard deviations.
+/// Arrivals vary by their dispersion, and lengths are taken to vary as much as Poisson arrivals do.
+/// Chance brings such a burst far less often than once a day, but a day has many other ways to reach the same backlog.
 const DEVIATIONS: f64 = 5.3;
 /// A plan must hold for every seed, so its burst is larger by this factor.
 const THOROUGH_BURST: f64 = 1.15;
 const READINGS: u64 = 48;
-/// A small fleet's fate rests on chance. So a thorough trial pushes it again with other requests, up to these limits.
+/// Whether a small fleet recovers rests on chance.
+/// So a thorough trial repeats the push with other requests, up to these limits.
 const MOST_PUSHES: u32 = 6;
 const ENOUGH_TASKS: f64 = 10_000.0;
 
@@ -38,8 +39,8 @@ enum Collapse {
     WithoutPush,
 }
 
-/// The warning `cliff`, if the fleet stays collapsed after a push; or `overloaded`, if it needs no push for that.
-/// A run that follows a script is tried on the fleet that lasts, at its highest lasting rate.
+/// Returns the warning `cliff` if the fleet stays collapsed after a push, or `overloaded` if it collapses without one.
+/// A run that follows a script is tested on the fleet that lasts, at its highest lasting rate.
 pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warning> {
     let (misses, retries) = (may_thrash(summary, setup), may_storm(summary, setup));
     let mean_rate = setup.workload.mean_rate().filter(|_| setup.workload.has_rate() && (misses || retries))?;
@@ -54,7 +55,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
     let (size, most_pushes) = if rigour == Rigour::Thorough { (THOROUGH_BURST, MOST_PUSHES) } else { (1.0, 1) };
     let more = size * DEVIATIONS * ((1.0 + setup.workload.dispersion()) / (rate * burst)).sqrt();
     let pushed = Workload {
-        // Evenly spaced, the burst is of the same size for every seed.
+        // Arrivals are evenly spaced, so that the burst has the same size for every seed.
         arrivals: Arrivals::Constant { rate },
         curve: Some(Curve::new([(0.0, 1.0 + more), (burst, 1.0 + more), (burst, 1.0), (end, 1.0)])),
         loses_caches: true,
@@ -116,7 +117,8 @@ fn may_storm(summary: &Summary, setup: &Setup) -> bool {
     setup.client.retries > 0 && setup.patience() != Nanos::NEVER && summary.utilization * tries >= 1.0
 }
 
-/// A fleet has collapsed if the run's last third has a backlog that is not draining, or loses many more requests than the share `lost`.
+/// Runs one push, and returns how the fleet collapsed, if it did. A fleet has collapsed if the run's last third has a
+/// backlog that is not draining, or loses many more requests than the share `lost`.
 fn collapse(pushed: &Setup, repeat: u32, lost: f64) -> Option<Collapse> {
     const LEAST_BACKLOG: f64 = 20.0;
     const MORE_LOST: f64 = 0.2;

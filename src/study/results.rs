@@ -7,7 +7,7 @@ use crate::scenario::{Resolved, plain};
 use crate::study::trust::Trust;
 use crate::units::number;
 
-/// The version of `summary.json`. Adding a key does not change it.
+/// The version of `summary.json`. Adding a key does not change the version.
 const FORMAT: u32 = 1;
 
 /// The results of a scenario: one [`Point`] for each combination of its cases and swept values.
@@ -63,7 +63,7 @@ impl Results {
 }
 
 impl Point {
-    /// Its `case` and its swept keys, each with its value as text.
+    /// The point's `case` and swept keys, each with its value as text.
     pub fn params(&self) -> impl Iterator<Item = (&str, String)> {
         self.params.iter().map(|(key, value)| (key.as_str(), plain(value)))
     }
@@ -94,7 +94,8 @@ impl Point {
     }
 }
 
-/// A point on its way back from another machine: all that a run's files are made from, but for what its scenario says.
+/// A point on its way back from another machine.
+/// It holds everything that a run's files are made from, except what the scenario says.
 #[derive(Deserialize, Serialize)]
 pub struct PackedPoint {
     summary: Summary,

@@ -7,13 +7,13 @@ use ttft_sim::workload::Arrivals;
 use crate::metrics::{Code, Summary, Warning};
 use crate::units::{grouped, readable_ms, short};
 
-/// A percentile should rest on so many requests beyond it.
+/// A percentile should have at least this many requests beyond it.
 const ENOUGH_BEYOND: f64 = 10.0;
-/// Where the ends of an interval differ by more than this factor, batches are too short to be
-/// independent, and it covers less often than it says.
+/// An interval is too wide if its ends differ by more than this factor.
+/// Its batches are then too short to be independent, so it covers the true value less often than it claims.
 const TOO_WIDE: f64 = 1.5;
 
-/// A run that `is_settled` has a steady state to sample.
+/// The warnings about a run's length and start. `is_settled` says that the run has a steady state to sample.
 pub fn diagnose(summary: &Summary, setup: &Setup, lead_in: Option<LeadIn>, is_settled: bool) -> Vec<Warning> {
     let is_trace = matches!(setup.workload.arrivals, Arrivals::Trace(_));
     let longer =
@@ -37,7 +37,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, lead_in: Option<LeadIn>, is_se
     width.into_iter().chain(start).chain(unfilled).collect()
 }
 
-/// Of the p99, and of each objective's percentile.
+/// Warns if too few requests were counted for the p99, or for an objective's percentile.
 fn few(summary: &Summary, longer: &str) -> Option<Warning> {
     let judged = |class: Option<&String>| {
         let counts = class.map_or(&summary.requests, |class| &summary.classes[class].requests);

@@ -25,7 +25,7 @@ impl Runner {
         Self { stepwise: options.stepwise, capacities: Capacities::default() }
     }
 
-    /// `scenario` has one point.
+    /// Runs a scenario that has exactly one point.
     pub fn run(&self, scenario: Scenario) -> Result<Trial, Error> {
         let resolved = scenario.sole()?;
         self.in_the_long_run(self.run_resolved(scenario, resolved)?, Rigour::Quick)
@@ -37,7 +37,7 @@ impl Runner {
         Ok(Trial { point, ..trial })
     }
 
-    /// The trial's own run, and no more.
+    /// Runs the trial itself, without the further runs of `in_the_long_run`.
     pub(super) fn run_resolved(&self, scenario: Scenario, resolved: Resolved) -> Result<Trial, Error> {
         let point = evaluate(&scenario, 0, &resolved, self.stepwise, &(), &self.capacities)?;
         Ok(Trial { scenario, resolved, point })
@@ -49,17 +49,18 @@ impl Trial {
         &self.point.summary
     }
 
-    /// Of the pool that decodes, and of any that prefills.
+    /// The replicas of the pool that decodes, and of the prefill pool, if there is one.
     pub fn replicas(&self) -> [u32; 2] {
         self.resolved.setup.primary().replicas()
     }
 
-    /// False under `[timing]`, which names no GPU.
+    /// Whether the scenario names a GPU. A scenario with `[timing]` does not.
     pub fn has_hardware(&self) -> bool {
         self.resolved.setup.primary().pool.cost.deployment().is_some()
     }
 
-    /// Of all providers, if the first has a price. Its own GPUs are what a plan buys, so their price goes before its tokens'.
+    /// The hourly cost of all providers, or `None` if the first provider has no price.
+    /// A plan buys the first provider's GPUs, so its GPU price takes precedence over its token prices.
     pub fn usd_per_hour(&self) -> Option<f64> {
         let (summary, providers) = (self.summary(), &self.resolved.setup.providers);
         let mut each = providers.iter().zip(summary.providers.values()).map(|(provider, bill)| {
@@ -70,8 +71,8 @@ impl Trial {
         Some(each.filter_map(|(by_gpu, by_token)| by_token.or(by_gpu)).fold(own, |sum, usd| sum + usd))
     }
 
-    /// The tasks that a run of it needs, so that its rare spells of congestion get their share. A queue's memory
-    /// grows with the square of its nearness to capacity (Whitt, "Planning queueing simulations", 1989).
+    /// The number of tasks that a run of this point needs, so that rare spells of congestion get their fair share. A
+    /// queue's memory grows with the square of its nearness to capacity (Whitt, "Planning queueing simulations", 1989).
     pub fn tasks_needed(&self) -> f64 {
         const MEMORIES: f64 = 150.0;
         let spare = (1.0 - self.summary().utilization).max(0.0);

@@ -21,7 +21,8 @@ pub fn diagnose(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warni
     warnings.into_iter().chain(retries(summary, setup)).chain(outcomes(summary, setup, usages)).collect()
 }
 
-/// Utilization counts each request once, however often it is sent.
+/// Warns if retries overload the fleet.
+/// Utilization does not show that, because it counts each request once, however often it is sent.
 fn retries(summary: &Summary, setup: &Setup) -> Option<Warning> {
     let own = summary.providers[0];
     let taken = own.attempts - own.refused.total();
@@ -86,7 +87,8 @@ fn limits(
     [no_hits, no_incident, over_quota(summary, setup, provider, usage)].into_iter().flatten()
 }
 
-/// A run begins with a whole minute's allowance, and a short one can live on that.
+/// Warns if a run used more than its rate limits allow in the long run.
+/// A run begins with a whole minute's quota, and a short run can live on that.
 fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usage) -> Option<Warning> {
     let minutes = summary.tasks.ended as f64 / setup.workload.mean_rate()? / 60.0;
     let shares = usage
@@ -95,9 +97,9 @@ fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usa
         .zip(provider.limits.per_minute)
         .filter_map(|(taken, limit)| Some(taken as f64 / minutes / limit?));
     let share = shares.fold(0.0, f64::max);
-    // Where a limit refuses much, chance alone puts what it lets through a little over it.
+    // Where a limit refuses many requests, chance alone puts the accepted ones a little over the limit.
     let is_biting = 50 * usage.refused.rate_limit > usage.attempts;
-    // A lead-in has used the allowance up.
+    // A run with a lead-in has already used up its opening quota.
     (usage.lead_in.is_none() && share > if is_biting { 1.05 } else { 1.0 }).then(|| {
         let message = format!(
             "{} took {} of what its [limits] allow in the long run, as a run begins with a whole minute's allowance. \
@@ -109,7 +111,7 @@ fn over_quota(summary: &Summary, setup: &Setup, provider: &Provider, usage: &Usa
     })
 }
 
-/// One for each way in which requests did not end well.
+/// One warning for each way in which requests did not end well.
 fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> {
     let counts = &summary.requests;
     let context = format!("the context of {} tokens", grouped(setup.primary().context()));

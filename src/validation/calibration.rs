@@ -13,9 +13,9 @@ use crate::scenario::Scenario;
 use crate::study::calibrate::{Fit, Replay, Row, TPOT, TTFT, Unknowns, error_at, figures};
 
 const FEWEST: usize = 5;
-/// By name, their runs with their loads.
+/// The runs of each series, by the series' name. Each run comes with its load.
 type Series<'a> = BTreeMap<&'a str, Vec<(f64, Replay)>>;
-/// The two points of so many, in the order of their load.
+/// A name, and a function that picks the two points to fit from a series of a given length, sorted by load.
 type Choice = (&'static str, fn(usize) -> [usize; 2]);
 const CHOICES: [Choice; 3] = [
     ("the lightest and the heaviest", |count| [0, count - 1]),
@@ -23,7 +23,8 @@ const CHOICES: [Choice; 3] = [
     ("the two lightest", |_| [0, 1]),
 ];
 
-/// As a table in Markdown. `starts` are what the built-in constants have seen, and those constants for each point.
+/// The errors of calibration, as a table in Markdown.
+/// Each of `starts` says what its constants have seen, and has those constants for each point.
 pub fn table(points: &[Measurement], starts: [(&str, &[Arc<Calibration>]); 2]) -> Result<String, Error> {
     let mut text = "| Built-in timings have seen | Fitted on | Series | Other points | TTFT before | after | TPOT before | after |\n\
                     |---|---|--:|--:|--:|--:|--:|--:|\n"
@@ -48,7 +49,7 @@ pub fn table(points: &[Measurement], starts: [(&str, &[Arc<Calibration>]); 2]) -
     Ok(text + &format!("\nA fit takes a median of {median:.1} s, and at most {most:.1} s.\n"))
 }
 
-/// Adds each fit's time to `seconds`.
+/// The error cells of one row of the table. Each fit's time is added to `seconds`.
 fn cells(series: &Series, choose: fn(usize) -> [usize; 2], seconds: &mut Vec<f64>) -> Result<String, Error> {
     let mut rows = Vec::new();
     for runs in series.values() {
@@ -69,7 +70,8 @@ fn cells(series: &Series, choose: fn(usize) -> [usize; 2], seconds: &mut Vec<f64
     Ok(format!(" {} |{cells}", rows.len()))
 }
 
-/// With its requests in flight. Each point keeps its own engine flags, which some series change with the load.
+/// A point as a benchmark to replay, with its number of requests in flight.
+/// Each point keeps its own engine flags, which some series change with the load.
 fn replay(point: &Measurement) -> Result<(f64, Replay), Error> {
     let scenario = Scenario::from_toml(&point.id, &point.scenario.to_string())?;
     let (server, workload) = scenario.benchmarked()?;

@@ -9,8 +9,8 @@ use crate::error::Error;
 use crate::presets::Calibration;
 use crate::study::fit;
 
-/// Constants that the fit leaves alone: the all-to-all has measurements of its own, and too few
-/// points have long prompts, or weights that are unpacked or offloaded, to tell what those cost.
+/// Constants that the fit leaves alone. The all-to-all has measurements of its own.
+/// Too few points have long prompts, or weights that are unpacked or offloaded, to tell what those cost.
 const SET: [&str; 10] = [
     "placement",
     "attention_flops",
@@ -23,25 +23,25 @@ const SET: [&str; 10] = [
     "bulk_bandwidth",
     "nic_bandwidth",
 ];
-/// Shares of a datasheet's peak, which nothing can exceed. The all-reduce's is not one: it is
-/// stated for a ring, and a switch that sums moves fewer bytes than that.
+/// Constants that are shares of a datasheet's peak, which nothing can exceed. The all-reduce's bandwidth is not among
+/// them: it is stated for a ring, and a switch that sums moves fewer bytes than a ring.
 const EFFICIENCIES: [&str; 7] =
     ["narrow_bandwidth", "narrow_gemm", "expert_bandwidth", "bandwidth", "gemm", "kv_bandwidth", "expert_gemm"];
-/// How the names of constants begin that no dense model has: its slopes in them need no measuring.
+/// The prefixes of the constants that no dense model uses. A dense model's slopes in them need not be measured.
 const FOR_EXPERTS: [&str; 5] = ["overlap_", "expert_", "straggler_", "routing", "dp_layer"];
-/// For each metric, the error at which a point counts half, near the scatter of repeated benchmarks.
+/// For each metric, the error at which a point counts half. It is near the scatter of repeated benchmarks.
 const SCALES: [f64; 4] = [0.08, 0.14, 0.035, 0.045];
-/// How hard a factor is pulled to 1, and a base to where it started, for each squared logarithm.
+/// The weight of the prior on each squared logarithm. The prior pulls a factor to 1, and a base to where it started.
 const PULL: f64 = 4.0;
-/// No efficiency may be above this, and a logarithm that is has this weight.
+/// The highest efficiency that is allowed, and the weight on the squared logarithm of any excess over it.
 const CEILING: f64 = 0.95;
 const CEILING_WEIGHT: f64 = 2e4;
-/// Fleets of two pools scatter so many times as much, as their engines' settings are not known.
+/// Fleets of two pools scatter this many times as much as others, because their engines' settings are not known.
 const POOLS_SCATTER: f64 = 3.0;
-/// The change of a logarithm by which slopes are measured: wide enough to step over a queue's noise.
+/// The change in a logarithm that is used to measure slopes. It is wide enough to step over a queue's noise.
 const NUDGE: f64 = 0.06;
 
-/// Logarithms of predicted over measured.
+/// For each metric, the logarithm of predicted over measured.
 type Residuals = [Option<f64>; 4];
 
 /// The slopes of every point's residuals in every constant. A factor has its constant's slopes at
@@ -49,7 +49,7 @@ type Residuals = [Option<f64>; 4];
 pub struct Slopes {
     /// Each fitted number's constant and factor.
     unknowns: Vec<(String, String)>,
-    /// By point, the unknowns that apply, with their slopes.
+    /// For each point, the unknowns that apply to it, with their slopes.
     rows: Vec<Vec<(usize, [f64; 4])>>,
 }
 
@@ -96,8 +96,8 @@ impl Slopes {
         Ok(Self { rows: points.par_iter().with_max_len(1).map(row).collect::<Result<_, Error>>()?, unknowns })
     }
 
-    /// Improves on `start` for the `chosen` points, with these slopes throughout. A factor that none
-    /// of those points has is dropped to 1: nothing is known of it.
+    /// Improves on `start` for the `chosen` points, using these slopes throughout.
+    /// A factor that none of those points has is reset to 1, since nothing is known about it.
     pub fn descend(
         &self,
         points: &[Measurement],
@@ -135,15 +135,15 @@ fn weights(points: &[Measurement], chosen: &[usize]) -> Vec<f64> {
         .collect()
 }
 
-/// The residuals are each chosen point's metrics, then each unknown's distance from its prior, and then each
-/// efficiency's distance from the ceiling.
+/// The least-squares problem for the built-in constants. Its residuals are each chosen point's metrics, then each
+/// unknown's distance from its prior, and then each efficiency's distance from the ceiling.
 struct Problem<'a> {
     slopes: &'a Slopes,
     points: &'a [Measurement],
     chosen: &'a [usize],
     weights: Vec<f64>,
     start: Calibration,
-    /// The unknowns whose product is an efficiency of some point.
+    /// Sets of unknowns. The product of each set is an efficiency at some point.
     efficiencies: BTreeSet<Vec<usize>>,
 }
 
@@ -162,7 +162,8 @@ impl<'a> Problem<'a> {
         scaled(&self.start, changes.map(|((name, factor), &log)| (name.as_str(), factor.as_str(), log)))
     }
 
-    /// Applies one function to each error with its scale and its point's weight, and another to each prior with its weight.
+    /// Applies `of_error` to each error with its scale and its point's weight, and `of_prior` to each prior with its
+    /// weight.
     fn each(
         &self,
         residuals: &[f64],

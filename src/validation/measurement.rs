@@ -14,10 +14,10 @@ use crate::study;
 
 pub const GROUPS: [&str; 5] = ["dense-open-loop", "dense-closed-loop", "moe", "deepseek-r1", "disaggregated"];
 
-/// That of the rows of `fleet.toml`, which are fitted too.
+/// The group of the rows of `fleet.toml`, which are fitted too.
 pub const STEPS_GROUP: &str = "wide-ep";
 
-/// What is scored, each by the first of its figures that was published.
+/// The metrics that are scored. Each metric uses the first of its figures that was published.
 pub const METRICS: [(&str, &[&str]); 4] = [
     ("ttft", &["ttft_p50", "ttft_mean"]),
     ("ttft_p99", &["ttft_p99"]),
@@ -35,7 +35,7 @@ pub struct Measurement {
     pub measured_ms: Figures,
     #[serde(default)]
     pub peers_ms: BTreeMap<String, Figures>,
-    /// If it is of one step, and not of a run.
+    /// The step that was measured, if the measurement is of one step and not of a run.
     #[serde(skip)]
     pub step: Option<Step>,
 }
@@ -46,7 +46,7 @@ pub fn read(path: &Path) -> Result<Vec<Measurement>, Error> {
 }
 
 impl Measurement {
-    /// A word of its scenario, such as `model.preset`.
+    /// A string from the measurement's scenario, such as `model.preset`.
     pub fn word(&self, table: &str, key: &str) -> &str {
         self.scenario[table][key].as_str().unwrap_or_default()
     }
@@ -61,13 +61,13 @@ impl Measurement {
         Ok((scenario, point))
     }
 
-    /// Those of each of its pools.
+    /// The tags of each of the measurement's pools.
     pub fn tags(&self, calibration: &Calibration) -> Result<Vec<Vec<String>>, Error> {
         let subject = self.resolve(calibration)?.1.subjects.remove(0);
         Ok([subject.tags].into_iter().chain(subject.prefill.map(|prefill| prefill.tags)).collect())
     }
 
-    /// Our figures for all that was measured.
+    /// The simulated value of each figure that was measured.
     pub fn predict(&self, calibration: &Calibration) -> Result<Figures, Error> {
         let (scenario, point) = self.resolve(calibration)?;
         if let Some(step) = self.step {

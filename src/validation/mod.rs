@@ -36,7 +36,8 @@ pub struct Predictions {
     without_gpu: Vec<Figures>,
 }
 
-/// Rewrites the figures of the pages on accuracy and calibration, and `coverage.toml`; with `refit`, first the constants.
+/// Rewrites `coverage.toml`, and the figures in the pages on accuracy and calibration.
+/// With `refit`, the constants are fitted again first.
 pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
     let (points, rows) = (measurements(root)?, throughput::read(root)?);
     let text = read(&root.join(CONSTANTS))?;
@@ -84,12 +85,12 @@ fn for_all(points: &[Measurement], calibration: &Calibration) -> Vec<Arc<Calibra
     std::iter::repeat_n(Arc::new(calibration.clone()), points.len()).collect()
 }
 
-/// Each point has its own constants.
+/// Predicts each point with its own set of constants.
 fn predict(points: &[Measurement], calibrations: &[Arc<Calibration>]) -> Result<Vec<Figures>, Error> {
     points.par_iter().zip(calibrations).map(|(point, calibration)| point.predict(calibration)).collect()
 }
 
-/// For each point, a fit to those of all other `part`s.
+/// For each point, the constants that are fitted without any point of the same `part`.
 fn left_out(
     points: &[Measurement],
     slopes: &Slopes,

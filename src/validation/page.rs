@@ -15,7 +15,7 @@ use crate::units::grouped;
 const PAGE: &str = "docs/accuracy.md";
 const WORST: usize = 8;
 
-/// Returns the first table.
+/// Rewrites the page's tables and pictures, and returns the first table.
 pub fn rewrite(
     root: &Path,
     points: &[Measurement],

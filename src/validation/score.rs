@@ -22,7 +22,8 @@ pub fn errors<'a>(pairs: impl IntoIterator<Item = (&'a Measurement, &'a Figures)
     Errors { ttft_p50, ttft_p90, tpot_p50, tpot_p90 }
 }
 
-/// Our median absolute error and a peer's, in one figure, on the points where the peer gives it.
+/// Compares ttft with a peer in one figure, on the points where the peer gives that figure.
+/// Returns the number of points, and the median absolute errors of ttft and of the peer.
 pub fn beside<'a>(
     peer: &str,
     figure: &str,

@@ -14,7 +14,7 @@ use crate::scenario::{Resolved, Scenario};
 const ROWS: &str = "validation/fleet.toml";
 const MODEL: &str =
     "model.preset = 'deepseek-r1'\nworkload = { rate = 1, requests = 1, prompt_tokens = 1, answer_tokens = 1 }";
-/// A row's figure as a measurement: a GPU's milliseconds for each token.
+/// The figure under which a row becomes a measurement. It holds a GPU's milliseconds per token.
 pub const FIGURE: &str = "tpot_mean";
 
 #[derive(Deserialize)]
@@ -31,7 +31,7 @@ pub struct Row {
     pub gpus: u32,
     step: Step,
     pub measured: f64,
-    /// The GPUs that a figure in tokens a second is for; nothing for a ratio.
+    /// The number of GPUs that `measured` is for, if it is in tokens a second. `None` means that it is a ratio.
     pub per_gpus: Option<f64>,
     #[serde(default)]
     set: Vec<String>,
@@ -41,7 +41,8 @@ pub struct Row {
     pub assumed: String,
 }
 
-/// A rank's sequences, each of so many tokens. Without a count, decodes fill its KV memory.
+/// One step of a rank: a number of prompts or of decodes, each of `tokens` tokens.
+/// Without a count, decodes fill the rank's KV memory.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
@@ -66,7 +67,7 @@ pub fn read(root: &Path) -> Result<Vec<Row>, Error> {
     Ok(rows)
 }
 
-/// The file writes its changes as `--set` does.
+/// Applies changes from `fleet.toml`, which writes them as `--set` does.
 fn changed(mut scenario: Scenario, flags: &[String]) -> Result<Scenario, Error> {
     flags.iter().try_for_each(|flag| scenario.set(flag).map(drop))?;
     Ok(scenario)
@@ -77,7 +78,7 @@ impl Row {
         changed(Scenario::from_toml(&self.name, MODEL)?, &self.set)
     }
 
-    /// Nothing for a ratio.
+    /// The row as a measurement, or `None` if the row is a ratio.
     pub fn measurement(&self) -> Result<Option<Measurement>, Error> {
         let scenario = self.scenario()?.to_toml("").parse().expect("a scenario's text is TOML");
         Ok(self.per_gpus.map(|gpus| Measurement {
@@ -102,7 +103,7 @@ impl Row {
 }
 
 impl Step {
-    /// On each GPU.
+    /// The tokens per second on each GPU.
     pub fn tokens_per_s(self, point: &Resolved) -> f64 {
         let (pool, mut shape) = (&point.setup.primary().pool, BatchShape::default());
         let tokens = if let Some(prompts) = self.prompts {

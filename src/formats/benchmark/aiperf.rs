@@ -70,7 +70,7 @@ pub fn summary(json: &Value) -> Result<Benchmark, Complaint> {
     Ok(run)
 }
 
-/// The settings of the load: those of the measured phase since AIPerf 0.13, and `loadgen` before.
+/// The settings of the load. They are in the measured phase since AIPerf 0.13, and in `loadgen` before that.
 fn load(config: &Value) -> Result<&Value, Complaint> {
     const STEADY: &str = "run the benchmark at one steady rate or concurrency";
     let is_measured = |phase: &&Value| phase["kind"] != "warmup" && phase["exclude_from_results"] != true;
@@ -122,7 +122,7 @@ pub fn records(records: &[Value]) -> Result<Benchmark, Complaint> {
             run.measure(&format!("{clock}_{figure}"), Some(ms).filter(|ms| !ms.is_nan()));
         }
     }
-    // They exceed 2^53, so they stay whole numbers until they are differences.
+    // Timestamps exceed 2^53, so they stay integers until they have been subtracted.
     let times = |key: &str| {
         let times: Option<Vec<u64>> = completed.iter().map(|record| record["metadata"][key].as_u64()).collect();
         let mut times =
@@ -134,8 +134,9 @@ pub fn records(records: &[Value]) -> Result<Benchmark, Complaint> {
     Ok(run)
 }
 
-/// Records do not say how they were sent. In a closed loop, nearly every request after the first few fills the
-/// place that another has just left. A busy client takes a while to do so, but leaves few of its places empty.
+/// Infers the load from the records' times, since records do not say how they were sent.
+/// In a closed loop, nearly every request after the first few fills the place that another has just left.
+/// A busy client takes a while to do so, but leaves few of its places empty.
 fn infer_load(run: &mut Benchmark, starts: &[u64], ends: &[u64]) {
     let seconds = |to: &[u64]| to[to.len() - 1].saturating_sub(starts[0]) as f64 / 1e9;
     let in_flight = |(at, start): (usize, &u64)| (at + 1).saturating_sub(ends.partition_point(|end| end <= start));

@@ -1,4 +1,4 @@
-//! GuideLLM's `benchmarks.json`: a run's settings are its `args` up to 0.3, and its `config` since.
+//! GuideLLM's `benchmarks.json`. A run's settings are in `args` up to GuideLLM 0.3, and in `config` since.
 
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ fn run(json: &Value) -> Result<Benchmark, Complaint> {
         output_tokens: needed(json, "metrics/output_token_count/successful/mean")?,
         ..Benchmark::default()
     };
-    // Its `time_per_output_token_ms` includes the first token, and so is not our TPOT.
+    // GuideLLM's `time_per_output_token_ms` includes the first token, and so is not ttft's TPOT.
     for (clock, name, scale) in [
         ("ttft", "time_to_first_token_ms", 1.0),
         ("tpot", "inter_token_latency_ms", 1.0),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::formats::json::values;
 use crate::units::{Complaint, complaint};
 
-/// One document, one on each line, or a list of them.
+/// Parses a text that holds one JSON document, one on each line, or a list of them.
 pub fn documents(text: &str) -> Result<Vec<Value>, Complaint> {
     let documents = values(text).map_err(|cause| {
         complaint(format!("its JSON is broken: {cause}"), "give the whole file, as the tool wrote it")
@@ -34,7 +34,7 @@ pub fn list(json: &Value) -> &[Value] {
     json.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The first of these paths that leads to a text.
+/// The string at the first of these paths that has one which is not empty.
 pub fn text(json: &Value, paths: &[&str]) -> Option<String> {
     paths
         .iter()

@@ -6,19 +6,20 @@ use crate::metrics::quantile;
 
 const PERCENTILES: [u32; 13] = [1, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99];
 
-/// NaN if there are none.
+/// The mean, or NaN if there are no values.
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-/// Nothing without samples.
+/// The distribution of these samples, or `None` if there are no samples.
 pub fn lengths(samples: &[f64]) -> Option<Value> {
     let at = |share: f64| Some(quantile(samples.iter().copied(), share)).filter(|tokens| tokens.is_finite());
     let quantiles = PERCENTILES.into_iter().filter_map(|percent| Some((percent, at(f64::from(percent) / 100.0)?)));
     from_quantiles(at(0.0)?, at(1.0)?, quantiles)
 }
 
-/// `quantiles` are percentiles with their tokens. Nothing if they do not rise.
+/// A distribution of lengths from its ends and its `quantiles`, which are percentiles with their tokens.
+/// Returns `None` if the values do not rise, or if there is exactly one quantile.
 pub fn from_quantiles(min: f64, max: f64, quantiles: impl Iterator<Item = (u32, f64)>) -> Option<Value> {
     let whole = |tokens: f64| (tokens.round() as i64).clamp(1, ttft_sim::workload::MAX_TOKENS.into());
     let (min, max) = (whole(min), whole(max));

@@ -26,7 +26,7 @@ use crate::units::{Complaint, complaint, percent};
 /// Milliseconds by name, such as `ttft_p50`.
 pub type Figures = BTreeMap<String, f64>;
 
-/// With more, the requests that are left are not a fair sample.
+/// The largest share of a run's requests that may fail. With more failures, the rest are not a fair sample.
 const MOST_FAILED: f64 = 0.05;
 const MOST_BYTES: u64 = 500_000_000;
 const KINDS: &str = "give a result of vllm bench serve or SGLang's bench_serving (JSON, or the printed table), GuideLLM's \
@@ -36,30 +36,30 @@ const KINDS: &str = "give a result of vllm bench serve or SGLang's bench_serving
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Benchmark {
-    /// Its file's name, and its number there if the file has several.
+    /// The name of the run's file, and the run's number if the file has several.
     pub source: String,
     pub tool: String,
-    /// As the server names it.
+    /// The model, as the server names it.
     pub model: Option<String>,
-    /// An `engine.kind`.
+    /// The server's `engine.kind`, if the file shows it.
     pub engine: Option<String>,
     pub completed: u64,
     pub failed: u64,
     pub requests_per_s: f64,
-    /// Means.
+    /// The mean lengths of the prompts and of the outputs.
     pub prompt_tokens: f64,
     pub output_tokens: f64,
     /// The keys of `[workload]` that are known.
     pub workload: Table,
     pub measured_ms: Figures,
-    /// What was assumed, or passed over.
+    /// Notes on what was assumed or passed over in reading the run.
     pub notes: Vec<String>,
-    /// The deployment that it was taken to be of, if it comes from a profile.
+    /// The deployment that the run was fitted on, if the run comes from a profile.
     #[serde(skip)]
     pub fitted_on: BTreeMap<String, String>,
 }
 
-/// The runs of a file, and a warning for each that cannot be used. A file with none that can is refused.
+/// Reads a file's runs, with warnings about those that cannot be used. A file with no usable run is refused.
 pub fn read(path: &Path) -> Result<(Vec<Benchmark>, Vec<Warning>), Error> {
     let file = if path.is_dir() { path.join("summary.json") } else { path.to_owned() };
     if !file.exists() {
@@ -131,7 +131,7 @@ fn runs(text: &str) -> Result<Runs, Complaint> {
 }
 
 impl Benchmark {
-    /// The first of these figures that it has.
+    /// The name and the value of the first of these figures that the run has.
     pub fn first_of(&self, names: &[&'static str]) -> Option<(&'static str, f64)> {
         names.iter().find_map(|&name| Some((name, *self.measured_ms.get(name)?)))
     }
@@ -152,13 +152,13 @@ impl Benchmark {
         self.workload.insert(key.to_owned(), value.into());
     }
 
-    /// Tools write 0 for what they could not measure.
+    /// Records a measured figure, unless it is 0. Tools write 0 for what they could not measure.
     fn measure(&mut self, name: &str, ms: Option<f64>) {
         self.measured_ms.extend(ms.filter(|&ms| ms != 0.0).map(|ms| (name.to_owned(), ms)));
     }
 
-    /// A load that a rate and a limit on the requests in flight set together is taken as the one that binds.
-    /// An infinite rate sends all that the limit allows. Without any, a limit counts if it was reached.
+    /// Records the offered load. Given both a rate and a limit on the requests in flight, it takes the one that binds.
+    /// An infinite rate sends all that the limit allows. Without a rate, a limit counts only if it was reached.
     fn offer(&mut self, rate: Option<f64>, limit: Option<f64>) {
         let sent = self.completed.saturating_add(self.failed) as f64;
         let is_reached = |limit: f64, share: f64| self.in_flight() >= share * limit.min(sent);

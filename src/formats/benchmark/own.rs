@@ -40,7 +40,7 @@ fn run(point: &Value) -> Result<Benchmark, Complaint> {
     Ok(run)
 }
 
-/// Nothing if the text is no profile.
+/// The runs that a profile keeps, or `None` if the text is not a profile.
 pub fn profile(text: &str) -> Option<Runs> {
     #[derive(Deserialize)]
     struct Kept {

@@ -25,7 +25,7 @@ pub fn read(json: &Value) -> Result<Benchmark, Complaint> {
     let mut run = Benchmark {
         tool: if is_sglang { "SGLang bench_serving" } else { "vllm bench serve" }.to_owned(),
         model: text(json, &["model_id", "server_info/model_path"]),
-        // vLLM's `backend` is only the API that it speaks.
+        // vLLM's `backend` names only the API that the client speaks, and not the engine.
         engine: text(json, &["backend"]).filter(|backend| backend.starts_with("sglang")).map(|_| "sglang".to_owned()),
         completed: completed as u64,
         failed: field("failed").unwrap_or(0.0).max(errors).max(missing) as u64,
@@ -73,7 +73,7 @@ fn is_error(json: &Value) -> bool {
     json.as_str().is_some_and(|error| !error.is_empty())
 }
 
-/// A detailed result's lengths. If the list has been cut, they are scaled to the mean of the whole run.
+/// The lengths that a detailed result lists. If the list has been cut, they are scaled to the mean of the whole run.
 fn listed(json: &Value, key: &str, whole_mean: f64) -> Option<toml::Value> {
     let completed = list(&json[key]).iter().enumerate().filter(|(at, _)| !is_error(&json["errors"][at]));
     let samples: Vec<f64> = completed.filter_map(|(_, tokens)| number(tokens)).collect();
@@ -81,7 +81,8 @@ fn listed(json: &Value, key: &str, whole_mean: f64) -> Option<toml::Value> {
     lengths(&samples.iter().map(|tokens| tokens * scale).collect::<Vec<_>>())
 }
 
-/// SGLang's random lengths are even, from a share of the nominal one up to it. Other data sets leave those fields unused.
+/// The lengths of SGLang's random data set. They are uniform, from a share of the nominal length up to that length.
+/// Other data sets leave those fields unused.
 fn drawn(json: &Value, key: &str, mean: f64) -> Option<toml::Value> {
     let most =
         number(&json[key]).filter(|_| json["dataset_name"].as_str().is_some_and(|name| name.starts_with("random")))?;

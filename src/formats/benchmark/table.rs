@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use crate::units::{Complaint, complaint};
 
-/// Labels, in small letters and without spaces or punctuation. A log may put more before them.
+/// The table's labels, each with its JSON field. They are in lower case, without spaces or punctuation.
+/// A log may put more text before a label.
 const LABELS: [(&str, &str); 11] = [
     ("successfulrequests", "completed"),
     ("failedrequests", "failed"),
@@ -19,10 +20,10 @@ const LABELS: [(&str, &str); 11] = [
     ("totalgeneratedtokensretokenized", "total_output_tokens_retokenized"),
 ];
 
-/// These stand above a table, or in it above its duration.
+/// The fields that open a table. They stand above the table, or in it above the duration.
 const OPENING: [&str; 4] = ["backend", "request_rate", "burstiness", "max_concurrency"];
 
-/// One document for each table. What stands above a table, such as its rate, belongs to it.
+/// Returns one JSON document for each table. What stands above a table, such as its rate, belongs to that table.
 pub fn read(text: &str) -> Result<Vec<Value>, Complaint> {
     let (mut tables, mut table) = (Vec::new(), Map::new());
     for (number, line) in (1..).zip(text.lines()) {

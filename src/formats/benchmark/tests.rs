@@ -16,7 +16,8 @@ fn refusal(text: &str) -> String {
     parse("file", text).unwrap_err().to_string()
 }
 
-/// 100 requests in 50 s, which take 100 ms + 199 × 10 ms each: 4.18 are in flight.
+/// A vLLM result with `changes`.
+/// Its 100 requests come in 50 s and take 100 ms + 199 × 10 ms each, so 4.18 are in flight.
 fn vllm(changes: Value) -> Value {
     let mut json = json!({ "model_id": "m", "num_prompts": 100, "completed": 100, "duration": 50, "request_rate": "inf",
         "max_concurrency": 4, "total_input_tokens": 100_000, "total_output_tokens": 20_000, "mean_ttft_ms": 100,
@@ -160,7 +161,7 @@ fn aiperf_has_units_and_records_have_their_load_in_their_times() {
         (50.0, 18.0, Some(4.0))
     );
 
-    // Each takes a second.
+    // Each request takes a second.
     let records = |starts_ms: &[u64]| {
         let record = |start: &u64| {
             let start = 1_762_551_940_000_000_001 + start * 1_000_000;

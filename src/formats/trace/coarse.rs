@@ -1,4 +1,4 @@
-//! A coarse clock gives many requests one time, which makes bursts that never were.
+//! Smooths a trace's coarse clock. Such a clock gives many requests the same time, which makes false bursts.
 
 use rand::RngExt;
 use ttft_sim::rng::{Purpose, Seed};
@@ -7,14 +7,14 @@ use ttft_sim::time::Nanos;
 use super::Row;
 
 const SECOND: Nanos = Nanos(1_000_000_000);
-/// A finer tick does no harm.
+/// The shortest tick that counts as coarse. A finer tick does no harm.
 const FINEST: Nanos = Nanos(50_000_000);
-/// Up to this length a tick may wander a little, as Mooncake's 3 s do. A longer one that wanders is a periodic job.
+/// The longest tick that may wander a little, as Mooncake's 3 s do. A longer tick that wanders is a periodic job.
 const LONGEST_UNEVEN: Nanos = Nanos(5 * SECOND.0);
 const WANDER: f64 = 0.05;
 
-/// The clock's tick: the least gap, if most rows share their time and every gap is a multiple of that one.
-/// Or else a second, if some rows share their time and all dates are in whole seconds.
+/// The tick of a coarse clock. It is the least gap, if most rows share their time and every gap is a multiple of the
+/// least. Otherwise it is a second, if some rows share their time and all dates are in whole seconds.
 pub fn tick(rows: &[Row], are_dates: bool) -> Option<Nanos> {
     let gaps = || rows.windows(2).map(|pair| pair[1].arrival - pair[0].arrival).filter(|&gap| gap > Nanos::ZERO);
     let (least, count) = (gaps().min()?, gaps().count());

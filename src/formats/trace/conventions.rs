@@ -1,6 +1,5 @@
-//! What one cell does not show, but the whole file may: its decimal mark, the order of its dates, and
-//! whether its prompts hold their cached tokens.
-//! The file is searched for that only once a cell needs it.
+//! A trace's conventions, which one cell does not show but the whole file may: the decimal mark, the order of dates,
+//! and whether prompts include their cached tokens. The file is searched for a convention only once a cell needs it.
 
 use std::cell::OnceCell;
 use std::ops::ControlFlow;
@@ -14,7 +13,7 @@ use super::{Fault, File};
 
 pub struct Conventions<'a> {
     file: &'a File<'a>,
-    /// As times show it, and as counts do.
+    /// The decimal mark that the times show, and the one that the counts show.
     marks: [OnceCell<Option<Mark>>; 2],
     order: OnceCell<Option<Order>>,
     caches_apart: OnceCell<bool>,
@@ -25,7 +24,7 @@ impl<'a> Conventions<'a> {
         Self { file, marks: Default::default(), order: OnceCell::new(), caches_apart: OnceCell::new() }
     }
 
-    /// Nothing if the cell is no number of the kind that `read` takes.
+    /// Reads a cell as a number. Returns `None` if the cell is no number of the kind that `read` takes.
     pub fn number<T: PartialEq>(
         &self,
         record: &Record,
@@ -36,7 +35,7 @@ impl<'a> Conventions<'a> {
         match Read::new(&cell.text, read) {
             Read::Plain(number) => Ok(Some(number)),
             Read::Only(mark, number) => {
-                // Beside "100.0", "12.125" is a fraction of a token, and no thousands.
+                // In a file that also has "100.0", the count "12.125" is a fraction of a token, and not 12,125.
                 let known = given.or_else(|| if is_count { self.mark(true) } else { None });
                 Ok(known.is_none_or(|known| known == mark).then_some(number))
             }
@@ -71,7 +70,7 @@ impl<'a> Conventions<'a> {
         })
     }
 
-    /// Nothing if there is no such date.
+    /// Makes a date of three numbers, in the file's order. Returns `None` if there is no such date.
     pub fn date(&self, record: &Record, cell: &Cell, numbers: [i16; 3]) -> Result<Option<Date>, Fault> {
         let order = *self.order.get_or_init(|| self.file.reading.date_order.or_else(|| self.order()));
         let remedy = "set workload.date_order to \"dmy\", \"mdy\" or \"ymd\"";
@@ -92,7 +91,7 @@ impl<'a> Conventions<'a> {
         self.order.get().is_some()
     }
 
-    /// The only order that makes dates of them all; or any, if they are all the same.
+    /// The only order that makes a valid date of every row. If all rows have the same date, any valid order will do.
     fn order(&self) -> Option<Order> {
         let (mut orders, mut first, mut differ) = (Order::ALL.to_vec(), None, false);
         let only = self.find(|record| {
@@ -113,7 +112,8 @@ impl<'a> Conventions<'a> {
         only.or((!differ).then(|| orders[0]))
     }
 
-    /// A fault on the way is left for the reading itself to meet.
+    /// Searches the file for the first row that gives evidence.
+    /// A fault is ignored here, since the main pass reports it.
     fn find<T>(&self, mut evidence: impl FnMut(&Record) -> Option<T>) -> Option<T> {
         let mut found = None;
         let _ = self.file.each(&mut |record| {

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar mär m\u{fffd}r mrz", "apr", "may mai", "jun", "jul", "aug", "sep", "oct okt", "nov", "dec dez"];
-/// Hours ahead of UTC. Some of these name other zones too, which is harmless: only differences of times count.
+/// Time zones, with their hours ahead of UTC. Some of the names stand for other zones too.
+/// That is harmless, because only differences of times count.
 const ZONES: [(&str, f64); 14] = [
     ("z ut utc gmt wet", 0.0),
     ("cet bst west", 1.0),
@@ -63,7 +64,7 @@ impl Order {
 }
 
 impl Moment {
-    /// One without a zone is taken as UTC.
+    /// Parses a date, a time of day, or both. A moment without a zone is taken as UTC.
     pub fn parse(cell: &str) -> Option<Self> {
         if is_compact(cell) {
             return Self::parse(&format!("{}T{}", &cell[..8], &cell[8..]));
@@ -73,13 +74,13 @@ impl Moment {
         Some(Self { day: Day::Known(iso.date()), time: iso.time().unwrap_or_default(), zone })
     }
 
-    /// Nanoseconds since 1970, if it is on this day.
+    /// The nanoseconds since 1970 of this time of day on `date`.
     pub fn on(&self, date: Date) -> Option<i128> {
         Some(self.zone.to_timestamp(date.to_datetime(self.time)).ok()?.as_nanosecond())
     }
 }
 
-/// Such as 20250314100059. No count since 1970 has 14 digits.
+/// Whether a cell is a date and time such as 20250314100059. No count since 1970 has 14 digits.
 pub fn is_compact(cell: &str) -> bool {
     cell.len() == 14 && cell.starts_with("20") && cell.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -111,7 +112,8 @@ fn spelt(cell: &str) -> Option<Moment> {
     Some(Moment { day: day(&date)?, time: time.with().hour(hour).build().ok()?, zone })
 }
 
-/// The clock begins with one or two digits and a colon.
+/// Splits a cell into the text before the time of day, that time, and the text after it.
+/// A time of day begins with one or two digits and a colon.
 fn split_at_clock(cell: &str) -> Option<(&str, &str, &str)> {
     let hours = |(colon, _): (usize, &str)| {
         let start = cell[..colon].trim_end_matches(|c: char| c.is_ascii_digit()).len();
@@ -137,7 +139,7 @@ fn zone(word: &str) -> Option<TimeZone> {
     seconds.map_or_else(|| TimeZone::get(word).ok(), |seconds| Offset::from_seconds(seconds).ok().map(TimeZone::fixed))
 }
 
-/// Words other than a month's name, such as a weekday's, are passed over.
+/// Parses the date in a text. Words other than a month's name, such as a weekday's, are passed over.
 fn day(text: &str) -> Option<Day> {
     let digits: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect();
     let month_of =

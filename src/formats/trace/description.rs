@@ -11,7 +11,7 @@ use crate::metrics::interpolated;
 const STRETCHES: u64 = 12;
 const MINUTE: Nanos = Nanos(60_000_000_000);
 
-/// A figure that the trace has no times for is NaN.
+/// Statistics of a trace. A figure that needs times is NaN if the trace has none.
 #[derive(Debug, Serialize)]
 pub struct Description {
     pub format: &'static str,
@@ -23,10 +23,10 @@ pub struct Description {
     /// Requests a second: the mean, and that of the busiest minute.
     pub rate: f64,
     pub peak_rate: f64,
-    /// Of the gaps between requests: their coefficient of variation, and the `workload.burstiness` that has the same.
+    /// The coefficient of variation of the gaps between requests, and the `workload.burstiness` that gives the same.
     pub gap_cv: f64,
     pub burstiness: f64,
-    /// Equal stretches.
+    /// The rate in each of several stretches of equal length.
     pub rate_over_time: Vec<Stretch>,
     pub prompt_tokens: Lengths,
     pub reasoning_tokens: Lengths,
@@ -54,7 +54,7 @@ pub struct Lengths {
 }
 
 impl TraceFile {
-    /// Of some of its rows, in order, on a clock that runs so many times as fast.
+    /// Describes some of the trace's rows, which must be in order, on a clock that runs `speedup` times as fast.
     pub fn describe(&self, rows: &[Row], speedup: f64) -> Description {
         let (first, last) = (rows[0].arrival, rows[rows.len() - 1].arrival);
         let (span, gaps) = (last - first, (rows.len() - 1) as f64);

@@ -23,15 +23,16 @@ pub enum Field {
     PrefixId,
     PrefixTokens,
     Hashes,
-    /// Only Bailian's traces have it.
+    /// A request's parent chat. Only Bailian's traces have this field.
     Chat,
-    /// AIPerf's: the conversation that a row belongs to, and the pause before a later turn.
+    /// AIPerf's fields: the conversation that a row belongs to, and the pause before a later turn.
     Session,
     Delay,
-    /// Our own `requests.csv` holds several runs, each with a clock that begins at 0.
+    /// The point and the repeat in ttft's own `requests.csv`.
+    /// That file holds several runs, each with a clock that begins at 0.
     Point,
     Repeat,
-    /// All of a request's tokens. It shows whether the output holds the reasoning.
+    /// The total of a request's tokens. It shows whether the output includes the reasoning.
     Total,
 }
 
@@ -63,11 +64,11 @@ pub struct Columns {
     hash_ids: Option<String>,
 }
 
-/// Logs give these names to how long a request took, too.
+/// Doubtful names for the time column. Logs also give these names to how long a request took.
 const DOUBTFUL: &str = "time requesttime";
 
-/// Each field's key in `workload.columns`, and the names that it is known by, without case or punctuation.
-/// The names of one list are equally good, and an earlier list goes before a later.
+/// Each field's key in `workload.columns`, and the names that the field is known by, without case or punctuation.
+/// The names in one list are equally good, and an earlier list takes precedence over a later one.
 const NAMES: [(Field, &str, &[&str]); 18] = [
     (
         Field::Time,
@@ -122,8 +123,8 @@ const NAMES: [(Field, &str, &[&str]); 18] = [
     (Field::Repeat, "", &["repeat"]),
     (Field::Total, "", &["totaltokens"]),
 ];
-/// How names end whose last step alone would mislead, and the name that each stands for. They are those of
-/// OpenTelemetry, OpenInference and LangChain.
+/// The endings of dotted names whose last step alone would mislead, each with the name that it stands for.
+/// They come from OpenTelemetry, OpenInference and LangChain.
 const PATHS: [(&str, &str); 11] = [
     ("cachereadinputtokens", "cachereadinputtokens"),
     ("cachecreationinputtokens", "cachecreationinputtokens"),
@@ -137,7 +138,7 @@ const PATHS: [(&str, &str); 11] = [
     ("tokendetailsreasoning", "reasoningtokens"),
     ("completiondetailsreasoning", "reasoningtokens"),
 ];
-/// How the name of a time may end, with the nanoseconds of that unit.
+/// The unit suffixes that a time column's name may have, each with the nanoseconds of its unit.
 const UNITS: [(&str, u64); 9] = [
     ("", 0),
     ("utc", 0),
@@ -153,22 +154,23 @@ const UNITS: [(&str, u64); 9] = [
 #[derive(Clone, Debug)]
 pub struct Column {
     pub name: String,
-    /// The last step of its name, without case or punctuation.
+    /// The last step of the column's dotted name, without case or punctuation.
     pub plain: String,
     pub field: Field,
-    /// Of two columns for a field, the lower counts.
+    /// The column's precedence. If two columns hold one field, the column with the lower rank is read.
     pub rank: usize,
-    /// Nanoseconds, if its name gives the unit of a time.
+    /// The time unit in nanoseconds, if the column's name gives one.
     pub unit: Option<u64>,
 }
 
 impl Column {
-    /// Whether it is the time of our own format.
+    /// Whether this is the time column of ttft's own format.
     pub fn is_arrival(&self) -> bool {
         self.field == Field::Time && self.plain.starts_with("arrival")
     }
 
-    /// Whether it may hold how long requests took, if it holds numbers. `time` alone is taken at its word.
+    /// Whether numbers in this column may be how long requests took.
+    /// A column called `time` is trusted, unless there is a date column beside it.
     pub fn may_be_latency(&self, is_beside_date: bool) -> bool {
         self.rank > 0
             && (self.plain.starts_with("requesttime")
@@ -215,7 +217,8 @@ impl Columns {
         all.into_iter().filter_map(|(field, name)| Some((field, name.as_deref()?)))
     }
 
-    /// `name` may be a dotted path, as in JSON, or as pandas flattens that. A field that is named `"none"` is not read.
+    /// The column that a name stands for, if it is read.
+    /// `name` may be a dotted path, as in JSON or as pandas flattens JSON. A field that is named `"none"` is not read.
     pub fn column(&self, name: &str) -> Option<Column> {
         let (whole, last) = (bare(name), bare(name.rsplit('.').next()?));
         // Exports join a nested key's steps by other marks, too.
@@ -243,7 +246,7 @@ impl Columns {
     }
 }
 
-/// Whether a name that is not read is much like one of our own.
+/// Whether the name of a column that is not read is much like one of ttft's own column names.
 pub fn looks_misspelt(name: &str) -> bool {
     let own = NAMES[2..].iter().map(|(_, key, _)| *key).filter(|key| !key.is_empty()).chain(["arrival_s"]);
     own.into_iter().any(|own| (1..=2).contains(&strsim::damerau_levenshtein(&bare(own), &bare(name))))
@@ -254,7 +257,7 @@ pub struct Cell<'a> {
     pub text: Cow<'a, str>,
 }
 
-/// Empty cells are not in it.
+/// One row's cells, by field. Empty cells are left out.
 pub struct Record<'a> {
     pub line: usize,
     cells: [Option<Cell<'a>>; NAMES.len()],
@@ -280,7 +283,8 @@ impl<'a> Record<'a> {
             return Ok(());
         }
         match &mut self.cells[column.field as usize] {
-            // The fields without a key count only in formats that have each of them once.
+            // Fields without a key are not checked for conflicts.
+            // They count only in formats that have each of them once.
             Some(other) if other.column.rank == column.rank && other.text != text && column.field.has_key() => {
                 let message = format!("{} and {} stand for the same, and differ", other.column.name, column.name);
                 Err(Fault::new(

@@ -36,7 +36,7 @@ pub fn each(source: &Source, named: &Columns, visit: Visit) -> Result<(), Fault>
 /// The objects of a stream, each with the line that it begins on.
 struct Objects<'a> {
     stream: Stream<'a>,
-    /// Bytes that have been read. Those before `at` have been parsed, and end on this line.
+    /// Bytes that have been read. The bytes before `at` have been parsed, and they end on line `line`.
     buffer: Vec<u8>,
     at: usize,
     line: usize,
@@ -84,7 +84,7 @@ impl Objects<'_> {
     }
 }
 
-/// Whether more bytes could mend an error.
+/// Whether an error is only that the input ended, so that more bytes could mend it.
 fn is_cut_off(error: &JiterErrorType) -> bool {
     use JsonErrorType::{EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue};
     matches!(

@@ -1,6 +1,7 @@
 //! Traces of real requests. The format is recognised by the content.
 //!
-//! A `source` gives text, `table` or `json` cut it into cells by their `fields`, and `rows` makes requests of those.
+//! `source` gives the text. `table` or `json` cuts the text into cells, and `fields` says what each cell holds.
+//! `rows` makes requests of the cells.
 
 mod coarse;
 mod conventions;
@@ -45,22 +46,23 @@ const COLUMNS: &str = "a trace has the columns arrival_s, prompt_tokens and outp
 pub struct TraceFile {
     pub trace: Arc<Trace>,
     pub format: Format,
-    /// The names of those that were read.
+    /// The names of the columns that were read.
     pub columns: Vec<String>,
     pub has_times: bool,
-    /// Whether its times are only of the day, and so are taken as of one.
+    /// Whether the trace has only times of day, which are then taken to be of one day.
     pub lacks_dates: bool,
-    /// The clock's tick, if it is so coarse that rows share their times; and whether those are spread over it.
+    /// The clock's tick, if it is so coarse that rows share their times; and whether such rows were spread over the
+    /// tick.
     pub tick: Option<Nanos>,
     pub is_smoothed: bool,
-    /// Rows without prompt or output tokens, and the line of the first.
+    /// The number of rows that were skipped for lack of prompt or output tokens, and the line of the first.
     pub skipped: (usize, usize),
     pub needs: Needs,
-    /// Columns that were not read, although their names are much like those of ones that are.
+    /// Columns that were not read, although their names are much like known names.
     pub misspelt: Vec<String>,
 }
 
-/// What the scenario says of the file, where its content cannot.
+/// The scenario's settings for reading a trace, for what the file's content cannot show.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Reading {
     pub columns: Columns,
@@ -68,11 +70,12 @@ pub struct Reading {
     pub date_order: Option<Order>,
     pub decimal_mark: Option<Mark>,
     pub block_tokens: Option<u32>,
-    /// Whether rows of one time are spread over the clock's tick. By default they are, but in our own format.
+    /// Whether rows that share a time are spread over the clock's tick.
+    /// By default they are, except in ttft's own format.
     pub smooth: Option<bool>,
 }
 
-/// Which of those have a bearing on the file.
+/// Which of the settings in `Reading` have a bearing on the file.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
     pub time_unit: bool,
@@ -109,7 +112,7 @@ impl Format {
         ["Azure", "BurstGPT", "Mooncake", "Bailian", "AIPerf", "Vidur", "log"][self as usize]
     }
 
-    /// In nanoseconds.
+    /// The format's time unit in nanoseconds, if it has a fixed one.
     fn time_unit(self) -> Option<u64> {
         match self {
             Self::BurstGpt | Self::Bailian | Self::Vidur => Some(1_000_000_000),
@@ -118,7 +121,8 @@ impl Format {
         }
     }
 
-    /// AIPerf reads Mooncake's files, too. In other logs a session's prompts are whole.
+    /// Whether a row of a session gives only what its turn adds.
+    /// That holds for AIPerf, which reads Mooncake's files too. In other logs, each row has its whole prompt.
     fn has_sessions(self) -> bool {
         matches!(self, Self::Mooncake | Self::AiPerf)
     }
@@ -133,7 +137,7 @@ impl Format {
 struct Fault {
     line: usize,
     message: String,
-    /// Nothing if the machine is at fault.
+    /// What the user can do, or `None` if the operating system reported the error.
     remedy: Option<String>,
 }
 
@@ -153,7 +157,7 @@ type Visit<'a> = &'a mut dyn FnMut(&Record) -> Result<ControlFlow<()>, Fault>;
 struct File<'a> {
     source: &'a Source,
     reading: &'a Reading,
-    /// Nothing for JSON.
+    /// The header of a CSV file, or `None` for JSON.
     header: Option<Header>,
 }
 

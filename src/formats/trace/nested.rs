@@ -9,14 +9,14 @@ use super::Fault;
 use super::fields::{Column, Columns, Field, Record};
 use crate::formats::json::first_value;
 
-/// Logs whose keys are ids have no end of them.
+/// The most column names that are remembered. A log whose keys are ids has no end of names.
 const MOST_REMEMBERED: usize = 10_000;
 const LONGEST_NAME: usize = 200;
 
 /// The values of one row.
 pub struct Nested<'a> {
     named: &'a Columns,
-    /// What the names that have been met stand for.
+    /// The column that each name met so far stands for, or `None` for a name that is not read.
     columns: FxHashMap<String, Option<Column>>,
     /// Each value that is read, under its name.
     leaves: Vec<(String, Value)>,
@@ -39,7 +39,7 @@ impl<'a> Nested<'a> {
         self.flatten(String::new(), row, false);
     }
 
-    /// Adds the counts in a cell's text, if that is an object.
+    /// Adds the token counts in a cell's text, if the text is an object.
     pub fn add_text(&mut self, name: String, text: &str) {
         if text.starts_with('{')
             && text.contains("oken")
@@ -56,7 +56,8 @@ impl<'a> Nested<'a> {
         })
     }
 
-    /// Text may be a model's own output, so only counts of tokens and the columns that the user names are read from it.
+    /// Adds a value's leaves under their dotted names. An object that was kept as text may be a model's own output, so
+    /// only token counts and the columns that the user names are read from it.
     fn flatten(&mut self, name: String, value: Value, is_from_text: bool) {
         if let Value::Object(fields) = value {
             for (key, inner) in fields.into_iter().filter(|(key, _)| name.len() + key.len() <= LONGEST_NAME) {
@@ -75,7 +76,7 @@ impl<'a> Nested<'a> {
     }
 }
 
-/// JSON, or a dictionary as Python prints it.
+/// Parses JSON, or a dictionary as Python prints it.
 fn parse(text: &str) -> Option<Value> {
     const PYTHON: [(&str, &str); 4] = [("'", "\""), ("None", "null"), ("True", "true"), ("False", "false")];
     let as_json = || PYTHON.iter().fold(text.to_owned(), |text, (python, json)| text.replace(python, json));

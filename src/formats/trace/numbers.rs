@@ -12,14 +12,14 @@ pub enum Mark {
     Comma,
 }
 
-/// What a cell is under each mark.
+/// How a cell reads under each decimal mark.
 #[derive(Debug, PartialEq)]
 pub enum Read<T> {
-    /// The same under both.
+    /// The cell is the same number under both marks.
     Plain(T),
-    /// A number under this mark alone.
+    /// The cell is a number under this mark alone.
     Only(Mark, T),
-    /// Such as "1,200": under a point, and under a comma.
+    /// The cell is ambiguous, as "1,200" is. These are its values under a point and under a comma.
     Either(T, T),
     Neither,
 }
@@ -39,7 +39,8 @@ impl<T: PartialEq> Read<T> {
     }
 }
 
-/// With a point for its mark, and nothing between thousands. Marks between them must stand where they belong.
+/// Rewrites a number with a point as its decimal mark and no thousands separators.
+/// Returns `None` if a separator is in the wrong place.
 fn ungrouped(cell: &str, mark: Mark) -> Option<Cow<'_, str>> {
     let (point, grouping) = if mark == Mark::Point { ('.', ',') } else { (',', '.') };
     let is_grouping = |c: char| {
@@ -60,14 +61,14 @@ fn ungrouped(cell: &str, mark: Mark) -> Option<Cow<'_, str>> {
         .then(|| format!("{}.{fraction}", groups.concat()).into())
 }
 
-/// Such as `1200`, `1200.0` or `1.2e3`.
+/// Parses a whole number, such as `1200`, `1200.0` or `1.2e3`.
 pub fn whole(number: &str) -> Option<i64> {
     number.parse().ok().or_else(|| {
         number.parse::<f64>().ok().filter(|real| real.fract() == 0.0 && real.abs() < 1e15).map(|real| real as i64)
     })
 }
 
-/// A number from 0 up, in billionths. A float could not hold all the digits of a time since 1970.
+/// Parses a number from 0 up, in billionths. A float could not hold all the digits of a time since 1970.
 pub fn billionths(number: &str) -> Option<i128> {
     let real = number.parse::<f64>().ok().filter(|real| (0.0..1e20).contains(real))?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));

@@ -1,4 +1,4 @@
-//! From cells to requests.
+//! Turns the cells of a trace's rows into requests.
 
 use rustc_hash::FxHashMap;
 use ttft_sim::kv::{PrefixId, PrefixSegment};
@@ -18,14 +18,15 @@ pub struct Rows<'a> {
     pub times: Times,
     pub rows: Vec<Row>,
     pub extras: Vec<Extra>,
-    /// That of the first row with tokens, and whether it has a time.
+    /// The format of the first row with tokens, and whether the trace has times.
     pub format: Option<(Format, bool)>,
-    /// Rows without tokens, and the line of the first.
+    /// The number of rows that were skipped for lack of tokens, and the line of the first.
     pub skipped: (usize, usize),
     /// The fields that some row has, each with the name of its column.
     pub seen: Vec<(Field, String)>,
     ids: FxHashMap<String, u64>,
-    /// A hash stands for shared text only after the same hashes, so a text is named by both.
+    /// Prefix ids, by the id of the prefix before a block and the block's hash.
+    /// Equal hashes stand for shared text only if the hashes before them are equal too.
     chains: FxHashMap<(u64, i128), u64>,
     segments: u64,
     sessions: Sessions,
@@ -125,7 +126,7 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// From the response before it to the sending of a turn.
+    /// The pause between the previous response and the sending of this turn.
     fn delay(&self, record: &Record) -> Result<Nanos, Fault> {
         let Some(cell) = record.get(Field::Delay) else { return Ok(Nanos::ZERO) };
         let nanos = billionths(&cell.text).and_then(|billionths| u64::try_from(billionths / 1000).ok());
@@ -141,7 +142,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// An empty cell is nothing.
+    /// A row's token count in one field, or `None` if the cell is empty.
     fn tokens(&self, record: &Record, field: Field) -> Result<Option<u32>, Fault> {
         let Some(cell) = record.get(field) else { return Ok(None) };
         let tokens = self.conventions.number(record, cell, whole)?.and_then(|tokens| u32::try_from(tokens).ok());
@@ -151,7 +152,7 @@ impl<'a> Rows<'a> {
             .ok_or_else(|| record.fault(cell, "is not a number of tokens", "write a whole number from 0 to 100000000"))
     }
 
-    /// All its tokens, and those that were cached.
+    /// A row's prompt tokens, and how many of them were cached.
     fn prompt(&self, record: &Record) -> Result<(u32, u32), Fault> {
         let [prompt, cached, written] =
             [Field::Prompt, Field::Cached, Field::Written].map(|field| self.tokens(record, field));
@@ -169,8 +170,9 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Anthropic's and Bedrock's `input_tokens` leave out what a cache was concerned with, and OpenAI's hold it.
-    /// OpenTelemetry's should hold it, but some of its exporters pass Anthropic's count on, so there the file decides.
+    /// Whether a row's prompt count leaves out the tokens that were read from a cache or written to it. Anthropic's and
+    /// Bedrock's `input_tokens` leave them out, and OpenAI's include them. OpenTelemetry's should include them, but
+    /// some of its exporters pass Anthropic's count on, so there the whole file decides.
     fn counts_cache_apart(&self, record: &Record) -> bool {
         let name = |field| record.get(field).map_or("", |cell| cell.column.plain.as_str());
         let Some(prompt) = record.get(Field::Prompt).filter(|cell| cell.column.plain == "inputtokens") else {
@@ -182,7 +184,8 @@ impl<'a> Rows<'a> {
         is_anthropics && !prompt.column.name.contains("gen_ai") || is_doubtful && self.conventions.counts_cache_apart()
     }
 
-    /// A row's reasoning and answer. The output counts both, unless the total shows that it is the answer alone, as xAI's is.
+    /// A row's reasoning and answer tokens.
+    /// The output column counts both, unless the total shows that it counts the answer alone, as xAI's does.
     fn output(&self, record: &Record) -> Result<(u32, u32), Fault> {
         let (reasoning, answer) = (self.tokens(record, Field::Reasoning)?, self.tokens(record, Field::Answer)?);
         let (prompt, total) = (self.tokens(record, Field::Prompt)?, self.tokens(record, Field::Total).ok().flatten());

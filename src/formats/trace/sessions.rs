@@ -1,4 +1,4 @@
-//! AIPerf's conversations. Rows of one `session_id` are its turns, and a row's length is what its turn adds.
+//! AIPerf's conversations. The rows of one `session_id` are its turns, and a row's length is what its turn adds.
 
 use rustc_hash::FxHashMap;
 use ttft_sim::kv::{PrefixId, PrefixSegment};
@@ -10,12 +10,12 @@ use super::{Extra, Row};
 pub struct Sessions(FxHashMap<String, Session>);
 
 pub struct Session {
-    /// The place, among the extras, of its latest row that has a time of its own. Turns without one follow that row.
+    /// The index in the extras of the session's latest row that has a time. Turns without a time follow that row.
     pub extra: usize,
     pub turns: u64,
-    /// The shared text that its prompts begin with, and last its own history.
+    /// The shared segments that the session's prompts begin with. The last segment is the session's own history.
     prefix: Vec<PrefixSegment>,
-    /// The tokens of its latest prompt and answer.
+    /// The tokens of the session's latest prompt and answer.
     history: u32,
 }
 
@@ -27,7 +27,7 @@ impl Sessions {
             let prefix = extra.prefix.iter().copied().chain([PrefixSegment { prefix_id, end: 0 }]).collect();
             Session { extra: 0, turns: 0, prefix, history: 0 }
         });
-        // A turn whose hashes begin as the session's do holds its history already.
+        // If a turn's hashes begin as the session's do, its prompt already includes the history.
         if extra.prefix.first().is_none_or(|first| first.prefix_id != session.prefix[0].prefix_id) {
             row.prompt = (session.history + row.prompt).min(MAX_TOKENS);
             session.prefix.last_mut().expect("a session has a history").end = row.prompt;

@@ -14,9 +14,9 @@ use ttft_sim::interrupt;
 use crate::error::Error;
 use crate::formats::text;
 
-/// A log may hold whole prompts.
+/// The most bytes in a row. It is large because a log may hold whole prompts.
 pub const LONGEST_ROW: usize = 16_000_000;
-/// Of a pipe, which cannot be read twice and so is kept.
+/// The most bytes that are read from a pipe. A pipe cannot be read twice, so its content is kept in memory.
 const MOST_PIPED: u64 = 250_000_000;
 const HEAD: u64 = 1 << 16;
 const OTHER_KINDS: [(&[u8], &str); 6] = [
@@ -34,11 +34,11 @@ pub enum Source {
     Bytes(Arc<[u8]>),
 }
 
-/// UTF-8, as `text::decode` gives it. Every line ends in `\n` alone, the last one too.
+/// A trace's text in UTF-8, as `text::decode` gives it. Every line ends in `\n` alone, including the last.
 pub struct Stream<'a> {
     inner: Box<dyn Read + 'a>,
     follows_return: bool,
-    /// Bytes since the reader of the rows last set it to 0.
+    /// The bytes read since the start of the current row. The reader of the rows resets this count to 0.
     pub row_bytes: Rc<Cell<usize>>,
 }
 
@@ -47,7 +47,7 @@ impl Source {
         if path.is_file() { Ok(Self::File(path.to_owned())) } else { Self::held(path, MOST_PIPED) }
     }
 
-    /// Read at once, and whole.
+    /// Reads a whole file into memory at once.
     pub fn held(path: &Path, most: u64) -> Result<Self, Error> {
         Ok(Self::Bytes(text::read(path, most)?.into()))
     }
@@ -75,7 +75,7 @@ impl Source {
         Ok(Stream { inner: Box::new(decoded.chain(&b"\n"[..])), follows_return: false, row_bytes: Rc::default() })
     }
 
-    /// Enough to find a header in.
+    /// The start of the text, long enough to find a header in.
     pub fn head(&self) -> io::Result<Vec<u8>> {
         Ok(peek(Box::new(self.open()?))?.0)
     }
@@ -93,7 +93,7 @@ impl Source {
     }
 }
 
-/// The first bytes, and all the bytes.
+/// Returns the first bytes, and a reader that still yields all the bytes.
 fn peek<'a>(mut bytes: Box<dyn Read + 'a>) -> io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
     let mut head = Vec::new();
     bytes.by_ref().take(HEAD).read_to_end(&mut head)?;

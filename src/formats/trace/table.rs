@@ -10,14 +10,14 @@ use super::nested::Nested;
 use super::source::Source;
 use super::{COLUMNS, Fault, Visit};
 
-/// A title may stand above the header, but not this far.
+/// The header is looked for in this many rows, since a title may stand above it.
 const HEADER_WITHIN: usize = 100;
 
 pub struct Header {
     pub separator: u8,
     line: usize,
     cells: ByteRecord,
-    /// Those that are read, by their places.
+    /// The columns that are read, each with its index in a row.
     columns: Vec<(usize, Column)>,
 }
 
@@ -30,19 +30,20 @@ fn reader<R: Read>(text: R, separator: u8) -> Reader<R> {
         .from_reader(text)
 }
 
-/// The line that a row begins on, if there is another. Every line ends in `\n`.
+/// Reads the next row, and returns the line that it begins on, or `None` at the end. Every line ends in `\n`.
 fn next<R: Read>(reader: &mut Reader<R>, row: &mut ByteRecord) -> Result<Option<usize>, Fault> {
     let is_there = reader.read_byte_record(row).map_err(|cause| match cause.into_kind() {
         csv::ErrorKind::Io(cause) => Fault::unreadable(row.position().map_or(1, |start| start.line() as usize), &cause),
         _ => unreachable!("rows of any width, read as bytes, have no fault of their own"),
     })?;
     let inner = row.as_slice().iter().filter(|&&byte| byte == b'\n').count();
-    // Its start may lie before empty lines, and its end has no line break of its own if a quote is left open.
+    // The row's reported start may lie before empty lines.
+    // The row's end has no line break of its own if a quote is left open.
     let start = row.position().map_or(1, |start| start.line() as usize);
     Ok(is_there.then(|| (reader.position().line() as usize - inner - 1).max(start)))
 }
 
-/// Without spaces, quotes after spaces, or what Excel puts before a number that is to stay text.
+/// A cell's text, trimmed of spaces, stray quotes, and what Excel puts before a number that is to stay text.
 fn text(cell: &[u8]) -> Cow<'_, str> {
     let is_padding = |c: char| c.is_whitespace() || "\"'=\u{feff}\u{200b}".contains(c);
     match String::from_utf8_lossy(cell) {
@@ -52,7 +53,7 @@ fn text(cell: &[u8]) -> Cow<'_, str> {
 }
 
 impl Header {
-    /// The row with most names that are known, under any separator.
+    /// Finds the header: the row with the most known names, under any separator.
     pub fn find(head: &[u8], named: &Columns) -> Result<Self, Fault> {
         let mut best: Option<Self> = None;
         for separator in *b",;\t|" {
@@ -93,7 +94,7 @@ impl Header {
         self.columns.iter().any(|(_, column)| matches!(column.field, Field::Time | Field::Day))
     }
 
-    /// Columns that are not read, although their names are much like those of ones that are.
+    /// Columns that are not read, although their names are much like known names.
     pub fn misspelt(&self, named: &Columns) -> Vec<String> {
         self.cells
             .iter()
@@ -103,7 +104,7 @@ impl Header {
             .collect()
     }
 
-    /// Empty rows, comments, and the header again where files have been joined, are no rows.
+    /// Visits each row. Empty rows and comments are skipped, and so is a repeated header where files have been joined.
     pub fn each(&self, source: &Source, named: &Columns, visit: Visit) -> Result<(), Fault> {
         let stream = source.open().map_err(|cause| Fault::unreadable(1, &cause))?;
         let (row_bytes, mut reader, mut row) =
@@ -155,7 +156,8 @@ impl Header {
         Ok(())
     }
 
-    /// A cell may have several lines, but hardly one with a row's width and a number in its prompt's place.
+    /// Whether an unclosed quote has pulled a later row into a cell.
+    /// A real cell may have several lines, but hardly a line with a row's width and a number in the prompt's column.
     fn has_swallowed_a_row(&self, row: &ByteRecord, prompt: usize) -> bool {
         let mut lines = row.iter().flat_map(|cell| cell.split(|&byte| byte == b'\n').skip(1));
         lines.any(|line| {

@@ -24,7 +24,7 @@ fn refusal(text: impl AsRef<[u8]>) -> String {
     read(text, &Reading::default()).unwrap_err().to_string()
 }
 
-/// A row for each time, under this heading.
+/// A trace with one row for each time, and with `heading` as the name of its time column.
 fn timed(heading: &str, times: &[&str]) -> String {
     times.iter().fold(format!("{heading}\tprompt_tokens\toutput_tokens\n"), |text, time| text + time + "\t1\t1\n")
 }
@@ -134,7 +134,7 @@ fn public_formats_have_their_own_units() {
     assert_eq!(rows("arrived_at,num_prefill_tokens,num_decode_tokens\n4.5,396,109\n"), [(4.5, 396, 0, 109)]);
     assert!(!trace("num_prefill_tokens,num_decode_tokens,pd_ratio\n3772,54,69.85\n").has_times);
 
-    // A follow-up holds its history already.
+    // In Bailian's format, a follow-up's prompt already includes its history.
     let bailian = trace(
         r#"{"chat_id": 0, "parent_chat_id": -1, "timestamp": 0.5, "input_length": 32, "output_length": 9, "hash_ids": [0, 1]}
            {"chat_id": 1, "parent_chat_id": 0, "timestamp": 2, "input_length": 48, "output_length": 9, "hash_ids": [0, 2, 1]}"#,
@@ -218,7 +218,7 @@ fn what_is_ambiguous_names_the_key_that_settles_it() {
         assert!(refusal(&text).contains(&format!("workload.{key}")), "{key}");
         assert_eq!(seconds(&read(&text, &reading).unwrap()), want);
     }
-    // A later row settles it, or it does not matter.
+    // A later row settles the ambiguity, or the ambiguity does not matter.
     assert_eq!(seconds(&trace(timed("time", &["12/04/2025 10:00", "13/04/2025 10:00"]))), [0.0, 86_400.0]);
     assert_eq!(seconds(&trace(timed("time", &["03/04/2025 10:00", "03/04/2025 10:01"]))), [0.0, 60.0]);
     assert_eq!(seconds(&trace(timed("Time (ms)", &["1,250", "2,5"]))), [0.00125, 0.0025]);
@@ -259,7 +259,7 @@ fn a_log_in_whole_seconds_is_smoothed_unless_told_otherwise() {
     assert_eq!(seconds(&read(&text, &Reading { smooth: Some(false), ..Reading::default() }).unwrap()), [0.0, 0.0, 3.0]);
 }
 
-/// Each of these is a prompt of 1,000 tokens of which 900 were cached, with 20 of reasoning and 30 of answer.
+/// Each log has a prompt of 1,000 tokens of which 900 were cached, with 20 tokens of reasoning and 30 of answer.
 #[test]
 fn every_spelling_of_usage_gives_the_same_request() {
     let logs = [

@@ -11,7 +11,7 @@ use super::{Fault, Format, Reading};
 
 const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
-/// Seconds since 1970 that lie between 2001 and 2096, which no time from a trace's start does.
+/// The times that are taken to count from 1970: those from 2001 to 2096. No time from a trace's start is that large.
 const SINCE_1970: std::ops::Range<i128> = 1_000_000_000 * SECOND..4_000_000_000 * SECOND;
 const LONGEST: i128 = 10 * Nanos::YEAR.0 as i128;
 const FORMS: &str = "write seconds from the start, such as 1.25, or a date, such as 2023-11-16 18:15:46.68";
@@ -23,13 +23,14 @@ enum Kind {
     TimeOfDay,
 }
 
-/// Until the earliest is known, a time is kept as `LONGEST` plus its distance from the first row's.
+/// The reader of the rows' times.
+/// Until the earliest time is known, a time is kept as `LONGEST` plus its distance from the first row's.
 #[derive(Default)]
 pub struct Times {
     first: Option<(Kind, i128)>,
     last: i128,
     pub has_numbers: bool,
-    /// Whether they are those of our own format.
+    /// Whether the times come from the arrival column of ttft's own format.
     pub are_arrivals: bool,
 }
 
@@ -99,12 +100,13 @@ impl Times {
     }
 }
 
-/// Such as 1.74195E+12.
+/// Whether a spreadsheet has rounded a number, as in 1.74195E+12.
 fn is_rounded(number: &str) -> bool {
     number.split_once("E+").is_some_and(|(digits, _)| digits.len() <= 7)
 }
 
-/// `number` is in billionths of the unit. Nothing if that is not known.
+/// Turns a number into a time in nanoseconds. `number` is in billionths of its unit.
+/// Returns `None` if the unit is not known.
 fn counted(number: i128, unit: Option<u64>, format: Format) -> Option<(Kind, i128)> {
     let nanos = |unit: u64| number.saturating_mul(unit.into()).saturating_add(SECOND / 2) / SECOND;
     let by_size = || [1_000_000_000, 1_000_000, 1000, 1].into_iter().find(|&unit| SINCE_1970.contains(&nanos(unit)));

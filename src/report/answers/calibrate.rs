@@ -16,9 +16,10 @@ use crate::scenario::plain;
 use crate::study::calibrate::{CLOCKS, Calibrated, Fit, PACE, Row, TTFT, error_at};
 use crate::units::{grouped, number, percent, short};
 
-/// Errors after the fit, in TTFT and in the pace, that are well beyond the scatter of benchmarks.
+/// A fit is poor above these relative errors in TTFT and in time per token.
+/// They are well beyond the scatter of benchmarks.
 const POOR: [f64; 2] = [0.25, 0.1];
-/// A factor beyond this is more than releases and hosts differ by.
+/// A fitted factor above this, or below its inverse, is suspect: releases and hosts do not differ by so much.
 const SUSPECT: f64 = 2.0;
 
 type Stage = (&'static str, fn(&Row) -> Option<&Figures>);
@@ -28,7 +29,7 @@ const STAGES: [Stage; 3] = [
     ("left_out", |row| row.left_out.as_ref()),
 ];
 
-/// `scenario` is its name as a command takes it.
+/// The document for a calibration. `scenario` is the scenario's name as a command takes it.
 pub fn calibrate(calibrated: &Calibrated, scenario: &str, out: &Path, mut warnings: Vec<Warning>) -> Document {
     let Calibrated { point, fit, rows, profile } = calibrated;
     warnings.extend(doubts(calibrated));

@@ -11,7 +11,7 @@ use crate::study::compare::{Difference, Finding, LOST, Pair};
 use crate::study::{Point, Trial};
 use crate::units::{dollars, percent, short};
 
-/// `names` are those of A and B.
+/// The document for a comparison. `names` are the names of A and B.
 pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
     let same =
         if pairs.iter().all(|pair| pair.other_traffic.is_empty()) { "Both ran on the same requests. " } else { "" };

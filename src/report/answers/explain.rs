@@ -91,7 +91,7 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
     }
 }
 
-/// The outcome that most of the requests without an answer have.
+/// The most common outcome among the requests that got no answer.
 fn commonest_loss(summary: &Summary) -> Outcome {
     let counts = &summary.requests;
     let losses = [
@@ -103,7 +103,8 @@ fn commonest_loss(summary: &Summary) -> Outcome {
     losses.into_iter().max_by_key(|loss| loss.0).map_or(Outcome::Failed, |loss| loss.1)
 }
 
-/// A part; or an outcome, if the p95 is "never". Where all wait alike, it is the largest part.
+/// The name of the part that causes the tail. If all requests wait alike, this is the largest part.
+/// If the p95 is "never", it is the name of an outcome.
 fn cause(summary: &Summary) -> Option<&'static str> {
     if summary.ttft_all_ms.p95.is_infinite() {
         return Some(commonest_loss(summary).name());

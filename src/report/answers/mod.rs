@@ -1,4 +1,5 @@
-//! What `plan`, `explain`, `compare`, `calibrate` and `probe` say: one document each, for the terminal, a page and JSON.
+//! What `plan`, `explain`, `compare`, `calibrate` and `probe` say.
+//! Each makes one document, for the terminal, a page and JSON.
 
 mod calibrate;
 mod compare;
@@ -27,13 +28,13 @@ use crate::study::Point;
 use crate::units::readable_ms;
 
 pub struct Document {
-    /// Of its JSON file.
+    /// The name of the document's JSON file, without the extension.
     name: &'static str,
     title: String,
     blocks: Vec<Block>,
     figures: Vec<Figure>,
     json: serde_json::Value,
-    /// Other files to go with it, by name.
+    /// Other files to write with the document, each with its name.
     files: Vec<(&'static str, Vec<u8>)>,
 }
 
@@ -94,7 +95,7 @@ fn small_print(points: &[Point], more: &[Warning]) -> [Block; 2] {
     [Block::Text(basis::trust(points)), Block::Warnings(more.chain(cautions(points)).collect())]
 }
 
-/// "1.2 s (1.1 s to 1.3 s)".
+/// Formats a time with its interval, as in "1.2 s (1.1 s to 1.3 s)".
 fn with_interval(ms: f64, interval: Interval) -> String {
     match [interval.low, interval.high].map(readable_ms) {
         [low, high] if low != high => format!("{} ({low} to {high})", readable_ms(ms)),
@@ -103,14 +104,15 @@ fn with_interval(ms: f64, interval: Interval) -> String {
     }
 }
 
-/// "1.2 s of queue and 80 ms of prefill": up to three parts, each at least a twentieth of the largest.
+/// Lists the largest parts, as in "1.2 s of queue and 80 ms of prefill".
+/// It names up to three, each at least a twentieth of the largest.
 fn made_of(parts: &MeanParts) -> String {
     let ranked = parts.ranked();
     let large = ranked.iter().take(3).filter(|part| part.1 >= ranked[0].1 / 20.0);
     listed(large.map(|(part, ms)| format!("{} of {}", readable_ms(*ms), part.name())).collect())
 }
 
-/// "a, b and c".
+/// Joins items as in "a, b and c".
 fn listed(mut items: Vec<String>) -> String {
     match items.pop() {
         Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
@@ -118,7 +120,7 @@ fn listed(mut items: Vec<String>) -> String {
     }
 }
 
-/// A word as a shell needs it.
+/// Quotes a word for a shell, if it needs quotes.
 fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_alphanumeric() || "=._-/".contains(c));
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', "'\\''")) }

@@ -14,12 +14,13 @@ use crate::report::{csv, plot};
 use crate::study::{Point, Results};
 use crate::units::{grouped, percent};
 
-/// Below this share of a prompt, what is found cached may be the chat template alone.
+/// The cached share of a prompt that counts as a hit. A smaller share may be the chat template alone.
 const HIT: f64 = 0.4;
-/// Some of Anthropic's models cache no prefix below 4,096 tokens, and nine tenths of a prompt are shared.
+/// The prompt length from which a prefix should be cached.
+/// Some of Anthropic's models cache no prefix below 4,096 tokens, and the prefix is nine tenths of a prompt.
 const SURELY_CACHEABLE: u32 = 4600;
 
-/// An error if no request was timed.
+/// The document for a probe. Returns an error if no request was timed.
 pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bool) -> Result<Document, Error> {
     let failures: Vec<String> = probed.failures.iter().map(explained).collect();
     let stopped = probed.stopped.as_ref().map(|why| format!("The probe stopped early: {why}."));
@@ -75,7 +76,7 @@ fn explained((failure, count): &(Failure, u64)) -> String {
     format!("{count} × {}{said}. {}.", failure.kind.name(), failure.kind.explanation())
 }
 
-/// A column appears only if it has something to say.
+/// The table of measured times. A column appears only if it has something to say.
 fn table(measured: &[Measured], points: &[Point]) -> Table {
     let any = |holds: fn(&Measured) -> bool| measured.iter().any(holds);
     let reasons = any(|m| m.point.summary.ttfat_ms.mean > m.point.summary.ttft_ms.mean);
@@ -98,8 +99,8 @@ fn table(measured: &[Measured], points: &[Point]) -> Table {
     labelled(points, shown().map(|column| column.0.to_owned()).collect(), rows)
 }
 
-/// For a repeated and for a hinted prefix, a verdict in one word and in a sentence. It is that of the longest
-/// prompt with the fewest clients: providers cache no short ones.
+/// The verdicts on caching for a repeated and for a hinted prefix, each as one word and as a sentence.
+/// They come from the longest prompt with the fewest clients, because providers do not cache short prompts.
 fn caching(measured: &[Measured]) -> Vec<((Prefix, &'static str), String)> {
     let timed = || measured.iter().filter(|m| m.timed > 0);
     let longest = timed().filter(|m| m.cell.prefix != Prefix::Cold).map(|m| m.cell.prompt_tokens).max();

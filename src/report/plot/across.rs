@@ -42,7 +42,7 @@ pub fn unlike(
     (!panels.is_empty()).then(|| figure(grid, name, title_and_note, None, panels))
 }
 
-/// Adds a band to each panel's lines.
+/// Adds a band to each panel's lines, to show their intervals.
 pub fn with_intervals<const N: usize>(
     mut figure: Figure,
     grid: &Grid,
@@ -53,7 +53,7 @@ pub fn with_intervals<const N: usize>(
         let [low, high] = [panel(grid, ("", &|s| interval(s).low)), panel(grid, ("", &|s| interval(s).high))];
         let ends = |(low, high): (Vec<Spot>, Vec<Spot>)| low.into_iter().zip(high).map(<[Spot; 2]>::from).collect();
         shown.intervals = low.series.into_iter().zip(high.series).map(ends).collect();
-        // What is "never" has no band.
+        // A value of "never" has no band.
         for (ends, spot) in shown
             .intervals
             .iter_mut()
@@ -70,7 +70,7 @@ pub fn with_intervals<const N: usize>(
     figure
 }
 
-/// Draws a dashed line in each panel at its limit, if that is on its axis.
+/// Draws a dashed line at each panel's limit, if the limit lies within the panel's vertical axis.
 pub fn with_limits(mut figure: Figure, limit: impl Fn(&str) -> Option<f64>) -> Figure {
     let Body::Panels { x, y, panels } = &mut figure.body else { return figure };
     for panel in panels.iter_mut() {

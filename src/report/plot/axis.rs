@@ -49,11 +49,11 @@ fn range(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
 }
 
 impl Axis {
-    /// From 0, or logarithmic if the largest value is many times the smallest.
+    /// An axis that fits the values. It is linear from 0, or logarithmic if the largest is many times the smallest.
     pub fn fitting(title: &str, unit: Unit, values: impl IntoIterator<Item = f64>) -> Self {
         match range(values) {
             (low, high) if low > 0.0 && high > 12.0 * low => {
-                // Out to the next 1 or 3 times a power of ten.
+                // The ends are rounded outwards to 1 or 3 times a power of ten.
                 let round = |half_decades: f64| {
                     10_f64.powf((half_decades / 2.0).floor()) * if half_decades % 2.0 == 0.0 { 1.0 } else { 3.0 }
                 };
@@ -63,7 +63,7 @@ impl Axis {
         }
     }
 
-    /// From 0 to a round number at or above `most`.
+    /// A linear axis from 0 to a round number at or above `most`.
     pub fn linear(title: &str, unit: Unit, most: f64) -> Self {
         let most = if most > 0.0 { most } else { 1.0 };
         let decade = 10_f64.powf((most / 6.0).log10().floor());
@@ -91,7 +91,7 @@ impl Axis {
         Self { title: format!("{title} (log scale)"), from, to, is_log: true, is_words: false, ticks }
     }
 
-    /// For the values of a swept key. If they are few, they are the ticks.
+    /// An axis for the values of a swept key. If the values are few, they are its ticks.
     pub fn swept(title: &str, unit: Unit, values: &[f64]) -> Self {
         let (low, high) = range(values.iter().copied());
         let mut sorted = values.to_vec();
@@ -112,7 +112,7 @@ impl Axis {
         axis
     }
 
-    /// Words, at 0, 1, 2 and so on.
+    /// An axis of words, which stand at 0, 1, 2 and so on.
     pub fn words(title: &str, words: Vec<String>) -> Self {
         let to = words.len() as f64 - 0.5;
         Self {
@@ -131,7 +131,7 @@ impl Axis {
         ((scale(value) - scale(self.from)) / (scale(self.to) - scale(self.from))).clamp(0.0, 1.0)
     }
 
-    /// The value at a place.
+    /// The value that lies at a place from 0 to 1 along the axis.
     pub fn value(&self, place: f64) -> f64 {
         if self.is_log {
             self.from * (self.to / self.from).powf(place)

@@ -11,13 +11,13 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 /// Plotters draws on whole pixels, so it draws this much larger, and the picture is scaled down.
 const ZOOM: f64 = 3.0;
 const FONT: &str = "DejaVu Sans, Verdana, sans-serif";
-/// Plotters' SVG has a font's size as its height over this.
+/// In SVG, plotters divides a font's height by this to get the font's size.
 const SVG_FONT_HEIGHT: f64 = 1.24;
-/// The same for the DejaVu glyphs that it draws in a bitmap.
+/// The ratio of height to size for the DejaVu glyphs that plotters draws in a bitmap.
 const BITMAP_FONT_HEIGHT: f64 = 1.164;
 
 pub type Colour = RGBColor;
-/// Pixels from the top left.
+/// A position in pixels from the top left.
 pub type Spot = (f64, f64);
 
 pub const INK: Colour = RGBColor(28, 28, 28);
@@ -54,7 +54,7 @@ enum Shape {
         radius: f64,
         colour: Colour,
     },
-    /// Centred on its spot's height.
+    /// Text that is centred vertically on its spot.
     Text {
         text: String,
         spot: Spot,
@@ -103,7 +103,7 @@ impl Canvas {
         self.shapes.push(Shape::Polygon { corners, colour, opacity: 1.0 });
     }
 
-    /// A polygon that lets what is under it show.
+    /// Draws a translucent polygon.
     pub fn veil(&mut self, corners: Vec<Spot>, colour: Colour) {
         self.shapes.push(Shape::Polygon { corners, colour, opacity: 0.2 });
     }
@@ -120,7 +120,7 @@ impl Canvas {
         self.shapes.push(Shape::Text { text: text.to_owned(), spot, align, font, upright: true });
     }
 
-    /// Text that reads upwards, centred on its spot.
+    /// Draws text that reads upwards, centred on its spot.
     pub fn sideways_text(&mut self, text: &str, spot: Spot, font: Font) {
         self.shapes.push(Shape::Text { text: text.to_owned(), spot, align: Align::Centre, font, upright: false });
     }

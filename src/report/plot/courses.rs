@@ -15,7 +15,7 @@ use crate::study::course::{Course, Level, Story};
 use crate::study::plan::Stretch;
 use crate::units::grouped;
 
-/// `setups` are those of the sample's points.
+/// The figure of the runs over time. `setups` has the setup of each point in the sample.
 pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
     let courses: Vec<Course> =
         setups.par_iter().zip(&sample.points).map(|(setup, point)| Course::of(setup, &point.summary)).collect();
@@ -106,7 +106,7 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
     }
 }
 
-/// Its name and its seconds, for a run of so many seconds.
+/// The time unit for a run of `end` seconds: the unit's name, and its length in seconds.
 fn unit_for(end: f64) -> (&'static str, f64) {
     [("hours", 3600.0), ("minutes", 60.0)].into_iter().find(|unit| end >= 5.0 * unit.1).unwrap_or(("seconds", 1.0))
 }
@@ -138,7 +138,8 @@ pub fn schedule(stretches: &[Stretch]) -> Option<Figure> {
     })
 }
 
-/// The incident, the first failure or else the warm-up, if all points that have one have the same.
+/// The stretch of time to shade, and its name: the incident, or else the first failure, or else the warm-up.
+/// A stretch is shaded only if it is the same at all points that have one.
 fn shaded(setups: &[&Setup]) -> Option<([Nanos; 2], &'static str)> {
     let shared = |stretch: fn(&Setup) -> Option<[Nanos; 2]>| {
         let mut stretches = setups.iter().filter_map(|setup| stretch(setup));
@@ -153,9 +154,9 @@ fn shaded(setups: &[&Setup]) -> Option<([Nanos; 2], &'static str)> {
         .find_map(|(ends, name)| Some((ends?, name)))
 }
 
-/// `place` names the point, among several.
+/// The figure of one request's wait among its neighbours. `place` names the point, if there are several.
 pub fn waterfall(story: &Story, place: &str) -> Option<Figure> {
-    // Those that were done long before it, or sent long after, would only stretch the axis.
+    // Requests that were done long before this one, or sent long after it, would only stretch the axis.
     let (own, reach) = (&story.record, story.record.ttft * 2);
     let is_near =
         |record: &&Record| record.arrival + record.ttft + reach >= own.arrival && record.arrival <= own.arrival + reach;

@@ -34,18 +34,18 @@ pub const COLOURS: [Colour; 12] = [
 ];
 
 pub struct Figure {
-    /// Of its files.
+    /// The name of the figure's files, without the extension.
     pub name: &'static str,
     pub title: String,
-    /// How to read it.
+    /// A note on how to read the figure.
     pub note: String,
-    /// A series is known by its place here.
+    /// Each series' label and colour, in the order of the series.
     pub legend: Vec<(String, Colour)>,
     pub body: Body,
 }
 
 pub enum Body {
-    /// Side by side, over the same `x`. Without `y`, each has its own.
+    /// Panels side by side, over the same `x`. Without `y`, each panel has its own vertical axis.
     Panels {
         x: Axis,
         y: Option<Axis>,
@@ -56,7 +56,7 @@ pub enum Body {
         x: Axis,
         rows: Vec<Histogram>,
     },
-    /// One above the other, each with its own `y`.
+    /// Panels one above the other, each with its own vertical axis.
     Stack {
         x: Axis,
         panels: Vec<Panel>,
@@ -70,7 +70,7 @@ pub enum Body {
 
 pub struct Panel {
     pub heading: String,
-    /// Each series' points. An infinite one is drawn at "never", above the axis.
+    /// Each series' points. An infinite value is drawn at "never", above the axis.
     pub series: Vec<Vec<Spot>>,
     pub marks: Marks,
     /// The ends of a dashed line to read the points against.
@@ -98,7 +98,7 @@ impl Panel {
         }
     }
 
-    /// The heading names the quantity.
+    /// Gives the panel its own vertical axis. The axis has no title, since the heading names the quantity.
     pub fn with_own_axis(self, unit: Unit) -> Self {
         Self { y: Some(super::y_axis("", unit, std::slice::from_ref(&self))), ..self }
     }
@@ -111,9 +111,9 @@ impl Panel {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Marks {
     Lines,
-    /// Not joined: between two words there is nothing.
+    /// Markers that are not joined, as there are no values between two words.
     Points,
-    /// Small, as they are many.
+    /// Small markers, for a panel with many points.
     Cloud,
 }
 
@@ -125,7 +125,7 @@ pub struct Histogram {
 
 /// A bar of the full width, divided among the legend's entries.
 pub struct Bar {
-    /// Only the first bar of a group has one.
+    /// The label of the bar's group. Only the first bar of a group has one.
     pub group: Option<String>,
     pub label: &'static str,
     pub milliseconds: Vec<f64>,
@@ -167,7 +167,7 @@ impl Figure {
         self.lay_out().to_png()
     }
 
-    /// Each part is drawn below the canvas's height so far, and adds its own.
+    /// Draws the figure from top to bottom. Each element is drawn at the canvas's current height, and adds to it.
     fn lay_out(&self) -> Canvas {
         let mut canvas = Canvas::new(WIDTH);
         canvas.text(&tail(&self.title, 90), (MARGIN, 26.0), Align::Left, TITLE);
@@ -208,8 +208,8 @@ impl Figure {
     }
 }
 
-/// Returns the height of the labels. Words that would touch are turned upright, and a label that
-/// would still touch the one before is left out.
+/// Draws the horizontal axis, and returns the height of its labels. Words that would touch are turned upright.
+/// A label that would still touch the one before is left out.
 pub fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) -> f64 {
     let widest = axis.ticks.iter().map(|tick| SMALL.width(&tick.1)).fold(0.0, f64::max);
     let is_turned = axis.is_words && (widest + 8.0) * axis.ticks.len() as f64 > frame.right - frame.left;
@@ -231,8 +231,8 @@ pub fn draw_x_axis(canvas: &mut Canvas, axis: &Axis, frame: Frame) -> f64 {
     if is_turned { widest + 12.0 } else { 22.0 }
 }
 
-/// Series differ in shape as well as colour, and an early one is larger, so that it shows under
-/// a later one at the same spot.
+/// Draws a series' marker. Series differ in shape as well as colour.
+/// The first shape is the largest, so that it shows under a later one at the same spot.
 pub fn draw_marker(canvas: &mut Canvas, (x, y): Spot, series: usize, colour: Colour, size: f64) {
     let radius = size * [5.6, 4.4, 4.4, 4.4][series % 4];
     let (corners, first) = match series % 4 {

@@ -8,7 +8,7 @@ use crate::report::labels::{describe, tail};
 use crate::study::Trial;
 use crate::study::plan::{Candidate, Fate, Plan, Sought, tightest};
 
-/// So many candidates have a colour and a name of their own.
+/// The number of candidates that get a colour and a name of their own.
 const NAMED: usize = 6;
 
 pub fn frontier(plan: &Plan) -> Option<Figure> {
@@ -23,7 +23,7 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
     };
     let spots = |candidate: &Candidate| {
         let keeping_up = candidate.tried.iter().filter(|trial| trial.summary().is_steady() && meets_the_others(trial));
-        // Those that miss by far would flatten all the others.
+        // Fleets that miss by far are left out, as they would flatten all the others.
         let farthest = 2.0 * verdict.limit_ms * verdict.strain().max(1.0);
         keeping_up.filter_map(spot).filter(|spot| spot.1 <= farthest).collect::<Vec<Spot>>()
     };

@@ -33,19 +33,19 @@ use crate::study::Point;
 use crate::study::course::{self, Story};
 use crate::units::readable_ms;
 
-/// More lines than this cannot be told apart.
+/// The most lines in a plot. More cannot be told apart.
 const MOST_SERIES: usize = 8;
 const MOST_BAR_GROUPS: usize = 12;
 const MOST_PANELS: usize = 4;
 
-/// In the order that the page shows them: first those of what this scenario has and others lack.
+/// A run's figures, in the order that the page shows them. Figures of what is special to this scenario come first.
 pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     let grid = Grid::new(points);
     let sample = Sample::new(&grid, MOST_SERIES, points.len());
     let any = |holds: fn(&Summary) -> bool| points.iter().any(|point| holds(&point.summary));
     let setup =
         |point: &Point| &resolved[points.iter().position(|other| std::ptr::eq(other, point)).unwrap_or(0)].setup;
-    // These two run their points again.
+    // These two figures simulate their points again.
     let (over_time, waterfall) = rayon::join(
         || courses::over_time(&sample, &sample.points.iter().map(|point| setup(point)).collect::<Vec<_>>()),
         || {
@@ -95,7 +95,7 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     figures
 }
 
-/// Those of a run's that need no look inside the server.
+/// The figures for a probe: those of a run's figures that need no look inside the server.
 pub fn measured(points: &[Point]) -> Vec<Figure> {
     let grid = Grid::new(points);
     let sample = Sample::new(&grid, MOST_SERIES, points.len());
@@ -145,14 +145,14 @@ fn tail_ratios(grid: &Grid) -> Figure {
     with_intervals(ratios, grid, [|s| s.intervals.tail_ratio.p95_p50, |s| s.intervals.tail_ratio.p99_p50])
 }
 
-/// What one point's tail is made of, one request's wait, and the run over time.
+/// The figures for `explain`: what one point's tail is made of, one request's wait, and the run over time.
 pub fn explanation(setup: &Setup, point: &Point, story: Option<&Story>) -> Vec<Figure> {
     let sample = Sample::each(std::slice::from_ref(point), 1);
     let waterfall = story.and_then(|story| courses::waterfall(story, ""));
     [within::parts(&sample)].into_iter().chain(waterfall).chain([courses::over_time(&sample, &[setup])]).collect()
 }
 
-/// The distributions of these points over each other, and their parts.
+/// The figures for `compare`: the points' TTFT distributions laid over each other, and their parts.
 pub fn overlay(points: &[Point]) -> Vec<Figure> {
     let sample = Sample::each(points, MOST_SERIES);
     vec![within::cdf(&sample), within::histogram(&sample), within::parts(&sample)]
@@ -165,7 +165,7 @@ fn shared_limit(points: &[Point], chosen: impl Fn(&Verdict) -> bool) -> Option<f
     limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)))
 }
 
-/// Each class on the figure of its first objective, or else on its p95 of `ttft`.
+/// A panel for each class, which shows the figure of the class's first objective, or else its p95 of `ttft`.
 fn by_class(grid: &Grid, points: &[Point]) -> Option<Figure> {
     let names: IndexSet<&String> = points.iter().flat_map(|point| point.summary.classes.keys()).collect();
     let measure = |name: &String| {
@@ -211,7 +211,7 @@ fn shares(grid: &Grid) -> Option<Figure> {
     unlike(grid, "shares", ["What became of the requests", "Each panel has its own scale."], measures)
 }
 
-/// A tail ratio is "never", too, where not even the median request is served.
+/// A tail ratio for plotting. It is "never" if not even the median request is served.
 fn ratio(summary: &Summary, ratio: f64) -> f64 {
     if summary.ttft_all_ms.p50.is_infinite() { f64::INFINITY } else { ratio }
 }

@@ -60,7 +60,7 @@ impl Figure {
         canvas.height += 24.0;
     }
 
-    /// `never` is the height at which infinite values are drawn.
+    /// Draws a panel's lines and markers. `never` is the height at which infinite values are drawn.
     fn draw_data(&self, canvas: &mut Canvas, panel: &Panel, (x, y): (&Axis, &Axis), frame: Frame, never: f64) {
         let inside = |(across, up): Spot| (frame.x(x.place(across)), frame.y(y.place(up)));
         let spot = |&point: &Spot| if point.1.is_finite() { inside(point) } else { (inside(point).0, never) };
@@ -99,7 +99,7 @@ impl Figure {
     }
 }
 
-/// The shaded stretch, and a rule at each tick. Labels that would touch are left out.
+/// Draws the shaded stretch, and a horizontal line at each tick. Labels that would touch are left out.
 fn draw_levels(
     canvas: &mut Canvas,
     panel: &Panel,

@@ -17,7 +17,7 @@ impl Scatter<'_> {
         self.figure("Predicted against measured", x, y, |spot| spot)
     }
 
-    /// The same with the diagonal laid flat, so that small errors show.
+    /// The figure of predicted over measured. It lays the diagonal of `against` flat, so that small errors show.
     pub fn ratios(&self) -> Figure {
         let x = Axis::fitting("measured", Unit::Milliseconds, self.spots().map(|spot| spot.0));
         let y = Axis::linear(

@@ -1,4 +1,4 @@
-//! Plots of what goes on within points: each shows a few of a sweep's, side by side.
+//! Plots of what goes on within points. Each plot shows a few of a sweep's points side by side.
 
 use plotters::style::RGBColor;
 use ttft_sim::record::Part;
@@ -31,7 +31,7 @@ impl<'a> Sample<'a> {
         Self { points, colours: colours.collect(), of }
     }
 
-    /// The first of them, each in its own colour.
+    /// Takes the first `most` points, each in its own colour.
     pub fn each(points: &'a [Point], most: usize) -> Self {
         Self { points: points.iter().take(most).collect(), colours: COLOURS[..most].to_vec(), of: points.len() }
     }
@@ -59,7 +59,7 @@ pub fn cdf(sample: &Sample) -> Figure {
         let times = &point.summary.ttft_curve;
         let share = |requests: usize| requests as f64 / times.len() as f64;
         let served = times.iter().take_while(|ms| ms.is_finite()).map(|&ms| f64::from(ms)).enumerate();
-        // A staircase while its steps can be seen, and a thinner line of their corners otherwise.
+        // The curve is a staircase if it has few enough steps to see. Otherwise it joins a sample of their corners.
         match times.len() {
             ..100 => served.flat_map(|(at, ms)| [(ms, share(at)), (ms, share(at + 1))]).collect(),
             _ => spread(&served.map(|(at, ms)| (ms, share(at + 1))).collect::<Vec<_>>(), 250),
@@ -156,13 +156,13 @@ pub fn legend_of_parts(is_present: impl Fn(Part) -> bool) -> (Vec<Part>, Vec<(St
         .unzip()
 }
 
-/// As CSS writes it.
+/// A part's colour, as CSS writes it.
 pub fn colour_of(part: Part) -> String {
     let RGBColor(red, green, blue) = colour(part);
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// A part keeps its colour from run to run. Those that meet in one bar, and can be large, differ most.
+/// A part's colour, which is the same in every run. Parts that meet in one bar and can be large differ most.
 fn colour(part: Part) -> Colour {
     match part {
         Part::Orchestration => RGBColor(68, 170, 153),

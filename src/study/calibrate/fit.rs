@@ -9,28 +9,31 @@ use crate::error::Error;
 use crate::formats::tuning::Tuning;
 use crate::study::fit::{self, Slopes};
 
-/// What is fitted of each run: the first of each list that it has, with the scatter of its logarithm about any
-/// smooth model. A mean TTFT holds a cold server's first requests. ITL is never used: it is per chunk.
+/// The figures that are fitted. From each list, the fit takes the first figure that a run has.
+/// The number is the scatter of the figure's logarithm about any smooth model.
+/// A mean TTFT includes a cold server's first requests. ITL is never used, because it is measured per chunk.
 const TARGETS: [&[(&str, f64)]; 2] = [
     &[("ttft_p50", 0.08), ("ttft_mean", 0.2)],
     &[("tpot_mean", 0.03), ("tpot_p50", 0.03), ("e2e_mean", 0.03), ("e2e_p50", 0.04)],
 ];
-/// The scatter that a run of so many requests has again, by luck.
+/// In a run of this many requests, sampling error is as large as the scatter in `TARGETS`.
 const FEW_REQUESTS: f64 = 10.0;
-/// The error in speed that no fit removes. Near capacity it is a large one in the wait, which then counts for less.
+/// The relative error in speed that no fit removes.
+/// Near capacity it causes a large error in the wait, so the wait counts for less there.
 const SPEED_ERROR: f64 = 0.02;
-/// The change of a logarithm by which slopes are measured: wide enough to step over a queue's noise.
+/// The change in a logarithm that is used to measure slopes. It is wide enough to step over a queue's noise.
 const NUDGE: f64 = 0.1;
 const MOST_ROUNDS: usize = 12;
-/// An unknown is fitted only if the benchmarks alone fix its logarithm within this, and within four spreads.
+/// An unknown is fitted only if the benchmarks alone fix its logarithm to within this distance, and to within four
+/// times its spread.
 const LOOSEST: f64 = 0.7;
-/// The degrees of freedom of the prior, a Student's t: the start is mostly near, but once it is seen to be far
-/// off, it holds little back.
+/// The degrees of freedom of the prior, which is a Student's t. The starting values are usually close.
+/// Once the benchmarks show that they are far off, the heavy tail hardly holds the fit back.
 const FREEDOM: f64 = 2.0;
 
 pub struct Fit {
     pub unknowns: Unknowns,
-    /// For those that are fitted.
+    /// The fitted value of each unknown, or `None` for an unknown that was not fitted.
     pub values: Vec<Option<f64>>,
 }
 
@@ -67,7 +70,7 @@ fn scales(replays: &[&Replay], slopes: &[Vec<f64>]) -> Vec<f64> {
     scatters.enumerate().map(|(at, scatter)| scatter.hypot(amplified(at))).collect()
 }
 
-/// Its `logs` are those of the chosen unknowns over their starts.
+/// The least-squares problem of a fit. Each of its `logs` is the logarithm of a chosen unknown over its starting value.
 struct Problem<'a> {
     unknowns: &'a Unknowns,
     replays: &'a [&'a Replay],
@@ -82,7 +85,8 @@ impl Problem<'_> {
         values
     }
 
-    /// Logarithms of simulated over measured. A figure that the simulation lacks is far too late.
+    /// The logarithm of simulated over measured, for each target.
+    /// A figure that the simulation lacks gets a large error, as if it were far too late.
     fn errors(&self, logs: &[f64]) -> Result<Vec<f64>, Error> {
         let tuning = self.unknowns.tuning(&self.values(logs));
         let of_run = |replay: &&Replay| {
@@ -105,8 +109,8 @@ impl Problem<'_> {
         (0..logs.len()).into_par_iter().map(of_unknown).collect()
     }
 
-    /// Gram–Schmidt with pivoting: takes the unknown that would move the figures most in a way that
-    /// those taken so far cannot, until none is left that the benchmarks can see.
+    /// Chooses the unknowns to fit, by Gram–Schmidt with pivoting. Each round takes the unknown that moves the figures
+    /// most in a way that those already taken cannot. The choice ends when the benchmarks can see none of the rest.
     fn distinct(&self, slopes: &[Vec<f64>]) -> Vec<usize> {
         let scaled = |slopes: &Vec<f64>| DVector::from_fn(slopes.len(), |at, _| slopes[at] / self.scales[at]);
         let (mut rests, mut chosen): (Vec<DVector<f64>>, _) = (slopes.iter().map(scaled).collect(), Vec::new());
@@ -141,7 +145,7 @@ impl fit::Problem for Problem<'_> {
         Ok((0..self.scales.len()).map(of_error).chain((0..logs.len()).map(|at| vec![(at, 1.0)])).collect())
     }
 
-    /// The loss grows with the square of a small error and in line with a large one, so one odd run cannot drag the rest.
+    /// The loss is quadratic in a small error and linear in a large one, so one odd run cannot drag the rest.
     fn loss(&self, residuals: &[f64]) -> f64 {
         let (errors, logs) = residuals.split_at(self.scales.len());
         errors.iter().zip(&self.scales).map(|(error, scale)| (error / scale).hypot(1.0)).sum::<f64>()

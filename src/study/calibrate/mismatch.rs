@@ -10,7 +10,7 @@ use crate::presets::{MODELS, essence};
 use crate::scenario::Resolved;
 use crate::units::{grouped, readable_ms, short};
 
-/// Built-in timings miss no published run's pace by this factor.
+/// The built-in timings miss no published run's time per token by this factor, so a larger miss means a mismatch.
 const IMPLAUSIBLE: f64 = 3.0;
 /// Names round their sizes, and some leave the embeddings out.
 const SAME_SIZE: std::ops::Range<f64> = 0.8..1.3;
@@ -45,7 +45,8 @@ fn base_name(name: &str) -> String {
     name.trim_end_matches('/').rsplit(['/', '\\']).next().unwrap_or(name).to_lowercase()
 }
 
-/// A server may call its model anything, so only a size or a family that is plainly another counts.
+/// Whether `name` is that of another model than the scenario's.
+/// A server may call its model anything, so only a size or a family that plainly differs counts.
 fn is_another(name: &str, model: &Model, preset: Option<&str>) -> bool {
     let name = base_name(name);
     let words = || name.split(|c: char| !c.is_alphanumeric() && c != '.');
@@ -89,7 +90,7 @@ pub fn check_engine(benchmark: &Benchmark, point: &Resolved) -> Result<(), Error
     }
 }
 
-/// The figures before the fit, unless the scenario could not have served these requests.
+/// Simulates a benchmark before the fit. Returns an error if the scenario could not have served its requests.
 pub fn first_run(replay: &Replay) -> Result<Figures, Error> {
     let (summary, benchmark) = (replay.run(None)?, &replay.benchmark);
     let counts = summary.requests;
@@ -103,7 +104,8 @@ pub fn first_run(replay: &Replay) -> Result<Figures, Error> {
     Ok(figures(&summary, &benchmark.measured_ms))
 }
 
-/// Factors are no cure for another deployment.
+/// Refuses the benchmarks if even the closest is implausibly far from the scenario.
+/// Fitted factors cannot make up for a different deployment.
 pub fn check_pace(rows: &[Row]) -> Result<(), Error> {
     let paces = rows.iter().filter_map(|row| {
         let (name, measured) = row.benchmark.first_of(PACE)?;

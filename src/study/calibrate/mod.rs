@@ -20,7 +20,7 @@ use crate::presets::Errors;
 use crate::scenario::{Resolved, Scenario};
 use crate::units::{number, significant};
 
-/// What is shown and scored of a run: the first of each list that it has.
+/// The figures that are shown and scored for a run. From each list, the first figure that the run has is used.
 pub const TTFT: &[&str] = &["ttft_p50", "ttft_mean"];
 pub const TPOT: &[&str] = &["tpot_mean", "tpot_p50"];
 pub const E2E: &[&str] = &["e2e_p50", "e2e_mean"];
@@ -29,7 +29,7 @@ pub const CLOCKS: [(&str, &[&str]); 3] = [("ttft", TTFT), ("tpot", TPOT), ("e2e"
 
 /// With more runs than this, several are left out at a time.
 const MOST_FOLDS: usize = 6;
-/// Loads and lengths within this factor are those of a rerun.
+/// Two runs count as reruns of each other if their loads and lengths are within this factor.
 const ALIKE: f64 = 1.15;
 const MOST_RUNS: usize = 200;
 
@@ -47,12 +47,12 @@ pub struct Row {
     pub is_held_out: bool,
     pub before: Figures,
     pub after: Figures,
-    /// By a fit that has not seen it.
+    /// The figures that are predicted by a fit which has not seen this run.
     pub left_out: Option<Figures>,
 }
 
 impl Row {
-    /// Simulated over measured, less 1.
+    /// The relative error (simulated over measured, less 1) in the first of `names` that was measured.
     pub fn error(&self, simulated: &Figures, names: &[&'static str]) -> Option<f64> {
         let (name, measured) = self.benchmark.first_of(names)?;
         Some(simulated[name] / measured - 1.0).filter(|error| error.is_finite())
@@ -64,7 +64,8 @@ pub fn error_at(share: f64, rows: &[Row], simulated: impl Fn(&Row) -> Option<&Fi
     quantile(rows.iter().filter_map(|row| Some(row.error(simulated(row)?, names)?.abs())), share)
 }
 
-/// Without any that are `held_out`, each of the others is left out in turn.
+/// Fits a profile to the `fitted` runs, and tests it on the `held_out` runs.
+/// If no run is held out, each fitted run is left out in turn.
 pub fn calibrate(
     scenario: &Scenario,
     fitted: Vec<Benchmark>,
@@ -130,7 +131,8 @@ pub fn calibrate(
     Ok(Calibrated { profile: profile(&fit, &rows, &point), point, fit, rows })
 }
 
-/// A number for each run, which its reruns share. Those are left out together, as one would give the other away.
+/// Numbers the runs so that reruns of one load share a number.
+/// Reruns are left out of a fit together, because one would give the other away.
 fn loads(benchmarks: &[&Benchmark]) -> Vec<usize> {
     let traits = |run: &Benchmark| {
         let load = run.concurrency().or(run.workload.get("rate").and_then(number)).unwrap_or(run.requests_per_s);

@@ -15,13 +15,13 @@ use crate::scenario::{Scenario, tokens};
 use crate::study::run_point;
 use crate::units::{number, short};
 
-/// A short run is repeated until it has about so many requests, so that luck does not steer the fit.
+/// A short run is repeated until it has about this many requests, so that sampling error does not steer the fit.
 const ENOUGH: f64 = 600.0;
 const MOST_REPEATS: f64 = 40.0;
-/// A longer run of a closed loop says no more than so many requests of each client do, or than `ENOUGH`.
+/// A closed loop is cut to this many requests per client, or to `ENOUGH` if that is more. A longer run tells no more.
 const MOST_ROUNDS: f64 = 50.0;
 const MOST_REQUESTS: f64 = 100_000.0;
-/// An assumption, for responses that differ by nobody knows how much.
+/// The share by which response lengths are assumed to vary about their mean, if a benchmark gives only totals.
 const UNKNOWN_SPREAD: f64 = 0.25;
 
 #[derive(Clone)]
@@ -34,7 +34,8 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// What the benchmark does not state comes from `workload`, the scenario's own, as far as the two agree.
+    /// Builds the scenario that replays a benchmark.
+    /// What the benchmark does not state is taken from the scenario's own `workload`, as far as the two agree.
     pub fn new(mut benchmark: Benchmark, server: &Scenario, workload: &Table) -> Result<Self, Error> {
         fill_load(&mut benchmark, server, workload)?;
         fill_lengths(&mut benchmark, workload);
@@ -48,7 +49,7 @@ impl Replay {
         Ok(Self { scenario: server.under(workload, repeats as u32), benchmark, stepwise: false, start: None })
     }
 
-    /// Without a tuning, as the scenario has it.
+    /// Simulates the benchmark with `tuning`, or with the scenario's own timings if there is none.
     pub fn run(&self, tuning: Option<&Tuning>) -> Result<Summary, Error> {
         let tuned = tuning.map(|tuning| self.scenario.with_profile(Profile::new(tuning.clone())));
         let scenario = tuned.as_ref().unwrap_or(&self.scenario);
@@ -61,7 +62,7 @@ impl Replay {
     }
 }
 
-/// Our figures for all that was measured.
+/// The simulated value of each figure that was measured.
 pub fn figures(summary: &Summary, measured: &Figures) -> Figures {
     let clocks = [("ttft", summary.ttft_ms), ("tpot", summary.tpot_ms), ("e2e", summary.e2e_ms)];
     let figures = clocks.into_iter().flat_map(|(clock, stats)| {
@@ -121,9 +122,9 @@ fn fill_lengths(benchmark: &mut Benchmark, own: &Table) {
                 let prefix = if prefix.is_some() { ", with its prefix" } else { "" };
                 (lengths.clone(), format!("are drawn from the scenario's workload.{key}, whose mean agrees{prefix}"))
             }
-            // Responses of one length keep clients in step, as no others do.
+            // A fractional mean shows that lengths vary. Responses of one length would keep the clients in step.
             None if key == "answer_tokens" && mean.fract() != 0.0 => {
-                // The median response's time would only show the assumption.
+                // The median end-to-end time would only reflect the assumed lengths.
                 benchmark.measured_ms.remove("e2e_p50");
                 let ends = [("min", 1.0 - UNKNOWN_SPREAD), ("max", 1.0 + UNKNOWN_SPREAD)];
                 let lengths = Table::from_iter(ends.map(|(end, share)| (end.to_owned(), whole(share * mean))));
@@ -136,7 +137,7 @@ fn fill_lengths(benchmark: &mut Benchmark, own: &Table) {
     }
 }
 
-/// Whether so many draws of these lengths might well have this mean.
+/// Whether `count` draws from `lengths` could plausibly have the mean `seen`.
 fn could_give(lengths: &Value, seen: f64, count: u64) -> bool {
     let Some(lengths) = tokens(lengths) else { return false };
     let draws: Vec<f64> = (0..4000).map(|id| lengths.draw(Seed::new(1, 0), Purpose::Prompt, id) as f64).collect();

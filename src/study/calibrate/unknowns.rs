@@ -11,10 +11,10 @@ use crate::units::significant;
 pub struct Unknown {
     pub name: &'static str,
     pub meaning: &'static str,
-    /// What it keeps unless it is fitted: a factor of 1, or the scenario's milliseconds.
+    /// The value that the unknown keeps if it is not fitted: a factor of 1, or the scenario's milliseconds.
     pub given: f64,
     pub start: f64,
-    /// How far its logarithm is likely to lie from that of the start.
+    /// How far the logarithm of the fitted value is likely to lie from that of `start`.
     pub spread: f64,
 }
 
@@ -24,7 +24,8 @@ pub struct Unknowns {
 }
 
 impl Unknowns {
-    /// The spreads were chosen on the published series; `docs/calibration.md` has the errors that they give.
+    /// The unknowns for a modelled GPU: factors on the built-in timings.
+    /// Their spreads were chosen on the published series. `docs/calibration.md` has the errors that they give.
     pub fn factors() -> Self {
         let unknown = |factor: Factor| {
             let (name, meaning) = factor.name_and_meaning();
@@ -39,7 +40,8 @@ impl Unknowns {
         Self { each: Factor::ALL.map(unknown).to_vec(), are_times: false }
     }
 
-    /// A scenario's own times may be mere placeholders, so these start from shares of the quickest that were measured.
+    /// The unknowns for `[timing]`. A scenario's own times may be mere placeholders, so each unknown starts from a
+    /// share of the quickest measured time.
     pub fn times(given: Timing, replays: &[&Replay]) -> Self {
         let least = |figure: &dyn Fn(&Replay) -> Option<f64>| {
             replays.iter().filter_map(|replay| figure(replay)).reduce(f64::min)
@@ -95,7 +97,7 @@ impl Unknowns {
         Self { each, are_times: true }
     }
 
-    /// `values` has one for each unknown that is fitted. They are rounded as a profile holds them.
+    /// Turns fitted `values` into a tuning, rounded as a profile stores them. An unknown that was not fitted is `None`.
     pub fn tuning(&self, values: &[Option<f64>]) -> Tuning {
         let value = |at: usize| values[at].map(|value| significant(value, 4));
         if !self.are_times {

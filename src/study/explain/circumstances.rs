@@ -8,9 +8,9 @@ use ttft_sim::workload::Arrivals;
 use crate::metrics::{Summary, Window};
 use crate::units::{clock_time, readable_ms, short};
 
-/// A stretch stands out if its p95 is so many times the median stretch's.
+/// A window stands out if its p95 is this many times the usual one, which is the lower quartile of all windows' p95s.
 const STANDS_OUT: f64 = 2.0;
-/// And a load, if it is so many times the mean.
+/// A load stands out if it is this many times the mean load.
 const HIGH_LOAD: f64 = 1.25;
 
 pub struct Circumstance {
@@ -60,11 +60,11 @@ pub fn of(setup: &Setup, summary: &Summary) -> Vec<Circumstance> {
     found
 }
 
-/// The windows around the worst that stand out.
+/// The unbroken stretch of windows that stand out, around the worst window.
 fn worst_stretch(windows: &[Window]) -> Option<&[Window]> {
     let mut tails: Vec<f64> = windows.iter().map(|window| window.ttft_all_ms.p95).collect();
     tails.sort_by(f64::total_cmp);
-    // A backlog can outlast half the run, so the usual is taken from the better half.
+    // A backlog can outlast half the run, so the usual p95 is the median of the better half.
     let (usual, worst) = (*tails.get(tails.len() / 4)?, tails[tails.len() - 1]);
     let mut stretches = windows.split(|window| window.ttft_all_ms.p95 < STANDS_OUT * usual);
     stretches.find(|stretch| stretch.iter().any(|window| window.ttft_all_ms.p95 == worst))

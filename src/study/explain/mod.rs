@@ -14,21 +14,21 @@ use super::{Runner, Trial};
 use crate::error::Error;
 use crate::scenario::Scenario;
 
-/// A smaller gain is not worth a change.
+/// The smallest relative gain that makes a change worth listing as a fix.
 const LEAST_GAIN: f64 = 0.02;
 
 pub struct Explanation {
     pub circumstances: Vec<Circumstance>,
-    /// Of the point that is explained, and how many the scenario has.
+    /// The params of the point that is explained, and the number of points in the scenario.
     pub params: toml::Table,
     pub points: usize,
     pub trial: Trial,
-    /// Those that help, the best first; and those that do not.
+    /// The changes that help, with the best first; and the changes that do not help.
     pub fixes: Vec<Fix>,
     pub no_help: Vec<Fix>,
-    /// The names of those that this scenario cannot take, such as a width that the heads do not divide into.
+    /// The names of the changes that this scenario cannot take, such as a `tp` that does not divide the heads.
     pub refused: Vec<String>,
-    /// That changes the traffic, and so is no fix.
+    /// The result of halving the prompts. It changes the traffic, so it does not count as a fix.
     pub shorter_prompts: Fix,
     pub story: Option<Story>,
 }
@@ -40,7 +40,7 @@ pub struct Fix {
     pub lost: Difference,
 }
 
-/// Of several points, the one with the longest p95 is explained; one that is "never" only if all are.
+/// Explains the point with the longest p95. A point whose p95 is "never" is chosen only if every point's is.
 pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Result<Explanation, Error> {
     scenario.points()?;
     let singles = scenario.singles()?;
@@ -95,7 +95,8 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Re
 }
 
 impl Fix {
-    /// Where the p95 stays "never", it takes fewer requests without an answer. Where it falls, it must not take more.
+    /// Whether the change cuts the p95 without leaving clearly more requests unanswered.
+    /// If the p95 stays "never", the change helps if it leaves fewer requests unanswered.
     fn helps(&self) -> bool {
         match self.p95.b.is_finite() {
             true => self.p95.b < (1.0 - LEAST_GAIN) * self.p95.a && self.lost.verdict != Finding::Higher,

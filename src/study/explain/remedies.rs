@@ -12,7 +12,7 @@ use crate::scenario::{Batching, CacheMode, Edit, Kernels, Policy, PoolEdit, Pool
 use crate::study::Trial;
 use crate::units::{grouped, significant};
 
-/// More replicas are to bring an overloaded fleet down to this load.
+/// The utilization that added replicas should bring an overloaded fleet down to.
 const EASY_LOAD: f64 = 0.7;
 
 pub struct Remedy {
@@ -49,7 +49,7 @@ pub fn shorter_prompts(trial: &Trial) -> Remedy {
     Remedy { name: "prompts half as long".to_owned(), set: vec![Edit::PromptScale(scale)] }
 }
 
-/// A pool's role; and its name with a space after it, where there are two pools.
+/// A pool's role, and its name followed by a space. The name is empty if the provider has only one pool.
 fn role_and_name(pool: &Pool) -> (Role, String) {
     let role = pool.scheduler.role;
     (role, if role == Role::Colocated { String::new() } else { format!("{} ", role.name()) })
@@ -133,7 +133,7 @@ fn steps(remedies: &mut Remedies, setup: &Setup, _: &Summary) {
     let provider = setup.primary();
     match provider.pool.scheduler.speculation {
         Some(_) => remedies.offer(true, "no speculation", PoolEdit::NoSpeculation),
-        // DeepSeek-V3's report has 85 to 90% of its one draft accepted.
+        // DeepSeek-V3's report gives an acceptance rate of 85 to 90% for its one draft token.
         None => remedies.offer(
             provider.pool.cost.deployment().is_some(),
             "one draft at 85% acceptance",

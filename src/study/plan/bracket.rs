@@ -3,12 +3,12 @@
 use super::steady::{holds, tightest};
 use crate::study::Trial;
 
-/// The nearest loads on either side, each with the logarithm of its tightest objective's strain.
+/// The nearest loads that held and that failed, each with the logarithm of its tightest objective's strain.
 #[derive(Default)]
 pub struct Bracket {
     good: Option<(f64, f64)>,
     bad: Option<(f64, f64)>,
-    /// How many trials in a row have fallen on one side: positive for the good one.
+    /// The number of trials in a row that have fallen on one side. It is positive if they held.
     streak: i32,
 }
 
@@ -19,8 +19,8 @@ impl Bracket {
         self.streak = if self.streak.signum() == sign { self.streak + sign } else { sign };
     }
 
-    /// Where the line between them crosses the limit. If that keeps falling on one side, the curve
-    /// is too bent for it, and the middle is taken.
+    /// The next load to try: where the line between the good and the bad load crosses the limit.
+    /// If the guesses keep falling on one side, the curve is too bent for a line, and the midpoint is taken.
     pub fn guess(&self) -> f64 {
         match (self.good, self.bad) {
             (Some((good, below)), Some((bad, above))) => {

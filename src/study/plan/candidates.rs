@@ -9,10 +9,10 @@ use crate::error::Error;
 use crate::scenario::{Edit, PoolEdit, Scenario, Single};
 use crate::units::number;
 
-/// Points that differ in one of these are not rivals: each such set of them gets its own answer.
+/// The keys that define a question. Points that differ in one of these keys are not rivals, and get separate answers.
 const QUESTION: [&str; 9] =
     ["workload", "classes", "slo", "background", "incident", "failures", "fleet.down", "prefill.down", "seed"];
-/// `--layouts` goes up to two nodes of eight.
+/// The GPUs per replica that `--layouts` tries, up to two nodes of eight.
 const GPUS: [u32; 5] = [1, 2, 4, 8, 16];
 const WIDEST_TP: u32 = 8;
 
@@ -67,7 +67,8 @@ fn edits(Layout { tp, dp, ep }: Layout) -> [Edit; 3] {
     [PoolEdit::Tp(tp), PoolEdit::Dp(dp), PoolEdit::Ep(ep)].map(Edit::from)
 }
 
-/// Of the pool that decodes: every `tp` within a node. A mixture of experts also gets every `dp`, and its experts whole on each GPU or sliced over all.
+/// One candidate for each layout of the pool that decodes. Every `tp` within a node is tried.
+/// A mixture of experts also gets every `dp`, with its experts either whole on each GPU or sliced over all GPUs.
 fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
     if single.scenario.given("hardware").is_none() {
         return Err(Error::input(
@@ -75,7 +76,7 @@ fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
             "use [model] and [hardware]",
         ));
     }
-    // Only the model's kind is wanted here, so it is given room.
+    // Only the kind of model is wanted here, so the GPU gets enough memory for any model.
     let room = [Edit::GpuMemory(1000), Edit::NoPrefillPool];
     let roomy = single.scenario.with(&room)?.with(&edits(Layout { tp: 1, dp: 1, ep: 1 }))?.sole();
     let Ok(roomy) = roomy else { return Ok(vec![single.clone()]) };

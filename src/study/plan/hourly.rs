@@ -12,17 +12,18 @@ use crate::error::Error;
 use crate::scenario::Edit;
 use crate::study::Trial;
 
-/// The most traffic before a stretch that is sent too, so that its fleet does not begin empty.
+/// The longest lead-in of a stretch.
+/// The traffic just before a stretch is sent too, so that its fleet does not begin empty.
 const LEAD_IN: Nanos = Nanos(300_000_000_000);
 const MOST_STRETCHES: u64 = 1000;
 
-/// Its ends are times of the whole run.
+/// One stretch of the traffic, and the fleet for it. `from` and `to` count from the start of the whole run.
 pub struct Stretch {
     pub from: Nanos,
     pub to: Nanos,
-    /// Nothing if it has no request.
+    /// The trial of the stretch's fleet, or `None` if the stretch has no request.
     pub trial: Option<Trial>,
-    /// Whether that meets the objectives. A few slow requests can spoil a quiet hour on any fleet.
+    /// Whether the trial meets the objectives. A few slow requests can spoil a quiet hour on any fleet.
     pub holds: bool,
 }
 
@@ -68,7 +69,7 @@ pub fn schedule(judge: &Judge, every: Nanos) -> Result<Vec<Stretch>, Error> {
         let lead = LEAD_IN.min(every.share(1, 10)).min(workload.start + from);
         let times = [Edit::Start(workload.start + from - lead), Edit::Duration(lead + (to - from)), Edit::Warmup(lead)];
         let scenario = judge.scenario.with(&[&times, window.as_slice()].concat())?;
-        // The whole run is sound, so this part of it can only be empty.
+        // The whole scenario is valid, so an error here can only mean that the stretch is empty.
         let Ok(judge) = Judge::new(scenario, judge.runner) else {
             return Ok(Stretch { from, to, trial: None, holds: true });
         };

@@ -31,9 +31,9 @@ pub enum Sought {
 pub struct Question {
     pub sought: Sought,
     pub all_layouts: bool,
-    /// The replicas of each pool that are taken to be dead.
+    /// The number of replicas in each pool that are taken to be dead.
     pub down: Option<u32>,
-    /// Asks for a fleet for each stretch of this length, too.
+    /// If given, the plan also finds a fleet for each stretch of this length.
     pub every: Option<Nanos>,
 }
 
@@ -43,7 +43,7 @@ pub struct Plan {
     pub is_priced: bool,
     /// Each question's candidates, the best first.
     pub questions: Vec<Vec<Candidate>>,
-    /// The question whose answer is dearest, or that has none.
+    /// The index of the question that has the most expensive answer, or no answer.
     pub hardest: usize,
     pub answer: Answer,
     pub warnings: Vec<Warning>,
@@ -52,13 +52,13 @@ pub struct Plan {
 pub struct Candidate {
     pub params: toml::Table,
     pub fate: Fate,
-    /// The fleets that were tried for it.
+    /// The fleets that were tried for this candidate.
     pub tried: Vec<Trial>,
 }
 
 pub enum Fate {
     Holds(Box<Trial>),
-    /// The trial shows its floor.
+    /// No fleet meets the objectives. The trial shows the floor that the candidate cannot get below.
     Unreachable(Box<Trial>),
     Unfit(String),
 }
@@ -66,22 +66,25 @@ pub enum Fate {
 /// What is known about the hardest question's best candidate.
 pub enum Answer {
     Fleet(Box<Margins>),
-    /// The objective that is missed, and the parts of the wait for the first token or answer token at its percentile.
+    /// The objective that is missed, and the parts of the wait at its percentile.
+    /// The wait ends at the first token, or at the answer's first token.
     Floor(Box<(Verdict, MeanParts)>),
 }
 
 #[derive(Default)]
 pub struct Margins {
-    /// In each pool.
+    /// For each pool, the trial with one replica fewer in that pool.
     pub one_fewer: [Option<Trial>; 2],
-    /// The highest load that its replicas hold, of an open loop; and whether even more may hold.
+    /// For an open loop, the trial at the highest load that the fleet holds; and whether an even higher load may hold.
     pub highest: Option<Trial>,
     pub is_unbounded: bool,
-    /// Whether the next higher rate that was tried does not recover from a push.
+    /// Whether the fleet fails to recover from a push at the next higher rate that was tried.
     pub is_at_cliff: bool,
-    /// The share by which steps are slowed, and what is sought if they are; nothing if then no fleet holds.
+    /// The share by which steps were slowed, and the plan's answer with those steps.
+    /// The answer is `None` if no fleet holds then.
     pub if_slower: Option<(f64, Option<Trial>)>,
-    /// For a fleet of two pools, the smallest of one pool in either's layout; nothing within if none holds.
+    /// For a fleet of two pools, the smallest single pool that holds, in the layout of either.
+    /// The inner `None` means that no single pool holds.
     pub colocated: Option<Option<Trial>>,
     pub schedule: Vec<Stretch>,
 }
@@ -161,7 +164,7 @@ fn search<'a>(
 
 fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, Error> {
     let replicas = chosen.replicas();
-    // One in ten of the measurements near it has a larger error.
+    // Steps are slowed by the p90 error: one in ten of the measurements near this point has a larger error.
     let error = Some(chosen.point.trust.error_pct.tpot_p90 / 100.0).filter(|error| error.is_finite());
     let if_slower = || {
         let slowed = |error: f64| Search::new(search.judge.slowed(1.0 + error)).edge(sought, replicas);
@@ -220,7 +223,8 @@ fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
     Ok(best)
 }
 
-/// Parts end at the first readable token. With the reasoning hidden, that is the answer's first.
+/// The objective that is missed, and the parts of its wait. Parts end at the first readable token. So for an objective
+/// on the answer, the trial is run again with the reasoning hidden, which makes that token the answer's first.
 fn floor(trial: &Trial, runner: &Runner) -> Result<(Verdict, MeanParts), Error> {
     let verdict = tightest(trial);
     if !matches!(verdict.clock, Clock::Ttfat | Clock::E2e) || trial.resolved.setup.hides_reasoning() {
@@ -275,7 +279,7 @@ impl Plan {
         &self.questions[self.hardest][0]
     }
 
-    /// An hour's dollars or the GPUs; under `--max-rate`, for each request a second.
+    /// A fleet's cost, in dollars an hour or in GPUs. Under `--max-rate`, the cost is divided by the request rate.
     pub fn cost(&self, trial: &Trial) -> f64 {
         cost(trial, self.sought, self.is_priced)
     }
@@ -294,7 +298,8 @@ impl Candidate {
         }
     }
 
-    /// The cheapest first, and of those the quickest; then those that come nearest; then those that do not fit.
+    /// The key that sorts candidates. Candidates that hold come first, by cost and then by latency.
+    /// Unreachable ones follow, with the nearest first. Candidates that do not fit come last.
     fn rank(&self, sought: Sought, is_priced: bool) -> (u8, f64, f64) {
         match &self.fate {
             Fate::Holds(trial) => (0, cost(trial, sought, is_priced), tightest(trial).strain()),

@@ -14,14 +14,15 @@ use crate::scenario::{Edit, MAX_RANKS};
 use crate::study::Trial;
 use crate::study::load::{OVERLOADED, may_shed};
 
-/// The highest load is found to within this factor, and looked for up to so many times the given one.
+/// The highest load is found to within the factor `PRECISION`, and is looked for up to `MOST_LOAD` times the given
+/// load.
 const PRECISION: f64 = 1.01;
 const MOST_LOAD: f64 = 1e4;
-/// Thorough trials are dear, so they narrow it down to this factor only.
+/// Thorough trials are expensive, so they find the highest load only to within this factor.
 const THOROUGH_PRECISION: f64 = 1.04;
-/// With so few requests on a rank, they hardly ever meet.
+/// With this mean number of requests in flight on a rank, or fewer, requests hardly ever meet.
 const ALONE: f64 = 0.05;
-/// Trials are lengthened if sampling error may cost more than this factor, and more than a replica.
+/// Trials are lengthened if sampling error may cost more than this factor in load, and more than one replica.
 const LUCK: f64 = 1.1;
 
 pub enum Edge {
@@ -39,7 +40,7 @@ impl Edge {
 #[derive(Clone)]
 pub struct Search<'a> {
     pub judge: Judge<'a>,
-    /// Every trial that it has made.
+    /// Every trial that the search has made.
     pub tried: Vec<Trial>,
     /// Whether the highest load that was tried holds.
     pub is_unbounded: bool,
@@ -50,7 +51,8 @@ impl<'a> Search<'a> {
         Self { judge, tried: Vec::new(), is_unbounded: false }
     }
 
-    /// `replicas` is the fleet whose rate is sought, or the fewest to try.
+    /// Finds the smallest fleet or the highest load.
+    /// `replicas` is the fleet whose rate is sought, or the smallest fleet to try.
     pub fn edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
         loop {
             let edge = match sought {
@@ -64,12 +66,12 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Judges the edge that short trials found thoroughly. If it fails, thorough trials go on from there.
+    /// Tests thoroughly the edge that short trials found. If it fails, the search goes on with thorough trials.
     pub fn confirm(&mut self, sought: Sought, edge: Edge) -> Result<Edge, Error> {
         let Edge::Holds(short) = edge else { return Ok(edge) };
         let size = Size { replicas: short.replicas(), load: self.load_of(&short) };
         let confirmed = self.judge.confirm(size, *short)?;
-        // Where this one fails, no other short trial that held can be trusted.
+        // If the thorough trial fails, no short trial that held can be trusted.
         let is_same = |trial: &Trial| {
             trial.replicas() == size.replicas
                 && trial.resolved.setup.workload.rate() == confirmed.resolved.setup.workload.rate()
@@ -88,7 +90,7 @@ impl<'a> Search<'a> {
         edge
     }
 
-    /// The highest load that holds, below one that does not. It steps down ever faster, and then back up by halves.
+    /// Finds the highest load that holds, below one that `failed`. The search steps down ever faster, and then bisects.
     fn load_below(&mut self, failed: Size) -> Result<Edge, Error> {
         let (mut too_high, mut step, mut good) = (failed.load, THOROUGH_PRECISION.sqrt(), None::<(f64, Trial)>);
         self.is_unbounded = false;
@@ -128,7 +130,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The pools grow together, each as its load asks, and are then pared. No fleet is tried that cannot keep up.
+    /// Finds the smallest fleet that holds. The pools grow together in proportion to their loads, and are then pared
+    /// down. No fleet is tried whose load is known to exceed its capacity.
     fn smallest_fleet(&mut self, least: [u32; 2]) -> Result<Edge, Error> {
         let setup = &self.judge.given.setup;
         let loads = self.judge.foresee(Size { replicas: least, load: 1.0 })?;
@@ -152,7 +155,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Shrinks each of two pools in turn, and trades replicas of one for fewer GPUs of the other, while that gains.
+    /// Shrinks each of two pools in turn.
+    /// Then trades replicas of one pool for fewer GPUs of the other, and repeats for as long as a trade holds.
     fn pare(&mut self, mut best: Trial, least: [u32; 2]) -> Result<Trial, Error> {
         let gpus: Vec<u32> = self.judge.given.setup.primary().pools().map(Pool::gpus_each).collect();
         'pare: loop {
@@ -179,7 +183,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The first fleet that holds, of those that grow with a count. `enough` holds, and is that of the last count.
+    /// Finds the smallest of the `counts` whose `fleet` holds.
+    /// `enough`, if given, is a trial of the last count that holds.
     fn fewest_along(
         &mut self,
         fleet: impl Fn(u32) -> [u32; 2],
@@ -217,7 +222,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// `known` is a trial of these replicas at the given load that holds, where one fewer does not.
+    /// Finds the highest load that these replicas hold.
+    /// `known`, if given, is a trial of them that holds at the scenario's load, where one replica fewer does not.
     pub fn highest_load(&mut self, replicas: [u32; 2], known: Option<&Trial>) -> Result<Edge, Error> {
         let size = |load| Size { replicas, load };
         let capacity = match (self.judge.foresee(size(1.0))?, self.judge.foresee(size(2.0))?) {
@@ -227,14 +233,14 @@ impl<'a> Search<'a> {
             }
             _ => f64::INFINITY,
         };
-        // Below a hundredth of other tenants' rate, ours makes no difference.
+        // Below a hundredth of other tenants' rate, the scenario's own rate makes no difference.
         let setup = &self.judge.given.setup;
         let others = setup.primary().background.as_ref().zip(setup.workload.rate());
         let lowest = others.map_or(0.0, |(others, rate)| others.rate / 100.0 / rate).clamp(1e-6, 1.0);
         let (mut good, mut too_high, mut bracket) =
             (known.map(|trial| (1.0, trial.clone())), capacity, Bracket::default());
         known.iter().for_each(|trial| bracket.note(1.0, trial));
-        // The load on each replica was too high with one fewer.
+        // With one replica fewer, the load on each replica was too high. So the search starts at that load.
         let most = f64::from(replicas[0].max(replicas[1]).max(2));
         let first = known.map_or(1.0, |_| most / (most - 1.0));
         let (mut load, margin) = (first.min(capacity / PRECISION.sqrt()).max(lowest), PRECISION.sqrt());
@@ -268,7 +274,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// A fleet is run once at the scenario's own load.
+    /// Runs a trial of this size. A fleet that was already tried at the scenario's own load is not run again.
     pub fn run(&mut self, size: Size) -> Result<Trial, Error> {
         let rate = self.judge.given.setup.workload.rate().map(f64::to_bits);
         let is_same = |trial: &&Trial| {
@@ -288,7 +294,8 @@ impl<'a> Search<'a> {
         self.judge.given.setup.primary().pools().nth(pool).map_or(0, most_replicas)
     }
 
-    /// Whether requests are alone in this trial that missed, and it is no better than the one before.
+    /// Whether a trial that missed shows the floor: its requests hardly meet, and it is no better than the trial
+    /// before.
     fn is_floor(&self, missed: &Trial) -> bool {
         let has_gained = |before: &Trial| tightest(missed).value_ms < 0.99 * tightest(before).value_ms;
         let peak = missed.resolved.setup.workload.curve.as_ref().map_or(1.0, |profile| profile.peak() / profile.mean());
@@ -297,7 +304,8 @@ impl<'a> Search<'a> {
         is_idle && self.tried.iter().nth_back(1).is_some_and(|before| !has_gained(before))
     }
 
-    /// After a first miss, a short run at ease often shows a floor at once, unless caches must fill first.
+    /// After the first miss, makes a short run at a very light load, which often shows a floor at once. Returns that
+    /// run if it clearly misses too. Traffic with prefixes is not probed, because its caches must fill first.
     fn probe(&self, at_ease: Size, bracket: &mut Bracket) -> Result<Option<Trial>, Error> {
         let has_prefixes = self.judge.given.setup.workload.contents.has_prefixes();
         if self.tried.len() > 1 || !self.judge.is_adjustable() || has_prefixes {
@@ -321,7 +329,7 @@ fn most_replicas(pool: &Pool) -> u32 {
     MAX_RANKS as u32 / pool.scheduler.ranks
 }
 
-/// The mean number of requests in flight there.
+/// The mean number of requests in flight on one rank.
 fn on_a_rank(trial: &Trial) -> f64 {
     let (setup, summary) = (&trial.resolved.setup, trial.summary());
     let in_flight = match setup.workload.arrivals {

@@ -1,7 +1,7 @@
 //! Judges one candidate's fleets in the steady state.
 //!
-//! A search makes many short trials. The fleet that it finds is then judged thoroughly: by a run that is long enough for
-//! its load, and by a push that it must recover from.
+//! A search makes many short trials. The fleet that it finds is then judged thoroughly: by a run that is long enough
+//! for its load, and by a push that it must recover from.
 
 use ttft_sim::cluster::Provider;
 use ttft_sim::time::Nanos;
@@ -14,17 +14,18 @@ use crate::study::load::may_shed;
 use crate::study::{Rigour, Runner, Trial};
 use crate::units::significant;
 
-/// The fewest tasks that are counted; and the fewest beyond an objective's percentile.
+/// The fewest tasks that a trial counts, and the fewest that must lie beyond an objective's percentile.
 const FEWEST: f64 = 2000.0;
 const FEWEST_BEYOND: f64 = 50.0;
-/// The most that are added to a trial for the sake of those.
+/// A trial is lengthened to at most this many tasks, over all its repeats.
 const MOST_ADDED: f64 = 300_000.0;
-/// A thorough trial is so many times as long as a short one, or as long as its load needs, up to a day.
+/// A thorough trial is at least this many times as long as a short one.
+/// It is longer if its load needs that, up to a simulated day.
 const THOROUGH: f64 = 3.0;
 const DAY_S: f64 = 86_400.0;
-/// A thorough trial that shows spells of congestion is made again, so many times as long.
+/// A thorough trial that shows spells of congestion is run again, this many times as long.
 const SPELLS: f64 = 4.0;
-/// Each client of a closed loop sends at least so many counted tasks.
+/// Each client of a closed loop sends at least this many counted tasks.
 const ROUNDS: f64 = 5.0;
 
 /// Each pool's replicas, and the factor on the scenario's load.
@@ -69,14 +70,15 @@ impl<'a> Judge<'a> {
         Self { slower, ..self.clone() }
     }
 
-    /// Makes trials four times as long, unless they are long already.
+    /// Makes trials four times as long, unless they are long already. Returns whether it did.
     pub fn lengthen(&mut self) -> bool {
         let can = self.is_adjustable() && 2.0 * self.counted() * f64::from(self.given.setup.repeats) <= MOST_ADDED;
         self.longer *= if can { 4.0 } else { 1.0 };
         can
     }
 
-    /// The utilization that each pool would have, where that is known without a trial and must stay below 1.
+    /// The utilization that each pool would have.
+    /// Returns `None` if that is not known without a trial, or if the fleet can shed load and so need not stay below 1.
     pub fn foresee(&self, size: Size) -> Result<Option<[f64; 2]>, Error> {
         let resolved = self.resolve(&self.scenario.with(&self.sized(size))?)?;
         // Where the router seeks hits, a replica's capacity depends on the fleet's size.
@@ -92,7 +94,7 @@ impl<'a> Judge<'a> {
         if self.is_thorough && holds(&trial) { self.confirm(size, trial) } else { Ok(trial) }
     }
 
-    /// Judges a fleet thoroughly that holds in a short trial.
+    /// Thoroughly tests a fleet that has held in a short trial.
     pub fn confirm(&self, size: Size, short: Trial) -> Result<Trial, Error> {
         let setup = &short.resolved.setup;
         let pushed = || self.runner.in_the_long_run(short.clone(), Rigour::Thorough);
@@ -161,7 +163,7 @@ impl<'a> Judge<'a> {
         given.max((given.max(fewest).max(ROUNDS * clients) * self.longer).min(MOST_ADDED / repeats)).ceil()
     }
 
-    /// The keys that count so many tasks in the steady state, and keep the load up until those have ended.
+    /// The edits that count `counted` tasks in the steady state, and keep the load up until those tasks have ended.
     fn window(&self, counted: f64) -> Vec<Edit> {
         let (setup, workload) = (&self.given.setup, &self.given.setup.workload);
         let mut changes = Vec::new();
@@ -194,12 +196,12 @@ pub fn holds(trial: &Trial) -> bool {
     trial.summary().is_safely_met()
 }
 
-/// Whether some stretches of a trial are much slower than others. It then takes many to know how often they come.
+/// Whether some stretches of a trial are much slower than others. Only a long run then shows how often they come.
 fn has_spells(trial: &Trial) -> bool {
     trial.summary().slo.iter().any(|verdict| verdict.interval.high > 1.5 * verdict.interval.low)
 }
 
-/// Whether it fails only for the width of its intervals.
+/// Whether a trial fails only because its intervals are too wide.
 pub fn may_hold(trial: &Trial) -> bool {
     let summary = trial.summary();
     let is_near = summary.slo.iter().all(|verdict| verdict.interval.low <= verdict.limit_ms);

@@ -10,7 +10,7 @@ use super::steady::Judge;
 use super::{Runner, Scenario, Sought};
 use crate::scenario::Edit;
 
-/// `TTFT_PLANS` asks for more. `docs/decisions.md` has the count for 200.
+/// The number of plans to test. `TTFT_PLANS` asks for more. `docs/decisions.md` has the count of misses for 200.
 const PLANS: u64 = 6;
 const TASKS: u64 = 2000;
 const LONGER: u64 = 20;
@@ -53,7 +53,7 @@ fn random_scenario(random: &mut Xoshiro256PlusPlus) -> String {
     format!("seed = {seed}\n{}\n{rest}", lines.join("\n"))
 }
 
-/// Whether a plan's fleet misses an objective's figure in a long run; nothing if there is no plan.
+/// Whether a plan's fleet misses an objective in a long run. Returns `None` if the scenario has no plan.
 fn misses(case: u64) -> Option<bool> {
     let (text, runner) = (random_scenario(&mut Xoshiro256PlusPlus::seed_from_u64(case)), Runner::default());
     let judge = Judge::new(Scenario::from_toml("random", &text).unwrap(), &runner).unwrap();

@@ -34,20 +34,20 @@ pub struct Trust {
     version: Option<Version>,
     pub basis: Basis,
     measurements: usize,
-    /// What to expect, in percent.
+    /// The errors to expect, in percent.
     pub error_pct: Errors,
-    /// The same in words.
+    /// The basis and the expected errors, in words.
     pub verdict: String,
     /// The ways in which a calibrated point goes beyond its measurements.
     pub not_validated: Vec<String>,
-    /// What else its figures rest on.
+    /// Other assumptions that the point's figures rest on.
     pub notes: Vec<String>,
     #[serde(skip)]
     pub warnings: Vec<Warning>,
 }
 
 impl Trust {
-    /// Of one of a point's providers.
+    /// Judges how far to trust the figures of one of a point's providers.
     pub fn judge(point: &Resolved, provider: usize, summary: &Summary, usage: &Usage) -> Self {
         let (trust, subject) = (Self::built_in(point, provider, summary, usage), &point.subjects[provider]);
         match &subject.profile {
@@ -73,7 +73,7 @@ impl Trust {
         let Some(deployed) = &subject.deployed else { return trust };
         let pools = if subject.prefill.is_some() { ", in two pools," } else { "" };
         let what = format!("{engine} with {} on {}{pools}", deployed.kind.plural(), deployed.gpu);
-        // Only fleets of two pools have been measured with such replicas.
+        // Replicas that span several nodes have been measured only in fleets of two pools.
         let is_multi_node = subject.prefill.is_none() && subject.tags.iter().any(|tag| tag == "multi_node");
         if let Some(field) =
             COVERAGE.fields.iter().find(|field| subject.lies_in(field) && !subject.is_custom_gpu && !is_multi_node)

@@ -5,14 +5,15 @@ use crate::formats::profile::{Profile, Range};
 use crate::metrics::{Code, Summary, Warning};
 use crate::units::short;
 
-/// A run is far outside a profile's range at so many times its most, or at such a share of its least.
+/// A run is far outside a profile's range above `FAR_ABOVE` times the range's top, or below `FAR_BELOW` times its
+/// bottom.
 const FAR_ABOVE: f64 = 2.05;
 const FAR_BELOW: f64 = 0.2;
-/// With another of these, a profile says nothing of the error.
+/// If one of these keys differs from what a profile was fitted on, the profile says nothing about the error.
 const ESSENTIAL: [&str; 3] = ["model", "hardware.gpu", "engine.kind"];
 
 impl Trust {
-    /// `summary` is given if it describes this provider's traffic.
+    /// Revises the verdict for a user's profile. `summary` is given if it describes this provider's traffic.
     pub(super) fn with_profile(mut self, profile: &Profile, subject: &Subject, summary: Option<&Summary>) -> Self {
         let others: Vec<_> = profile
             .fitted_on
@@ -44,7 +45,8 @@ impl Trust {
             Some(errors) => errors.in_words("Left out of the fit, they were missed"),
             None => "None was left out of the fit, so its error is not known".to_owned(),
         };
-        // What was expected of the built-in timings is still the best guess, and a few benchmarks cannot show a rare error.
+        // If the profile has no errors of its own, those of the built-in timings are still the best guess.
+        // A few benchmarks cannot show a rare error.
         let usual =
             if subject.deployed.is_some() && profile.error_pct.is_none() { self.error_pct } else { Errors::UNKNOWN };
         Self {

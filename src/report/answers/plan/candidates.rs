@@ -9,7 +9,7 @@ use crate::report::tables::{Table, or_dash, time};
 use crate::study::plan::{Candidate, Fate, Plan, Sought, tightest};
 use crate::units::{dollars, grouped, percent, short};
 
-/// Nothing for a lone candidate.
+/// The table of ranked candidates. It is empty if there is only one candidate.
 pub fn table(plan: &Plan) -> Table {
     let is_rate = plan.sought == Sought::Rate;
     let row = |(rank, candidate): (usize, &Candidate)| {
@@ -45,7 +45,8 @@ pub fn table(plan: &Plan) -> Table {
     Table { header, labels: 1, rows }
 }
 
-/// A line for each kind of reason, with the figures of the last candidate that has it. The JSON has each one's.
+/// Says why candidates were left out. Each kind of reason gets one line, with the figures of the last candidate that
+/// has it. The JSON has every candidate's own reason.
 pub fn unfit(plan: &Plan) -> Vec<String> {
     let mut kinds: IndexMap<&str, (Vec<String>, &str)> = IndexMap::new();
     for candidate in &plan.questions[plan.hardest] {

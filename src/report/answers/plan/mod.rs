@@ -96,7 +96,7 @@ fn gpus(trial: &Trial) -> String {
     format!("{} GPU{}", grouped(trial.summary().gpus), if trial.summary().gpus == 1 { "" } else { "s" })
 }
 
-/// Its replicas, for a table's cell.
+/// A trial's replica counts, for a table's cell.
 fn counts(trial: &Trial) -> String {
     match trial.replicas() {
         [count, 0] => grouped(count),
@@ -149,7 +149,8 @@ enum Binding<'a> {
     Nothing,
 }
 
-/// What fails first: the objective that a smaller fleet or a higher rate misses, unless that cannot be kept up at all.
+/// What fails first on a smaller fleet or at a higher rate.
+/// That is an objective, unless the fleet cannot keep up at all or does not recover from a push.
 fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding<'a> {
     match margins.one_fewer.iter().flatten().next() {
         Some(fewer) if fewer.summary().is_overloaded() => Binding::Capacity,

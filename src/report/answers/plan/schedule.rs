@@ -10,7 +10,7 @@ use crate::study::Trial;
 use crate::study::plan::{Stretch, tightest};
 use crate::units::{clock_time, dollars, grouped, percent, short};
 
-/// `fixed` is the fleet that serves all the stretches.
+/// The schedule's table and its total. `fixed` is the one fleet that serves all the stretches.
 pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
     let Some(last) = stretches.last() else { return Vec::new() };
     let row = |stretch: &Stretch| {
@@ -28,7 +28,7 @@ pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
     };
     let header = ["from", "requests/s", "replicas", "GPUs", "tightest"].map(String::from).to_vec();
 
-    // A stretch that no fleet suits is given the fixed one.
+    // A stretch in which no fleet meets the objectives is counted with the fixed fleet's GPUs.
     let gpus = |stretch: &Stretch| {
         stretch.trial.as_ref().map_or(0, |trial| if stretch.holds { trial } else { fixed }.summary().gpus)
     };
