@@ -10,6 +10,7 @@ use crate::metrics::{Code, Summary, Warning};
 use crate::scenario::PoolKeys;
 use crate::units::percent;
 
+/// The utilization that counts as near capacity.
 /// From here on, an M/D/1 queue's wait doubles if the capacity is 8% lower than thought.
 const NEAR_CAPACITY: f64 = 0.85;
 /// The utilization that counts as overloaded.

@@ -126,6 +126,7 @@ fn scaled<'a>(calibration: &Calibration, changes: impl IntoIterator<Item = (&'a 
     calibration
 }
 
+/// The weight of each chosen point.
 /// A small group counts for more than its share of the points, so that it is not drowned.
 fn weights(points: &[Measurement], chosen: &[usize]) -> Vec<f64> {
     let size = |group: &str| points.iter().filter(|point| point.group == group).count() as f64;

@@ -38,6 +38,7 @@ pub fn rewrite(
     Ok(tables[0].1.clone())
 }
 
+/// Writes tables into a page.
 /// Each table replaces what stands between the comment that names it and the next `<!-- end -->`.
 pub fn fill(path: &Path, tables: &[(&str, String)]) -> Result<(), Error> {
     let mut page = read(path)?;

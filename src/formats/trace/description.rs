@@ -89,6 +89,7 @@ impl TraceFile {
         }
     }
 
+    /// The share of the prompt tokens that one cache without limits would find.
     /// A prompt's last token is always computed.
     fn best_hit_rate(&self, rows: &[Row]) -> f64 {
         let mut known = FxHashMap::default();

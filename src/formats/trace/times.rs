@@ -91,6 +91,7 @@ impl Times {
         matches!(self.first, Some((Kind::TimeOfDay, _)))
     }
 
+    /// Turns a kept time into an arrival.
     /// Times from a start are taken as they stand, and dates count from the earliest.
     pub fn settle(&self, kept: Nanos, earliest: Nanos) -> Nanos {
         match self.first {

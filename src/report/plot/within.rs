@@ -23,6 +23,7 @@ pub struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
+    /// Picks at most `most` points of a grid.
     /// A point has the colour that its line has in the other plots, unless there is only one line.
     pub fn new(grid: &Grid<'a>, most: usize, of: usize) -> Self {
         let (lines, points): (Vec<usize>, _) = grid.sample(most).into_iter().unzip();

@@ -12,6 +12,7 @@ use crate::units::{grouped, readable_ms, short};
 
 /// The built-in timings miss no published run's time per token by this factor, so a larger miss means a mismatch.
 const IMPLAUSIBLE: f64 = 3.0;
+/// The ratios of a model's true size to the size in its name that count as a match.
 /// Names round their sizes, and some leave the embeddings out.
 const SAME_SIZE: std::ops::Range<f64> = 0.8..1.3;
 

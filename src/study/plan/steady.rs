@@ -125,6 +125,7 @@ impl<'a> Judge<'a> {
         self.runner.run_resolved(scenario, resolved)
     }
 
+    /// Whether a trial's length and lead-in may be changed.
     /// A trace and a script have their own times, which a lead-in would upset.
     pub fn is_adjustable(&self) -> bool {
         !self.given.setup.follows_script() && !matches!(self.given.setup.workload.arrivals, Arrivals::Trace(_))
