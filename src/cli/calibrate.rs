@@ -10,7 +10,8 @@ use super::arguments::{Chosen, Output};
 use crate::error::Error;
 use crate::formats::benchmark::{self, Benchmark};
 use crate::metrics::Warning;
-use crate::{report, study};
+use crate::report;
+use crate::study;
 
 #[derive(Args)]
 pub struct Calibrate {

@@ -9,8 +9,9 @@ use super::Reply;
 use super::answer::answer;
 use super::arguments::{Chosen, Output, interval};
 use crate::error::Error;
+use crate::report;
+use crate::study;
 use crate::study::plan::{Answer, Question, Sought};
-use crate::{report, study};
 
 #[derive(Args)]
 pub struct Plan {

@@ -46,7 +46,7 @@ pub enum Prefix {
     Cold,
     /// Nine tenths of each prompt have been sent before
     Repeated,
-    /// The same, marked with cache_control
+    /// Like repeated, but marked with cache_control
     Hinted,
 }
 

@@ -60,8 +60,9 @@ pub fn json_schema() -> Value {
         .flat_map(|(name, table)| own(table).into_iter().map(move |(key, value)| (format!("{name}.{key}"), value)))
         .collect();
     let tables = PROVIDER_TABLES.into_iter().chain(["background", "incident", "failures"]);
-    let provider =
-        table(tables.map(|name| (name.to_owned(), json!({ "$ref": format!("#/properties/{name}") }))).collect());
+    let as_at_top =
+        |name: &str| json!({ "$ref": format!("#/properties/{name}"), "description": keys[name]["description"] });
+    let provider = table(tables.map(|name| (name.to_owned(), as_at_top(name))).collect());
     keys["providers"]["additionalProperties"] = provider;
     let lists: Map<String, Value> =
         dotted.iter().map(|(key, value)| (key.clone(), json!({ "type": "array", "items": value }))).collect();

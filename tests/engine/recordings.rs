@@ -66,7 +66,7 @@ fn sglang(given: &Value) -> (SchedulerConfig, &Value) {
     (config, &given["max_new_tokens"])
 }
 
-/// Each recording's name, its case and its JSON.
+/// Each recording's name, its case and its JSON. Those that are left out must still agree with `--stepwise`.
 fn recordings(folder: &str, engine: fn(&Value) -> (SchedulerConfig, &Value)) -> Vec<(String, Case, Value)> {
     let files = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(folder)).unwrap();
     let read = |file: std::io::Result<std::fs::DirEntry>| {
@@ -85,7 +85,11 @@ fn recordings(folder: &str, engine: fn(&Value) -> (SchedulerConfig, &Value)) -> 
         let case = Case { max_tokens, ..Case::in_steps(config, &Vec::from_iter(list(&json["requests"]).map(arrival))) };
         (format!("{folder}/{}", file.file_name().display()), case, json)
     };
-    files.map(read).filter(|(name, ..)| !LEFT_OUT.iter().any(|left_out| name.starts_with(left_out))).collect()
+    let all = Vec::from_iter(files.map(read));
+    for (name, case, _) in &all {
+        assert_eq!(case.outcomes(false), case.outcomes(true), "{name} differs under --stepwise");
+    }
+    all.into_iter().filter(|(name, ..)| !LEFT_OUT.iter().any(|left_out| name.starts_with(left_out))).collect()
 }
 
 /// Every request must fare as recorded. In a random mix, the summed times may differ by a share of `tolerance`.
@@ -98,7 +102,7 @@ fn assert_outcomes(recordings: &[(String, Case, Value)], tolerance: f64) {
             preemptions: count(&result["preemptions"]),
         };
         let (ours, real) = (case.outcomes(false), Vec::from_iter(list(&json["results"]).map(outcome)));
-        assert_eq!(ours, case.outcomes(true), "{name}");
+
         if tolerance == 0.0 || !name.contains("_mix_") {
             assert_eq!(ours, real, "{name}");
         }

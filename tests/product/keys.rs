@@ -56,6 +56,11 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (BUSY, &[], "engine.ep=1"),
     (BUSY, &[], "engine.max_num_seqs=2"),
     (BUSY, &[], "engine.max_num_batched_tokens=256"),
+    (
+        BUSY,
+        &["engine.kind=sglang", "workload.rate=4000", "engine.max_num_batched_tokens=8192"],
+        "engine.max_prefill_tokens=64",
+    ),
     (BUSY, &[], "engine.max_model_len=1500"),
     (BUSY, &[], "engine.gpu_memory_utilization=0.178"),
     (BUSY, &[], "engine.block_size=64"),

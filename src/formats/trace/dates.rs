@@ -99,6 +99,8 @@ fn spelt(cell: &str) -> Option<Moment> {
     let time = ["%H:%M:%S%.f", "%H:%M"].into_iter().find_map(|format| Time::strptime(format, &clock).ok())?;
     let mut hour = time.hour();
     let (mut zone, mut date) = (TimeZone::UTC, before.to_owned());
+    // A file in Windows-1252 has lost the no-break space before "PM".
+    let after = after.replace('\u{fffd}', " ");
     for word in after.split_whitespace().chain(before.split_whitespace().filter(|word| ["上午", "下午"].contains(word)))
     {
         match word.replace('.', "").as_str() {

@@ -220,8 +220,10 @@ impl Columns {
     /// The column that a name stands for, if it is read.
     /// `name` may be a dotted path, as in JSON or as pandas flattens JSON. A field that is named `"none"` is not read.
     pub fn column(&self, name: &str) -> Option<Column> {
-        let (whole, last) = (bare(name), bare(name.rsplit('.').next()?));
-        // Exports join a nested key's steps by other marks, too.
+        // A file in Windows-1252 has lost the letter of "µs".
+        let spelt = name.replace("µs", "us").replace("\u{fffd}s", "us");
+        let (whole, last) = (bare(name), bare(spelt.rsplit('.').next()?));
+        // Some exports join the steps of a nested key with other marks than dots.
         let last = last.rsplit("details").next()?.rsplit("genai").next()?.trim_start_matches("usage");
         let last = PATHS.iter().find(|(path, _)| whole.ends_with(path)).map_or(last, |(_, name)| name).to_owned();
         let unit_after =
@@ -238,7 +240,7 @@ impl Columns {
         let named = self.given().find(|(_, given)| bare(given) == whole).map(|(field, _)| (field, 0));
         let (field, rank) = named.or(known.filter(|&(field, _)| is_free(field)))?;
         let last_word =
-            name.to_lowercase().rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).map(String::from);
+            spelt.to_lowercase().rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).map(String::from);
         let unit = NAMES[0].2.iter().flat_map(|list| list.split(' ')).find_map(unit_after);
         let unit = unit.or_else(|| UNITS.iter().find(|unit| Some(unit.0) == last_word.as_deref()).map(|unit| unit.1));
         let unit = if last == "arrivedat" { Some(1_000_000_000) } else { unit.filter(|&nanos| nanos > 0) };

@@ -214,7 +214,12 @@ impl<'a> Rows<'a> {
     fn prefix(&mut self, record: &Record, prompt: u32, format: Format) -> Result<Box<[PrefixSegment]>, Fault> {
         let Some(cell) = record.get(Field::Hashes) else {
             let end = self.tokens(record, Field::PrefixTokens)?.unwrap_or(0).min(prompt);
-            let segment = record.get(Field::PrefixId).filter(|_| end > 0).map(|id| {
+            let id = record.get(Field::PrefixId).filter(|_| end > 0);
+            if let Some(id) = id.filter(|id| id.text.contains('\u{fffd}')) {
+                let fault = "has a letter that is not UTF-8, so it may be taken for another id";
+                return Err(record.fault(id, fault, "save the file as UTF-8"));
+            }
+            let segment = id.map(|id| {
                 // pandas writes whole numbers as "7.0" in a column that has gaps.
                 let (id, fresh) =
                     (id.text.strip_suffix(".0").unwrap_or(&id.text), (self.ids.len() + self.chains.len()) as u64 + 1);

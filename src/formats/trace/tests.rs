@@ -61,12 +61,19 @@ fn a_file_reads_the_same_however_it_was_saved() {
         packed.as_slice(),
         b"arrival_s|prompt_tokens|output_tokens\n0.5|1\xa0200|30\narrival_s|prompt_tokens|output_tokens\n2|15'000|7\n",
         br#"[{"arrival_s": 0.5, "prompt_tokens": 1200, "output_tokens": 30}, {"arrival_s": 2, "prompt_tokens": "15000", "output_tokens": 7.0}]"#,
+        b"Time (\xb5s),prompt_tokens,output_tokens\n500000,1200,30\n2000000,15000,7\n",
         b"arrival_s;prompt_tokens;output_tokens\n0,5;1.200;30\n2;15.000;7\n",
         b"\xef\xbb\xbfLoad test,,\n,,\nArrival_S, Prompt Tokens ,OUTPUT_TOKENS\n0.5,1200,30\n\n2,15000,7\n,,\n",
         b",user,output_tokens,prompt_tokens,arrival_s\r0,Zo\xeb,7.0,\"15,000\",2\r1,Al,30,\"1,200\",5e-1\r",
     ] {
         assert_eq!(rows(form), [(0.5, 1200, 0, 30), (2.0, 15_000, 0, 7)], "{}", String::from_utf8_lossy(form));
     }
+}
+
+#[test]
+fn ids_whose_letters_were_lost_are_refused() {
+    let ids = b"arrival_s,prompt_tokens,output_tokens,prefix_id,prefix_tokens\n0,9,1,caf\xe9,8\n1,9,1,caf\xe8,8\n";
+    assert!(refusal(ids).contains("UTF-8"));
 }
 
 #[test]

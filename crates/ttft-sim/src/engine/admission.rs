@@ -53,8 +53,8 @@ impl<'a> Admission<'a> {
     }
 
     /// The slots that are taken, if one is free. `leaving` sequences have finished, but still hold their blocks.
-    pub fn check_slots(&self, seated: u32, leaving: usize) -> Result<u32, Stop> {
-        let taken = seated + self.finished.len().max(leaving) as u32;
+    pub fn check_slots(&self, batch_size: u32, leaving: usize) -> Result<u32, Stop> {
+        let taken = batch_size + self.finished.len().max(leaving) as u32;
         if self.seats == 0 || taken >= self.config.slots() {
             Err(Stop::Slots)
         } else {

@@ -76,11 +76,11 @@ impl Stop {
 pub struct TokenBudget {
     pub left: u32,
     /// The most that one sequence gets.
-    pub each: u32,
+    pub per_sequence: u32,
 }
 
 impl TokenBudget {
     pub fn offer(&self, wanted: u32) -> u32 {
-        wanted.min(self.each).min(self.left)
+        wanted.min(self.per_sequence).min(self.left)
     }
 }

@@ -3,6 +3,10 @@
 //! Each step has a budget of tokens. Running sequences get theirs first, in order of admission. One that finds no free
 //! block preempts another. What is left of the budget goes to the waiting queue, head first. SGLang's policy turns this
 //! round: prompts go first, and decodes run only in a step that has no prompt.
+//!
+//! The caller may keep the running sequences that only decode as a `DecodeGroup`, which the scheduler serves as one. The
+//! group only saves time, so a first reading can take it as empty. A sequence is `Prefilled` only in the decode pool of a
+//! fleet with two pools, where its KV arrives from the other pool.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +22,7 @@ pub struct Scheduler<'a> {
     pub pool: BlockPool,
     /// The queue, by priority and then by arrival.
     pub waiting: BTreeSet<(Place, SequenceKey)>,
-    /// The batch, in order of admission.
+    /// The running sequences outside the decode group, in order of admission.
     pub running: Vec<SequenceKey>,
     /// Admitted sequences that wait for their KV from the prefill pool, and then for the next step.
     pub receiving: Vec<SequenceKey>,
@@ -27,7 +31,7 @@ pub struct Scheduler<'a> {
     pub admission: Admission<'a>,
     /// The latest plan.
     pub batch: ScheduledBatch,
-    /// The arrivals and admissions so far, which are numbered by it.
+    /// Numbers the arrivals and admissions, which gives each its place in the queue or in the batch.
     turns: u64,
 }
 
@@ -50,8 +54,8 @@ impl<'a> Scheduler<'a> {
     pub fn schedule(&mut self, group: &impl DecodeGroup, sequences: &mut Sequences) -> &ScheduledBatch {
         let (config, batch_size) = (self.config, group.size() as usize + self.running.len());
         let is_alone = batch_size + self.waiting.len() == 1;
-        let each = if is_alone { UNLIMITED } else { config.long_prefill_token_threshold };
-        let mut budget = TokenBudget { left: config.max_num_batched_tokens, each };
+        let per_sequence = if is_alone { UNLIMITED } else { config.long_prefill_token_threshold };
+        let mut budget = TokenBudget { left: config.max_num_batched_tokens, per_sequence };
         self.batch.clear();
         self.admission.begin_step(batch_size, self.waiting.len());
         if config.policy.prefill_first {
@@ -79,11 +83,11 @@ impl<'a> Scheduler<'a> {
             self.admission.after_prompts(goes_on, decoding);
             return &self.batch;
         }
-        // The budget is for prompts alone.
-        self.schedule_running(group, &mut TokenBudget { left: UNLIMITED, each: budget.left }, sequences);
+        // SGLang's budget limits prompts alone, so the decodes of a step may exceed it together.
+        self.schedule_running(group, &mut TokenBudget { left: UNLIMITED, per_sequence: budget.left }, sequences);
         let running = self.running.iter().map(|&key| sequences[key].progress());
         let has_dropped = self.admission.after_decodes(&self.batch, running, decoding, self.leaving.len());
-        // If only finished requests were in the batch, the engine plans again at once.
+        // Finished requests hold their slots until this point. If the batch had no others, the engine plans again at once.
         if has_dropped && decoding == 0 { self.schedule(group, sequences) } else { &self.batch }
     }
 
@@ -132,6 +136,7 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    /// Moves the head of the queue into the batch, with its cache hit and its first chunk, or says why it must wait.
     #[inline(never)]
     fn admit(
         &mut self,
@@ -143,13 +148,13 @@ impl<'a> Scheduler<'a> {
         if budget.left == 0 {
             return Err(Stop::TokenBudget);
         }
-        let seated = group.size() + (self.running.len() + self.receiving.len()) as u32;
-        let slots_taken = self.admission.check_slots(seated, self.leaving.len())?;
+        let batch_size = group.size() + (self.running.len() + self.receiving.len()) as u32;
+        let slots_taken = self.admission.check_slots(batch_size, self.leaving.len())?;
 
         let sequence = &sequences[key];
         let mut hit = self.pool.lookup(sequence.segments(), sequence.length());
         self.pool.extend(&mut hit, if self.config.prefix_caching { sequence.precomputed } else { 0 });
-        let wanted = (sequence.length() - hit.tokens).min(budget.each);
+        let wanted = (sequence.length() - hit.tokens).min(budget.per_sequence);
         // A prompt that no step could hold is chunked even without chunked prefill.
         let is_whole = !self.config.chunked_prefill && sequence.length() <= self.config.max_num_batched_tokens;
         let tokens = match sequence.status {
@@ -157,8 +162,9 @@ impl<'a> Scheduler<'a> {
             _ if is_whole && wanted > budget.left => return Err(Stop::TokenBudget),
             _ => budget.offer(wanted),
         };
-        let singles = self.running.iter().chain(&self.receiving).map(|&key| sequences[key].progress());
-        let others = group.progress(sequences, self.batch.has_decodes.into()).chain(singles);
+        let outside_group = self.running.iter().chain(&self.receiving).map(|&key| sequences[key].progress());
+        let tokens_each = if self.batch.has_decodes { 1 } else { 0 };
+        let others = group.progress(sequences, tokens_each).chain(outside_group);
         let step_tokens = self.config.max_num_batched_tokens - budget.left;
         self.admission.admit(
             &Candidate { sequence, hit: &hit, tokens, step_tokens, slots_taken },
@@ -212,7 +218,9 @@ impl<'a> Scheduler<'a> {
 
     /// Frees the blocks of a sequence that has finished, and that the caller has taken out of the batch.
     pub fn finish(&mut self, sequence: &mut Sequence) {
-        self.admission.note_finished(sequence.progress(), self.batch.has_decodes || self.config.async_scheduling);
+        // An asynchronous engine has already put the sequence in the decoding batch when it learns of its end.
+        let has_joined = self.batch.has_decodes || self.config.async_scheduling;
+        self.admission.note_finished(sequence.progress(), has_joined);
         self.leaving.push(sequence.take_blocks(self.config));
         if !self.config.async_scheduling {
             self.release_leaving();
