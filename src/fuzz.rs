@@ -28,9 +28,8 @@ pub fn trace(bytes: &[u8]) {
 pub fn config(bytes: &[u8]) {
     if let Ok(config) = read_config("fuzz", &decode(bytes), None, None) {
         assert!(config.model.active_params() <= config.model.total_params());
-        let deployment =
-            Deployment::new(config.model, KvFormat::Bf16, GPUS["h100"].clone(), Layout { tp: 1, dp: 1, ep: 1 });
-        for bytes in [deployment.weight_bytes(), deployment.kv_bytes(1000), deployment.block_bytes_per_token()] {
+        let deployment = Deployment::new(config.model, KvFormat::Bf16, GPUS["h100"].clone(), Layout::ONE_GPU);
+        for bytes in [deployment.weight_bytes(), deployment.kv_bytes(1000), deployment.own_kv_bytes()[0]] {
             assert!(bytes > 0.0 && bytes.is_finite());
         }
     }

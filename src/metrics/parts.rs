@@ -30,6 +30,7 @@ pub fn meaning(part: Part) -> &'static str {
         Part::AllToAll => "sending tokens to their experts and back",
         Part::AllReduce => "summing over tensor-parallel GPUs",
         Part::RankWait => "waiting for a slower rank",
+        Part::StageWait => "waiting for a pipeline stage that is busy with another step",
         Part::Degraded => "what an incident or a slow replica adds to its steps",
         Part::Preempted => "waiting and recomputing after it lost its memory",
         Part::Serialization => "detokenizing and writing the stream",

@@ -14,16 +14,17 @@ pub struct Engine {
     pub name: String,
     policy: Policy,
     pub fraction_of: ShareOf,
+    pub pools: Pools,
     pub block_size: u32,
     pub chunked_prefill: bool,
-    /// Whether its default limits are those of a replica, to be shared by the ranks.
+    /// Whether the engine's default limits are those of a replica, to be shared by the ranks.
     #[serde(default)]
     pub divides_limits_by_dp: bool,
-    /// Its default `max_num_seqs` with speculation, if that is another.
+    /// The default `max_num_seqs` with speculation, if that is another.
     pub drafting_num_seqs: Option<u32>,
     pub max_prefill_tokens: Option<u32>,
     pub keys: Vec<String>,
-    /// The tag of GPUs that it does not run on.
+    /// The tag of GPUs that the engine does not run on.
     pub not_on: Option<String>,
     releases: Vec<Changes>,
 }
@@ -48,6 +49,33 @@ pub enum ShareOf {
     Rest,
 }
 
+/// Where an engine keeps the KV of sliding layers, and the states of recurrent ones.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pools {
+    /// All layers take what they need of one pool.
+    Shared,
+    /// They do so in pages of one size, so a block of KV must be as large as a state.
+    EqualPages,
+    /// Each kind has a pool of fixed size. That of the sliding layers has so many tokens for each token of the full
+    /// layers, and that of the states so many bytes for each byte of KV.
+    Separate { window_tokens: f64, state_memory: f64 },
+}
+
+/// What a release sets aside on each GPU before it sizes its KV pool.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Overhead {
+    /// The CUDA context and the libraries.
+    pub runtime_gib: f64,
+    /// The buffers of a GPU that works with others, and what each GPU of its node adds to them.
+    pub collectives_gib: f64,
+    pub peer_gib: f64,
+    pub graphs_gib_a_layer: f64,
+    /// The sampler's peak, for each word of the vocabulary and each sequence of a full batch.
+    pub bytes_a_logit: f64,
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Changes {
@@ -55,6 +83,7 @@ struct Changes {
     async_scheduling: Option<bool>,
     reserve_full_prompt: Option<bool>,
     graph_tokens: Option<u64>,
+    overhead: Option<Overhead>,
     dp_reserve_gib: Option<f64>,
     limits: Option<Vec<Limits>>,
 }
@@ -64,7 +93,7 @@ struct Changes {
 pub struct Limits {
     #[serde(default)]
     from_gib: f64,
-    /// The tag of GPUs that it is not for.
+    /// The tag of GPUs that these limits are not for.
     unless: Option<String>,
     pub max_num_batched_tokens: u32,
     pub max_num_seqs: u32,
@@ -73,12 +102,13 @@ pub struct Limits {
 
 /// The defaults of one release.
 pub struct Release<'a> {
-    /// It and the known releases before it.
+    /// This release and the known releases before it.
     pub lineage: Vec<Version>,
     pub async_scheduling: bool,
     pub reserve_full_prompt: bool,
     pub graph_tokens: u64,
-    /// What its default memory fraction leaves aside for each data-parallel rank.
+    pub overhead: Overhead,
+    /// What the default memory fraction leaves aside for each data-parallel rank.
     dp_reserve_gib: f64,
     limits: &'a [Limits],
 }
@@ -108,6 +138,7 @@ impl Engine {
             async_scheduling: latest_first().find_map(|release| release.async_scheduling).unwrap_or_default(),
             reserve_full_prompt: latest_first().find_map(|release| release.reserve_full_prompt).unwrap_or_default(),
             graph_tokens: latest_first().find_map(|release| release.graph_tokens).unwrap_or_default(),
+            overhead: latest_first().find_map(|release| release.overhead).unwrap_or_default(),
             dp_reserve_gib: latest_first().find_map(|release| release.dp_reserve_gib).unwrap_or_default(),
             limits: latest_first().find_map(|release| release.limits.as_deref()).unwrap_or_default(),
         }

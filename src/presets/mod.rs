@@ -2,6 +2,7 @@
 //! what has been measured.
 
 mod calibration;
+mod checkpoints;
 mod coverage;
 mod engines;
 mod names;
@@ -12,8 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use calibration::Calibration;
+pub use checkpoints::checkpoint;
 pub use coverage::{Coverage, Errors, Field, Kind};
-pub use engines::{Engine, Release, ShareOf, Version};
+pub use engines::{Engine, Overhead, Pools, Release, ShareOf, Version};
 pub use names::{Named, essence, find};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -21,7 +23,11 @@ use ttft_sim::cost::{Gpu, Model};
 
 use crate::units::{Bytes, Speed};
 
-pub static MODELS: LazyLock<BTreeMap<String, Model>> = LazyLock::new(|| parse(include_str!("models.toml")));
+pub static MODELS: LazyLock<BTreeMap<String, Model>> =
+    LazyLock::new(|| checkpoints::read(MODEL_TABLES.clone(), &MODEL_TABLES));
+static CHECKPOINTS: LazyLock<BTreeMap<String, Model>> =
+    LazyLock::new(|| checkpoints::read(parse(include_str!("checkpoints.toml")), &MODEL_TABLES));
+static MODEL_TABLES: LazyLock<BTreeMap<String, toml::Table>> = LazyLock::new(|| parse(include_str!("models.toml")));
 pub static GPUS: LazyLock<BTreeMap<String, Gpu>> = LazyLock::new(|| {
     parse::<BTreeMap<_, _>>(include_str!("gpus.toml")).into_iter().map(|(name, sheet)| (name, gpu(sheet))).collect()
 });

@@ -32,10 +32,10 @@ pub trait Named {
     /// What else to do about an unknown name.
     const OTHERWISE: &str = "";
 
-    /// Its maker's name for it.
+    /// The maker's name for the preset.
     fn full_name(&self) -> &str;
 
-    /// Whether this word of a name only repeats what it is.
+    /// Whether this word of a name only repeats what the preset is.
     fn is_described_by(&self, _word: &str) -> bool {
         false
     }
@@ -50,13 +50,13 @@ impl Named for Model {
 }
 
 impl Named for Gpu {
-    const OTHERWISE: &str = "any other GPU needs its memory, memory_bandwidth and bf16_tflops";
+    const OTHERWISE: &str = "any other GPU needs hardware.like, or its memory, memory_bandwidth and bf16_tflops";
 
     fn full_name(&self) -> &str {
         ""
     }
 
-    /// Its nominal memory, such as `80gb`.
+    /// A word may give the GPU's nominal memory, such as `80gb`.
     fn is_described_by(&self, word: &str) -> bool {
         let size = word.strip_suffix("gb").and_then(|size| size.parse::<f64>().ok());
         size.is_some_and(|size| (0.9..=1.0).contains(&(self.memory / f64::from(1 << 30) / size)))
@@ -86,8 +86,9 @@ fn joined(words: impl IntoIterator<Item = String>) -> String {
 
 pub fn find<'a, T: Named>(name: &str, presets: &'a BTreeMap<String, T>) -> Option<(&'a str, &'a T)> {
     let is_it = |(own, preset): &(&String, &T)| {
-        let typed = joined(essence(name).into_iter().filter(|word| !preset.is_described_by(word)));
-        !typed.is_empty() && [own, preset.full_name()].into_iter().any(|known| joined(essence(known)) == typed)
+        let plain = |name: &str| joined(essence(name).into_iter().filter(|word| !preset.is_described_by(word)));
+        let typed = plain(name);
+        !typed.is_empty() && [own, preset.full_name()].into_iter().any(|known| plain(known) == typed)
     };
     presets.get_key_value(name).or_else(|| presets.iter().find(is_it)).map(|(own, preset)| (own.as_str(), preset))
 }

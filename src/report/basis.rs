@@ -5,7 +5,7 @@ use ttft_sim::engine::Role;
 use ttft_sim::workload::{Arrivals, Contents};
 
 use super::Report;
-use crate::scenario::Resolved;
+use crate::scenario::{Deployed, Resolved, Subject};
 use crate::study::Point;
 use crate::study::trust::Basis;
 
@@ -66,10 +66,10 @@ fn count(pool: &Pool) -> String {
 }
 
 pub fn replica(point: &Resolved) -> Option<String> {
-    let (provider, gpu) = (point.setup.primary(), &point.subjects[0].deployed.as_ref()?.gpu);
-    let laid_out = |pool: &Pool| {
-        let layout = pool.cost.deployment()?.layout;
-        let degrees = [("tp", layout.tp), ("dp", layout.dp), ("ep", layout.ep)];
+    let (provider, subject) = (point.setup.primary(), &point.subjects[0]);
+    let laid_out = |subject: &Subject| {
+        let Deployed { gpu, layout, .. } = subject.deployed.as_ref()?;
+        let degrees = [("tp", layout.tp), ("dp", layout.dp), ("ep", layout.ep), ("pp", layout.pp)];
         let degrees: String = degrees
             .iter()
             .filter(|(_, degree)| *degree > 1)
@@ -77,11 +77,11 @@ pub fn replica(point: &Resolved) -> Option<String> {
             .collect();
         Some(format!("{} × {gpu}{degrees}", layout.gpus()))
     };
-    let (model, own) = (&provider.pool.cost.deployment()?.model.source, laid_out(&provider.pool)?);
-    Some(match &provider.prefill {
+    let (model, own) = (&provider.pool.cost.deployment()?.model.source, laid_out(subject)?);
+    Some(match &subject.prefill {
         None => format!("A replica is {model} on {own}."),
         Some(prefill) => {
-            format!("A decode replica is {model} on {own}; a prefill replica, on {}.", laid_out(&prefill.pool)?)
+            format!("A decode replica is {model} on {own}; a prefill replica, on {}.", laid_out(prefill)?)
         }
     })
 }

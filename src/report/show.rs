@@ -2,29 +2,31 @@
 
 use serde_json::{Value, json};
 use ttft_sim::cluster::Pool;
-use ttft_sim::cost::layers::{Gqa, Layer, Mla};
-use ttft_sim::cost::{Deployment, Model};
+use ttft_sim::cost::layers::{Heads, LayerGroup};
+use ttft_sim::cost::{Deployment, Precision};
 use ttft_sim::engine::{UNLIMITED, UNLIMITED_BLOCKS};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Distribution;
 
 use super::labels::describe;
 use super::{printable, trace};
-use crate::scenario::Resolved;
+use crate::scenario::{KvPool, Resolved, Subject};
 use crate::units::{grouped, readable_bytes, readable_ms, short};
 
 /// The first point, in full.
 pub fn show(points: &[Resolved], as_json: bool) -> String {
     let (point, provider) = (&points[0], points[0].setup.primary());
     let deployment = provider.pool.cost.deployment();
+    let kv_pool = |subject: &Subject| subject.deployed.as_ref().map(|deployed| deployed.pool);
+    let kv_pools = [kv_pool(&point.subjects[0]), point.subjects[0].prefill.as_deref().and_then(kv_pool)];
     if as_json {
         let document = json!({
             "points": points.len(),
             "params": point.params(),
             "gpus": provider.pools().map(Pool::gpus).sum::<u64>(),
             "model": deployment.map(model_json),
-            "memory": memory_json(&provider.pool),
-            "prefill_memory": provider.prefill.as_ref().map(|prefill| memory_json(&prefill.pool)),
+            "memory": memory_json(&provider.pool, kv_pools[0]),
+            "prefill_memory": provider.prefill.as_ref().map(|prefill| memory_json(&prefill.pool, kv_pools[1])),
             "trace": trace::describe(point).map(|(_, description)| description),
             "scenario": point.settings(),
             "warnings": point.warnings,
@@ -35,11 +37,11 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
     if points.len() > 1 {
         lines.push(format!("The first of {} points: {}", points.len(), describe(point.params())));
     }
-    lines.extend(deployment.into_iter().flat_map(|deployment| model_facts(&deployment.model)));
-    for pool in provider.pools() {
+    lines.extend(deployment.into_iter().flat_map(model_facts));
+    for (pool, kv_pool) in provider.pools().zip(kv_pools) {
         let heading = provider.prefill.as_ref().map(|_| format!("The {} pool", pool.scheduler.role.name()));
         let indent = if heading.is_some() { "  " } else { "" };
-        lines.extend(heading.into_iter().chain(pool_facts(pool).iter().map(|fact| format!("{indent}{fact}"))));
+        lines.extend(heading.into_iter().chain(pool_facts(pool, kv_pool).iter().map(|fact| format!("{indent}{fact}"))));
     }
     lines.extend(trace::describe(point).map(|(name, description)| trace::facts(name, &description)));
     lines.extend(point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}")));
@@ -48,13 +50,25 @@ pub fn show(points: &[Resolved], as_json: bool) -> String {
     printable(format!("{comments}\n{}", point.settings_toml()).trim_start())
 }
 
-fn pool_facts(pool: &Pool) -> Vec<String> {
+fn pool_facts(pool: &Pool, kv_pool: Option<KvPool>) -> Vec<String> {
     let Pool { scheduler, loading, .. } = pool;
-    let mut lines: Vec<String> =
-        pool.cost.deployment().into_iter().flat_map(|deployment| gpu_facts(deployment, pool)).collect();
+    let mut lines: Vec<String> = pool
+        .cost
+        .deployment()
+        .zip(kv_pool)
+        .into_iter()
+        .flat_map(|(deployment, kv_pool)| gpu_facts(deployment, pool, kv_pool))
+        .collect();
     if scheduler.kv_blocks != UNLIMITED_BLOCKS {
         let tokens = grouped(scheduler.kv_blocks * u64::from(scheduler.block_size));
-        lines.push(format!("KV pool: {tokens} tokens a rank, in {} blocks", grouped(scheduler.kv_blocks)));
+        lines.push(format!(
+            "KV pool: {tokens} tokens a rank, in {} blocks of {}",
+            grouped(scheduler.kv_blocks),
+            grouped(scheduler.block_size)
+        ));
+    }
+    if let Some(most) = kv_pool.map(|pool| pool.most_sequences).filter(|&most| most != UNLIMITED) {
+        lines.push(format!("Pool of states: enough for {} running requests a rank", grouped(most)));
     }
     if scheduler.max_model_len != UNLIMITED {
         lines.push(format!("Context: {} tokens", grouped(scheduler.max_model_len)));
@@ -77,64 +91,61 @@ fn pool_facts(pool: &Pool) -> Vec<String> {
     lines
 }
 
-fn model_facts(model: &Model) -> Vec<String> {
-    let experts = model.experts.map(|experts| {
+fn model_facts(deployment: &Deployment) -> Vec<String> {
+    let (model, weights) = (&deployment.model, &deployment.model.weights);
+    let [total, active] = [model.total_params(), model.active_params()].map(|params| short(params / 1e9));
+    let mut lines =
+        vec![format!("Model: {}; {total}B parameters, {active}B active; width {}", model.source, model.hidden)];
+    lines.extend(model.layers.iter().map(|group| layer_facts(group, deployment)));
+    lines.extend(model.experts.map(|experts| {
         format!("Experts: {} of {} for each token, in {} layers", experts.active, experts.count, experts.layers)
-    });
-    let mut lines = vec![
-        format!(
-            "Model: {}; {}B parameters, {}B active",
-            model.source,
-            short(model.total_params() / 1e9),
-            short(model.active_params() / 1e9)
-        ),
-        format!("Shape: {} layers of width {}{}", model.depth(), model.hidden, heads(model.layers[0].layer)),
-    ];
-    for group in &model.layers {
-        lines.extend(group.window.map(|window| {
-            let reach = if window.chunked { "within chunks of" } else { "to the last" };
-            format!("Local attention: {} layers attend {reach} {} tokens", group.count, grouped(window.tokens))
-        }));
-        let state = (f64::from(group.count) * group.kind().state_bytes()) as u64;
-        lines.extend((state > 0).then(|| {
-            format!("Linear attention: {} layers keep no KV, but {} bytes a sequence", group.count, grouped(state))
-        }));
+    }));
+    if model.vision_params > 0.0 {
+        lines.push(format!("Vision tower: {}B parameters more", short(model.vision_params / 1e9)));
     }
-    lines.extend(experts);
+    let experts = model.experts.map_or(String::new(), |_| format!("experts in {}, ", precision(weights.experts)));
+    let [attention, mlp, head] = [weights.attention, weights.mlp, weights.head].map(precision);
+    lines.push(format!("Weights: {experts}attention in {attention}, dense MLPs in {mlp}, the head in {head}"));
     lines
 }
 
-fn heads(layer: Layer) -> String {
-    match layer {
-        Layer::Gqa(Gqa { heads, kv_heads, head_dim, .. }) => {
-            format!("; {heads} heads of {head_dim}, with {kv_heads} KV heads")
-        }
-        Layer::Mla(Mla { heads, kv_rank, rope_dim, .. }) => {
-            format!("; {heads} heads over a latent KV of {kv_rank} + {rope_dim}")
-        }
-        _ => String::new(),
+fn layer_facts(group: &LayerGroup, deployment: &Deployment) -> String {
+    let kind = group.kind();
+    let heads = kind.heads().map(|Heads { query, kv }| match kind.is_latent() {
+        true => format!("{query} heads"),
+        false => format!("{query} heads and {kv} KV heads"),
+    });
+    let window = group.window.map(|window| {
+        format!("{} {} tokens", if window.chunked { "chunks of" } else { "a window of" }, grouped(window.tokens))
+    });
+    let bytes = |bytes: f64, what: &str| {
+        (bytes > 0.0).then(|| format!("{} bytes a {what} in each", grouped(bytes.ceil() as u64)))
+    };
+    let held = [bytes(kind.kv_bytes(deployment.kv, 1), "token"), bytes(kind.state_bytes(deployment.kv, 1), "sequence")];
+    let facts = Vec::from_iter([heads, window].into_iter().chain(held).flatten());
+    format!("Layers: {} of {}; {}", group.count, kind.name(), facts.join("; "))
+}
+
+fn precision(precision: Precision) -> String {
+    let bits = precision.mean_bytes.map(|bytes| format!("{} bits on average", short(8.0 * bytes)));
+    let traits = [(precision.by_block, "scaled by block"), (precision.weight_only, "multiplied in 16 bits")];
+    let traits = traits.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.to_owned());
+    match Vec::from_iter(traits.chain(bits)).join(", ") {
+        details if details.is_empty() => precision.format.name().to_owned(),
+        details => format!("{} ({details})", precision.format.name()),
     }
 }
 
-fn gpu_facts(deployment: &Deployment, pool: &Pool) -> [String; 3] {
-    let (Deployment { gpu, layout, .. }, scheduler) = (deployment, &pool.scheduler);
-    let per_token = deployment.kv_bytes_per_token(layout.tp);
+fn gpu_facts(deployment: &Deployment, pool: &Pool, kv_pool: KvPool) -> [String; 3] {
+    let Deployment { gpu, layout, .. } = deployment;
+    let [memory, weights, reserved, kv] =
+        [gpu.memory, deployment.weight_bytes(), kv_pool.reserved_bytes, kv_pool.bytes].map(readable_bytes);
+    let [whole, own] =
+        [deployment.kv_bytes_per_token(1), deployment.own_kv_bytes().iter().sum()].map(|bytes| grouped(bytes as u64));
     [
         format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), pool.gpus(), gpu.source),
-        format!(
-            "Memory of a GPU: {}, of which weights {}, work space {} and KV {}",
-            readable_bytes(gpu.memory),
-            readable_bytes(deployment.weight_bytes()),
-            readable_bytes(deployment.reserved_bytes(scheduler.max_num_batched_tokens)),
-            readable_bytes(
-                deployment.block_bytes_per_token() * scheduler.kv_blocks as f64 * f64::from(scheduler.block_size)
-            ),
-        ),
-        format!(
-            "KV of a token: {} bytes, {} on each GPU",
-            grouped(deployment.kv_bytes_per_token(1) as u64),
-            grouped(per_token as u64)
-        ),
+        format!("Memory of a GPU: {memory}, of which weights {weights}, work space {reserved} and KV {kv}"),
+        format!("KV of a token: {whole} bytes, {own} on each GPU"),
     ]
 }
 
@@ -143,25 +154,27 @@ fn model_json(deployment: &Deployment) -> Value {
         "total_params": deployment.model.total_params() as u64,
         "active_params": deployment.model.active_params() as u64,
         "kv_bytes_per_token": deployment.kv_bytes_per_token(1) as u64,
-        "state_bytes_per_sequence": deployment.model.state_bytes() as u64,
+        "state_bytes_per_sequence": deployment.state_bytes(1) as u64,
         "layers": deployment.model.depth(),
         "hidden": deployment.model.hidden,
         "source": deployment.model.source,
     })
 }
 
-fn memory_json(pool: &Pool) -> Value {
+fn memory_json(pool: &Pool, kv_pool: Option<KvPool>) -> Value {
     let (deployment, scheduler) = (pool.cost.deployment(), &pool.scheduler);
     let blocks = Some(scheduler.kv_blocks).filter(|&blocks| blocks != UNLIMITED_BLOCKS);
     let bytes = |figure: &dyn Fn(&Deployment) -> f64| deployment.map(|deployment| figure(deployment) as u64);
     json!({
-        "bytes_per_gpu": bytes(&|deployment| deployment.gpu.memory),
-        "weight_bytes_per_gpu": bytes(&Deployment::weight_bytes),
-        "offloaded_bytes_per_gpu": bytes(&|deployment| deployment.offloaded),
-        "reserved_bytes_per_gpu": bytes(&|deployment| deployment.reserved_bytes(scheduler.max_num_batched_tokens)),
-        "kv_bytes_per_token_per_gpu": bytes(&|deployment| deployment.kv_bytes_per_token(deployment.layout.tp)),
-        "kv_blocks": blocks,
-        "kv_tokens": blocks.map(|blocks| blocks * u64::from(scheduler.block_size)),
-        "context_tokens": Some(scheduler.max_model_len).filter(|&tokens| tokens != UNLIMITED),
-    })
+           "bytes_per_gpu": bytes(&|deployment| deployment.gpu.memory),
+           "weight_bytes_per_gpu": bytes(&Deployment::weight_bytes),
+           "offloaded_bytes_per_gpu": bytes(&|deployment| deployment.offloaded),
+           "reserved_bytes_per_gpu": kv_pool.map(|pool| pool.reserved_bytes as u64),
+    "kv_bytes": kv_pool.map(|pool| pool.bytes as u64),
+           "kv_bytes_per_token_per_gpu": bytes(&|deployment| deployment.own_kv_bytes().iter().sum()),
+           "kv_blocks": blocks,
+    "block_size": scheduler.block_size,
+           "kv_tokens": blocks.map(|blocks| blocks * u64::from(scheduler.block_size)),
+           "context_tokens": Some(scheduler.max_model_len).filter(|&tokens| tokens != UNLIMITED),
+       })
 }

@@ -19,6 +19,7 @@ pub const BUILT_IN: &[(&str, &str)] = built_in![
     "cold-start",
     "quantization",
     "kv-offload",
+    "long-context",
     "edge-vs-cloud",
     "retry-vs-fallback",
     "reasoning-budget",

@@ -121,6 +121,7 @@ edits! {
         Tp(ways: u32) => "engine.tp" = ways,
         Dp(ways: u32) => "engine.dp" = ways,
         Ep(ways: u32) => "engine.ep" = ways,
+        Pp(stages: u32) => "engine.pp" = stages,
         RedundantExperts(count: u32) => "engine.redundant_experts" = count,
         TwoBatchOverlap(is_on: bool) => "engine.two_batch_overlap" = is_on,
         AllToAll(kernels: Kernels) => "engine.all_to_all" = kernels,

@@ -43,6 +43,7 @@ pub fn json_schema() -> Value {
     let presets = [
         ("model", "preset", json!(Vec::from_iter(MODELS.keys()))),
         ("hardware", "gpu", json!(Vec::from_iter(GPUS.keys()))),
+        ("hardware", "like", json!(Vec::from_iter(GPUS.keys()))),
         ("engine", "kind", json!(Vec::from_iter(ENGINES.keys()))),
     ];
     for (table, key, names) in presets {
@@ -52,7 +53,7 @@ pub fn json_schema() -> Value {
     let table =
         |keys: Map<String, Value>| json!({ "type": "object", "properties": keys, "additionalProperties": false });
     let own = |table: &Value| table["properties"].as_object().cloned().unwrap_or_default();
-    keys["prefill"]["anyOf"] = json!([table([&keys["engine"], &keys["fleet"], &link].into_iter().flat_map(own).collect()), { "const": "none" }]);
+    keys["prefill"]["anyOf"] = json!([table([&keys["engine"], &keys["fleet"], &keys["hardware"], &link].into_iter().flat_map(own).collect()), { "const": "none" }]);
     let dotted: Map<String, Value> = keys
         .as_object()
         .into_iter()

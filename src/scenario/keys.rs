@@ -85,16 +85,17 @@ pub fn is_for_lengths(table: &Table, key: &str, rival: &str) -> bool {
 /// The keys in `table` that describe its GPU, if `key` and `value` name a different GPU.
 /// Their figures do not hold for the new GPU.
 pub fn of_other_gpu(table: &Table, key: &str, value: &Value) -> Vec<String> {
-    let Some(hardware) = key.strip_suffix(".gpu").filter(|hardware| hardware.ends_with("hardware")) else {
-        return Vec::new();
-    };
+    let has_gpu = |table: &&str| table.ends_with("hardware") || table.ends_with("prefill");
+    let Some(hardware) = key.strip_suffix(".gpu").filter(has_gpu) else { return Vec::new() };
     let name = |gpu: &Value| {
         let given = gpu.as_str().unwrap_or_default();
         presets::find(given, &GPUS).map_or(given, |(name, _)| name).to_owned()
     };
     let is_other = get(table, key).or(get(table, "hardware.gpu")).is_some_and(|old| name(old) != name(value));
     let figures = get(table, hardware).and_then(Value::as_table).filter(|_| is_other).into_iter().flat_map(Table::keys);
-    figures.filter(|figure| *figure != "gpu").map(|figure| format!("{hardware}.{figure}")).collect()
+    let describes_gpu =
+        |key: &&String| *key != "gpu" && super::json_schema::keys_of("hardware").contains(&key.as_str());
+    figures.filter(describes_gpu).map(|figure| format!("{hardware}.{figure}")).collect()
 }
 
 /// The key of the rate, and the keys that shape its arrivals.

@@ -25,7 +25,7 @@ pub use edit::{Edit, PoolEdit};
 pub use json_schema::json_schema;
 pub use keys::{PoolKeys, plain};
 pub use packed::{Contents, PackedScenario};
-pub use resolve::{MAX_RANKS, Resolved};
+pub use resolve::{KvPool, MAX_RANKS, Resolved};
 pub use single::Single;
 use source::{Origin, Source};
 pub use spec::{Batching, CacheMode, Kernels, Policy};

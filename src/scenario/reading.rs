@@ -30,13 +30,7 @@ fn reworded(key: String, message: &str) -> Problem {
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
     let (name, known) = quoted.split_first().map_or(("", &[][..]), |(name, known)| (name, known));
     let nearest = || suggest(name, known.iter().copied());
-    if message.starts_with("unknown field") && ["pp", "pipeline_parallel", "pipeline_parallel_size"].contains(&name) {
-        Problem::new(
-            key,
-            "pipeline parallelism is not modelled",
-            "spread the model with engine.tp, or with engine.dp and engine.ep",
-        )
-    } else if message.starts_with("unknown field") {
+    if message.starts_with("unknown field") {
         let is_near = !nearest().starts_with("use one of");
         let remedy = table_with(name)
             .filter(|_| !is_near)

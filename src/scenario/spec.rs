@@ -49,7 +49,7 @@ pub struct Spec {
     pub engine: Engine,
     /// The replicas, their router, and how they start.
     pub fleet: Fleet,
-    /// A second pool that computes the prompts. It takes the keys of `[engine]` and `[fleet]`.
+    /// A second pool that computes the prompts. It takes the keys of `[engine]`, `[fleet]` and `[hardware]`.
     #[schemars(with = "serde_json::Value")]
     pub prefill: Option<OrNone<toml::Table>>,
     /// The way from the gateway to the provider.
@@ -105,20 +105,20 @@ pub struct Provider {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
-    /// The model's name.
+    /// The model's name, as `ttft list` or Hugging Face has it. The name of a quantized checkpoint brings its formats along.
     pub preset: Option<String>,
     /// The path of the model's Hugging Face `config.json`, in place of a `preset`. A folder or a cache entry that holds
-    /// the file will do. Layers that are [not modelled](model.md#kinds-of-attention) are refused.
+    /// the file will do. Layers that are [not modelled](models.md#kinds-of-layer) are refused.
     pub config: Option<PathBuf>,
-    /// The format of the weights: `bf16`, `fp16`, `fp8`, `int4`, `q4_k_m`, `nvfp4` or `mxfp4`. See [what each
-    /// changes](model.md#number-formats).
+    /// The format of the weights: `bf16`, `fp16`, `fp8`, `int8`, `int4`, `q4_k_m`, `nvfp4` or `mxfp4`. See [what each
+    /// changes](models.md#number-formats).
     ///
     /// Default: the checkpoint's.
     #[schemars(with = "Option<String>", extend("enum" = Format::ALL))]
     pub weights: Option<Format>,
     /// The format of the KV cache: `bf16`, `fp16` or `fp8`.
     ///
-    /// Default: `bf16`.
+    /// Default: `fp8` if the checkpoint declares that, and else `bf16`.
     #[schemars(with = "Option<String>", extend("enum" = KvFormat::ALL))]
     pub kv: Option<KvFormat>,
     /// How much the experts' popularity differs. 0 is even routing, and 1 is the fitted skew.
@@ -130,9 +130,13 @@ pub struct Model {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Hardware {
-    /// The GPU's name. Any name that is no preset is a GPU of your own. That needs `memory`, `memory_bandwidth`,
-    /// `bf16_tflops` and, in a replica of several GPUs, `scale_up_bandwidth`.
+    /// The GPU's name. Any name that is no preset is a GPU of your own. That needs `like`, or else `memory`,
+    /// `memory_bandwidth`, `bf16_tflops` and, in a replica of several GPUs, `scale_up_bandwidth`.
     pub gpu: Option<String>,
+    /// The preset whose figures and kernels a GPU of your own starts from.
+    ///
+    /// Default: the one with the nearest figures, which `ttft show` names.
+    pub like: Option<String>,
     /// The memory that an engine can use.
     ///
     /// Default: the preset's.
@@ -153,6 +157,10 @@ pub struct Hardware {
     ///
     /// Default: the preset's.
     pub fp4_tflops: Option<Positive>,
+    /// The dense peak in INT8. Without one, such weights are multiplied in 16 bits.
+    ///
+    /// Default: the preset's.
+    pub int8_tflops: Option<Positive>,
     /// One GPU's speed to the others of its node, one way: over NVLink, Infinity Fabric or PCIe.
     ///
     /// Default: the preset's.
@@ -219,10 +227,14 @@ pub struct Engine {
     ///
     /// Default: 1.
     pub dp: Option<Degree>,
-    /// The ways that the experts are split over the replica's GPUs. It must divide their number.
+    /// The ways that the experts are split over the `tp × dp` GPUs of a stage. It must divide their number.
     ///
     /// Default: 1.
     pub ep: Option<Degree>,
+    /// The [pipeline stages](model.md#pipeline-parallelism). A replica has `tp × dp × pp` GPUs.
+    ///
+    /// Default: 1.
+    pub pp: Option<Whole<1, 64>>,
     /// With `static`, a batch is formed of the requests that wait when the last batch has ended, as far as they fit. No
     /// request joins it later, and it is not padded.
     ///
@@ -253,7 +265,7 @@ pub struct Engine {
     ///
     /// Default: none.
     pub cpu_offload: Option<OrNone<Bytes>>,
-    /// The tokens in a KV block.
+    /// The tokens in a KV block. vLLM [raises it](models.md#the-kv-pool) for a model with recurrent layers.
     ///
     /// Default: 16.
     pub block_size: Option<Whole<1, 4096>>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::formats::profile::Profile;
 use crate::presets::{Field, GPUS, Kind, MODELS, Version};
+use crate::scenario::KvPool;
 use crate::units::short;
 use ttft_sim::cost::{Deployment, Format, Gpu, Layout, Model};
 
@@ -12,27 +13,30 @@ use ttft_sim::cost::{Deployment, Format, Gpu, Layout, Model};
 pub struct Subject {
     pub engine: String,
     pub version: Version,
-    /// Nothing under `[timing]`.
+    /// The model on its GPUs, or `None` under `[timing]`.
     pub deployed: Option<Deployed>,
     /// Whether the scenario changes the GPU's speeds.
     pub is_custom_gpu: bool,
-    /// What selects its factors in `constants.toml`.
+    /// The tags that select the factors in `constants.toml`.
     pub tags: Vec<String>,
-    /// What a profile must share with it, by scenario key. Empty under `[timing]`.
+    /// The settings that a profile must share, by scenario key. There are none under `[timing]`.
     pub settings: BTreeMap<String, String>,
     pub profile: Option<Arc<Profile>>,
-    /// The prefill pool's, if this is a decode pool's.
+    /// The subject of the prefill pool, if this is the subject of a decode pool.
     pub prefill: Option<Box<Subject>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Deployed {
     pub gpu: String,
-    /// The preset that has its shape, if one has.
+    /// The preset that has the model's shape, if one has.
     pub model: Option<&'static str>,
     pub kind: Kind,
     pub weights: Format,
     pub layout: Layout,
+    pub pool: KvPool,
+    /// The model's size in words, by which a profile knows a model that is no preset.
+    size: String,
 }
 
 impl Subject {
@@ -52,14 +56,21 @@ impl Subject {
         }
     }
 
-    /// Whether it has the GPU, the engine, the kind of model and the pools of these measurements.
+    /// Whether the subject has the GPU, the engine, the kind of model and the pools of these measurements.
     pub fn lies_in(&self, field: &Field) -> bool {
         self.engine == field.engine
             && self.prefill.is_some() == field.has_prefill_pool
+            && self.prefill.iter().flat_map(|prefill| &prefill.deployed).all(|deployed| deployed.gpu == field.gpu)
             && self.deployed.as_ref().is_some_and(|deployed| deployed.gpu == field.gpu && deployed.kind == field.kind)
     }
 
-    pub fn deploy(&mut self, gpu: &str, deployment: &Deployment) {
+    /// The subject's value of a setting, if a profile was fitted on another. A model may be known by its size alone.
+    pub fn differs(&self, key: &str, fitted: &str) -> Option<&String> {
+        let has_size = self.deployed.as_ref().is_some_and(|deployed| key == "model" && deployed.size == fitted);
+        self.settings.get(key).filter(|own| *own != fitted && !has_size)
+    }
+
+    pub fn deploy(&mut self, gpu: &str, deployment: &Deployment, pool: KvPool) {
         let Deployment { model, layout, .. } = deployment;
         let kind = match model.experts {
             _ if model.has_latent_attention() => Kind::Latent,
@@ -71,17 +82,20 @@ impl Subject {
         let alike = MODELS.iter().filter(|(_, preset)| shape(preset) == shape(model));
         let nearest = alike.min_by_key(|(_, preset)| preset.vocabulary.abs_diff(model.vocabulary));
         let preset = nearest.map(|(name, _)| name.as_str());
+        let size = format!("one of {} B parameters in {} layers", short(model.total_params() / 1e9), model.depth());
         self.deployed = Some(Deployed {
             gpu: gpu.to_owned(),
             model: preset,
             kind,
-            weights: model.weights.as_timed(),
+            weights: model.format().as_timed(),
             layout: *layout,
+            pool,
+            size: size.clone(),
         });
-        let size = || format!("one of {} B parameters in {} layers", short(model.total_params() / 1e9), model.depth());
+
         let settings = [
-            ("model", preset.map_or_else(size, String::from)),
-            ("model.weights", format!("{:?}", model.weights.as_timed()).to_lowercase()),
+            ("model", preset.map_or(size, String::from)),
+            ("model.weights", format!("{:?}", model.format().as_timed()).to_lowercase()),
             ("model.kv", format!("{} bits", 8.0 * deployment.kv.bytes())),
             ("hardware.gpu", gpu.to_owned()),
             ("engine.kind", self.engine.clone()),
@@ -89,6 +103,7 @@ impl Subject {
             ("engine.tp", layout.tp.to_string()),
             ("engine.dp", layout.dp.to_string()),
             ("engine.ep", layout.ep.to_string()),
+            ("engine.pp", layout.pp.to_string()),
             ("engine.speculation.draft_tokens", deployment.draft_tokens.to_string()),
         ];
         self.settings = settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();

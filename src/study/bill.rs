@@ -91,7 +91,9 @@ fn bill(provider: &Provider, usage: &Usage, utilization: f64) -> ProviderSummary
         cold_starts: usage.pools.iter().map(|used| used.cold_starts).sum(),
         gpus: pools().map(|(pool, used)| gpus(pool, used)).sum(),
         gpu_hours,
-        gpu_usd: gpu_hours * provider.gpu_hour_price.unwrap_or(f64::NAN),
+        gpu_usd: pools()
+            .map(|(pool, used)| self::gpu_hours(pool, used) * pool.gpu_hour_price.unwrap_or(f64::NAN))
+            .sum(),
         tokens: usage.tokens,
         tokens_usd: price.bill(usage.tokens),
         wasted_tokens: usage.wasted,
@@ -106,8 +108,10 @@ fn saved_ms(summary: &Summary, provider: &Provider) -> f64 {
     let (tokens, requests) = (&summary.tokens, &summary.requests);
     let Some(prompt) = tokens.prompt_of_hits.checked_div(requests.cache_hits) else { return 0.0 };
     let Pool { cost, scheduler, .. } = provider.entry();
-    let prefill =
-        |from: u64| cost.prefill(from.min(prompt - 1) as u32..prompt as u32, scheduler.max_num_batched_tokens).ms();
+    let prefill = |from: u64| {
+        cost.prefill(from.min(prompt - 1) as u32..prompt as u32, scheduler.max_num_batched_tokens, scheduler.stages)
+            .ms()
+    };
     // Between pools, KV has to travel with or without a hit.
     let between_pools =
         provider.prefill.as_ref().map(|prefill| prefill.transfer((tokens.prompt / requests.completed) as u32).ms());

@@ -120,7 +120,7 @@ fn useful_replicas(setup: &Setup, provider: &Provider, at: usize) -> f64 {
 /// Changes a pool so that it takes almost no time and never fills.
 fn free(pool: &mut Pool) {
     pool.cost = StepCost::Timing(Timing { step: Nanos(1), ..Timing::default() });
-    pool.front_end = FrontEnd::default();
+    (pool.front_end, pool.scheduler.stages) = (FrontEnd::default(), 1);
     let SchedulerConfig {
         ranks,
         max_num_seqs,
@@ -216,7 +216,8 @@ impl Load {
         let mean = MeanRequest::of(&setup).seen_by(scheduler);
         let batch = mean.batch(scheduler);
         if let (StepCost::Timing(timing), true) = (cost, batch > LARGEST_BATCH) {
-            return mean.turns * mean.seconds(timing, scheduler, batch) / f64::from(scheduler.ranks);
+            return mean.turns * mean.seconds(timing, scheduler, batch / f64::from(scheduler.stages))
+                / f64::from(scheduler.ranks * scheduler.stages);
         }
         let batch = batch.min(LARGEST_BATCH) as u64;
         // Requests of equal length finish in waves, so a span is a whole number of batches. Six spans are measured.
@@ -297,7 +298,8 @@ impl MeanRequest {
             scheduler.kv_blocks as f64 * f64::from(scheduler.block_size) / (self.own_prompt + self.output / 2.0);
         let by_budget =
             f64::from(scheduler.max_num_batched_tokens) * self.output / (self.computed + self.output - 1.0).max(1.0);
-        by_memory.min(by_budget).min(scheduler.max_num_seqs.into()).ceil() * f64::from(scheduler.ranks)
+        by_memory.min(by_budget * f64::from(scheduler.stages)).min(scheduler.max_num_seqs.into()).ceil()
+            * f64::from(scheduler.ranks)
     }
 
     /// The seconds that a rank spends on this request, by formula. It is used for batches too large to simulate.

@@ -15,6 +15,9 @@ use ttft_sim::record::{Gaps, Outcome, Record, Usage};
 use ttft_sim::time::Nanos;
 
 const SCENARIOS: u64 = 5000;
+/// These models have sparse, compressed and block-sparse attention, KDA, Mamba-2, and layers of several shapes.
+const NEWER_LAYERS: [&str; 6] =
+    ["glm-5.2", "deepseek-v4-flash", "minimax-m3", "kimi-k3", "nemotron-3-nano-30b-a3b", "gemma-4-26b-a4b"];
 
 struct Generator {
     random: Xoshiro256PlusPlus,
@@ -128,7 +131,7 @@ impl Generator {
             "prefill.autoscale = { utilization = 0.3, max = 3, interval = '50ms', cooldown = '100ms' }",
         ]);
         if has_gpus && self.text.contains("prefill.") {
-            self.one_of(&["", "prefill.link = '100MB/s'"]);
+            self.one_of(&["", "prefill.link = '100MB/s'", "prefill.pp = 2"]);
         }
         if !is_cold {
             self.one_of(&[
@@ -195,6 +198,10 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'h100'\nengine.dp = 3",
         "model.preset = 'gpt-oss-120b'\nhardware.gpu = 'h200'",
         &format!(
+            "model.preset = '{}'\nhardware.gpu = 'b200'\nhardware.memory = '9TB'",
+            NEWER_LAYERS[(seed / 7) as usize % 6]
+        ),
+        &format!(
             "model.config = '{}/tests/data/seeds/config/hybrid.json'\nhardware.gpu = 'h100'",
             env!("CARGO_MANIFEST_DIR")
         ),
@@ -211,6 +218,8 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "engine.kind = 'trtllm'",
         "engine.kind = 'trtllm'\nengine.dp_balance_steps = 5",
     ]);
+    // The seed with latent attention has only two layers.
+    g.seldom(if g.text.contains("latent.json") { &["engine.pp = 2"] } else { &["engine.pp = 2", "engine.pp = 3"] });
     g.one_of(&["", "", "engine.stream_interval = 6"]);
     g.one_of(&["", "", "client.max_tokens = 35", "client.max_tokens = 'none'", "client.ignore_eos = true"]);
     g.seldom(&["workload.prompt_scale = 0.6", "workload.reasoning_scale = 1.5"]);
@@ -285,10 +294,10 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
     g.text
 }
 
-fn run(setup: &Setup, stepwise: bool, mut gauges: Gauges) -> (Vec<Record>, Vec<Usage>, [String; 2]) {
+fn run(setup: &Setup, text: &str, stepwise: bool, mut gauges: Gauges) -> (Vec<Record>, Vec<Usage>, [String; 2]) {
     let (mut records, mut gaps) = (Vec::new(), Gaps::new(Nanos(100_000_000)));
     let usages =
-        simulate(setup, 0, stepwise, &mut gaps, &mut gauges, &mut |record| records.push(record.clone())).unwrap();
+        simulate(setup, 0, stepwise, &mut gaps, &mut gauges, &mut |record| records.push(record.clone())).expect(text);
     let rest = [format!("{usages:?} {:?}", Stats::of_gaps(gaps)), format!("{:?}", gauges.readings)];
     (records, usages, rest)
 }
@@ -314,7 +323,10 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
     // TTFT_SCENARIOS asks for a longer search.
     for seed in 0..std::env::var("TTFT_SCENARIOS").map_or(SCENARIOS, |count| count.parse().unwrap()) {
         let text = random_scenario(seed, folder.path());
-        let setup = Scenario::from_toml("random", &text).unwrap().points().expect(&text).remove(0).setup;
+        let setup = match Scenario::from_toml("random", &text).unwrap().points() {
+            Err(error) if error.to_string().contains("state alone") => continue, // The tiny pool holds no request.
+            points => points.expect(&text).remove(0).setup,
+        };
         let may_refuse = ["limits.", "down = true", "conversation", "failures."].iter().any(|word| text.contains(word))
             || setup.primary().longest_prompt() < 100;
         if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
@@ -331,8 +343,9 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         {
             continue; // Prompts could stall the decodes until a hundred thousand wait, each visited in every step.
         }
-        let [fast, plain] = [false, true].map(|stepwise| run(&setup, stepwise, Gauges::new(25, Nanos(1_000_000_000))));
-        let unwatched = run(&setup, false, Gauges::none());
+        let [fast, plain] =
+            [false, true].map(|stepwise| run(&setup, &text, stepwise, Gauges::new(25, Nanos(1_000_000_000))));
+        let unwatched = run(&setup, &text, false, Gauges::none());
         assert!((&unwatched.0, &unwatched.2[0]) == (&fast.0, &fast.2[0]), "looking changed a result\n{text}");
         for (fast, plain) in fast.0.iter().zip(&plain.0) {
             assert_eq!(fast, plain, "{text}");

@@ -59,13 +59,23 @@ impl Trial {
         self.resolved.setup.primary().pool.cost.deployment().is_some()
     }
 
+    /// The hourly cost of the first provider's GPUs, if each of its pools has a price.
+    pub fn gpu_usd_per_hour(&self) -> Option<f64> {
+        let pools = self.resolved.setup.primary().pools().zip(&self.summary().pools);
+        pools.map(|(pool, used)| Some(pool.gpu_hour_price? * used.gpus as f64)).sum()
+    }
+
     /// The hourly cost of all providers, or `None` if the first provider has no price.
     /// A plan buys the first provider's GPUs, so its GPU price takes precedence over its token prices.
     pub fn usd_per_hour(&self) -> Option<f64> {
         let (summary, providers) = (self.summary(), &self.resolved.setup.providers);
-        let mut each = providers.iter().zip(summary.providers.values()).map(|(provider, bill)| {
+        let mut each = providers.iter().zip(summary.providers.values()).enumerate().map(|(at, (provider, bill))| {
             let by_token = Some(bill.tokens_usd.total() / summary.cost.hours).filter(|usd| usd.is_finite());
-            (provider.gpu_hour_price.map(|price| price * bill.gpus as f64), by_token)
+            let by_gpu = match at {
+                0 => self.gpu_usd_per_hour(),
+                _ => provider.pools().map(|pool| Some(pool.gpu_hour_price? * pool.gpus() as f64)).sum(),
+            };
+            (by_gpu, by_token)
         });
         let own = each.next().and_then(|(by_gpu, by_token)| by_gpu.or(by_token))?;
         Some(each.filter_map(|(by_gpu, by_token)| by_token.or(by_gpu)).fold(own, |sum, usd| sum + usd))

@@ -41,6 +41,7 @@ pub fn unlimited(policy: SchedulerPolicy) -> SchedulerConfig {
         policy,
         role: Role::Colocated,
         ranks: 1,
+        stages: 1,
         lockstep: true,
         max_num_seqs: UNLIMITED,
         max_num_batched_tokens: UNLIMITED,

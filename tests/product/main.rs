@@ -20,6 +20,7 @@ mod keys;
 mod limits;
 mod manual;
 mod memory;
+mod models;
 mod output;
 mod path;
 mod pitfalls;

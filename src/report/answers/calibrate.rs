@@ -224,9 +224,10 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
         );
         doubts.push(Warning::new(Code::LargeFactor, message));
     }
-    let changed = rows.iter().flat_map(|row| &row.benchmark.fitted_on).filter_map(|(key, was)| {
-        Some(format!("{key} was {was}, and is {}", point.subjects[0].settings.get(key).filter(|is| *is != was)?))
-    });
+    let changed = rows
+        .iter()
+        .flat_map(|row| &row.benchmark.fitted_on)
+        .filter_map(|(key, was)| Some(format!("{key} was {was}, and is {}", point.subjects[0].differs(key, was)?)));
     let changed: Vec<String> = changed.collect::<IndexSet<_>>().into_iter().collect();
     if !changed.is_empty() {
         let message = format!(

@@ -189,6 +189,7 @@ fn colour(part: Part) -> Colour {
         Part::AllToAll => COLOURS[5],
         Part::AllReduce => COLOURS[8],
         Part::RankWait => COLOURS[6],
+        Part::StageWait => RGBColor(102, 85, 34),
         Part::Degraded => RGBColor(255, 170, 153),
         Part::Preempted => COLOURS[10],
         Part::Serialization => RGBColor(240, 228, 66),

@@ -2,35 +2,25 @@
 
 use ttft_sim::cluster::FrontEnd;
 use ttft_sim::cost::{Deployment, Kernel, Roofline, RuntimeOptions, StepCost, Timing};
-use ttft_sim::engine::{Reserve, Role, SchedulerConfig, Speculation, UNLIMITED, UNLIMITED_BLOCKS, Window};
+use ttft_sim::engine::{Reserve, Role, SchedulerConfig, Speculation, UNLIMITED, UNLIMITED_BLOCKS};
 use ttft_sim::kv::Retention;
 use ttft_sim::time::Nanos;
 
-use super::memory::{self, Allotment};
+use super::batch_limits::BatchLimits;
 use super::{Fault, Files, Notes, deployment, preset};
 use crate::error::Problem;
 use crate::formats::profile::Profile;
-use crate::metrics::{Code, Warning};
-use crate::presets::{self, Calibration, ENGINES, Release};
+use crate::presets::{self, Calibration, ENGINES};
 use crate::scenario::spec::{self, Batching, Kernels, Policy, Spec};
 use crate::scenario::values::{Fraction, Whole};
 use crate::scenario::{Subject, keys};
-use crate::units::{Fine, grouped};
+use crate::units::Fine;
 
 pub struct Engine {
     pub scheduler: SchedulerConfig,
     pub cost: StepCost,
     pub front_end: FrontEnd,
     pub subject: Subject,
-}
-
-/// The settings whose defaults depend on the model and the GPU.
-struct Limits {
-    max_num_seqs: u32,
-    max_num_batched_tokens: u32,
-    max_model_len: u32,
-    kv_blocks: u64,
-    window: Window,
 }
 
 pub fn resolve(
@@ -49,6 +39,7 @@ pub fn resolve(
         given.profile.as_ref().and_then(|path| path.0.as_ref()).map(|path| files.profile(path)).transpose()?;
     let timing = timing(spec, profile.as_deref(), notes)?;
     let ranks = notes.or("engine.dp", given.dp, Whole(1)).u32();
+    let stages = notes.or("engine.pp", given.pp, Whole(1)).u32();
     let block_size = notes.or("engine.block_size", given.block_size, Whole(engine.block_size.into())).u32();
     let chunked_prefill = notes.or("engine.chunked_prefill", given.chunked_prefill, engine.chunked_prefill);
     let async_scheduling =
@@ -60,10 +51,11 @@ pub fn resolve(
 
     let mut subject = Subject::new(kind, version, &release.lineage);
     let (limits, cost, front_end) = if let Some(timing) = timing {
-        (stated_limits(given), StepCost::Timing(timing), FrontEnd::of_latency(timing.latency))
+        (BatchLimits::stated(given, block_size), StepCost::Timing(timing), FrontEnd::of_latency(timing.latency))
     } else {
         let draft_tokens = speculation.map_or(0, |speculation| speculation.draft_tokens);
-        let (gpu, deployment) = deployment::resolve(spec, ranks, draft_tokens, files, notes)?;
+        let (gpu, deployment) =
+            deployment::resolve(spec, [ranks, stages], engine.not_on.as_deref(), draft_tokens, files, notes)?;
         if engine.not_on.as_ref().is_some_and(|tag| deployment.gpu.tags.contains(tag)) {
             return Err(Fault::Unfit(Problem::new(
                 "engine.kind",
@@ -71,9 +63,9 @@ pub fn resolve(
                 "choose another engine, or another hardware.gpu",
             )));
         }
-        let limits = gpu_limits(given, engine, &release, &deployment, block_size, chunked_prefill, notes)
-            .map_err(Fault::Unfit)?;
-        subject.deploy(&gpu, &deployment);
+        let limits =
+            BatchLimits::on_gpus(given, engine, &release, &deployment, block_size, notes).map_err(Fault::Unfit)?;
+        subject.deploy(&gpu, &deployment, limits.pool);
         let mut constants = calibration.constants(&subject.tags);
         let factors = profile.as_deref().and_then(Profile::factors).into_iter().flatten();
         factors.for_each(|(factor, &value)| factor.apply(value, &mut constants));
@@ -87,7 +79,7 @@ pub fn resolve(
     subject.profile = profile;
 
     let mut own = Own { engine, notes };
-    let is_limited = limits.kv_blocks != UNLIMITED_BLOCKS;
+    let is_limited = limits.pool.blocks != UNLIMITED_BLOCKS;
     let unlimited = (!is_limited).then_some("KV memory is unlimited without engine.kv_blocks");
     let watermark = own.or("engine.watermark", unlimited, given.watermark, Fraction(0.0)).0;
     let threshold =
@@ -106,6 +98,7 @@ pub fn resolve(
         role,
         speculation,
         ranks,
+        stages,
         lockstep: cost.deployment().is_none_or(|deployment| deployment.model.experts.is_some()),
         max_num_seqs: limits.max_num_seqs,
         max_num_batched_tokens: limits.max_num_batched_tokens.max(if runs_any_prompt {
@@ -113,10 +106,10 @@ pub fn resolve(
         } else {
             0
         }),
-        max_model_len: memory::longest_sequence(limits.kv_blocks, block_size, limits.window, limits.max_model_len),
-        kv_blocks: limits.kv_blocks,
-        block_size,
-        window: limits.window,
+        max_model_len: limits.pool.longest_sequence(limits.max_model_len),
+        kv_blocks: limits.pool.blocks,
+        block_size: limits.pool.block_size,
+        window: limits.pool.window,
         chunked_prefill,
         long_prefill_token_threshold: if threshold == 0 { UNLIMITED } else { threshold },
         reserve_full_prompt: own.or(
@@ -126,8 +119,9 @@ pub fn resolve(
             release.reserve_full_prompt,
         ),
         // vLLM counts its null block here.
-        watermark_blocks: (watermark * (limits.kv_blocks + 1) as f64) as u64,
-        async_scheduling,
+        watermark_blocks: (watermark * (limits.pool.blocks + 1) as f64) as u64,
+        // A pipeline plans each step when its first stage is free. The CPU's time still overlaps the GPUs'.
+        async_scheduling: async_scheduling && stages == 1,
         stream_interval,
         recv_interval: own
             .or(
@@ -235,7 +229,7 @@ impl Own<'_> {
     }
 }
 
-/// A profile's times, or else those of `[timing]`. Nothing if step times come from the model and its GPUs.
+/// A profile's times, or else those of `[timing]`. Returns `None` if step times come from the model and its GPUs.
 fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<Option<Timing>, Problem> {
     let for_gpus = keys::FOR_GPUS.into_iter().find(|key| notes.has(key));
     let refuse = |message: &str| Err(Problem::new("engine.profile", message, "calibrate with this scenario"));
@@ -260,69 +254,4 @@ fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<O
         })),
         (_, None, _) => Ok(None),
     }
-}
-
-fn stated_limits(given: &spec::Engine) -> Limits {
-    Limits {
-        max_num_seqs: given.max_num_seqs.map_or(UNLIMITED, Whole::u32),
-        max_num_batched_tokens: given.max_num_batched_tokens.map_or(UNLIMITED, Whole::u32),
-        max_model_len: given.max_model_len.map_or(UNLIMITED, Whole::u32),
-        kv_blocks: given.kv_blocks.map_or(UNLIMITED_BLOCKS, |blocks| blocks.0),
-        window: Window::default(),
-    }
-}
-
-fn gpu_limits(
-    given: &spec::Engine,
-    engine: &presets::Engine,
-    release: &Release,
-    deployment: &Deployment,
-    block_size: u32,
-    is_chunked: bool,
-    notes: &mut Notes,
-) -> Result<Limits, Problem> {
-    let defaults = release.limits(&deployment.gpu);
-    let shares_limits = engine.divides_limits_by_dp && deployment.model.experts.is_some();
-    let share = |limit: u32| u64::from(limit.div_ceil(if shares_limits { deployment.layout.dp } else { 1 }));
-    let usual_batch = engine.drafting_num_seqs.filter(|_| deployment.draft_tokens > 0).unwrap_or(defaults.max_num_seqs);
-    let max_model_len =
-        notes.or("engine.max_model_len", given.max_model_len, Whole(deployment.model.context.into())).u32();
-    if max_model_len > deployment.model.context {
-        let message = format!(
-            "engine.max_model_len is above the model's own {} tokens. An engine serves that only if the model's \
-             positions are scaled: check that yours are, or lower it.",
-            grouped(deployment.model.context)
-        );
-        notes.warnings.push(Warning::new(Code::BeyondContext, message));
-    }
-    // An engine that is told not to chunk makes room for any prompt.
-    let least_budget = if engine.chunked_prefill && !is_chunked { max_model_len.into() } else { 0 };
-    let budget = Whole(share(defaults.max_num_batched_tokens).max(least_budget));
-    let max_num_batched_tokens = notes.or("engine.max_num_batched_tokens", given.max_num_batched_tokens, budget).u32();
-    let (key, why_not) = ("engine.gpu_memory_utilization", "engine.kv_blocks gives the pool's size");
-    let fraction = notes
-        .or_if(
-            given.kv_blocks.is_none(),
-            key,
-            why_not,
-            given.gpu_memory_utilization,
-            Fraction(release.memory_fraction(&deployment.gpu, deployment.layout.dp)),
-        )
-        .0;
-
-    let allotment = Allotment {
-        fraction: if given.kv_blocks.is_some() { 1.0 } else { fraction },
-        fraction_of: engine.fraction_of,
-        max_num_batched_tokens,
-        block_size,
-    };
-    let blocks =
-        allotment.blocks(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
-    Ok(Limits {
-        max_num_seqs: notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(share(usual_batch))).u32(),
-        max_num_batched_tokens,
-        max_model_len,
-        kv_blocks: given.kv_blocks.map_or(blocks, |blocks| blocks.0),
-        window: memory::window(deployment, block_size),
-    })
 }

@@ -18,7 +18,7 @@ use crate::scenario::{MOST_BYTES, keys};
 pub struct Files<'a> {
     folder: &'a Path,
     pub known: Known,
-    /// Those that the point in hand has asked for.
+    /// The files that the point in hand has asked for.
     pub(super) used: Vec<(Mention, Input, Source)>,
 }
 
@@ -30,13 +30,14 @@ pub type Mention = (String, PathBuf);
 pub struct Known {
     pub inputs: BTreeMap<Mention, (Input, Source)>,
     traces: BTreeMap<(PathBuf, Reading), Arc<TraceFile>>,
-    /// Those being fitted, which have no file.
+    configs: BTreeMap<(PathBuf, Option<Format>), Config>,
+    /// The profiles that are being fitted, and have no file.
     pub profiles: BTreeMap<PathBuf, Arc<Profile>>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Input {
-    /// Where it was found, as messages give it.
+    /// Where the file was found, as messages give it.
     name: String,
     /// NVIDIA's checkpoints state their format in a file beside the config.
     quantization: Option<String>,
@@ -82,10 +83,15 @@ impl<'a> Files<'a> {
                 (beside.is_file() && file.ends_with("config.json")).then(|| read(&beside)).transpose()?;
             Ok((Input { quantization, ..Input::at(&file) }, held(&file)?))
         })?;
-        Ok(read_config(&name, &text_of(&source)?, quantization.as_deref(), weights).map_err(|complaint| {
+        let key = (path.to_owned(), weights);
+        if let Some(config) = self.known.configs.get(&key) {
+            return Ok(config.clone());
+        }
+        let config = read_config(&name, &text_of(&source)?, quantization.as_deref(), weights).map_err(|complaint| {
             let (fault, remedy) = complaint.rsplit_once('\n').unwrap_or_default();
             Problem::new("model.config", format!("in {name}, {fault}"), remedy)
-        })?)
+        })?;
+        Ok(self.known.configs.entry(key).or_insert(config).clone())
     }
 
     fn input(

@@ -34,7 +34,7 @@ pub fn check(setup: &Setup) -> Result<(), Problem> {
             let seats = f64::from(provider.pool.replicas)
                 * f64::from(provider.pool.scheduler.ranks)
                 * f64::from(provider.pool.scheduler.max_num_seqs);
-            let step = provider.pool.cost.prefill(0..1, 1).max(Nanos(1));
+            let step = provider.pool.cost.prefill(0..1, 1, 1).max(Nanos(1));
             f64::from(*clients).min(seats) * workload.duration.0 as f64 / (thinking + steps * step.0 as f64)
         }
         _ => workload.mean_rate().unwrap_or(0.0) * workload.duration.secs(),

@@ -1,79 +1,167 @@
-//! The size of a rank's KV pool, and the longest sequence that it holds.
+//! How an engine shares a GPU's memory out: what it sets aside, and the pools that it makes of the rest.
 
-use ttft_sim::cost::{Deployment, Layout, RUNTIME_BYTES};
-use ttft_sim::engine::Window;
+use ttft_sim::cost::layers::LayerGroup;
+use ttft_sim::cost::{Deployment, Layout};
+use ttft_sim::engine::{UNLIMITED, Window};
 
-use super::deployment::possible_tp;
+use super::layout::possible_tp;
 use crate::error::Problem;
-use crate::presets::ShareOf;
+use crate::presets::{Engine, Overhead, Pools, ShareOf};
 use crate::units::readable_bytes;
 
-/// How an engine shares out a GPU's memory.
-pub struct Allotment {
+/// The engine's settings that decide how memory is shared out.
+pub struct Allotment<'a> {
+    pub engine: &'a Engine,
+    pub overhead: Overhead,
     pub fraction: f64,
-    pub fraction_of: ShareOf,
     pub max_num_batched_tokens: u32,
+    pub max_num_seqs: u32,
+    /// Whether the scenario gives `max_num_seqs`.
+    pub is_batch_given: bool,
+    pub prefix_caching: bool,
     pub block_size: u32,
+    pub kv_blocks: Option<u64>,
 }
 
-impl Allotment {
+/// One rank's KV pool.
+#[derive(Clone, Copy, Debug)]
+pub struct KvPool {
+    pub blocks: u64,
+    pub block_size: u32,
+    pub window: Window,
+    /// The most sequences that a separate pool of states serves.
+    pub most_sequences: u32,
+    /// The bytes of all pools on one GPU, and the bytes that the engine sets aside there.
+    pub bytes: f64,
+    pub reserved_bytes: f64,
+}
+
+impl Allotment<'_> {
     /// `model_key` is where to point if the model does not fit.
-    pub fn blocks(&self, deployment: &Deployment, model_key: &str) -> Result<u64, Problem> {
-        Some(self.blocks_left(deployment))
-            .filter(|&blocks| blocks > 0)
-            .ok_or_else(|| self.does_not_fit(deployment, model_key))
+    pub fn pool(&self, deployment: &Deployment, model_key: &str) -> Result<KvPool, Problem> {
+        self.fitting(deployment).ok_or_else(|| self.does_not_fit(deployment, model_key))
     }
 
-    fn blocks_left(&self, deployment: &Deployment) -> u64 {
-        let memory = deployment.gpu.memory;
-        let (weights, work) = (deployment.weight_bytes(), deployment.reserved_bytes(self.max_num_batched_tokens));
-        let bytes = match self.fraction_of {
-            ShareOf::Everything => self.fraction * memory - weights - work,
-            ShareOf::WeightsAndKv => self.fraction * memory - weights - RUNTIME_BYTES,
-            ShareOf::Rest => self.fraction * (memory - weights - work),
+    fn fitting(&self, deployment: &Deployment) -> Option<KvPool> {
+        let reserved_bytes = self.reserved_bytes(deployment);
+        let (memory, taken) = (deployment.gpu.memory, deployment.weight_bytes() + reserved_bytes);
+        let spare = match self.engine.fraction_of {
+            _ if self.kv_blocks.is_some() => memory - taken,
+            ShareOf::Everything | ShareOf::WeightsAndKv => self.fraction * memory - taken,
+            ShareOf::Rest => self.fraction * (memory - taken),
         };
-        (bytes / deployment.block_bytes_per_token() / f64::from(self.block_size)) as u64
+        let ([in_full, in_windows], state) = (deployment.own_kv_bytes(), deployment.own_state_bytes());
+        let is_hybrid = deployment.model.is_hybrid();
+        let block_size =
+            self.block_size.max(if self.engine.pools == Pools::EqualPages { state_page(deployment) } else { 0 });
+        let (per_token, window_share, own_state, (state_pool, most_sequences)) = match self.engine.pools {
+            Pools::Separate { window_tokens, .. } if !is_hybrid => {
+                (in_full + window_tokens * in_windows, 0.0, state, (0.0, UNLIMITED))
+            }
+            Pools::Separate { state_memory, .. } => {
+                (in_full + in_windows, 0.0, 0.0, self.state_pool(deployment, spare, state_memory))
+            }
+            // A recurrent layer keeps a state for each draft, since it cannot take a token back.
+            _ if is_hybrid => {
+                (in_full, in_windows / in_full, state * f64::from(1 + deployment.draft_tokens), (0.0, UNLIMITED))
+            }
+            _ => (in_full, in_windows / in_full, state, (0.0, UNLIMITED)),
+        };
+        let per_block = per_token * f64::from(block_size);
+        let room = ((spare - state_pool) / per_block) as u64;
+        let window = Window {
+            tokens: if window_share > 0.0 { deployment.model.window_tokens() } else { 0 },
+            blocks_per_token: window_share / f64::from(block_size),
+            state_blocks: (own_state / per_block).ceil() as u64,
+        };
+        let blocks = self.kv_blocks.unwrap_or(room);
+        let bytes = blocks as f64 * per_block + state_pool;
+        let fits = room > window.blocks(1) && most_sequences > 0;
+        fits.then_some(KvPool { blocks, block_size, window, most_sequences, bytes, reserved_bytes })
+    }
+
+    /// The bytes of SGLang's pool of states, and the sequences that the pool serves.
+    fn state_pool(&self, deployment: &Deployment, spare: f64, ratio_to_kv: f64) -> (f64, u32) {
+        let (state, batch) = (deployment.own_state_bytes(), f64::from(self.max_num_seqs));
+        let for_drafts =
+            if deployment.draft_tokens > 0 { state * batch * f64::from(1 + deployment.draft_tokens) } else { 0.0 };
+        let states = match self.is_batch_given && !self.prefix_caching {
+            true => batch,
+            false => ((spare - for_drafts) * ratio_to_kv / (1.0 + ratio_to_kv) / state).floor(),
+        };
+        // With a prefix cache, SGLang counts three states for each running request.
+        (for_drafts + states * state, (states / if self.prefix_caching { 3.0 } else { 1.0 }) as u32)
+    }
+
+    /// What the engine takes of the memory that its fraction covers, beside weights and KV.
+    fn reserved_bytes(&self, deployment: &Deployment) -> f64 {
+        /// vLLM unpacks so many cached tokens of latent KV at once.
+        const UNPACKED_TOKENS: u32 = 1 << 16;
+        const GIB: f64 = (1_u64 << 30) as f64;
+        let (overhead, gpus) = (self.overhead, deployment.layout.stage_gpus());
+        let buffers =
+            if gpus > 1 { overhead.collectives_gib + overhead.peer_gib * f64::from(gpus.min(8)) } else { 0.0 };
+        let graphs = overhead.graphs_gib_a_layer * f64::from(deployment.model.depth()) * deployment.stage_share();
+        // A trial step finds the peak. It lies either in the layers or, once those are done, in sampling.
+        let logits =
+            f64::from(self.max_num_seqs.min(self.max_num_batched_tokens)) * f64::from(deployment.model.vocabulary);
+        let peak = deployment.activation_bytes(self.max_num_batched_tokens).max(logits * overhead.bytes_a_logit);
+        let step = match self.engine.fraction_of {
+            ShareOf::WeightsAndKv => 0.0,
+            _ => peak + deployment.attention_workspace_bytes(UNPACKED_TOKENS),
+        };
+        GIB * (overhead.runtime_gib + buffers + graphs) + step
     }
 
     fn does_not_fit(&self, deployment: &Deployment, model_key: &str) -> Problem {
+        let layout = deployment.layout;
         let message = format!(
-            "the model does not fit in GPU memory: at tp = {}, dp = {}, each GPU needs {} for weights and {} to work in, \
-             and has {}, with a gpu_memory_utilization of {}",
-            deployment.layout.tp,
-            deployment.layout.dp,
+            "the model does not fit in GPU memory: at tp = {}, dp = {} and pp = {}, each GPU needs {} for weights and {} to \
+             work in, and has {}, with a gpu_memory_utilization of {}",
+            layout.tp,
+            layout.dp,
+            layout.pp,
             readable_bytes(deployment.weight_bytes()),
-            readable_bytes(deployment.reserved_bytes(self.max_num_batched_tokens)),
+            readable_bytes(self.reserved_bytes(deployment)),
             readable_bytes(deployment.gpu.memory),
             self.fraction,
         );
+        // Tensor parallelism is slow beyond a node, so wider layouts take pipeline stages.
+        let node = deployment.gpu.scale_up_domain;
+        let widths =
+            Vec::from_iter(possible_tp(&deployment.model).filter(|&tp| tp > layout.tp && tp * layout.dp <= node));
+        let widest = widths.last().copied().unwrap_or(layout.tp);
+        let stages = (layout.pp + 1..=deployment.model.depth().min(16)).map(|pp| Layout { tp: widest, pp, ..layout });
+        let fits = |&layout: &Layout| self.fitting(&Deployment { layout, ..deployment.clone() }).is_some();
+        let wider = match widths.iter().map(|&tp| Layout { tp, ..layout }).chain(stages).find(fits) {
+            Some(Layout { tp, pp, .. }) if pp == layout.pp => format!("set engine.tp = {tp}, or "),
+            Some(Layout { tp, pp, .. }) => format!("set engine.tp = {tp} and engine.pp = {pp}, or "),
+            None => String::new(),
+        };
+        let others =
+            "use a larger GPU, smaller model.weights, a higher engine.gpu_memory_utilization, or engine.cpu_offload";
+        Problem::new(model_key, message, wider + others)
+    }
+}
+
+/// The tokens whose KV in one layer is as large as one layer's recurrent state, or 0 if no layer has such a state.
+/// vLLM rounds that up to what its kernels take (`platforms/interface.py`).
+fn state_page(deployment: &Deployment) -> u32 {
+    let Deployment { model, kv, layout, .. } = deployment;
+    let largest = |bytes: &dyn Fn(&LayerGroup) -> f64| model.layers.iter().map(bytes).fold(0.0, f64::max);
+    let state =
+        largest(&|group| if group.kind().is_recurrent() { group.kind().state_bytes(*kv, layout.tp) } else { 0.0 });
+    let tokens = (state / largest(&|group| group.kind().kv_bytes(*kv, layout.tp))).ceil().min(1e6) as u32;
+    tokens.next_multiple_of(if model.has_latent_attention() { 128 } else { 16 })
+}
+
+impl KvPool {
+    /// The most tokens of one sequence, up to `most`, that the pool holds.
+    pub fn longest_sequence(&self, most: u32) -> u32 {
         let fits =
-            |tp| self.blocks_left(&Deployment { layout: Layout { tp, ..deployment.layout }, ..deployment.clone() }) > 0;
-        let wider = possible_tp(&deployment.model).find(|&tp| tp > deployment.layout.tp && fits(tp));
-        let wider = wider.map_or(String::new(), |tp| format!("set engine.tp = {tp}, or "));
-        Problem::new(
-            model_key,
-            message,
-            format!(
-                "{wider}use a larger GPU, smaller model.weights, a higher engine.gpu_memory_utilization, or engine.cpu_offload"
-            ),
-        )
+            |length: u32| u64::from(length.div_ceil(self.block_size)) + self.window.blocks(length) <= self.blocks;
+        (0..u32::BITS).rev().fold(0, |length, bit| {
+            Some(length | 1 << bit).filter(|&longer| longer <= most && fits(longer)).unwrap_or(length)
+        })
     }
-}
-
-pub fn window(deployment: &Deployment, block_size: u32) -> Window {
-    let in_window = deployment.kv_bytes_per_token(deployment.layout.tp) / deployment.block_bytes_per_token() - 1.0;
-    let state = deployment.model.state_bytes() / f64::from(deployment.layout.tp);
-    Window {
-        tokens: deployment.model.window_tokens(),
-        blocks_per_token: in_window / f64::from(block_size),
-        state_blocks: (state / deployment.block_bytes_per_token() / f64::from(block_size)).ceil() as u64,
-    }
-}
-
-/// The most tokens of one sequence, up to `most`, that a pool holds.
-pub fn longest_sequence(blocks: u64, block_size: u32, window: Window, most: u32) -> u32 {
-    let fits = |length: u32| u64::from(length.div_ceil(block_size)) + window.blocks(length) <= blocks;
-    (0..u32::BITS).rev().fold(0, |length, bit| {
-        Some(length | 1 << bit).filter(|&longer| longer <= most && fits(longer)).unwrap_or(length)
-    })
 }

@@ -1,5 +1,6 @@
 //! From one point's keys to its setup: defaults filled in, presets looked up, conflicts refused.
 
+mod batch_limits;
 mod cache;
 mod classes;
 mod curve;
@@ -9,6 +10,7 @@ mod failures;
 mod fallback;
 mod files;
 mod gpu;
+mod layout;
 mod limits;
 mod loading;
 mod memory;
@@ -24,6 +26,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use files::{Files, Input, Known, Mention};
+pub use memory::KvPool;
 use notes::Notes;
 pub use pool::MAX_RANKS;
 use toml::{Table, Value};

@@ -15,7 +15,7 @@ use crate::units::Time;
 #[derive(Clone, Debug, Default)]
 pub struct Notes {
     pub given: Table,
-    /// Those that were used for the keys not given.
+    /// The defaults that were used for the keys not given.
     pub defaults: Vec<(String, Value)>,
     /// Given keys that have no effect here, and why.
     pub unused: Vec<(String, &'static str)>,
@@ -34,7 +34,7 @@ impl Notes {
         })
     }
 
-    /// The same for a key that has an effect only if it `applies`.
+    /// Works like `or`, for a key that has an effect only if it `applies`.
     pub fn or_if<T: Serialize>(
         &mut self,
         applies: bool,
@@ -47,7 +47,7 @@ impl Notes {
         if applies { self.or(key, given, default) } else { given.unwrap_or(default) }
     }
 
-    /// The same for a duration.
+    /// Works like `or`, for a duration.
     pub fn time_or(&mut self, key: &str, given: Option<Time>, default: Nanos) -> Nanos {
         self.or(key, given, Time(default)).0
     }

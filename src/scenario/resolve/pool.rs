@@ -76,6 +76,7 @@ pub fn resolve(
     let started_by =
         autoscale.map(|_| "fleet.autoscale".to_owned()).or(failure.map(|(name, _)| format!("failures.{name}")));
     let pool = Pool {
+        gpu_hour_price: spec.hardware.as_ref().and_then(|hardware| hardware.price_per_gpu_hour).map(|price| price.0),
         replicas,
         down,
         autoscale,

@@ -1,4 +1,4 @@
-//! `[prefill]`: a second pool, whose keys stand in place of those of `[engine]` and `[fleet]`.
+//! `[prefill]`: a second pool, whose keys stand in place of those of `[engine]`, `[fleet]` and `[hardware]`.
 
 use toml::{Table, Value};
 use ttft_sim::cluster::{Pool, Prefill};
@@ -15,7 +15,9 @@ use crate::scenario::spec::Link;
 use crate::scenario::{Subject, keys};
 use crate::units::Speed;
 
-/// Those that say how many replicas are up, which is each pool's own matter; and drafts, which only decodes have.
+/// The tables whose keys `[prefill]` takes.
+const HOMES: [&str; 3] = ["fleet", "engine", "hardware"];
+/// How many replicas are up is each pool's own matter, and only decodes have drafts.
 const NOT_INHERITED: [&str; 7] = [
     "fleet.replicas",
     "fleet.down",
@@ -44,6 +46,8 @@ pub fn resolve(
     notes
         .unused
         .extend(heir.unused.iter().filter(|(key, _)| is_own(key)).filter_map(|(key, why)| Some((renamed(key)?, *why))));
+    // On the same GPU, the pool goes on inheriting the figures of `[hardware]`.
+    heir.defaults.retain(|(key, _)| own.contains_key("gpu") || !key.starts_with("hardware."));
     notes.defaults.extend(heir.defaults.iter().filter_map(|(key, value)| Some((renamed(key)?, value.clone()))));
     if own.contains_key("tp") && !own.contains_key("dp") && pool.scheduler.ranks > 1 {
         let (dp, gpus) = (pool.scheduler.ranks, pool.gpus_each());
@@ -62,7 +66,10 @@ fn inherit(top: &Table, own: &Table) -> Result<Table, Problem> {
     for key in NOT_INHERITED {
         keys::remove(&mut table, key);
     }
-    let homes = [("fleet", keys_of("fleet")), ("engine", keys_of("engine"))];
+    for figure in own.get("gpu").into_iter().flat_map(|gpu| keys::of_other_gpu(top, "hardware.gpu", gpu)) {
+        keys::remove(&mut table, &figure);
+    }
+    let homes = HOMES.map(|home| (home, keys_of(home)));
     for (name, value) in own.iter().filter(|(name, _)| *name != "link") {
         let Some((home, _)) = homes.iter().find(|(_, keys)| keys.contains(&name.as_str())) else {
             let known = homes.iter().flat_map(|(_, keys)| keys).copied().chain(["link"]);
@@ -73,14 +80,14 @@ fn inherit(top: &Table, own: &Table) -> Result<Table, Problem> {
     Ok(table)
 }
 
-/// A key of `[engine]` or `[fleet]`, as `[prefill]` has it.
+/// A key of one of those tables, as `[prefill]` has it.
 fn in_prefill(key: &str) -> Option<&str> {
-    key.strip_prefix("engine.").or(key.strip_prefix("fleet."))
+    key.split_once('.').filter(|(home, _)| HOMES.contains(home)).map(|(_, inner)| inner)
 }
 
 fn relocated(Problem { key, message, remedy }: Problem) -> Problem {
     // Only a whole key is renamed, so that a file such as my-engine.toml keeps its name.
-    let known = [keys_of("engine"), keys_of("fleet")].concat();
+    let known = HOMES.map(keys_of).concat();
     let is_known = |inner: &&str| {
         known.iter().any(|key| inner.split(|c: char| !c.is_alphanumeric() && c != '_').next() == Some(*key))
     };

@@ -62,7 +62,6 @@ pub fn resolve(
         incident: spec.incident.as_ref().map(|given| incident(given, notes)).transpose()?.flatten(),
         failures: Vec::new(),
         price: spec.price.as_ref().map(price),
-        gpu_hour_price: spec.hardware.as_ref().and_then(|hardware| hardware.price_per_gpu_hour).map(|price| price.0),
     };
     provider.failures = failures::resolve(spec, &provider, notes)?;
     let seeks_in_vain = provider.entry().routing.seeks_hits() && !provider.caches();
@@ -90,7 +89,7 @@ fn network(given: &spec::Network, notes: &mut Notes) -> Network {
     Network { round_trip, handshakes: handshakes.u32(), upload: given.upload.and_then(|speed| Some(speed.0?.0)) }
 }
 
-/// Nothing for `down = false` alone, which lets a sweep switch it off.
+/// Returns `None` for `down = false` alone, which lets a sweep switch it off.
 fn incident(given: &spec::Incident, notes: &mut Notes) -> Result<Option<Incident>, Problem> {
     let from = notes.time_or("incident.start", given.start, Nanos::ZERO);
     let incident = |slowdown| Ok(Some(Incident { from, until: from + given.duration.0, slowdown }));

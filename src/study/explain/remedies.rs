@@ -71,6 +71,10 @@ fn fleet(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
             let (tp, fits_node) =
                 (2 * deployment.layout.tp, 2 * deployment.layout.gpus() <= deployment.gpu.scale_up_domain);
             remedies.offer(fits_node, format!("{name}tp {tp}"), PoolEdit::Tp(tp).of(role));
+            let pp = deployment.layout.pp;
+            remedies.offer(!fits_node, format!("{name}pp {}", 2 * pp), PoolEdit::Pp(2 * pp).of(role));
+            let wider = vec![PoolEdit::Tp(tp).of(role), PoolEdit::Pp(pp / 2).of(role)];
+            remedies.offer_together(pp.is_multiple_of(2), format!("{name}tp {tp} and pp {}", pp / 2), wider);
         }
     }
 }
@@ -200,7 +204,7 @@ fn scheduler(remedies: &mut Remedies, setup: &Setup, _: &Summary) {
 fn memory(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
     let Some(deployment) = setup.primary().pool.cost.deployment() else { return };
     remedies.offer(deployment.kv != KvFormat::Fp8, "FP8 KV", Edit::KvFormat(KvFormat::Fp8));
-    remedies.offer(deployment.model.weights.as_timed() == Format::Bf16, "FP8 weights", Edit::Weights(Format::Fp8));
+    remedies.offer(deployment.model.format().as_timed() == Format::Bf16, "FP8 weights", Edit::Weights(Format::Fp8));
     remedies.offer(summary.step_shares.offload > 0.0, "no offloaded weights", PoolEdit::NoOffload);
 }
 

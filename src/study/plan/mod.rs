@@ -249,7 +249,7 @@ fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool, autosc
             && !point.objectives.iter().any(|objective| is_about_decode(objective.clock))
     });
     let gpu = |at: usize| points[at].subjects[0].deployed.as_ref().map(|deployed| &deployed.gpu);
-    let price = |at: usize| points[at].setup.primary().gpu_hour_price.filter(|_| is_priced);
+    let price = |at: usize| points[at].setup.primary().pool.gpu_hour_price.filter(|_| is_priced);
     let warnings = [
         (
             autoscales,

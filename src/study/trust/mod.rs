@@ -2,15 +2,18 @@
 
 mod profiled;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use ttft_sim::cluster::{Provider, Setup};
-use ttft_sim::cost::{Roofline, StepCost};
+use ttft_sim::cost::layers::{Evidence, LayerGroup};
+use ttft_sim::cost::{Model, Roofline, StepCost};
 use ttft_sim::engine::{MaxTokens, Reserve, UNLIMITED_BLOCKS};
 use ttft_sim::record::Usage;
 use ttft_sim::workload::Arrivals;
 
 use crate::metrics::{Code, Summary, Warning};
-use crate::presets::{COVERAGE, ENGINES, Errors, Field, Version};
+use crate::presets::{COVERAGE, ENGINES, Errors, Field, GPUS, Version};
 use crate::scenario::{Deployed, Resolved, Subject};
 use crate::units::grouped;
 
@@ -72,7 +75,10 @@ impl Trust {
         };
         let Some(deployed) = &subject.deployed else { return trust };
         let pools = if subject.prefill.is_some() { ", in two pools," } else { "" };
-        let what = format!("{engine} with {} on {}{pools}", deployed.kind.plural(), deployed.gpu);
+        // The source of a GPU of the user's own names the preset that times it.
+        let own = provider.pool.cost.deployment().filter(|_| !GPUS.contains_key(&deployed.gpu));
+        let gpu = own.map_or(deployed.gpu.clone(), |deployment| format!("{},", deployment.gpu.source));
+        let what = format!("{engine} with {} on {gpu}{pools}", deployed.kind.plural()).replace(",,", ",");
         // Replicas that span several nodes have been measured only in fleets of two pools.
         let is_multi_node = subject.prefill.is_none() && subject.tags.iter().any(|tag| tag == "multi_node");
         if let Some(field) =
@@ -141,9 +147,25 @@ fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String
     )];
     let assumed = point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}."));
     assumed
+        .chain(provider.pool.cost.deployment().into_iter().flat_map(|deployment| unmeasured_layers(&deployment.model)))
         .chain(stated)
         .chain(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()))
         .collect()
+}
+
+/// A sentence for each of a model's kinds of layer that no benchmark of a whole deployment was fitted on.
+fn unmeasured_layers(model: &Model) -> BTreeSet<String> {
+    let sentence = |group: &LayerGroup| {
+        let name = group.kind().name();
+        match group.kind().evidence() {
+            Evidence::Benchmarks => None,
+            Evidence::Kernels => Some(format!("The timing of {name} is checked against single kernels only.")),
+            Evidence::Borrowed => {
+                Some(format!("The timing of {name} is borrowed from a similar layer, and is not checked."))
+            }
+        }
+    };
+    model.layers.iter().filter_map(sentence).collect()
 }
 
 fn gaps(
@@ -178,7 +200,7 @@ fn gaps(
             usage.longest_prompt > 2 * field.longest_prompt,
             format!("prompts far above {} tokens", grouped(field.longest_prompt)),
         ),
-        (any_roofline(|roofline| roofline.deployment.model.state_bytes() > 0.0), "linear attention".to_owned()),
+        (provider.pools().any(|pool| pool.scheduler.stages > 1), "pipeline parallelism".to_owned()),
         (
             any_roofline(|roofline| {
                 roofline.deployment.model.layers.iter().any(|group| group.window.is_some_and(|window| window.chunked))

@@ -15,11 +15,8 @@ const ESSENTIAL: [&str; 3] = ["model", "hardware.gpu", "engine.kind"];
 impl Trust {
     /// Revises the verdict for a user's profile. `summary` is given if it describes this provider's traffic.
     pub(super) fn with_profile(mut self, profile: &Profile, subject: &Subject, summary: Option<&Summary>) -> Self {
-        let others: Vec<_> = profile
-            .fitted_on
-            .iter()
-            .filter_map(|(key, was)| Some((key, was, subject.settings.get(key).filter(|is| *is != was)?)))
-            .collect();
+        let others: Vec<_> =
+            profile.fitted_on.iter().filter_map(|(key, was)| Some((key, was, subject.differs(key, was)?))).collect();
         let mut outside: Vec<String> =
             others.iter().map(|(key, was, is)| format!("{key} is {is} (fitted: {was})")).collect();
         outside.extend(profile.range.zip(summary).into_iter().flat_map(|(range, summary)| beyond(range, summary)));

@@ -27,7 +27,7 @@ impl FrontEnd {
     /// Makes a front end from fitted constants.
     /// An engine that sends `stream_interval` tokens at a time divides its work for each token by that number.
     pub fn new(constants: &Constants, layout: Layout, stream_interval: u32) -> Self {
-        let count = layout.gpus().div_ceil(GPUS_EACH).min(layout.dp);
+        let count = layout.stage_gpus().div_ceil(GPUS_EACH).min(layout.dp);
         Self {
             twins: count - 1,
             intake: constants.intake_us,

@@ -86,12 +86,12 @@ pub struct Provider {
     pub incident: Option<Incident>,
     pub failures: Vec<Failure>,
     pub price: Option<Price>,
-    pub gpu_hour_price: Option<f64>,
 }
 
 /// Replicas of one kind, behind one router.
 #[derive(Clone, Debug)]
 pub struct Pool {
+    pub gpu_hour_price: Option<f64>,
     /// The number of replicas at the start. The last `down` replicas are dead throughout the run.
     pub replicas: u32,
     pub down: u32,
@@ -278,7 +278,9 @@ impl Provider {
 
 impl Pool {
     pub fn gpus_each(&self) -> u32 {
-        self.cost.deployment().map_or(self.scheduler.ranks, |deployment| deployment.layout.gpus())
+        self.cost
+            .deployment()
+            .map_or(self.scheduler.ranks * self.scheduler.stages, |deployment| deployment.layout.gpus())
     }
 
     pub fn most_replicas(&self) -> u32 {

@@ -30,6 +30,17 @@ pub fn all_reduce(deployment: &Deployment, constants: &Constants, gpus: u32, tok
     1e-6 * latency + within + between
 }
 
+/// Passing `tokens` through all the boundaries between pipeline stages. A token takes its hidden state and its residual
+/// along, in 16 bits, and each of the `tp` GPUs sends a slice.
+pub fn between_stages(deployment: &Deployment, constants: &Constants, tokens: f64) -> f64 {
+    let Deployment { model, gpu, layout, .. } = deployment;
+    let bytes = 4.0 * tokens * f64::from(model.hidden) / f64::from(layout.tp);
+    let over_nic = (gpu.nodes(layout.gpus()) - 1).min(layout.pp - 1);
+    let time = |boundaries: u32, speed: f64| f64::from(boundaries) * (1e-6 * constants.direct_us + bytes / speed);
+    time(over_nic, gpu.nic_bandwidth * constants.nic_bandwidth)
+        + time(layout.pp - 1 - over_nic, gpu.link(2) * constants.direct_bandwidth)
+}
+
 /// One kernel's dispatch and combine: a latency, and a time for each token that a GPU sends.
 #[derive(Clone, Copy, Debug)]
 pub struct AllToAll {
@@ -40,7 +51,7 @@ pub struct AllToAll {
 impl AllToAll {
     pub fn new(deployment: &Deployment, experts: Experts, constants: &Constants, kernel: Kernel) -> Self {
         let Deployment { model, gpu, layout, .. } = deployment;
-        let (gpus, nodes) = (f64::from(layout.gpus()), f64::from(gpu.nodes(layout.gpus())));
+        let (gpus, nodes) = (f64::from(layout.stage_gpus()), f64::from(gpu.nodes(layout.stage_gpus())));
         let local = gpus / nodes;
         // An expert that is cut over several GPUs needs the token on each.
         let copies = f64::from(experts.active) * gpus / f64::from(layout.ep);
@@ -51,13 +62,13 @@ impl AllToAll {
             Kernel::Normal => (constants.bulk_us, constants.bulk_bandwidth, distinct(reach * local), distinct(reach)),
         };
         // Experts that multiply narrow activations are sent those: FP8 with a 32-bit scale for 128 elements. All combine in 16 bits.
-        let dispatch = match model.weights {
+        let dispatch = match model.weights.experts.multiplied() {
             Format::Fp8 => 1.0 + 4.0 / 128.0,
             Format::Nvfp4 if gpu.fp4_tflops.is_some() => Format::Nvfp4.bytes(),
             _ => 2.0,
         };
-        let bytes = f64::from(model.hidden) * (dispatch + 2.0);
-        let within = within * (1.0 - local.recip()) * bytes / (gpu.link(layout.gpus()) * efficiency);
+        let bytes = f64::from(model.expert_input()) * (dispatch + 2.0);
+        let within = within * (1.0 - local.recip()) * bytes / (gpu.link(layout.stage_gpus()) * efficiency);
         let between = between * (1.0 - nodes.recip()) * bytes / (gpu.nic_bandwidth * constants.nic_bandwidth);
         Self { latency: 1e-6 * latency, per_token: soft(within, between, constants.link_softness) }
     }

@@ -99,6 +99,7 @@ impl Constants {
         efficiency
             * gpu
                 .peak(format)
+                .filter(|&peak| peak >= wide)
                 .map_or(wide * self.dequantization, |peak| peak * self.narrow_gemm.powf((peak / wide).log2()))
     }
 }

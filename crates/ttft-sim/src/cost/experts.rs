@@ -7,9 +7,9 @@ use super::{Constants, Deployment};
 /// Seconds, over all layers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExpertTime {
-    /// If every GPU had the same load.
+    /// The time if every GPU had the same load.
     pub even: f64,
-    /// On the busiest, which the others wait for.
+    /// The time on the busiest GPU, which the others wait for.
     pub busiest: f64,
 }
 
@@ -66,16 +66,16 @@ pub fn time(
     tokens: f64,
 ) -> ExpertTime {
     let Deployment { model, gpu, layout, .. } = deployment;
-    let (gpus, ep) = (f64::from(layout.gpus()), f64::from(layout.ep));
+    let (gpus, ep) = (f64::from(layout.stage_gpus()), f64::from(layout.ep));
     let share = touched(experts, evenness(deployment, constants), tokens) / f64::from(experts.count);
     let touched = share * f64::from(experts.count + deployment.redundant_experts);
     let routed = tokens * f64::from(experts.active);
     let params = model.expert_params() / gpus;
 
-    let read = touched * params * model.weights.bytes() / (gpu.memory_bandwidth * constants.expert_bandwidth);
+    let read = touched * params * model.weights.experts.bytes() / (gpu.memory_bandwidth * constants.expert_bandwidth);
     let multiply = (routed + constants.expert_tile * touched) * 2.0 * params
-        / constants.flops(gpu, model.weights, constants.expert_gemm);
-    let sorted_bytes = f64::from(experts.layers) * routed / ep * 4.0 * f64::from(model.hidden);
+        / constants.flops(gpu, model.weights.experts.multiplied(), constants.expert_gemm);
+    let sorted_bytes = f64::from(experts.layers) * routed / ep * 4.0 * f64::from(model.expert_input());
     let sort = constants.routing * sorted_bytes / gpu.memory_bandwidth;
 
     // The largest of `ep` binomial counts lies about sqrt(2 ln ep) deviations above their mean.
@@ -93,7 +93,8 @@ mod tests {
 
     #[test]
     fn one_token_touches_its_own_experts_and_very_many_touch_all() {
-        let routed = Experts { count: 256, active: 8, width: 1, shared_width: 0, layers: 1, node_limit: None };
+        let routed =
+            Experts { count: 256, active: 8, width: 1, shared_width: 0, layers: 1, node_limit: None, latent: None };
         // With equal popularity, 16 tokens miss an expert with probability (31/32)^16.
         let evenly = 256.0 * (1.0 - (31.0_f64 / 32.0).powi(16));
         for (evenness, tokens, want, within) in

@@ -14,23 +14,25 @@ pub struct Gpu {
     pub bf16_tflops: f64,
     pub fp8_tflops: Option<f64>,
     pub fp4_tflops: Option<f64>,
-    /// To the other GPUs of its node: NVLink, Infinity Fabric or PCIe.
+    pub int8_tflops: Option<f64>,
+    /// The speed to the other GPUs of its node: NVLink, Infinity Fabric or PCIe.
     pub scale_up_bandwidth: f64,
     /// The GPUs that those links join.
     pub scale_up_domain: u32,
     pub nic_bandwidth: f64,
-    /// From CPU memory.
+    /// The speed from CPU memory.
     pub host_bandwidth: f64,
     #[serde(default)]
     pub mesh: bool,
 }
 
 impl Gpu {
-    /// Peak FLOP/s, if it can multiply weights of this format as they are.
+    /// The peak FLOP/s, if the GPU can multiply weights of this format as they are.
     pub fn peak(&self, format: Format) -> Option<f64> {
         let tflops = match format {
             Format::Bf16 | Format::Fp16 => Some(self.bf16_tflops),
             Format::Fp8 => self.fp8_tflops,
+            Format::Int8 => self.int8_tflops,
             Format::Nvfp4 | Format::Mxfp4 => self.fp4_tflops,
             Format::Int4 | Format::Q4KM => None,
         };

@@ -7,17 +7,20 @@ mod deployment;
 mod experts;
 mod gpu;
 pub mod layers;
+mod memory;
 mod model;
 mod roofline;
 mod step_time;
+mod weights;
 
 pub use collectives::{AllToAll, Kernel};
 pub use constants::Constants;
-pub use deployment::{Deployment, Layout, RUNTIME_BYTES};
+pub use deployment::{Deployment, Layout};
 pub use gpu::Gpu;
-pub use model::{Experts, Format, KvFormat, Model};
+pub use model::{Experts, Model};
 pub use roofline::{Roofline, RuntimeOptions};
 pub use step_time::{BatchShape, Overheads, StepTime};
+pub use weights::{Format, KvFormat, Precision, Weights};
 
 use self::layers::Reach;
 use crate::time::Nanos;
@@ -30,7 +33,7 @@ pub struct Timing {
     pub per_decode_token: Nanos,
     /// The nanoseconds for each token that a decode attends to.
     pub per_context_token: f64,
-    /// Of each token's way out, which holds up no step.
+    /// The time of each token's way out, which holds up no step.
     pub latency: Nanos,
 }
 
@@ -53,7 +56,7 @@ pub enum StepCost {
 }
 
 impl StepCost {
-    /// Nothing under `[timing]`.
+    /// The model on its GPUs, or `None` if the step times are stated.
     pub fn deployment(&self) -> Option<&Deployment> {
         if let Self::Roofline(roofline) = self { Some(&roofline.deployment) } else { None }
     }
@@ -75,14 +78,16 @@ impl StepCost {
         if let Self::Roofline(roofline) = self { Nanos::from_secs(roofline.per_sequence) } else { Nanos::ZERO }
     }
 
-    /// The time for these tokens of a lone prompt, in chunks of at most `budget`.
-    pub fn prefill(&self, tokens: std::ops::Range<u32>, budget: u32) -> Nanos {
+    /// The time for these tokens of a lone prompt, in chunks of at most `budget`, through so many pipeline stages.
+    pub fn prefill(&self, tokens: std::ops::Range<u32>, budget: u32, stages: u32) -> Nanos {
         let (mut timer, mut step) = (StepTimer::new(self), StepTime::default());
         tokens.clone().step_by(budget as usize).fold(Nanos::ZERO, |total, computed| {
             let mut shape = BatchShape::default();
             shape.add_chunk(computed, budget.min(tokens.end - computed));
             timer.time(&[shape], &mut step);
-            total + step.duration(step.slowest(&[shape], 0))
+            // Each chunk but the last holds up the next only while it is in the first stage.
+            let is_last = tokens.end - computed <= budget;
+            total + step.duration(step.slowest(&[shape], 0)).share(1, if is_last { 1 } else { stages.into() })
         })
     }
 

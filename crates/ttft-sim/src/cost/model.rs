@@ -2,103 +2,68 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::layers::{Heads, Layer, LayerGroup};
+use super::layers::{Heads, LayerGroup};
+use super::{Format, KvFormat, Precision, Weights};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Bf16,
-    Fp16,
-    Fp8,
-    Int4,
-    #[serde(rename = "q4_k_m")]
-    Q4KM,
-    Nvfp4,
-    Mxfp4,
-}
-
-impl Format {
-    pub const ALL: [Self; 7] = [Self::Bf16, Self::Fp16, Self::Fp8, Self::Int4, Self::Q4KM, Self::Nvfp4, Self::Mxfp4];
-
-    /// Bytes a weight, with its share of the scales.
-    pub fn bytes(self) -> f64 {
-        match self {
-            Self::Bf16 | Self::Fp16 => 2.0,
-            Self::Fp8 => 1.0,
-            // A 16-bit scale and a 4-bit zero for every 128 weights, as AWQ and GPTQ keep them.
-            Self::Int4 => 0.5 + 2.5 / 128.0,
-            // GGUF's mix of 4- and 6-bit blocks, over a whole file of Llama-3.1-8B (llama.cpp, tools/quantize).
-            Self::Q4KM => 4.8944 / 8.0,
-            // An 8-bit scale for every 16 weights, or every 32.
-            Self::Nvfp4 => 0.5 + 1.0 / 16.0,
-            Self::Mxfp4 => 0.5 + 1.0 / 32.0,
-        }
-    }
-
-    /// The two 16-bit formats take the same time.
-    pub fn as_timed(self) -> Self {
-        if self == Self::Fp16 { Self::Bf16 } else { self }
-    }
-
-    pub fn is_4_bit(self) -> bool {
-        self.bytes() < 1.0
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum KvFormat {
-    Bf16,
-    Fp16,
-    Fp8,
-}
-
-impl KvFormat {
-    pub const ALL: [Self; 3] = [Self::Bf16, Self::Fp16, Self::Fp8];
-
-    pub fn bytes(self) -> f64 {
-        if self == Self::Fp8 { 1.0 } else { 2.0 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Model {
     pub source: String,
     pub layers: Vec<LayerGroup>,
     pub hidden: u32,
-    /// Of the layers that have no experts.
+    /// The layers that have a dense MLP, and its mean width.
+    #[serde(default)]
+    pub mlp_layers: u32,
     #[serde(default)]
     pub mlp_width: u32,
+    /// Whether an MLP or an expert has two matrices, as in Nemotron, and not a gate as its third.
+    #[serde(default)]
+    pub ungated: bool,
+    pub experts: Option<Experts>,
     pub vocabulary: u32,
     pub context: u32,
     /// Whether the output head is the embedding.
     #[serde(default)]
     pub tied: bool,
-    pub weights: Format,
-    pub experts: Option<Experts>,
+    /// The weights of a vision tower. They take memory, but no time for a prompt of text.
+    #[serde(default)]
+    pub vision_params: f64,
+    /// The layers for multi-token prediction. An engine loads them only if it speculates.
+    #[serde(default)]
+    pub draft_layers: u32,
+    pub weights: Weights,
+    /// The format that the checkpoint declares for its KV.
+    #[serde(default)]
+    pub kv: KvFormat,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Experts {
     pub count: u32,
-    /// Routed experts that each token goes to.
+    /// The routed experts that each token goes to.
     pub active: u32,
     pub width: u32,
-    /// Of the experts that every token goes through, together.
+    /// The width of the experts that every token goes through, together.
     #[serde(default)]
     pub shared_width: u32,
     /// The layers that have experts.
     pub layers: u32,
     /// The most nodes that the router sends one token to.
     pub node_limit: Option<u32>,
+    /// The width that a token is narrowed to before it goes to its experts, if it is narrowed.
+    pub latent: Option<u32>,
 }
 
 impl Model {
-    /// The number of layers.
+    /// The layers through which a token sees the tokens before it.
     pub fn depth(&self) -> u32 {
         self.layers.iter().map(|group| group.count).sum()
+    }
+
+    /// Those layers, the MLPs and the layers of experts. A plain transformer has two such blocks in each layer.
+    pub fn blocks(&self) -> u32 {
+        self.depth() + self.mlp_layers + self.expert_layers()
     }
 
     /// The sum of a figure over all layers.
@@ -112,7 +77,11 @@ impl Model {
     }
 
     pub fn has_latent_attention(&self) -> bool {
-        self.layers.iter().any(|group| matches!(group.layer, Layer::Mla(_)))
+        self.layers.iter().any(|group| group.kind().is_latent())
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.layers.iter().any(|group| group.kind().is_recurrent())
     }
 
     /// The tokens in the widest sliding window, or 0.
@@ -120,42 +89,71 @@ impl Model {
         self.layers.iter().filter_map(|group| group.window).map(|window| window.tokens).max().unwrap_or(0)
     }
 
-    /// The bytes that a sequence holds whatever its length.
-    pub fn state_bytes(&self) -> f64 {
-        self.sum(|group| group.kind().state_bytes())
-    }
-
     pub fn expert_layers(&self) -> u32 {
         self.experts.map_or(0, |experts| experts.layers)
+    }
+
+    /// The format by which the checkpoint is known: that of its routed experts, or else of its MLPs.
+    pub fn format(&self) -> Format {
+        if self.experts.is_some() { self.weights.experts.format } else { self.weights.mlp.format }
+    }
+
+    /// Gives the model the usual checkpoint of a format, unless its own checkpoint has that format.
+    pub fn convert(&mut self, format: Format) {
+        if format != self.format() {
+            self.weights = Weights::usual(format, self.experts.is_some());
+        }
+    }
+
+    /// The matrices of an MLP or an expert.
+    pub fn mlp_matrices(&self) -> f64 {
+        if self.ungated { 2.0 } else { 3.0 }
     }
 
     /// The MLP width that every token goes through, summed over the layers.
     pub fn dense_mlp_width(&self) -> f64 {
         let shared = self.experts.map_or(0.0, |experts| f64::from(experts.layers) * f64::from(experts.shared_width));
-        f64::from(self.depth() - self.expert_layers()) * f64::from(self.mlp_width) + shared
+        f64::from(self.mlp_layers) * f64::from(self.mlp_width) + shared
     }
 
-    /// Weights of the layers that every token uses, on each of `tp` GPUs.
+    /// The elements of a token on its way to an expert.
+    pub fn expert_input(&self) -> u32 {
+        self.experts.and_then(|experts| experts.latent).unwrap_or(self.hidden)
+    }
+
+    /// The weights that every token uses, on each of `tp` GPUs: those of attention, and those of the MLPs and routers.
+    pub fn dense_parts(&self, tp: u32) -> [(f64, Precision); 2] {
+        let before_experts = self.experts.map_or(0.0, |experts| {
+            f64::from(experts.layers) * (f64::from(experts.count) + 2.0 * f64::from(experts.latent.unwrap_or(0)))
+        });
+        let mlp_width = self.mlp_matrices() * self.dense_mlp_width() / f64::from(tp) + before_experts;
+        let attention = self.sum(|group| group.kind().params(self.hidden, tp));
+        [(attention, self.weights.attention), (f64::from(self.hidden) * mlp_width, self.weights.mlp)]
+    }
+
     pub fn dense_params(&self, tp: u32) -> f64 {
-        let routers = self.experts.map_or(0.0, |experts| f64::from(experts.layers) * f64::from(experts.count));
-        self.sum(|group| group.kind().params(self.hidden, tp))
-            + f64::from(self.hidden) * (3.0 * self.dense_mlp_width() / f64::from(tp) + routers)
+        self.dense_parts(tp).iter().map(|(params, _)| params).sum()
     }
 
-    /// Weights of one routed expert of every layer: gate, up and down.
+    pub fn dense_bytes(&self, tp: u32) -> f64 {
+        self.dense_parts(tp).iter().map(|(params, precision)| params * precision.bytes()).sum()
+    }
+
+    /// The weights of one routed expert of every layer.
     pub fn expert_params(&self) -> f64 {
         let width = self.experts.map_or(0.0, |experts| f64::from(experts.layers) * f64::from(experts.width));
-        3.0 * f64::from(self.hidden) * width
+        self.mlp_matrices() * f64::from(self.expert_input()) * width
     }
 
     pub fn head_params(&self) -> f64 {
         f64::from(self.vocabulary) * f64::from(self.hidden)
     }
 
-    pub fn embedding_and_head_params(&self) -> f64 {
-        self.head_params() * if self.tied { 1.0 } else { 2.0 }
+    pub fn head_bytes(&self) -> f64 {
+        self.head_params() * self.weights.head.bytes()
     }
 
+    /// The weights of the language model, without any vision tower or draft layers.
     pub fn total_params(&self) -> f64 {
         self.params_with(self.experts.map_or(0, |experts| experts.count))
     }
@@ -165,16 +163,7 @@ impl Model {
     }
 
     fn params_with(&self, experts: u32) -> f64 {
-        self.embedding_and_head_params() + self.dense_params(1) + f64::from(experts) * self.expert_params()
-    }
-
-    /// The format of the weights outside the routed experts: a 4-bit mixture keeps those in 16 bits.
-    pub fn dense_format(&self) -> Format {
-        if self.weights.is_4_bit() && self.experts.is_some() { self.embedding_format() } else { self.weights }
-    }
-
-    /// Only GGUF quantizes every tensor.
-    pub fn embedding_format(&self) -> Format {
-        if self.weights == Format::Q4KM { Format::Q4KM } else { Format::Bf16 }
+        let ends = self.head_params() * if self.tied { 1.0 } else { 2.0 };
+        ends + self.dense_params(1) + f64::from(experts) * self.expert_params()
     }
 }

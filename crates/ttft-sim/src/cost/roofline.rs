@@ -1,6 +1,6 @@
 //! A step's time from the model's shape and the GPU's figures. Times are in seconds until they go into a `StepTime`.
 
-use super::collectives::{AllToAll, Kernel, all_reduce};
+use super::collectives::{AllToAll, Kernel, all_reduce, between_stages};
 use super::constants::soft;
 use super::experts::{self, ExpertTime};
 use super::layers::{Device, Reach, Work};
@@ -15,7 +15,7 @@ pub struct RuntimeOptions {
     /// A step with prompts is replayed from CUDA graphs if it has no more tokens than this.
     pub graph_tokens: u64,
     pub stream_interval: u32,
-    /// Nothing lets each step take the faster.
+    /// The all-to-all kernel. With `None`, each step takes the faster one.
     pub kernel: Option<Kernel>,
     /// Whether a step is cut in two halves, of which one computes while the other's tokens travel.
     pub two_batch_overlap: bool,
@@ -30,8 +30,9 @@ pub struct Roofline {
     pub(super) slower: f64,
     /// The work of all layers, beyond multiplying by their weights.
     layers: Work,
-    depth: u32,
-    /// Sampling one sequence's token.
+    /// The layers of a plain transformer that has as many blocks.
+    depth: f64,
+    /// The time to sample one sequence's token.
     pub(super) per_sequence: f64,
     /// The kernels to choose from, if tokens travel to their experts.
     all_to_all: Option<[AllToAll; 2]>,
@@ -48,14 +49,14 @@ struct RankTerms {
 /// The terms that depend on the count of tokens on all ranks alone.
 #[derive(Clone, Copy, Debug, Default)]
 struct ReplicaTerms {
-    /// If every GPU had the same load, and what the busiest takes beyond that.
+    /// The experts' time if every GPU had the same load, and what the busiest takes beyond that.
     experts: f64,
     straggler: Nanos,
     all_reduce: Nanos,
     offload: Nanos,
 }
 
-/// Those terms by count of tokens: they hold all the powers and logarithms, and counts recur.
+/// Remembers both kinds of term by the count of tokens. They hold all the powers and logarithms, and counts recur.
 #[derive(Debug, Default)]
 pub struct Memo {
     rank: Vec<Option<RankTerms>>,
@@ -79,15 +80,11 @@ impl Roofline {
         let Deployment { model, gpu, layout, .. } = &deployment;
         let (device, mut layers) =
             (Device { gpu, constants: &constants, kv: deployment.kv, tp: layout.tp }, Work::default());
-        for work in model.layers.iter().map(|group| group.work(&device)) {
-            layers.per_token += work.per_token;
-            layers.per_sequence += work.per_sequence;
-            layers.attention.extend(work.attention);
-        }
+        model.layers.iter().for_each(|group| layers.add(group, &device));
         let travelling = model.experts.filter(|_| deployment.dispatches());
         Self {
             layers,
-            depth: model.depth(),
+            depth: f64::from(model.blocks()) / 2.0,
             imbalance: experts::imbalance(&deployment, &constants),
             per_sequence: constants.sampling_passes * 4.0 * f64::from(model.vocabulary) / gpu.memory_bandwidth,
             all_to_all: travelling.map(|experts| {
@@ -130,7 +127,7 @@ impl Roofline {
             step.all_to_all = Nanos::from_secs(exchanges * low_latency.time(moved).min(normal.time(moved)));
         }
 
-        let layers = f64::from(self.depth);
+        let layers = self.depth;
         let launch_us = match (prompts, most_tokens <= self.runtime.graph_tokens) {
             (false, _) => 0.0,
             (true, true) => layers * constants.graph_launch_us,
@@ -145,7 +142,7 @@ impl Roofline {
         let meetings = if shapes.len() > 1 { f64::from(model.expert_layers()) } else { 0.0 };
         let fixed_us =
             self.halves() * layers * layer_us + meetings * constants.dp_layer_us + constants.step_us + serial_us;
-        step.shared = Nanos::from_secs(terms.experts + 1e-6 * fixed_us)
+        step.shared = Nanos::from_secs(terms.experts + self.halves() * self.layers.per_step + 1e-6 * fixed_us)
             + step.straggler
             + step.all_to_all
             + step.all_reduce
@@ -195,10 +192,10 @@ impl Roofline {
         (step.shared, step.is_single_use) = (rest + step.all_to_all, true);
     }
 
-    /// The output head, read once for each draft of a row; and each draft's logits.
+    /// The time to read the output head once for each draft of a row, and to sample each draft.
     fn drafting(&self, shape: &BatchShape) -> f64 {
         let Deployment { model, gpu, layout, draft_tokens, .. } = &self.deployment;
-        let head = model.head_params() / f64::from(layout.tp) * model.embedding_format().bytes();
+        let head = model.head_bytes() / f64::from(layout.tp);
         f64::from(*draft_tokens) * head / (gpu.memory_bandwidth * self.constants.bandwidth)
             + self.per_sequence * f64::from(shape.drafts)
     }
@@ -206,30 +203,32 @@ impl Roofline {
     fn rank_terms(&self, tokens: f64) -> RankTerms {
         let (halves, tokens) = (self.halves(), tokens / self.halves());
         let (constants, Deployment { model, gpu, layout, .. }) = (&self.constants, &self.deployment);
-        let (tp, layers, format) = (f64::from(layout.tp), f64::from(self.depth), model.dense_format());
-        let params = model.dense_params(layout.tp);
-        let bytes = params * format.bytes() + model.head_params() / tp * model.embedding_format().bytes();
-        let halvings = (Format::Bf16.bytes() / format.bytes()).log2();
-        let weights = soft(
-            bytes / (gpu.memory_bandwidth * constants.bandwidth * constants.narrow_bandwidth.powf(halvings)),
-            tokens * 2.0 * params / constants.flops(gpu, format, constants.gemm),
-            constants.softness,
-        );
+        let (tp, layers) = (f64::from(layout.tp), self.depth);
+        let dense_bytes = model.dense_bytes(layout.tp);
+        let halvings = (Format::Bf16.bytes() * model.dense_params(layout.tp) / dense_bytes).log2();
+        let bandwidth = gpu.memory_bandwidth * constants.bandwidth * constants.narrow_bandwidth.powf(halvings);
+        let multiplying = model.dense_parts(layout.tp).map(|(params, precision)| {
+            tokens * 2.0 * params / constants.flops(gpu, precision.multiplied(), constants.gemm)
+        });
+        let reading = (dense_bytes + model.head_bytes() / tp) / bandwidth;
+        let weights = soft(reading, multiplying.iter().sum(), constants.softness);
 
-        let routed_width = model.experts.map_or(0.0, |experts| f64::from(experts.active) * model.expert_params())
-            / (3.0 * f64::from(model.hidden));
+        let routed_width = model
+            .experts
+            .map_or(0.0, |experts| [experts.active, experts.layers, experts.width].map(f64::from).iter().product());
         let hidden = layers * 8.0 * f64::from(model.hidden);
         let attention = model.sum(|group| group.kind().activation_width());
-        let wide = (attention + 3.0 * (model.dense_mlp_width() + routed_width)) / tp;
+        let wide = (attention + model.mlp_matrices() * (model.dense_mlp_width() + routed_width)) / tp;
         let elements = constants.hidden_passes * hidden + constants.wide_passes * wide;
         let activations = tokens * 2.0 * elements / gpu.memory_bandwidth;
 
-        // One sum after attention and one after the MLP. Experts that serve several ranks have their own exchange.
-        let sums = 2 * self.depth - if layout.dp > 1 { model.expert_layers() } else { 0 };
+        // Each block ends with a sum. Experts that serve several ranks have their own exchange.
+        let sums = model.blocks() - if layout.dp > 1 { model.expert_layers() } else { 0 };
         RankTerms {
             compute: halves * (weights + activations + tokens * self.layers.per_token),
             all_reduce: Nanos::from_secs(
-                halves * f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens),
+                halves * f64::from(sums) * all_reduce(&self.deployment, constants, layout.tp, tokens)
+                    + between_stages(&self.deployment, constants, halves * tokens),
             ),
         }
     }
@@ -241,7 +240,7 @@ impl Roofline {
         };
         // Without expert parallelism every GPU holds a slice of every expert and needs every token:
         // gathering and scattering them moves as much as an all-reduce.
-        let gathering = if layout.dp > 1 && layout.ep == 1 { layout.gpus() } else { 1 };
+        let gathering = if layout.dp > 1 && layout.ep == 1 { layout.stage_gpus() } else { 1 };
         let (halves, half) = (self.halves(), (tokens / self.halves()).max(1.0));
         let ExpertTime { even, busiest } =
             experts::time(&self.deployment, experts, &self.constants, self.imbalance, half);
@@ -259,7 +258,8 @@ impl Roofline {
     /// So an expert that a step does not touch costs nothing.
     fn offload(&self, experts_touched: f64) -> Nanos {
         let deployment = &self.deployment;
-        let bytes = deployment.offloaded * deployment.layer_bytes(experts_touched) / deployment.layer_bytes(1.0);
+        let bytes = deployment.offloaded * f64::from(deployment.layout.pp) * deployment.layer_bytes(experts_touched)
+            / deployment.layer_bytes(1.0);
         Nanos::from_secs(self.halves() * bytes / (deployment.gpu.host_bandwidth * self.constants.host_bandwidth))
     }
 }

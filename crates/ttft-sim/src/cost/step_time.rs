@@ -113,6 +113,8 @@ impl StepTime {
         for (reach, nanos) in reads {
             if reach == Reach::All {
                 kv_read += nanos
+            } else if let Some(same) = self.local_reads[first..].iter_mut().find(|read| read.0 == reach) {
+                same.1 += nanos
             } else {
                 self.local_reads.push((reach, nanos))
             }

@@ -31,7 +31,8 @@ pub struct Account {
     /// When the sequence reached the engine, and when it was first admitted.
     pub enqueued: Nanos,
     pub admitted: Nanos,
-    /// The rank's ledger when the sequence last began to wait, or joined the cohort.
+    /// The rank's ledger when the sequence last began to wait, or joined the cohort. In a pipeline, its `elapsed` is
+    /// also the moment up to which a running sequence's time has been charged.
     pub(super) mark: Ledger,
     /// The time to fetch the sequence's hit from the cache tiers, in the step in flight.
     transfer: Nanos,
@@ -52,9 +53,9 @@ pub struct StepWork {
     pub mean_tokens: u64,
     /// The time that this rank computed by itself. The rest went to the experts, which serve all ranks' tokens.
     pub local: Nanos,
-    /// On all ranks.
+    /// The sequences in the batches of all ranks.
     pub sequences: u32,
-    /// The time that it first waited for KV from the cache tiers.
+    /// The time that the step first waited for KV from the cache tiers.
     pub transfer: Nanos,
     /// The part of `Ledger::decode` that is due to drafts.
     pub drafting: Nanos,
@@ -146,6 +147,28 @@ impl Ledger {
         }
     }
 
+    /// Charges a sequence the time that one step takes in the first of so many stages.
+    pub fn charge_first_stage(&self, sequence: &mut Sequence, work: StepWork, stages: u32) {
+        let share = |time: Nanos| time.share(1, stages.into());
+        sequence.account.transfer = share(sequence.account.transfer);
+        let work = StepWork { local: share(work.local), transfer: share(work.transfer), ..work };
+        self.combine(*self, |time, _| share(time)).charge_step(sequence, work);
+    }
+
+    /// Applies an operation to each total of two ledgers.
+    fn combine(self, other: Self, operation: impl Fn(Nanos, Nanos) -> Nanos) -> Self {
+        Self {
+            elapsed: operation(self.elapsed, other.elapsed),
+            kv_blocked: operation(self.kv_blocked, other.kv_blocked),
+            all_to_all: operation(self.all_to_all, other.all_to_all),
+            all_reduce: operation(self.all_reduce, other.all_reduce),
+            rank_wait: operation(self.rank_wait, other.rank_wait),
+            offload: operation(self.offload, other.offload),
+            degraded: operation(self.degraded, other.degraded),
+            decode: operation(self.decode, other.decode),
+        }
+    }
+
     fn charge_work(&self, sequence: &mut Sequence, part: Part, own: Nanos) {
         sequence.charge(Part::AllToAll, self.all_to_all);
         sequence.charge(Part::AllReduce, self.all_reduce);
@@ -159,29 +182,13 @@ impl Ledger {
 
 impl AddAssign for Ledger {
     fn add_assign(&mut self, other: Self) {
-        self.elapsed += other.elapsed;
-        self.kv_blocked += other.kv_blocked;
-        self.all_to_all += other.all_to_all;
-        self.all_reduce += other.all_reduce;
-        self.rank_wait += other.rank_wait;
-        self.offload += other.offload;
-        self.degraded += other.degraded;
-        self.decode += other.decode;
+        *self = self.combine(other, |own, other| own + other);
     }
 }
 
 impl Sub for Ledger {
     type Output = Self;
     fn sub(self, earlier: Self) -> Self {
-        Self {
-            elapsed: self.elapsed - earlier.elapsed,
-            kv_blocked: self.kv_blocked - earlier.kv_blocked,
-            all_to_all: self.all_to_all - earlier.all_to_all,
-            all_reduce: self.all_reduce - earlier.all_reduce,
-            rank_wait: self.rank_wait - earlier.rank_wait,
-            offload: self.offload - earlier.offload,
-            degraded: self.degraded - earlier.degraded,
-            decode: self.decode - earlier.decode,
-        }
+        self.combine(earlier, |own, earlier| own - earlier)
     }
 }

@@ -16,6 +16,8 @@ pub struct SchedulerConfig {
     pub ranks: u32,
     /// Whether the ranks step together, as ranks that share experts must.
     pub lockstep: bool,
+    /// The pipeline stages. So many steps can be in flight at once.
+    pub stages: u32,
     pub max_num_seqs: u32,
     pub max_num_batched_tokens: u32,
     /// A prompt joins others in a step only if together they have fewer uncached tokens than this.
@@ -57,6 +59,12 @@ impl SchedulerConfig {
     /// Whether a prompt enters the cache only after the step that follows its last.
     pub(super) fn caches_late(&self) -> bool {
         self.policy.caching == Caching::AfterResults && self.async_scheduling && self.role == Role::Colocated
+    }
+
+    /// The tokens of a step that holds only decodes. In a pipeline, SGLang shares the batch out evenly among the steps.
+    pub(super) fn decode_budget(&self, batch_size: u32) -> u32 {
+        let each = 1 + self.speculation.map_or(0, |speculation| speculation.draft_tokens);
+        if self.stages == 1 { UNLIMITED } else { batch_size.div_ceil(self.stages).saturating_mul(each) }
     }
 
     /// The most sequences in a batch. A decode pool takes no more than its token budget can serve in every step.

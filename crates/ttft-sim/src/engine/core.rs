@@ -2,6 +2,7 @@
 
 use super::attribution::{Ledger, StepWork};
 use super::gate::Gate;
+use super::pipeline::Pipeline;
 use super::rank::Rank;
 use super::stream::OutputStream;
 use super::{SchedulerConfig, SequenceKey, SharedState, Slowdown};
@@ -22,7 +23,7 @@ pub struct Step {
 
 #[derive(Debug)]
 pub struct EngineCore<'a> {
-    config: &'a SchedulerConfig,
+    pub config: &'a SchedulerConfig,
     /// The place of the pool's meter in `SharedState::meters`.
     pub meter: usize,
     slowdowns: Vec<Slowdown>,
@@ -30,7 +31,7 @@ pub struct EngineCore<'a> {
     /// Each rank's requests, and the sequences in all batches as the last step began. Counting them anew is slow in a wide replica.
     pub requests: Vec<u32>,
     pub batch_size: u32,
-    /// The step in flight, each rank's work in it, and its time.
+    /// The step in flight, each rank's work in it, and its time. In a pipeline, this is the step in the first stage.
     pub step: Option<Step>,
     pub shapes: Vec<BatchShape>,
     pub time: StepTime,
@@ -44,6 +45,7 @@ pub struct EngineCore<'a> {
     pub receiving: Gate,
     pub balancing: Gate,
     pub stream: OutputStream,
+    pub pipeline: Pipeline,
     cancelled: Vec<SequenceKey>,
 }
 
@@ -77,6 +79,7 @@ impl<'a> EngineCore<'a> {
             receiving: Gate::new(config.recv_interval),
             balancing: Gate::new(config.balance_steps),
             stream: OutputStream::new(config.stream_interval.max(shared.output.buffer)),
+            pipeline: Pipeline::new(config.stages),
             cancelled: Vec::new(),
         }
     }
@@ -116,8 +119,12 @@ impl<'a> EngineCore<'a> {
         self.cancelled.push(key);
     }
 
-    /// Begins a step, if there is work.
-    pub fn begin(&mut self, now: Nanos, shared: &mut SharedState) {
+    /// Whether the core can take another step.
+    pub fn has_room(&self) -> bool {
+        self.step.is_none() && !self.pipeline.is_full()
+    }
+
+    pub(super) fn drop_cancelled(&mut self, now: Nanos, shared: &mut SharedState) {
         self.ranks.iter_mut().for_each(|rank| rank.scheduler.pool.advance(now));
         for key in self.cancelled.drain(..) {
             // The request may have finished in the step that its cancellation waited for.
@@ -126,6 +133,20 @@ impl<'a> EngineCore<'a> {
                 shared.ended.push(key);
             }
         }
+    }
+
+    /// Begins a step, if there is work.
+    pub fn begin(&mut self, now: Nanos, shared: &mut SharedState) {
+        self.drop_cancelled(now, shared);
+        if self.config.stages > 1 {
+            self.begin_in_pipeline(now, shared);
+        } else if self.plan(now, shared) {
+            self.step = Some(self.launch(now, shared));
+        }
+    }
+
+    /// Asks each rank's scheduler for its batch. Returns whether the engine has a reason to step.
+    pub(super) fn plan(&mut self, now: Nanos, shared: &mut SharedState) -> bool {
         let was_busy = self.take_in(now, shared);
         let is_paused = !self.balancing.opens(|| is_balanced(&self.ranks));
         self.shapes.clear();
@@ -140,9 +161,7 @@ impl<'a> EngineCore<'a> {
             }
         }
         // With no batch, the waiting requests wait for a transfer to end, which needs no step.
-        if self.batch_size > 0 || was_busy && self.ranks.iter().any(|rank| !rank.scheduler.waiting.is_empty()) {
-            self.launch(now, shared);
-        }
+        self.batch_size > 0 || was_busy && self.ranks.iter().any(|rank| !rank.scheduler.waiting.is_empty())
     }
 
     /// Shows the schedulers the arrivals, and the freed slots, that they can know of by now.
@@ -170,8 +189,8 @@ impl<'a> EngineCore<'a> {
         is_busy
     }
 
-    /// Times the step that has just been planned, and sets it going.
-    fn launch(&mut self, now: Nanos, shared: &mut SharedState) {
+    /// Times the step that has just been planned.
+    pub(super) fn launch(&mut self, now: Nanos, shared: &mut SharedState) -> Step {
         shared.meters[self.meter].timer.time(&self.shapes, &mut self.time);
         self.time.start_early(self.head_start);
         // Fetches share one link, and the step waits for them all.
@@ -180,21 +199,31 @@ impl<'a> EngineCore<'a> {
         let degraded = self.slowdowns.iter().filter_map(|slowdown| slowdown.delay(now, duration)).max();
         let repeats = if shared.stepwise || degraded.is_some() { 0 } else { self.repeats() };
         let degraded = degraded.unwrap_or_default();
-        self.step = Some(Step { start: now, end: now + duration + degraded, repeats, transfer, degraded });
+        Step { start: now, end: now + duration + degraded, repeats, transfer, degraded }
     }
 
-    /// Answers the alarm, and ends the step in flight if its time has come.
-    pub fn wake(&mut self, now: Nanos, shared: &mut SharedState) {
+    /// Answers the alarm, and ends any step whose time has come. Returns whether the schedulers have news by that.
+    pub fn wake(&mut self, now: Nanos, shared: &mut SharedState) -> bool {
         self.catch_up(now, shared);
-        if let Some(step) = self.step.take_if(|step| step.end == now) {
-            self.complete(step, shared);
+        let ended = self.step.take_if(|step| step.end == now);
+        if self.config.stages > 1 {
+            return self.leave_pipeline(now, shared) || ended.is_some();
         }
-    }
-
-    /// Splits the time of a step that has ended into its parts, and lets each rank apply the step.
-    fn complete(&mut self, step: Step, shared: &mut SharedState) {
+        let Some(step) = ended else { return false };
         self.planned = step.start;
         shared.meters[self.meter].stepping += step.end - step.start;
+        self.spend(step, shared, Rank::complete);
+        self.stream.end_step(now, &mut shared.gaps);
+        true
+    }
+
+    /// Splits a step's time into its parts, and lets `apply` use each rank's.
+    pub(super) fn spend(
+        &mut self,
+        step: Step,
+        shared: &mut SharedState,
+        mut apply: impl FnMut(&mut Rank<'a>, Ledger, StepWork, &mut OutputStream, &mut SharedState),
+    ) {
         self.head_start = self.time.head_start(step.end - step.start);
         let tokens: u64 = self.shapes.iter().map(BatchShape::tokens).sum();
         let mean_tokens = tokens / self.shapes.len() as u64;
@@ -230,10 +259,9 @@ impl<'a> EngineCore<'a> {
             if let Some(slowest) = without_drafts {
                 work.drafting = spent.decode - spent.decode.min(decode_in(&self.plain_time, slowest));
             }
-            rank.complete(spent, work, &mut self.stream, shared);
+            apply(rank, spent, work, &mut self.stream, shared);
             self.requests[index] = rank.requests();
         }
-        self.stream.end_step(step.end, &mut shared.gaps);
     }
 }
 

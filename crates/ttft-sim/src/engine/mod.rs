@@ -3,6 +3,7 @@
 //! Read `scheduler` first. It decides which requests a step computes, and `policy` and `admission` hold what differs
 //! between engines. A `rank` applies each finished step to its requests, a `core` times the steps of the ranks that work
 //! together, and a `replica` is what a router sees. `attribution` names where each request's time went.
+//! With pipeline parallelism, a core keeps several steps in flight, as `pipeline` describes.
 //!
 //! `fast` has the two shortcuts that make a run quick. Neither changes a result.
 
@@ -15,6 +16,7 @@ mod fast;
 mod gate;
 mod handoff;
 mod output;
+mod pipeline;
 mod policy;
 mod rank;
 mod replica;

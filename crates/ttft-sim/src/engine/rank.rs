@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use super::attribution::{Ledger, StepWork};
-use super::batch::DecodeGroup;
 use super::fast::Cohort;
 use super::request::{SequenceKey, Sequences};
 use super::scheduler::Scheduler;
@@ -28,7 +27,7 @@ pub struct Rank<'a> {
 }
 
 /// Where a running sequence stands after a step.
-enum AfterStep {
+pub(super) enum AfterStep {
     /// The sequence needs a visit after the next step: its prompt is unfinished, or has yet to enter the cache.
     Unsettled,
     Decoding,
@@ -48,7 +47,7 @@ impl<'a> Rank<'a> {
     }
 
     pub fn batch_size(&self) -> u32 {
-        self.cohort.size() + self.scheduler.running.len() as u32
+        self.scheduler.batch_size(&self.cohort)
     }
 
     pub fn requests(&self) -> u32 {
@@ -150,7 +149,7 @@ impl<'a> Rank<'a> {
     }
 
     /// Counts a sequence's scheduled tokens as computed, and samples its output if it has caught up.
-    fn advance(
+    pub(super) fn advance(
         &mut self,
         key: SequenceKey,
         neighbours: u32,

@@ -41,7 +41,7 @@ impl<'a> Replica<'a> {
 
     /// Whether some core is between steps, and may have work for another.
     pub fn may_begin(&self) -> bool {
-        self.cores.iter().zip(&self.has_news).any(|(core, &has_news)| has_news && core.step.is_none())
+        self.cores.iter().zip(&self.has_news).any(|(core, &has_news)| has_news && core.has_room())
     }
 
     /// The requests in the replica's batches.
@@ -96,16 +96,18 @@ impl<'a> Replica<'a> {
     /// Begins a step on each core that is between steps, and has work.
     pub fn begin(&mut self, now: Nanos, shared: &mut SharedState) {
         for (core, has_news) in self.cores.iter_mut().zip(&mut self.has_news) {
-            if *has_news && core.step.is_none() {
+            if *has_news && core.has_room() {
                 core.begin(now, shared);
-                *has_news = core.step.is_some();
+                *has_news = false;
             }
         }
     }
 
     /// Answers the alarm, and ends the steps whose time has come.
     pub fn wake(&mut self, now: Nanos, shared: &mut SharedState) {
-        self.cores.iter_mut().for_each(|core| core.wake(now, shared));
+        for (core, has_news) in self.cores.iter_mut().zip(&mut self.has_news) {
+            *has_news |= core.wake(now, shared);
+        }
     }
 
     /// Brings every sequence's record up to date, when a run is stopped after the events of `now`.

@@ -47,6 +47,8 @@ pub struct Sequence {
     /// The tokens whose KV is in memory, and those that the step in flight computes.
     pub computed: u32,
     pub scheduled: u32,
+    /// In a pipeline, the number of the step that brings the sequence's next token.
+    pub step: u64,
     pub blocks: BlockTable,
     pub place: Place,
     /// The number of the sequence's latest admission on its rank. Running sequences are in this order.
@@ -112,6 +114,7 @@ impl Sequence {
             output: Output::new(request, max_tokens, output, config),
             computed: 0,
             scheduled: 0,
+            step: 0,
             blocks: BlockTable::default(),
             place: (request.priority, 0),
             turn: 0,

@@ -26,6 +26,8 @@ pub struct Scheduler<'a> {
     pub running: Vec<SequenceKey>,
     /// Admitted sequences that wait for their KV from the prefill pool, and then for the next step.
     pub receiving: Vec<SequenceKey>,
+    /// Sequences whose next token is still on its way through the pipeline, oldest step first.
+    pub in_flight: Vec<SequenceKey>,
     /// The blocks of sequences that finished in the last step. Asynchronous scheduling learns of that one step late.
     pub leaving: Vec<FinishedBlocks>,
     pub admission: Admission<'a>,
@@ -43,6 +45,7 @@ impl<'a> Scheduler<'a> {
             waiting: BTreeSet::new(),
             running: Vec::new(),
             receiving: Vec::new(),
+            in_flight: Vec::new(),
             leaving: Vec::new(),
             admission: Admission::new(config),
             batch: ScheduledBatch::default(),
@@ -50,9 +53,14 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    /// The admitted sequences that compute on this rank.
+    pub fn batch_size(&self, group: &impl DecodeGroup) -> u32 {
+        group.size() + (self.running.len() + self.in_flight.len()) as u32
+    }
+
     /// Plans the next step, and allocates its blocks.
     pub fn schedule(&mut self, group: &impl DecodeGroup, sequences: &mut Sequences) -> &ScheduledBatch {
-        let (config, batch_size) = (self.config, group.size() as usize + self.running.len());
+        let (config, batch_size) = (self.config, self.batch_size(group) as usize);
         let is_alone = batch_size + self.waiting.len() == 1;
         let per_sequence = if is_alone { UNLIMITED } else { config.long_prefill_token_threshold };
         let mut budget = TokenBudget { left: config.max_num_batched_tokens, per_sequence };
@@ -83,8 +91,9 @@ impl<'a> Scheduler<'a> {
             self.admission.after_prompts(goes_on, decoding);
             return &self.batch;
         }
-        // SGLang's budget limits prompts alone, so the decodes of a step may exceed it together.
-        self.schedule_running(group, &mut TokenBudget { left: UNLIMITED, per_sequence: budget.left }, sequences);
+        // SGLang's budget limits prompts alone, so the decodes of a step have a limit of their own.
+        let left = self.config.decode_budget(self.batch_size(group));
+        self.schedule_running(group, &mut TokenBudget { left, per_sequence: budget.left }, sequences);
         let running = self.running.iter().map(|&key| sequences[key].progress());
         let has_dropped = self.admission.after_decodes(&self.batch, running, decoding, self.leaving.len());
         // Finished requests hold their slots until this point. If the batch had no others, the engine plans again at once.
@@ -148,7 +157,7 @@ impl<'a> Scheduler<'a> {
         if budget.left == 0 {
             return Err(Stop::TokenBudget);
         }
-        let batch_size = group.size() + (self.running.len() + self.receiving.len()) as u32;
+        let batch_size = self.batch_size(group) + self.receiving.len() as u32;
         let slots_taken = self.admission.check_slots(batch_size, self.leaving.len())?;
 
         let sequence = &sequences[key];
@@ -162,7 +171,8 @@ impl<'a> Scheduler<'a> {
             _ if is_whole && wanted > budget.left => return Err(Stop::TokenBudget),
             _ => budget.offer(wanted),
         };
-        let outside_group = self.running.iter().chain(&self.receiving).map(|&key| sequences[key].progress());
+        let outside_group =
+            self.running.iter().chain(&self.receiving).chain(&self.in_flight).map(|&key| sequences[key].progress());
         let tokens_each = if self.batch.has_decodes { 1 } else { 0 };
         let others = group.progress(sequences, tokens_each).chain(outside_group);
         let step_tokens = self.config.max_num_batched_tokens - budget.left;
@@ -236,6 +246,7 @@ impl<'a> Scheduler<'a> {
         if !self.waiting.remove(&(sequence.place, key)) {
             self.running.retain(|&other| other != key);
             self.receiving.retain(|&other| other != key);
+            self.in_flight.retain(|&other| other != key);
             self.pool.release(std::mem::take(&mut sequence.blocks), None);
             self.admission.reopen();
         }

@@ -13,7 +13,7 @@ pub struct SharedState<'a> {
     pub seed: Seed,
     pub sequences: Sequences,
     pub gaps: Gaps,
-    /// One for each pool.
+    /// Each pool has a meter.
     pub meters: Vec<StepMeter<'a>>,
     /// Sequences that a replica is done with, finished or cancelled.
     pub ended: Vec<SequenceKey>,

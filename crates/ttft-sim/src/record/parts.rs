@@ -44,6 +44,7 @@ parts! {
     AllToAll "all_to_all",
     AllReduce "all_reduce",
     RankWait "rank_wait",
+    StageWait "stage_wait",
     Degraded "degraded",
     Preempted "preempted",
     Serialization "serialization",

@@ -29,18 +29,16 @@ pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
     let header = ["from", "requests/s", "replicas", "GPUs", "tightest"].map(String::from).to_vec();
 
     // A stretch in which no fleet meets the objectives is counted with the fixed fleet's GPUs.
-    let gpus = |stretch: &Stretch| {
-        stretch.trial.as_ref().map_or(0, |trial| if stretch.holds { trial } else { fixed }.summary().gpus)
+    let sum = |hourly: fn(&Trial) -> Option<f64>| -> Option<f64> {
+        let of_stretch = |stretch: &Stretch| {
+            let fleet = stretch.trial.as_ref().map(|trial| if stretch.holds { trial } else { fixed });
+            Some(fleet.map_or(Some(0.0), hourly)? * (stretch.to - stretch.from).secs() / 3600.0)
+        };
+        stretches.iter().map(of_stretch).sum()
     };
-    let scheduled: f64 =
-        stretches.iter().map(|stretch| gpus(stretch) as f64 * (stretch.to - stretch.from).secs() / 3600.0).sum();
+    let scheduled = sum(|trial| Some(trial.summary().gpus as f64)).unwrap_or_default();
     let throughout = fixed.summary().gpus as f64 * last.to.secs() / 3600.0;
-    let price = fixed
-        .resolved
-        .setup
-        .primary()
-        .gpu_hour_price
-        .map_or(String::new(), |price| format!(" ({})", dollars(price * scheduled)));
+    let price = sum(Trial::gpu_usd_per_hour).map_or(String::new(), |usd| format!(" ({})", dollars(usd)));
     let total = format!(
         "This schedule takes {} GPU-hours{price}, which is {} of the fixed fleet's {}. Each stretch is judged alone, after \
          some of the traffic before it, and has its own luck. The time that replicas take to load and to drain comes on top.",

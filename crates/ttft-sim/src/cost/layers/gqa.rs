@@ -1,61 +1,84 @@
 //! Grouped-query attention, as in Llama. Multi-head attention is the case with as many KV heads as query heads.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Attention, Device, Heads, LayerKind, Reach, Work};
+use super::{Attention, Device, Evidence, Heads, LayerKind, Reach, Work};
 use crate::cost::{Format, KvFormat};
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Gqa {
     pub heads: u32,
     pub kv_heads: u32,
     pub head_dim: u32,
-    /// Whether a gate as wide as the query scales the output, as in Qwen3-Next.
+    /// The width of a value, if it is not that of a key.
+    pub value_dim: Option<u32>,
+    /// Whether a gate as wide as the output scales it, as in Qwen3-Next.
     #[serde(default)]
     pub gated: bool,
+    /// Whether one matrix yields both key and value, as in Gemma 4. The cache still holds both.
+    #[serde(default)]
+    pub key_is_value: bool,
 }
 
 impl Gqa {
-    fn query_width(&self) -> f64 {
-        f64::from(self.heads) * f64::from(self.head_dim)
+    /// The elements of one head's key and value.
+    fn pair_dim(&self) -> f64 {
+        f64::from(self.head_dim) + f64::from(self.value_dim.unwrap_or(self.head_dim))
     }
 
-    /// A token's elements of key and value on each of `tp` GPUs. A KV head is never cut up, so wide layouts hold copies.
-    fn kv_width(&self, tp: u32) -> f64 {
-        2.0 * f64::from(self.kv_heads.div_ceil(tp)) * f64::from(self.head_dim)
+    /// The KV heads on each of `tp` GPUs. A KV head is never cut up, so wide layouts hold copies.
+    fn own_kv_heads(&self, tp: u32) -> f64 {
+        self.kv_heads.div_ceil(tp).into()
+    }
+
+    pub(super) fn attention(&self, device: &Device) -> Attention {
+        // The kernels multiply an 8-bit KV as it is, on a GPU that can.
+        let is_narrow = device.kv == KvFormat::Fp8 && device.gpu.fp8_tflops.is_some();
+        let flops = 2.0 * f64::from(self.heads) * self.pair_dim();
+        let per_pair = device.compute(flops, if is_narrow { Format::Fp8 } else { Format::Bf16 });
+        Attention {
+            reach: Reach::All,
+            per_pair,
+            kv_read: device.read(self.kv_bytes(device.kv, device.tp)),
+            per_query: per_pair,
+            ramp: device.constants.kv_ramp / self.own_kv_heads(device.tp),
+        }
     }
 }
 
 impl LayerKind for Gqa {
+    fn name(&self) -> &'static str {
+        "grouped attention"
+    }
+
+    fn evidence(&self) -> Evidence {
+        Evidence::Benchmarks
+    }
+
     fn heads(&self) -> Option<Heads> {
         Some(Heads { query: self.heads, kv: self.kv_heads })
     }
 
     fn params(&self, hidden: u32, tp: u32) -> f64 {
-        f64::from(hidden) * (self.activation_width() / f64::from(tp) + self.kv_width(tp))
+        let projected = if self.key_is_value { self.head_dim.into() } else { self.pair_dim() };
+        f64::from(hidden) * (self.activation_width() / f64::from(tp) + self.own_kv_heads(tp) * projected)
+    }
+
+    fn output_width(&self) -> f64 {
+        f64::from(self.heads) * f64::from(self.value_dim.unwrap_or(self.head_dim))
     }
 
     /// The query, the output, and any gate.
     fn activation_width(&self) -> f64 {
-        self.query_width() * if self.gated { 3.0 } else { 2.0 }
+        f64::from(self.heads) * self.pair_dim() + if self.gated { self.output_width() } else { 0.0 }
     }
 
     fn kv_bytes(&self, format: KvFormat, tp: u32) -> f64 {
-        self.kv_width(tp) * format.bytes()
+        self.own_kv_heads(tp) * self.pair_dim() * format.bytes()
     }
 
     fn work(&self, device: &Device) -> Work {
-        // The kernels multiply an 8-bit KV as it is, on a GPU that can.
-        let is_narrow = device.kv == KvFormat::Fp8 && device.gpu.fp8_tflops.is_some();
-        let per_pair = device.compute(4.0 * self.query_width(), if is_narrow { Format::Fp8 } else { Format::Bf16 });
-        let attention = Attention {
-            reach: Reach::All,
-            per_pair,
-            kv_read: device.read(self.kv_bytes(device.kv, device.tp)),
-            per_query: per_pair,
-            ramp: device.constants.kv_ramp / f64::from(self.kv_heads.div_ceil(device.tp)),
-        };
-        Work { attention: vec![attention], ..Work::default() }
+        Work { attention: vec![self.attention(device)], ..Work::default() }
     }
 }

@@ -2,21 +2,38 @@
 //!
 //! The MLPs and the experts that follow these layers are part of `Model`.
 
+mod block_sparse;
+mod compressed;
+mod gated_delta_net;
 mod gqa;
-mod linear;
+mod kda;
+mod mamba;
 mod mla;
+mod recurrent;
+mod sparse;
 mod window;
 
+pub use block_sparse::BlockSparse;
+pub use compressed::Compressed;
+pub use gated_delta_net::GatedDeltaNet;
 pub use gqa::Gqa;
-pub use linear::GatedDeltaNet;
+pub use kda::Kda;
+pub use mamba::Mamba2;
 pub use mla::Mla;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+pub use sparse::{Indexer, Sparse};
 pub use window::{Reach, SlidingWindow};
 
-use super::{Constants, Gpu, KvFormat};
+use super::{Constants, Format, Gpu, KvFormat};
 
 /// What every kind of layer answers. All figures are for one layer.
 pub trait LayerKind {
+    /// The kind's name in the field.
+    fn name(&self) -> &'static str;
+
+    /// What the kind's timings rest on.
+    fn evidence(&self) -> Evidence;
+
     /// The heads that tensor parallelism must divide, if the layer restricts it.
     fn heads(&self) -> Option<Heads> {
         None
@@ -24,6 +41,9 @@ pub trait LayerKind {
 
     /// The weights on each of `tp` GPUs.
     fn params(&self, hidden: u32, tp: u32) -> f64;
+
+    /// The elements of a token that go into the layer's last multiplication, which yields the hidden state.
+    fn output_width(&self) -> f64;
 
     /// The elements that one token has between the layer's multiplications.
     fn activation_width(&self) -> f64;
@@ -33,8 +53,23 @@ pub trait LayerKind {
         0.0
     }
 
-    /// The bytes that a sequence holds whatever its length, on all GPUs together.
-    fn state_bytes(&self) -> f64 {
+    /// The bytes that a sequence holds whatever its length, on each of `tp` GPUs.
+    fn state_bytes(&self, _format: KvFormat, _tp: u32) -> f64 {
+        0.0
+    }
+
+    /// Whether the layer sums a sequence's whole past up in its state. Engines keep such states apart from KV.
+    fn is_recurrent(&self) -> bool {
+        false
+    }
+
+    /// Whether one vector for each token serves as the key and the value of all heads.
+    fn is_latent(&self) -> bool {
+        false
+    }
+
+    /// The bytes that each of `tp` GPUs needs while a prompt attends to one cached token.
+    fn workspace_bytes(&self, _tp: u32) -> f64 {
         0.0
     }
 
@@ -42,22 +77,38 @@ pub trait LayerKind {
     fn work(&self, device: &Device) -> Work;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Layer {
     Gqa(Gqa),
     Mla(Mla),
+    Sparse(Sparse),
+    Compressed(Compressed),
+    BlockSparse(BlockSparse),
     GatedDeltaNet(GatedDeltaNet),
+    Kda(Kda),
+    Mamba2(Mamba2),
 }
 
 /// So many layers of one kind and shape.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct LayerGroup {
     pub count: u32,
     #[serde(flatten)]
     pub layer: Layer,
     /// Without a window, the layers attend to the whole context.
     pub window: Option<SlidingWindow>,
+}
+
+/// What a kind's timings have been compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// Benchmarks of whole deployments.
+    Benchmarks,
+    /// Timings of the kind's own kernels, one at a time.
+    Kernels,
+    /// Nothing: the kind borrows the efficiencies of another.
+    Borrowed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +128,8 @@ pub struct Device<'a> {
 /// Seconds on one GPU.
 #[derive(Clone, Debug, Default)]
 pub struct Work {
+    /// What the layer's small kernels take in every step, beyond those of plain attention.
+    pub per_step: f64,
     pub per_token: f64,
     pub per_sequence: f64,
     pub attention: Vec<Attention>,
@@ -100,33 +153,49 @@ impl LayerGroup {
         match &self.layer {
             Layer::Gqa(layer) => layer,
             Layer::Mla(layer) => layer,
+            Layer::Sparse(layer) => layer,
+            Layer::Compressed(layer) => layer,
+            Layer::BlockSparse(layer) => layer,
             Layer::GatedDeltaNet(layer) => layer,
+            Layer::Kda(layer) => layer,
+            Layer::Mamba2(layer) => layer,
         }
     }
+}
 
-    /// The work of all the group's layers.
-    pub fn work(&self, device: &Device) -> Work {
-        let (count, Work { per_token, per_sequence, attention }) = (f64::from(self.count), self.kind().work(device));
-        let of_all = |one: Attention| Attention {
-            reach: self.window.map_or(one.reach, SlidingWindow::reach),
-            per_pair: count * one.per_pair,
-            kv_read: count * one.kv_read,
-            per_query: count * one.per_query,
-            ramp: one.ramp,
-        };
-        let attention = attention.into_iter().map(of_all).collect();
-        Work { per_token: count * per_token, per_sequence: count * per_sequence, attention }
+impl Work {
+    /// Adds the work of all of a group's layers.
+    pub fn add(&mut self, group: &LayerGroup, device: &Device) {
+        let (count, one) = (f64::from(group.count), group.kind().work(device));
+        self.per_step += count * one.per_step;
+        self.per_token += count * one.per_token;
+        self.per_sequence += count * one.per_sequence;
+        let reach = |own: Reach| group.window.map_or(own, SlidingWindow::reach);
+        self.attention.extend(one.attention.iter().map(|one| one.scaled(count, reach(one.reach))));
+    }
+}
+
+impl Attention {
+    /// So many times the same work, for each token within another reach.
+    fn scaled(self, factor: f64, reach: Reach) -> Self {
+        let [per_pair, kv_read, per_query] = [self.per_pair, self.kv_read, self.per_query].map(|time| factor * time);
+        Self { reach, per_pair, kv_read, per_query, ramp: self.ramp }
     }
 }
 
 impl Device<'_> {
-    /// The seconds that it takes to read so many bytes of KV or of a state.
+    /// The seconds that it takes to read so many bytes of KV.
     fn read(&self, bytes: f64) -> f64 {
         bytes / (self.gpu.memory_bandwidth * self.constants.kv_bandwidth)
     }
 
     /// The seconds that this GPU's share of so many FLOPs takes in an attention kernel.
-    fn compute(&self, flops: f64, format: super::Format) -> f64 {
+    fn compute(&self, flops: f64, format: Format) -> f64 {
         flops / f64::from(self.tp) / self.constants.flops(self.gpu, format, self.constants.attention_flops)
+    }
+
+    /// Chooses between a kernel's figures on Hopper and on Blackwell. Any other GPU is given Hopper's.
+    fn of_family<T: Copy>(&self, [hopper, blackwell]: [T; 2]) -> T {
+        if self.gpu.tags.iter().any(|tag| tag == "blackwell") { blackwell } else { hopper }
     }
 }

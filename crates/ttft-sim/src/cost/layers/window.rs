@@ -1,11 +1,11 @@
 //! Attention to a part of the context only.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::cost::BatchShape;
 
 /// A layer with a window attends only to the latest tokens, and keeps only their KV.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct SlidingWindow {
     pub tokens: u32,
@@ -33,6 +33,11 @@ impl Reach {
     pub fn pairs(self, shape: &BatchShape) -> f64 {
         match self {
             Self::All => shape.pairs,
+            Self::AtMost(most) if shape.chunks == 1 => {
+                let beyond = |tokens: u64| (tokens.saturating_sub(most.into()) as f64).powi(2) / 2.0;
+                shape.pairs - beyond(shape.prompt_context + shape.prompt_tokens) + beyond(shape.prompt_context)
+            }
+            // The shape does not tell several prompts apart, so this is an upper bound.
             Self::AtMost(tokens) => shape.pairs.min(f64::from(tokens) * shape.prompt_tokens as f64),
             Self::WithinChunk(size) => {
                 // Several prompts count as their mean one.
@@ -64,10 +69,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_token_attends_within_its_chunk() {
+    fn a_token_attends_within_its_chunk_or_window() {
         let mut shape = BatchShape::default();
         shape.add_chunk(50, 200);
         // Fifty tokens that see 75 on average, a whole chunk, and fifty that see 25.
         assert_eq!(Reach::WithinChunk(100).pairs(&shape), 50.0 * 75.0 + 100.0 * 50.0 + 50.0 * 25.0);
+        // In a window, the same fifty tokens see 75 on average, and all later ones see 100.
+        assert_eq!(Reach::AtMost(100).pairs(&shape), 50.0 * 75.0 + 150.0 * 100.0);
     }
 }

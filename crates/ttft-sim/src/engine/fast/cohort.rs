@@ -13,7 +13,7 @@ use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Member {
-    /// The step count at which its next milestone is reached.
+    /// The step count at which the member's next milestone is reached.
     due: u64,
     turn: u64,
     joined: u64,
@@ -51,7 +51,7 @@ impl Cohort {
         BatchShape { decodes: self.size(), context: self.context, ..BatchShape::default() }
     }
 
-    /// The decode steps of its rank so far.
+    /// The rank's decode steps so far.
     pub fn steps(&self) -> u64 {
         self.steps
     }

@@ -19,7 +19,11 @@ impl EngineCore<'_> {
     /// When the core must next be woken, or `None` between steps. Repeated steps only get longer as their context grows,
     /// so the alarm is never later than the end of the last of them.
     pub fn alarm(&self) -> Option<Nanos> {
-        self.step.map(|step| step.end + (step.end - step.start) * step.repeats)
+        self.step
+            .map(|step| step.end + (step.end - step.start) * step.repeats)
+            .into_iter()
+            .chain(self.pipeline.next_end())
+            .min()
     }
 
     /// Makes the schedulers decide again after the step that is in flight `now`.
