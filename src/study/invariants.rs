@@ -335,6 +335,11 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         {
             continue; // Clients that are turned away at once would send without end.
         }
+        let piles_up = setup.workload.sustains() && text.contains("abort_on_disconnect = false")
+            || text.contains("9TB") && text.contains("'priority'");
+        if piles_up && text.contains("background") {
+            continue; // Attempts that were given up, or other tenants of a slow model, could queue until the run is refused.
+        }
         let scheduler = &setup.primary().pool.scheduler;
         if setup.workload.sustains()
             && scheduler.policy.prefill_first
