@@ -38,7 +38,7 @@ impl Chosen {
     pub fn changed(&self, mut scenario: Scenario) -> Result<Scenario, Error> {
         self.case.iter().try_for_each(|case| scenario.choose_case(case))?;
         self.set.iter().try_for_each(|assignment| scenario.set(assignment).map(|_| ()))?;
-        Ok(scenario)
+        Ok(crate::study::calibrate::with_fresh_profiles(scenario))
     }
 }
 

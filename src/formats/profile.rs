@@ -101,6 +101,12 @@ impl Profile {
         }
     }
 
+    /// Replaces the factors by others on this release's timings.
+    pub fn retune(&mut self, tuning: Tuning) {
+        let Self { ttft, built_in, factors, timing, .. } = Self::new(tuning);
+        (self.ttft, self.built_in, self.factors, self.timing) = (ttft, built_in, factors, timing);
+    }
+
     pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
         const REMEDY: &str = "give a profile.toml as `ttft calibrate` wrote it";
         let refuse = |fault: String, remedy: &str| Err(Error::input(format!("{name}: {fault}"), remedy));

@@ -46,21 +46,21 @@ impl Factor {
         }
         match self {
             Self::Step => slow_down! {
-                times: layer_us, step_us, cpu_us, dp_layer_us, all_reduce_us, direct_us, bulk_us;
+                times: layer_us, gemm_floor_us, attention_floor_us, expert_floor_us, draft_us, step_us, cpu_us, dp_layer_us, all_reduce_us, direct_us, bulk_us;
                 speeds: bandwidth
             },
             Self::Sequence => slow_down! {
                 times: sampling_passes, cpu_per_sequence_us, cpu_per_chunk_us, all_reduce_mid_us;
-                speeds: kv_bandwidth
+                speeds: kv_bandwidth, kv_flops
             },
-            Self::Experts => slow_down! { times: expert_tile; speeds: expert_bandwidth },
+            Self::Experts => slow_down! { times: ; speeds: expert_bandwidth },
             Self::Compute => slow_down! {
-                times: hidden_passes, wide_passes, routing;
+                times: input_passes, hidden_passes, wide_passes, routing;
                 speeds: gemm, expert_gemm, attention_flops, all_reduce_bandwidth, direct_bandwidth, bulk_bandwidth, nic_bandwidth
             },
             Self::Launch => slow_down! { times: launch_us, graph_launch_us, prompt_layer_us; speeds: },
             Self::FrontEnd => slow_down! {
-                times: intake_us, intake_per_token_us, delivery_us, delivery_per_sequence_us, delivery_noise_us;
+                times: intake_us, intake_per_token_us, delivery_us, delivery_per_sequence_us, delivery_noise_us, handover_us;
                 speeds:
             },
         }

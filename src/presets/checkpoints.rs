@@ -11,7 +11,7 @@ use super::{CHECKPOINTS, MODELS, essence, find};
 const FORMATS: [(&str, Format); 7] = [
     ("mxfp4", Format::Mxfp4),
     ("nvfp4 fp4", Format::Nvfp4),
-    ("fp8", Format::Fp8),
+    ("fp8 mxfp8", Format::Fp8),
     ("int8 w8a8 quantized.w8a8 w8a16 quantized.w8a16", Format::Int8),
     ("int4 awq gptq 4bit w4a16 quantized.w4a16", Format::Int4),
     ("bf16", Format::Bf16),
@@ -46,6 +46,11 @@ pub fn checkpoint(name: &str) -> Option<Checkpoint> {
     rest.iter().all(|word| is_format(word) || DETAILS.contains(&word.as_str())).then_some(())?;
     let mut model = Model { source: name.to_owned(), ..known(&base.join("-"))? };
     model.convert(format?);
+    // GPTQ keeps the activations in 16 bits.
+    if model.format() == Format::Int8 && words.iter().any(|word| is_among("gptq w8a16 quantized.w8a16", word)) {
+        let Weights { attention, mlp, experts, .. } = &mut model.weights;
+        [attention, mlp, experts].into_iter().for_each(|precision| precision.weight_only = true);
+    }
     // NVIDIA's Model Optimizer quantizes the KV cache along with the weights.
     if is_published_by("nvidia", name) && model.format().bytes() < 2.0 {
         model.kv = KvFormat::Fp8;
@@ -64,7 +69,7 @@ pub(super) fn read(tables: BTreeMap<String, Table>, presets: &BTreeMap<String, T
     tables.into_iter().map(|(name, table)| (name, model(table))).collect()
 }
 
-/// A format's name stands for the usual checkpoint of that format. A table gives the matrices that have no 16 bits.
+/// A format's name stands for the usual checkpoint of that format. A table gives the matrices that are quantized.
 fn weights(model: &Table) -> Value {
     let usual =
         |format, has_experts| Table::try_from(Weights::usual(format, has_experts)).expect("weights are a table");

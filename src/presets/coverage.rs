@@ -1,19 +1,77 @@
-//! What has been measured, and how far off we were: `presets/coverage.toml`.
+//! What has been measured, and how far off we were on laboratories that the fit had not seen: `presets/coverage.toml`.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use ttft_sim::cost::Format;
+use ttft_sim::cost::{Format, Pace};
 
 use super::Version;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Coverage {
-    /// On GPUs, and on models, that the fit had not seen.
-    pub unseen_pct: Errors,
-    /// The same for fleets of two pools, which were measured with one model.
-    pub unseen_pools_pct: Errors,
-    /// The presets that have been measured.
-    pub models: Vec<String>,
+    /// The distinct set-ups that have been measured.
+    pub setups: BTreeSet<Traits>,
+    pub tiers: BTreeMap<Nearness, Tier>,
+    /// The errors that remain once a profile is fitted to two runs of a set-up.
+    pub with_profile: Errors,
     pub fields: Vec<Field>,
+}
+
+/// A set-up, as words that are separated by spaces. The first three are its GPU, its engine and the engine's release.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct Traits(pub String);
+
+/// How near a set-up lies to those that were measured. The errors of each class are at least those of the one before it,
+/// but for the last two, which are each compared with `Far`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Nearness {
+    /// A measured set-up is alike, and the GPU was measured under this release.
+    Near,
+    /// A measured set-up is alike, but the GPU was not measured under this release.
+    OtherRelease,
+    Far,
+    TwoPools,
+    OldRelease,
+}
+
+/// The runs of one class of nearness, each as seen from the other laboratories.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Tier {
+    pub runs: usize,
+    pub error_pct: Errors,
+}
+
+impl Traits {
+    /// Set-ups are alike if they differ in at most so many words.
+    const ALIKE: usize = 2;
+
+    /// How near this set-up of one pool and a current release lies to the `measured` ones.
+    pub fn nearness<'a>(&self, mut measured: impl Iterator<Item = &'a Self> + Clone) -> Nearness {
+        let differences = |other: &Self, words: usize| {
+            self.0.split(' ').zip(other.0.split(' ')).take(words).filter(|(own, other)| own != other).count()
+        };
+        match measured.clone().any(|other| differences(other, usize::MAX) <= Self::ALIKE) {
+            true if measured.any(|other| differences(other, 3) == 0) => Nearness::Near,
+            true => Nearness::OtherRelease,
+            false => Nearness::Far,
+        }
+    }
+}
+
+impl Nearness {
+    pub const ALL: [Self; 5] = [Self::Near, Self::OtherRelease, Self::Far, Self::TwoPools, Self::OldRelease];
+
+    /// What holds for a set-up of this class.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Near => "is like a set-up that was measured",
+            Self::OtherRelease => "is like a set-up that was measured, but this release was not measured on this GPU",
+            Self::Far => "is unlike any set-up that was measured",
+            Self::TwoPools => "has two pools, whose waits are hard to predict",
+            Self::OldRelease => "is an old release, whose scheduler and kernels are modelled only roughly",
+        }
+    }
 }
 
 /// The measurements of one GPU, engine and kind of model, in one pool or in two.
@@ -29,13 +87,10 @@ pub struct Field {
     pub weights: Vec<Format>,
     pub has_open_loop: bool,
     pub has_dp: bool,
+    pub has_speculation: bool,
     pub most_gpus: u32,
     /// Of nine in ten of its measurements.
     pub longest_prompt: u32,
-    /// With each series left out of the fit that predicts it.
-    pub error_pct: Errors,
-    /// With the whole model left out.
-    pub other_model_pct: Errors,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -64,19 +119,21 @@ pub struct Errors {
 impl Errors {
     pub const UNKNOWN: Self = Self { ttft_p50: f64::NAN, ttft_p90: f64::NAN, tpot_p50: f64::NAN, tpot_p90: f64::NAN };
 
-    /// On the 256 runs that can be simulated, of 394 published ones that were never in the fit: see `docs/accuracy.md`.
-    /// Runs that were called calibrated came out no better than the others.
-    const OF_STRANGERS: Self = Self { ttft_p50: 27.0, ttft_p90: 75.0, tpot_p50: 18.0, tpot_p90: 46.0 };
-
-    /// What to expect on another laboratory's deployment, given these errors on the fit's own.
-    pub fn elsewhere(self) -> Self {
-        let least = Self::OF_STRANGERS;
+    /// The larger of each pair of errors. An error that is not known gives way to the other.
+    pub fn at_least(self, least: Self) -> Self {
         Self {
             ttft_p50: self.ttft_p50.max(least.ttft_p50),
             ttft_p90: self.ttft_p90.max(least.ttft_p90),
             tpot_p50: self.tpot_p50.max(least.tpot_p50),
             tpot_p90: self.tpot_p90.max(least.tpot_p90),
         }
+    }
+
+    /// Steps that are slower by the errors which one run in ten exceeds, if those are known.
+    pub fn slower(self) -> Option<Pace> {
+        let decode = Some(1.0 + self.tpot_p90 / 100.0).filter(|factor| factor.is_finite())?;
+        let prefill = Some(1.0 + self.ttft_p90 / 100.0).filter(|factor| factor.is_finite()).unwrap_or(decode);
+        Some(Pace { prefill, decode })
     }
 
     pub fn in_words(self, missed: &str) -> String {

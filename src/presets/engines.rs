@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use ttft_sim::cost::Gpu;
 use ttft_sim::engine::SchedulerPolicy;
 
+use super::Calibration;
 use crate::units::{complaint, via_value};
 
 #[derive(Debug, Deserialize)]
@@ -13,6 +14,8 @@ use crate::units::{complaint, via_value};
 pub struct Engine {
     pub name: String,
     policy: Policy,
+    /// Earlier releases differ much from the one that is modelled, and so have wider errors.
+    pub current_from: Version,
     pub fraction_of: ShareOf,
     pub pools: Pools,
     pub block_size: u32,
@@ -23,6 +26,8 @@ pub struct Engine {
     /// The default `max_num_seqs` with speculation, if that is another.
     pub drafting_num_seqs: Option<u32>,
     pub max_prefill_tokens: Option<u32>,
+    /// From each of these sizes on, the graphs of decode batches lie so far apart.
+    pub graph_strides: Vec<(u32, u32)>,
     pub keys: Vec<String>,
     /// The tag of GPUs that the engine does not run on.
     pub not_on: Option<String>,
@@ -82,7 +87,8 @@ struct Changes {
     version: Version,
     async_scheduling: Option<bool>,
     reserve_full_prompt: Option<bool>,
-    graph_tokens: Option<u64>,
+    async_with_drafts: Option<bool>,
+    prompt_graphs: Option<Vec<PromptGraphs>>,
     overhead: Option<Overhead>,
     dp_reserve_gib: Option<f64>,
     limits: Option<Vec<Limits>>,
@@ -100,13 +106,24 @@ pub struct Limits {
     memory_fraction: f64,
 }
 
+/// The largest step with prompts that has a graph, for the deployments that have one of the tags `when`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PromptGraphs {
+    when: Vec<String>,
+    tokens: u64,
+    /// The graphs also end at so many times the tokens of a full batch of decodes.
+    batches: Option<u64>,
+}
+
 /// The defaults of one release.
 pub struct Release<'a> {
-    /// This release and the known releases before it.
-    pub lineage: Vec<Version>,
+    /// The known releases after this one.
+    pub successors: Vec<Version>,
     pub async_scheduling: bool,
     pub reserve_full_prompt: bool,
-    pub graph_tokens: u64,
+    pub async_with_drafts: bool,
+    prompt_graphs: &'a [PromptGraphs],
     pub overhead: Overhead,
     /// What the default memory fraction leaves aside for each data-parallel rank.
     dp_reserve_gib: f64,
@@ -134,10 +151,11 @@ impl Engine {
         let known = &self.releases[..self.releases.partition_point(|release| release.version <= version).max(1)];
         let latest_first = || known.iter().rev();
         Release {
-            lineage: known.iter().map(|release| release.version).collect(),
+            successors: self.releases[known.len()..].iter().map(|release| release.version).collect(),
             async_scheduling: latest_first().find_map(|release| release.async_scheduling).unwrap_or_default(),
             reserve_full_prompt: latest_first().find_map(|release| release.reserve_full_prompt).unwrap_or_default(),
-            graph_tokens: latest_first().find_map(|release| release.graph_tokens).unwrap_or_default(),
+            async_with_drafts: latest_first().find_map(|release| release.async_with_drafts).unwrap_or_default(),
+            prompt_graphs: latest_first().find_map(|release| release.prompt_graphs.as_deref()).unwrap_or_default(),
             overhead: latest_first().find_map(|release| release.overhead).unwrap_or_default(),
             dp_reserve_gib: latest_first().find_map(|release| release.dp_reserve_gib).unwrap_or_default(),
             limits: latest_first().find_map(|release| release.limits.as_deref()).unwrap_or_default(),
@@ -151,6 +169,12 @@ impl Release<'_> {
     pub fn memory_fraction(&self, gpu: &Gpu, dp: u32) -> f64 {
         let reserve = if dp > 1 { f64::from(dp.min(8)) * self.dp_reserve_gib * f64::from(1 << 30) } else { 0.0 };
         ((self.limits(gpu).memory_fraction - reserve / gpu.memory).max(0.0) * 1e3).round() / 1e3
+    }
+
+    /// The tokens up to which a step with prompts is replayed from a graph. A full batch of decodes has `batch_tokens`.
+    pub fn graph_tokens(&self, tags: &[String], batch_tokens: u64) -> u64 {
+        let rule = self.prompt_graphs.iter().find(|rule| rule.when.iter().any(|when| Calibration::applies(when, tags)));
+        rule.map_or(0, |rule| rule.tokens.min(rule.batches.map_or(u64::MAX, |batches| batches * batch_tokens)))
     }
 
     pub fn limits(&self, gpu: &Gpu) -> &Limits {

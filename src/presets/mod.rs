@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use calibration::Calibration;
+use calibration::KernelRow;
 pub use checkpoints::checkpoint;
-pub use coverage::{Coverage, Errors, Field, Kind};
+pub use coverage::{Coverage, Errors, Field, Kind, Nearness, Tier, Traits};
 pub use engines::{Engine, Overhead, Pools, Release, ShareOf, Version};
 pub use names::{Named, essence, find};
 use serde::Deserialize;
@@ -33,6 +34,7 @@ pub static GPUS: LazyLock<BTreeMap<String, Gpu>> = LazyLock::new(|| {
 });
 pub static ENGINES: LazyLock<BTreeMap<String, Engine>> = LazyLock::new(|| parse(include_str!("engines.toml")));
 pub static COVERAGE: LazyLock<Coverage> = LazyLock::new(|| parse(include_str!("coverage.toml")));
+static KERNELS: LazyLock<BTreeMap<String, Vec<KernelRow>>> = LazyLock::new(|| parse(include_str!("kernels.toml")));
 pub static CALIBRATION: LazyLock<Calibration> = LazyLock::new(|| parse(include_str!("constants.toml")));
 
 fn parse<T: DeserializeOwned>(text: &str) -> T {

@@ -5,6 +5,7 @@ use ttft_sim::engine::Role;
 use ttft_sim::workload::{Arrivals, Contents};
 
 use super::Report;
+use super::labels::describe;
 use crate::scenario::{Deployed, Resolved, Subject};
 use crate::study::Point;
 use crate::study::trust::Basis;
@@ -29,11 +30,9 @@ impl Report<'_> {
 }
 
 /// One paragraph for each distinct verdict, and one for the notes.
-/// An uncalibrated point's verdict is left out here, because it is shown as a warning.
 pub fn trust(points: &[Point]) -> Vec<String> {
     let trusts = || points.iter().map(|point| &point.trust);
-    let verdicts =
-        distinct(trusts().filter(|trust| trust.basis != Basis::Uncalibrated).map(|trust| trust.verdict.as_str()));
+    let verdicts = distinct(trusts().map(|trust| trust.verdict.as_str()));
     let with_gaps = |verdict: &&str| {
         let is_stated = trusts().any(|trust| trust.verdict == *verdict && trust.basis == Basis::Stated);
         let label = if is_stated { "" } else { "The model's error: " };
@@ -46,7 +45,35 @@ pub fn trust(points: &[Point]) -> Vec<String> {
     let more = (verdicts.len() > MOST_VERDICTS).then_some("Other points have their verdicts in summary.json.");
     let notes =
         distinct(more.into_iter().chain(trusts().flat_map(|trust| trust.notes.iter().map(String::as_str)))).join(" ");
-    verdicts.iter().take(MOST_VERDICTS).map(with_gaps).chain((!notes.is_empty()).then_some(notes)).collect()
+    verdicts
+        .iter()
+        .take(MOST_VERDICTS)
+        .map(with_gaps)
+        .chain(flips(points))
+        .chain((!notes.is_empty()).then_some(notes))
+        .collect()
+}
+
+/// Says which verdicts on the objectives the model's error could turn.
+fn flips(points: &[Point]) -> Option<String> {
+    const MOST_NAMED: usize = 4;
+    points.iter().find_map(|point| point.trust.verdict_flips)?;
+    let flipping = |is_met: bool| {
+        let is_it = |point: &&Point| point.trust.verdict_flips == Some(true) && point.summary.slo_met == Some(is_met);
+        let names = Vec::from_iter(points.iter().filter(is_it).map(|point| describe(&point.params)));
+        let which = match names.len() {
+            0 => return None,
+            _ if points.len() == 1 => String::new(),
+            1..=MOST_NAMED => format!(" at {}", names.join("; ")),
+            count => format!(" at {count} points"),
+        };
+        let (pace, verdict) = if is_met { ("slower", "missed") } else { ("faster", "met") };
+        Some(format!("If steps are {pace} by the error of one run in ten, the objectives are {verdict}{which}."))
+    };
+    Some(match Vec::from_iter([true, false].into_iter().filter_map(flipping)).join(" ") {
+        sentences if sentences.is_empty() => "No verdict on the objectives changes within that error.".to_owned(),
+        sentences => sentences,
+    })
 }
 
 fn distinct<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use ttft_sim::cluster::Pool;
-use ttft_sim::cost::layers::{Heads, LayerGroup};
+use ttft_sim::cost::layers::{Heads, Layer, LayerGroup};
 use ttft_sim::cost::{Deployment, Precision};
 use ttft_sim::engine::{UNLIMITED, UNLIMITED_BLOCKS};
 use ttft_sim::time::Nanos;
@@ -71,7 +71,9 @@ fn pool_facts(pool: &Pool, kv_pool: Option<KvPool>) -> Vec<String> {
         lines.push(format!("Pool of states: enough for {} running requests a rank", grouped(most)));
     }
     if scheduler.max_model_len != UNLIMITED {
-        lines.push(format!("Context: {} tokens", grouped(scheduler.max_model_len)));
+        let is_cut = kv_pool.is_some_and(|pool| pool.longest_sequence(UNLIMITED / 2) == scheduler.max_model_len);
+        let reason = if is_cut { ", which is all that the KV pool holds" } else { "" };
+        lines.push(format!("Context: {} tokens{reason}", grouped(scheduler.max_model_len)));
     }
     if let Distribution::Fixed(start @ 1..) = loading.cold_start {
         lines.push(format!("Cold start: {}", readable_ms(Nanos(start).ms())));
@@ -118,16 +120,20 @@ fn layer_facts(group: &LayerGroup, deployment: &Deployment) -> String {
     let window = group.window.map(|window| {
         format!("{} {} tokens", if window.chunked { "chunks of" } else { "a window of" }, grouped(window.tokens))
     });
+    let ratio = if let Layer::Compressed(layer) = group.layer { layer.ratio } else { 0 };
+    let ratio = (ratio > 0).then(|| format!("{ratio} tokens an entry"));
     let bytes = |bytes: f64, what: &str| {
         (bytes > 0.0).then(|| format!("{} bytes a {what} in each", grouped(bytes.ceil() as u64)))
     };
     let held = [bytes(kind.kv_bytes(deployment.kv, 1), "token"), bytes(kind.state_bytes(deployment.kv, 1), "sequence")];
-    let facts = Vec::from_iter([heads, window].into_iter().chain(held).flatten());
+    let facts = Vec::from_iter([heads, window, ratio].into_iter().chain(held).flatten());
     format!("Layers: {} of {}; {}", group.count, kind.name(), facts.join("; "))
 }
 
 fn precision(precision: Precision) -> String {
-    let bits = precision.mean_bytes.map(|bytes| format!("{} bits on average", short(8.0 * bytes)));
+    let bits = precision
+        .mean_bytes
+        .map(|bytes| format!("{} bits on average, with scales and any unquantized matrices", short(8.0 * bytes)));
     let traits = [(precision.by_block, "scaled by block"), (precision.weight_only, "multiplied in 16 bits")];
     let traits = traits.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words.to_owned());
     match Vec::from_iter(traits.chain(bits)).join(", ") {
@@ -138,14 +144,24 @@ fn precision(precision: Precision) -> String {
 
 fn gpu_facts(deployment: &Deployment, pool: &Pool, kv_pool: KvPool) -> [String; 3] {
     let Deployment { gpu, layout, .. } = deployment;
-    let [memory, weights, reserved, kv] =
-        [gpu.memory, deployment.weight_bytes(), kv_pool.reserved_bytes, kv_pool.bytes].map(readable_bytes);
-    let [whole, own] =
-        [deployment.kv_bytes_per_token(1), deployment.own_kv_bytes().iter().sum()].map(|bytes| grouped(bytes as u64));
+    let used = [deployment.weight_bytes(), kv_pool.reserved_bytes, kv_pool.bytes];
+    let [memory, spare] = [gpu.memory, (gpu.memory - used.iter().sum::<f64>()).max(0.0)].map(readable_bytes);
+    let [weights, reserved, kv] = used.map(readable_bytes);
+    let [in_full, in_windows] = deployment.own_kv_bytes();
+    let [whole, own] = [deployment.kv_bytes_per_token(1), in_full + in_windows].map(|bytes| grouped(bytes as u64));
+    let beyond = match in_windows > 0.0 {
+        true => format!(
+            ". A token that has left the window keeps {}, and the pool counts such tokens",
+            grouped(in_full as u64)
+        ),
+        false => String::new(),
+    };
     [
         format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), pool.gpus(), gpu.source),
-        format!("Memory of a GPU: {memory}, of which weights {weights}, work space {reserved} and KV {kv}"),
-        format!("KV of a token: {whole} bytes, {own} on each GPU"),
+        format!(
+            "Memory of a GPU: {memory}, of which weights {weights}, work space {reserved}, KV {kv} and spare {spare}"
+        ),
+        format!("KV of a token: {whole} bytes, {own} on each GPU{beyond}"),
     ]
 }
 
@@ -166,15 +182,15 @@ fn memory_json(pool: &Pool, kv_pool: Option<KvPool>) -> Value {
     let blocks = Some(scheduler.kv_blocks).filter(|&blocks| blocks != UNLIMITED_BLOCKS);
     let bytes = |figure: &dyn Fn(&Deployment) -> f64| deployment.map(|deployment| figure(deployment) as u64);
     json!({
-           "bytes_per_gpu": bytes(&|deployment| deployment.gpu.memory),
-           "weight_bytes_per_gpu": bytes(&Deployment::weight_bytes),
-           "offloaded_bytes_per_gpu": bytes(&|deployment| deployment.offloaded),
-           "reserved_bytes_per_gpu": kv_pool.map(|pool| pool.reserved_bytes as u64),
-    "kv_bytes": kv_pool.map(|pool| pool.bytes as u64),
-           "kv_bytes_per_token_per_gpu": bytes(&|deployment| deployment.own_kv_bytes().iter().sum()),
-           "kv_blocks": blocks,
-    "block_size": scheduler.block_size,
-           "kv_tokens": blocks.map(|blocks| blocks * u64::from(scheduler.block_size)),
-           "context_tokens": Some(scheduler.max_model_len).filter(|&tokens| tokens != UNLIMITED),
-       })
+        "bytes_per_gpu": bytes(&|deployment| deployment.gpu.memory),
+        "weight_bytes_per_gpu": bytes(&Deployment::weight_bytes),
+        "offloaded_bytes_per_gpu": bytes(&|deployment| deployment.offloaded),
+        "reserved_bytes_per_gpu": kv_pool.map(|pool| pool.reserved_bytes as u64),
+        "kv_bytes": kv_pool.map(|pool| pool.bytes as u64),
+        "kv_bytes_per_token_per_gpu": bytes(&|deployment| deployment.own_kv_bytes().iter().sum()),
+        "kv_blocks": blocks,
+        "block_size": scheduler.block_size,
+        "kv_tokens": blocks.map(|blocks| blocks * u64::from(scheduler.block_size)),
+        "context_tokens": Some(scheduler.max_model_len).filter(|&tokens| tokens != UNLIMITED),
+    })
 }

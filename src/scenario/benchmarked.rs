@@ -1,5 +1,6 @@
 //! The part of a scenario that a benchmark ran against, for `calibrate`.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toml::{Table, Value};
@@ -8,6 +9,8 @@ use super::sweep::Sweep;
 use super::{Scenario, keys, resolve};
 use crate::error::Error;
 use crate::formats::profile::Profile;
+use crate::formats::text;
+use crate::formats::trace::Source;
 
 /// The keys that describe the server and the way to it.
 /// A benchmark has its own traffic, and none of a scenario's incidents or failures.
@@ -25,6 +28,8 @@ const OF_POOLS: [&str; 10] = [
     "idle_timeout",
 ];
 const OF_GATEWAY: [&str; 4] = ["fallback", "fallback_after", "breaker", "idle_timeout"];
+
+const PROFILE: &str = "engine.profile";
 
 impl Scenario {
     /// Returns the part of the scenario that a benchmark ran against, and the first point's `[workload]`.
@@ -68,6 +73,38 @@ impl Scenario {
         keys::insert(&mut copy.base, "engine.profile", NAME.into()).expect("engine is a table");
         copy.known.profiles.insert(NAME.into(), Arc::new(profile));
         copy
+    }
+
+    /// Each profile of the scenario that has benchmarks and is stale: its path, itself, and a point that names it.
+    /// A scenario with a fault has none, since the fault is reported when it is run.
+    pub(crate) fn stale_profiles(&mut self) -> Vec<(PathBuf, Profile, Self)> {
+        let mut stale: Vec<(PathBuf, Profile, Self)> = Vec::new();
+        let everything: Table = self.base.clone().into_iter().chain(self.sweep.tables()).collect();
+        let singles = everything.to_string().contains("profile").then(|| self.singles().ok()).flatten();
+        for single in singles.into_iter().flatten() {
+            let Ok(point) = single.scenario.sole() else { continue };
+            for ((_, path), _, source) in point.inputs.iter().filter(|input| input.0.0 == PROFILE) {
+                let profile = source.bytes().and_then(|bytes| Profile::parse("", &text::decode(&bytes))).ok();
+                let is_new = stale.iter().all(|(known, ..)| known != path);
+                let profile = profile.filter(|profile| is_new && profile.is_stale() && !profile.benchmarks.is_empty());
+                stale.extend(profile.map(|profile| (path.clone(), profile, single.scenario.clone())));
+            }
+            self.known = single.scenario.known;
+        }
+        stale
+    }
+
+    /// Lets `profile` stand for the file at `path`, which `stale_profiles` has read.
+    pub(crate) fn replace_profile(&mut self, path: &Path, profile: &Profile) {
+        if let Some((_, source)) = self.known.inputs.get_mut(&(PROFILE.to_owned(), path.to_owned())) {
+            *source = Source::Bytes(profile.to_toml().into_bytes().into());
+        }
+    }
+
+    /// A copy without the way to the server, or `None` if the scenario describes none.
+    pub(crate) fn without_network(&self) -> Option<Self> {
+        let mut copy = self.clone();
+        (keys::remove(&mut copy.base, "network") | keys::remove(&mut copy.base, "gateway")).then_some(copy)
     }
 
     /// Whether `--set` gave this key.

@@ -13,15 +13,15 @@ use crate::presets::{self, GPUS};
 /// Keys whose values are paths.
 pub const PATHS: [&str; 4] = ["workload.trace", "model.config", "engine.profile", "prefill.profile"];
 
-/// The one key whose value is a list.
-pub const LIST: &str = "gateway.fallback";
+/// The endings of the keys whose values are lists.
+pub const LISTS: [&str; 2] = [".fallback", ".graph_batch_sizes"];
 
 /// The tables that a provider inherits from the top.
 pub const PROVIDER_TABLES: [&str; 10] =
     ["model", "hardware", "timing", "engine", "fleet", "prefill", "network", "cache", "limits", "price"];
 
 /// The keys that `[timing]` takes the place of.
-pub const FOR_GPUS: [&str; 9] = [
+pub const FOR_GPUS: [&str; 12] = [
     "model",
     "hardware",
     "engine.tp",
@@ -31,6 +31,9 @@ pub const FOR_GPUS: [&str; 9] = [
     "engine.redundant_experts",
     "engine.two_batch_overlap",
     "engine.all_to_all",
+    "engine.cuda_graphs",
+    "engine.graph_tokens",
+    "engine.graph_batch_sizes",
 ];
 
 /// Tables of tables, whose names the user chooses.

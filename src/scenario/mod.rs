@@ -176,8 +176,9 @@ impl Scenario {
             points.iter().flat_map(|point| &point.unused).filter(|(key, _)| seen.insert(key) && everywhere(key));
         let unused =
             unused.map(|(key, why)| Warning::new(Code::UnusedKey, format!("{key} has no effect: {why}. Remove it.")));
-        let set_aside = (!self.set_aside.is_empty())
-            .then(|| Warning::new(Code::SetAside, format!("--set took the place of {}.", self.set_aside.join(", "))));
+        let set_aside = (!self.set_aside.is_empty()).then(|| {
+            Warning::new(Code::SetAside, format!("--set dropped the scenario's {}.", self.set_aside.join(", ")))
+        });
         let warnings: Vec<Warning> = unused.chain(set_aside).collect();
         points.iter_mut().for_each(|point| point.warnings.extend(warnings.iter().cloned()));
         Ok(points)
@@ -275,7 +276,7 @@ impl Scenario {
         if keys::within(key, "sweep") || keys::within(key, "cases") {
             return self.sweep.read(key, value.clone(), Some(origin));
         }
-        if value.is_array() && key != keys::LIST {
+        if value.is_array() && !keys::LISTS.iter().any(|ending| key.ends_with(ending)) {
             return Err(Problem::new(
                 key,
                 "it takes one value",

@@ -83,7 +83,7 @@ impl Scenario {
     pub(crate) fn one_pool(&self, replicas: u32) -> Vec<Edit> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Vec::new() };
         let mut changes = vec![Edit::NoPrefillPool, PoolEdit::Replicas(replicas).into()];
-        changes.extend(moved(prefill, "fleet", &["router", "cache_weight", "load_refresh"]));
+        changes.extend(moved(prefill, "fleet", &["router", "cache_weight", "scorers", "load_refresh"]));
         let failures = self.given("failures").and_then(Value::as_table).into_iter().flatten();
         let of_prefill = failures.filter(|(_, failure)| failure.get("pool").and_then(Value::as_str) == Some("prefill"));
         changes.extend(of_prefill.map(|(name, _)| Edit::Copied(format!("failures.{name}.pool"), "decode".into())));

@@ -222,11 +222,15 @@ pub struct Engine {
     ///
     /// Default: 1.
     pub tp: Option<Degree>,
-    /// The attention ranks. They step together, unless the model is dense. A request goes to the rank with the fewest.
+    /// The attention ranks. They step together, unless the model is dense.
     /// SGLang's `--tp 8 --dp 8 --enable-dp-attention` is `dp = 8` alone.
     ///
     /// Default: 1.
     pub dp: Option<Degree>,
+    /// Which rank gets a request, unless the fleet's router chooses one: `least-loaded` or `round-robin`.
+    ///
+    /// Default: `round-robin` under SGLang, and else `least-loaded`.
+    pub dp_router: Option<RankRouter>,
     /// The ways that the experts are split over the `tp × dp` GPUs of a stage. It must divide their number.
     ///
     /// Default: 1.
@@ -314,6 +318,28 @@ pub struct Engine {
     ///
     /// Default: 0 (off).
     pub dp_balance_steps: Option<Whole<0, 1_000_000>>,
+    /// Once every rank has a prompt, it holds them for so many steps more: `batching_wait_iters`. TensorRT-LLM's own
+    /// default is 10, which published recipes lower.
+    ///
+    /// Default: 0.
+    pub dp_batching_steps: Option<Whole<0, 1_000_000>>,
+    /// TensorRT-LLM's policy. `guaranteed-no-evict` reserves all the output that a request may have. `max-utilization`
+    /// reserves none, and preempts when memory runs out.
+    ///
+    /// Default: `guaranteed-no-evict`.
+    pub admission: Option<Admission>,
+    /// Whether steps are replayed from [CUDA graphs](model.md#cuda-graphs). False is eager mode.
+    ///
+    /// Default: true.
+    pub cuda_graphs: Option<bool>,
+    /// A step with prompts is replayed from a graph if it has at most so many tokens.
+    ///
+    /// Default: by engine, release and model.
+    pub graph_tokens: Option<Whole<0, 1_000_000_000>>,
+    /// A batch of decodes is padded to the next of these sizes, such as `[1, 8, 64]`. A larger batch has no graph.
+    ///
+    /// Default: the engine's, up to `max_num_seqs`.
+    pub graph_batch_sizes: Option<Vec<Count>>,
     /// The front end's time for each prompt token.
     ///
     /// Default: fitted.
@@ -355,6 +381,37 @@ pub enum Kernels {
     LowLatency,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RankRouter {
+    LeastLoaded,
+    RoundRobin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Admission {
+    GuaranteedNoEvict,
+    MaxUtilization,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Scorers {
+    /// The weight of the share of the prompt that a replica has cached.
+    ///
+    /// Default: 3.
+    pub prefix: Option<Amount>,
+    /// The weight of the share of its KV pool that is free.
+    ///
+    /// Default: 2.
+    pub kv: Option<Amount>,
+    /// The weight of a short queue, on a scale from the longest queue to the shortest.
+    ///
+    /// Default: 2.
+    pub queue: Option<Amount>,
+}
+
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Speculation {
@@ -390,7 +447,8 @@ pub struct Fleet {
     /// Default: 0.
     pub down: Option<Whole<0, 100_000>>,
     /// `least-loaded` takes the replica with the fewest requests, running and waiting. The others are `round-robin`,
-    /// `random`, `power-of-two`, `cache-aware` and `session-affinity`.
+    /// `random`, `power-of-two`, `cache-aware`, `session-affinity`, `llm-d`, `sglang` and `dynamo`. See
+    /// [which stands for which real router](engines.md#routers).
     ///
     /// Default: `least-loaded`.
     #[schemars(with = "Option<String>", extend("enum" = Routing::ALL))]
@@ -398,8 +456,12 @@ pub struct Fleet {
     /// `cache-aware` takes the replica, and the rank in it, with the least (requests a rank + 4) / (1 + `cache_weight`
     /// × the cached share of the prompt).
     ///
-    /// Default: 0.5.
+    /// Default: 2.
     pub cache_weight: Option<Amount>,
+    /// The weights of the scorers of `llm-d`.
+    ///
+    /// Default: `{ prefix = 3, kv = 2, queue = 2 }`.
+    pub scorers: Option<Scorers>,
     /// The router reads the replicas' load so often, and does not count what it has sent since.
     ///
     /// Default: 0 (always fresh).

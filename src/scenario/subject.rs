@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::formats::profile::Profile;
-use crate::presets::{Field, GPUS, Kind, MODELS, Version};
+use crate::presets::{ENGINES, Field, GPUS, Kind, MODELS, Nearness, Traits, Version};
 use crate::scenario::KvPool;
 use crate::units::short;
 use ttft_sim::cost::{Deployment, Format, Gpu, Layout, Model};
+use ttft_sim::engine::Role;
 
 #[derive(Clone, Debug)]
 pub struct Subject {
@@ -40,10 +41,11 @@ pub struct Deployed {
 }
 
 impl Subject {
-    /// `lineage` holds the known releases up to this one.
-    pub fn new(engine: &str, version: Version, lineage: &[Version]) -> Self {
-        let since = lineage.iter().skip(1).map(|release| format!("{engine}>={release}"));
-        let tags = [engine.to_owned()].into_iter().chain(since).collect();
+    /// `successors` are the known releases after this one.
+    pub fn new(engine: &str, version: Version, successors: &[Version], role: Role) -> Self {
+        let before = successors.iter().map(|release| format!("{engine}<{release}"));
+        let pools = (role != Role::Colocated).then(|| "two_pools".to_owned());
+        let tags = [engine.to_owned()].into_iter().chain(before).chain(pools).collect();
         Self {
             engine: engine.to_owned(),
             version,
@@ -62,6 +64,38 @@ impl Subject {
             && self.prefill.is_some() == field.has_prefill_pool
             && self.prefill.iter().flat_map(|prefill| &prefill.deployed).all(|deployed| deployed.gpu == field.gpu)
             && self.deployed.as_ref().is_some_and(|deployed| deployed.gpu == field.gpu && deployed.kind == field.kind)
+    }
+
+    /// The set-up as it is compared with those that were measured, or `None` under `[timing]`.
+    pub fn traits(&self) -> Option<Traits> {
+        let deployed = self.deployed.as_ref()?;
+        let having = |wanted: &dyn Fn(&str) -> bool| {
+            Vec::from_iter(self.tags.iter().map(String::as_str).filter(|tag| wanted(tag))).join("+") + "."
+        };
+        let among = |names: &'static str| having(&|tag| names.split(' ').any(|name| name == tag));
+        let words = [
+            if self.is_custom_gpu { "custom".to_owned() } else { deployed.gpu.replace(' ', "_") },
+            self.engine.clone(),
+            self.tags.iter().find(|tag| tag.contains('<')).map_or(format!("{}-newest", self.engine), String::clone),
+            among("ampere hopper blackwell gddr amd"),
+            among("dense moe latent sparse hybrid"),
+            deployed.model.unwrap_or("other").to_owned(),
+            having(&|tag| tag.starts_with("dense_") || tag.starts_with("experts_")),
+            among("dp"),
+            among("drafts"),
+            among("two_pools"),
+            among("multi_node") + if deployed.layout.pp > 1 { "pp" } else { "" },
+        ];
+        Some(Traits(words.join(" ")))
+    }
+
+    /// How near the subject lies to the `measured` set-ups, or `None` under `[timing]`.
+    pub fn nearness<'a>(&self, measured: impl Iterator<Item = &'a Traits> + Clone) -> Option<Nearness> {
+        Some(match self.traits()? {
+            _ if self.version < ENGINES[&self.engine].current_from => Nearness::OldRelease,
+            _ if self.prefill.is_some() => Nearness::TwoPools,
+            traits => traits.nearness(measured),
+        })
     }
 
     /// The subject's value of a setting, if a profile was fitted on another. A model may be known by its size alone.

@@ -29,8 +29,8 @@ pub trait Problem {
     fn weights(&self, residuals: &[f64], is_first_pass: bool) -> Vec<f64>;
 }
 
-/// Returns the logarithms of the `unknowns` that have the least loss after at most `rounds` rounds.
-pub fn minimize(problem: &impl Problem, unknowns: usize, rounds: usize) -> Result<Vec<f64>, Error> {
+/// Returns the logarithms of the `unknowns` that have the least loss after at most `rounds` rounds, and that loss.
+pub fn minimize(problem: &impl Problem, unknowns: usize, rounds: usize) -> Result<(Vec<f64>, f64), Error> {
     let mut logs = vec![0.0; unknowns];
     let mut here = problem.residuals(&logs)?;
     for _ in 0..rounds {
@@ -51,7 +51,7 @@ pub fn minimize(problem: &impl Problem, unknowns: usize, rounds: usize) -> Resul
             break;
         }
     }
-    Ok(logs)
+    Ok((logs, problem.loss(&here)))
 }
 
 /// The changes that minimize the loss if the slopes hold.

@@ -75,7 +75,8 @@ impl Observer for () {}
 impl Scenario {
     /// Checks every point, and then simulates them in parallel. Nothing is written.
     pub fn run(&self, options: Options) -> Result<Results, Error> {
-        run(self, &self.points()?, options, &())
+        let scenario = calibrate::with_fresh_profiles(self.clone());
+        run(&scenario, &scenario.points()?, options, &())
     }
 }
 
@@ -98,7 +99,9 @@ pub fn run(
         let points = points.par_iter().with_max_len(1).enumerate();
         let evaluate = |(index, point): (usize, &Resolved)| {
             let judged = evaluate(scenario, index, point, options.stepwise, observer, &capacities)?;
-            in_the_long_run(judged, scenario, point, &capacities, Rigour::Quick)
+            let mut judged = in_the_long_run(judged, scenario, point, &capacities, Rigour::Quick)?;
+            judged.trust.verdict_flips = trust::would_flip(&judged, scenario, point, &capacities);
+            Ok(judged)
         };
         points.map(evaluate).collect()
     });

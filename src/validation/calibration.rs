@@ -8,7 +8,7 @@ use super::measurement::Measurement;
 use crate::error::Error;
 use crate::formats::benchmark::Benchmark;
 use crate::metrics::quantile;
-use crate::presets::Calibration;
+use crate::presets::{Calibration, Errors};
 use crate::scenario::Scenario;
 use crate::study::calibrate::{Fit, Replay, Row, TPOT, TTFT, Unknowns, error_at, figures};
 
@@ -23,34 +23,46 @@ const CHOICES: [Choice; 3] = [
     ("the two lightest", |_| [0, 1]),
 ];
 
-/// The errors of calibration, as a table in Markdown.
-/// Each of `starts` says what its constants have seen, and has those constants for each point.
-pub fn table(points: &[Measurement], starts: [(&str, &[Arc<Calibration>]); 2]) -> Result<String, Error> {
-    let mut text = "| Built-in timings have seen | Fitted on | Series | Other points | TTFT before | after | TPOT before | after |\n\
-                    |---|---|--:|--:|--:|--:|--:|--:|\n"
-        .to_owned();
-    let mut seconds = Vec::new();
-    for (seen, calibrations) in starts {
-        let mut series = Series::new();
-        for (point, calibration) in points.iter().zip(calibrations).filter(|(point, _)| point.step.is_none()) {
-            let (load, replay) = replay(point)?;
-            series
-                .entry(&point.series)
-                .or_default()
-                .push((load, Replay { start: Some(Arc::clone(calibration)), ..replay }));
-        }
-        series.retain(|_, runs| runs.len() >= FEWEST);
-        series.values_mut().for_each(|runs| runs.sort_by(|a, b| a.0.total_cmp(&b.0)));
-        for (name, choose) in CHOICES {
-            text += &format!("| {seen} | {name} | {} |{}\n", series.len(), cells(&series, choose, &mut seconds)?);
-        }
+/// The errors of calibration as a table in Markdown, and those after a fit to the first of `CHOICES`.
+/// `starts` has, for each point, the constants that have not seen its laboratory.
+pub fn table(points: &[Measurement], starts: &[Arc<Calibration>]) -> Result<(String, Errors), Error> {
+    let mut text = "| Fitted on | Series | Other points | TTFT before | after | TPOT before | after |\n|---|--:|--:|--:|--:|--:|--:|\n".to_owned();
+    let mut series = Series::new();
+    let size = |name: &str| points.iter().filter(|point| point.series == name).count();
+    // The runs of MLPerf are different machines at one load, and no series.
+    let is_fit =
+        |point: &Measurement| point.step.is_none() && !point.is_ladder() && !point.source.starts_with("mlperf");
+    for (point, start) in points.iter().zip(starts).filter(|(point, _)| is_fit(point) && size(&point.series) >= FEWEST)
+    {
+        let (load, replay) = replay(point)?;
+        series.entry(&point.series).or_default().push((load, Replay { start: Some(Arc::clone(start)), ..replay }));
+    }
+    series.values_mut().for_each(|runs| runs.sort_by(|a, b| a.0.total_cmp(&b.0)));
+    let (mut seconds, mut first) = (Vec::new(), None);
+    for (name, choose) in CHOICES {
+        let rows = predictions(&series, choose, &mut seconds)?;
+        let errors = |figures: fn(&Row) -> Option<&_>, names| {
+            [0.5, 0.9].map(|share| (1e3 * error_at(share, &rows, figures, names)).round() / 10.0)
+        };
+        let [ttft, tpot] =
+            [TTFT, TPOT].map(|names| [errors(|row| Some(&row.before), names), errors(|row| Some(&row.after), names)]);
+        let cells: String =
+            ttft.iter().chain(&tpot).map(|[median, tenth]| format!(" {median:.1} ({tenth:.0}) |")).collect();
+        text += &format!("| {name} | {} | {} |{cells}\n", series.len(), rows.len());
+        first.get_or_insert(Errors {
+            ttft_p50: ttft[1][0],
+            ttft_p90: ttft[1][1],
+            tpot_p50: tpot[1][0],
+            tpot_p90: tpot[1][1],
+        });
     }
     let [median, most] = [0.5, 1.0].map(|share| quantile(seconds.iter().copied(), share));
-    Ok(text + &format!("\nA fit takes a median of {median:.1} s, and at most {most:.1} s.\n"))
+    text += &format!("\nA fit takes a median of {median:.1} s, and at most {most:.1} s.\n");
+    Ok((text, first.unwrap_or(Errors::UNKNOWN)))
 }
 
-/// The error cells of one row of the table. Each fit's time is added to `seconds`.
-fn cells(series: &Series, choose: fn(usize) -> [usize; 2], seconds: &mut Vec<f64>) -> Result<String, Error> {
+/// The points that are not chosen, as predicted by a fit to those that are. Each fit's time is added to `seconds`.
+fn predictions(series: &Series, choose: fn(usize) -> [usize; 2], seconds: &mut Vec<f64>) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     for runs in series.values() {
         let (chosen, start) = (choose(runs.len()), Instant::now());
@@ -61,13 +73,7 @@ fn cells(series: &Series, choose: fn(usize) -> [usize; 2], seconds: &mut Vec<f64
             rows.push(Row { benchmark: replay.benchmark.clone(), is_held_out: true, before, after, left_out: None });
         }
     }
-    let errors = [TTFT, TPOT].into_iter().flat_map(|names| {
-        let both =
-            |figures: fn(&Row) -> Option<&_>| [0.5, 0.9].map(|share| 100.0 * error_at(share, &rows, figures, names));
-        [both(|row| Some(&row.before)), both(|row| Some(&row.after))]
-    });
-    let cells: String = errors.map(|[median, tenth]| format!(" {median:.1} ({tenth:.0}) |")).collect();
-    Ok(format!(" {} |{cells}", rows.len()))
+    Ok(rows)
 }
 
 /// A point as a benchmark to replay, with its number of requests in flight.

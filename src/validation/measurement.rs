@@ -11,8 +11,7 @@ pub use crate::formats::benchmark::Figures;
 use crate::presets::Calibration;
 use crate::scenario::{Resolved, Scenario};
 use crate::study;
-
-pub const GROUPS: [&str; 5] = ["dense-open-loop", "dense-closed-loop", "moe", "deepseek-r1", "disaggregated"];
+use crate::units::number;
 
 /// The group of the rows of `fleet.toml`, which are fitted too.
 pub const STEPS_GROUP: &str = "wide-ep";
@@ -26,11 +25,12 @@ pub const METRICS: [(&str, &[&str]); 4] = [
 ];
 
 /// One line of `points.jsonl`, or one row of `fleet.toml`.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Measurement {
     pub id: String,
     pub series: String,
     pub group: String,
+    pub source: String,
     pub scenario: toml::Table,
     pub measured_ms: Figures,
     #[serde(default)]
@@ -40,19 +40,46 @@ pub struct Measurement {
     pub step: Option<Step>,
 }
 
-pub fn read(path: &Path) -> Result<Vec<Measurement>, Error> {
-    let text = super::read(path)?;
-    text.lines().map(|line| serde_json::from_str(line).map_err(|cause| Error::io("read", path, cause))).collect()
+/// Reads the runs. Those that replay a trace find it in the folder `traces`.
+pub fn read(path: &Path, traces: &Path) -> Result<Vec<Measurement>, Error> {
+    let point = |line: &str| {
+        let mut point: Measurement = serde_json::from_str(line).map_err(|cause| Error::io("read", path, cause))?;
+        if let Some(toml::Value::String(name)) = point.scenario["workload"].get_mut("trace") {
+            *name = traces.join(&name).display().to_string();
+        }
+        Ok(point)
+    };
+    super::read(path)?.lines().map(point).collect()
 }
 
 impl Measurement {
+    /// Who measured the point. SemiAnalysis has several sources, whose names all begin alike.
+    pub fn laboratory(&self) -> &str {
+        if self.source.starts_with("inference") { "inferencex" } else { &self.source }
+    }
+
+    /// Whether the point replays a ladder. Its TTFT then includes a gateway that is not described, so it is not fitted.
+    pub fn is_ladder(&self) -> bool {
+        self.scenario["workload"].get("trace").is_some()
+    }
+
+    /// The same set-up in a short run, which is good enough to measure slopes.
+    pub fn abridged(&self) -> Self {
+        const OPEN_LOOP: f64 = 2000.0;
+        const ROUNDS: f64 = 3.0;
+        let mut short = self.clone();
+        short.scenario.remove("repeats");
+        let workload = short.scenario["workload"].as_table_mut().expect("a workload is a table");
+        let given = |key: &str| workload.get(key).and_then(number);
+        let most = given("concurrency").map_or(OPEN_LOOP, |clients| ROUNDS * clients.max(4.0));
+        let tasks = given("requests").map(|tasks| tasks.min(most) as i64);
+        workload.extend(tasks.map(|tasks| ("requests".to_owned(), tasks.into())));
+        short
+    }
+
     /// A string from the measurement's scenario, such as `model.preset`.
     pub fn word(&self, table: &str, key: &str) -> &str {
         self.scenario[table][key].as_str().unwrap_or_default()
-    }
-
-    pub fn has_prefill_pool(&self) -> bool {
-        self.scenario.contains_key("prefill")
     }
 
     pub fn resolve(&self, calibration: &Calibration) -> Result<(Scenario, Resolved), Error> {

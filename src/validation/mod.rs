@@ -1,7 +1,9 @@
 //! Holds the simulator against published measurements, and fits its constants to them.
 
 mod calibration;
+mod coverage;
 mod fit;
+mod ladder;
 mod measurement;
 mod page;
 mod score;
@@ -13,72 +15,74 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use fit::Slopes;
+use fit::{Linearization, Priors};
 use measurement::{Figures, Measurement};
 use rayon::prelude::*;
+use tempfile::TempDir;
 
 use crate::error::Error;
-use crate::presets::{Calibration, Coverage, Field, Version};
-use crate::scenario::Deployed;
+use crate::presets::{Calibration, Nearness};
+use crate::scenario::{Deployed, Subject};
 
 const POINTS: &str = "validation/points.jsonl";
+const PRIORS: &str = "validation/priors.toml";
 const CONSTANTS: &str = "src/presets/constants.toml";
 const COVERAGE: &str = "src/presets/coverage.toml";
-const FIT_ROUNDS: usize = 2;
-const STEPS: usize = 6;
-const SERIES_FOLDS: usize = 8;
 
-/// Every point as predicted by constants that were fitted with it, and without.
-pub struct Predictions {
-    fitted: Vec<Figures>,
-    without_series: Vec<Figures>,
-    without_model: Vec<Figures>,
-    without_gpu: Vec<Figures>,
+/// A published run, as predicted by constants that were fitted with its laboratory, and without.
+struct Run<'a> {
+    point: &'a Measurement,
+    fitted: &'a Figures,
+    left_out: &'a Figures,
+    subject: Subject,
+    /// How near the run lies to those of the other laboratories.
+    nearness: Nearness,
+}
+
+impl Run<'_> {
+    fn deployed(&self) -> &Deployed {
+        self.subject.deployed.as_ref().expect("a measurement has a GPU")
+    }
 }
 
 /// Rewrites `coverage.toml`, and the figures in the pages on accuracy and calibration.
-/// With `refit`, the constants are fitted again first.
+/// With `refit`, the constants are improved first.
 pub fn validate(root: &Path, refit: bool) -> Result<String, Error> {
-    let (points, rows) = (measurements(root)?, throughput::read(root)?);
-    let text = read(&root.join(CONSTANTS))?;
-    let mut calibration: Calibration =
-        toml::from_str(&text).map_err(|cause| Error::io("read", &root.join(CONSTANTS), cause))?;
+    let ((points, _traces), priors) = (measurements(root)?, read_toml::<Priors>(&root.join(PRIORS))?);
+    let constants = root.join(CONSTANTS);
+    let linear = Linearization::measure(&points, &priors, &read_toml(&constants)?)?;
     if refit {
-        let all: Vec<usize> = (0..points.len()).collect();
-        for _ in 0..FIT_ROUNDS {
-            calibration = Slopes::measure(&points, &calibration)?.descend(&points, &all, &calibration, STEPS)?;
-        }
-        write(&root.join(CONSTANTS), with_values(&text, &calibration))?;
-        return validate(root, false);
+        write(&constants, with_values(&read(&constants)?, &linear.improve()?))?;
     }
+    let calibration: Calibration = read_toml(&constants)?;
+    let laboratories = BTreeSet::from_iter(points.iter().map(Measurement::laboratory));
+    let without = |laboratory| Ok((laboratory, Arc::new(linear.without(laboratory)?)));
+    let fits = laboratories.into_iter().map(without).collect::<Result<BTreeMap<_, _>, Error>>()?;
+    let as_strangers = Vec::from_iter(points.iter().map(|point| Arc::clone(&fits[point.laboratory()])));
+    let (fitted, left_out) = (predict(&points, &for_all(&points, &calibration))?, predict(&points, &as_strangers)?);
+    let runs = runs(&points, &fitted, &left_out, &calibration)?;
 
-    let slopes = Slopes::measure(&points, &calibration)?;
-    let series: BTreeSet<&str> = points.iter().map(|point| point.series.as_str()).collect();
-    let fold = |point: &Measurement| (series.range(..point.series.as_str()).count() % SERIES_FOLDS).to_string();
-    let fits_without = |part: &dyn Fn(&Measurement) -> String| left_out(&points, &slopes, &calibration, part);
-    let as_built = for_all(&points, &calibration);
-    let without_gpu = fits_without(&|point| point.word("hardware", "gpu").to_owned())?;
-    let predictions = Predictions {
-        fitted: predict(&points, &as_built)?,
-        without_series: predict(&points, &fits_without(&fold)?)?,
-        without_model: predict(&points, &fits_without(&|point| point.word("model", "preset").to_owned())?)?,
-        without_gpu: predict(&points, &without_gpu)?,
-    };
-    let coverage = coverage(&points, &predictions, &calibration)?;
+    let (table, with_profile) = calibration::table(&points, &as_strangers)?;
+    page::fill(&root.join("docs/calibration.md"), &[("predictions", table)])?;
+    let coverage = coverage::of(&runs, with_profile);
     let header = "# What has been measured. `cargo run --release --features validation --example validate` writes this file.\n\n";
-    write(&root.join(COVERAGE), header.to_owned() + &toml::to_string(&coverage).expect("coverage is plain data"))?;
-    let rows = rows.into_iter().map(|row| Ok((row.predict(&calibration)?, row))).collect::<Result<Vec<_>, Error>>()?;
-    let starts = [("this series", as_built.as_slice()), ("no run on this GPU", &without_gpu)];
-    page::fill(&root.join("docs/calibration.md"), &[("predictions", calibration::table(&points, starts)?)])?;
-    page::rewrite(root, &points, &predictions, &coverage, &rows)
+    write(
+        &root.join(COVERAGE),
+        header.to_owned() + &toml::to_string_pretty(&coverage).expect("coverage is plain data"),
+    )?;
+    let rows = throughput::read(root)?.into_iter().map(|row| Ok((row.predict(&calibration)?, row)));
+    page::rewrite(root, &runs, &coverage, &rows.collect::<Result<Vec<_>, Error>>()?, priors.count())
 }
 
-fn measurements(root: &Path) -> Result<Vec<Measurement>, Error> {
-    let mut points = measurement::read(&root.join(POINTS))?;
+/// The runs and the single steps, and the folder with the traces that some of them replay.
+fn measurements(root: &Path) -> Result<(Vec<Measurement>, TempDir), Error> {
+    let traces = TempDir::new().map_err(|cause| Error::io("create", &std::env::temp_dir(), cause))?;
+    ladder::write_traces(root, traces.path())?;
+    let mut points = measurement::read(&root.join(POINTS), traces.path())?;
     for row in throughput::read(root)? {
         points.extend(row.measurement()?);
     }
-    Ok(points)
+    Ok((points, traces))
 }
 
 fn for_all(points: &[Measurement], calibration: &Calibration) -> Vec<Arc<Calibration>> {
@@ -87,69 +91,29 @@ fn for_all(points: &[Measurement], calibration: &Calibration) -> Vec<Arc<Calibra
 
 /// Predicts each point with its own set of constants.
 fn predict(points: &[Measurement], calibrations: &[Arc<Calibration>]) -> Result<Vec<Figures>, Error> {
-    points.par_iter().zip(calibrations).map(|(point, calibration)| point.predict(calibration)).collect()
+    points.par_iter().with_max_len(1).zip(calibrations).map(|(point, calibration)| point.predict(calibration)).collect()
 }
 
-/// For each point, the constants that are fitted without any point of the same `part`.
-fn left_out(
-    points: &[Measurement],
-    slopes: &Slopes,
-    start: &Calibration,
-    part: &dyn Fn(&Measurement) -> String,
-) -> Result<Vec<Arc<Calibration>>, Error> {
-    let (parts, mut fits): (Vec<String>, _) = (points.iter().map(part).collect(), BTreeMap::new());
-    for absent in parts.iter().collect::<BTreeSet<_>>() {
-        let chosen: Vec<usize> = (0..points.len()).filter(|&at| parts[at] != *absent).collect();
-        fits.insert(absent, Arc::new(slopes.descend(points, &chosen, start, STEPS)?));
-    }
-    Ok(parts.iter().map(|part| Arc::clone(&fits[part])).collect())
-}
-
-fn coverage(points: &[Measurement], predictions: &Predictions, calibration: &Calibration) -> Result<Coverage, Error> {
-    let mut by_field = BTreeMap::<_, Vec<_>>::new();
-    for (at, point) in points.iter().enumerate().filter(|(_, point)| point.step.is_none()) {
+/// The points that are whole runs, with their predictions.
+fn runs<'a>(
+    points: &'a [Measurement],
+    fitted: &'a [Figures],
+    left_out: &'a [Figures],
+    calibration: &Calibration,
+) -> Result<Vec<Run<'a>>, Error> {
+    let whole = points.iter().zip(fitted).zip(left_out).filter(|((point, _), _)| point.step.is_none());
+    let run = |((point, fitted), left_out): ((&'a Measurement, _), _)| {
         let subject = point.resolve(calibration)?.1.subjects.remove(0);
-        let deployed = subject.deployed.expect("a measurement has a GPU");
-        by_field
-            .entry((deployed.kind, deployed.gpu.clone(), subject.engine, subject.prefill.is_some()))
-            .or_default()
-            .push((at, subject.version, deployed));
-    }
-    let field = |((kind, gpu, engine, has_prefill_pool), members): (_, Vec<(usize, Version, Deployed)>)| {
-        let versions: BTreeSet<_> = members.iter().map(|member| member.1).collect();
-        let workloads = || members.iter().map(|member| &points[member.0].scenario["workload"]);
-        let longest = |lengths: &toml::Value| lengths.get("max").unwrap_or(lengths).as_integer();
-        let mut prompts: Vec<i64> = workloads().filter_map(|workload| longest(&workload["prompt_tokens"])).collect();
-        prompts.sort_unstable();
-        let errors = |predicted: &[Figures]| {
-            score::errors(members.iter().map(|member| (&points[member.0], &predicted[member.0])))
-        };
-        Field {
-            gpu,
-            engine,
-            kind,
-            has_prefill_pool,
-            measurements: members.len(),
-            versions: [versions.first(), versions.last()].map(|version| *version.expect("a field has a member")),
-            weights: members.iter().map(|member| member.2.weights).collect::<BTreeSet<_>>().into_iter().collect(),
-            has_open_loop: workloads().any(|workload| workload.get("rate").is_some()),
-            has_dp: members.iter().any(|member| member.2.layout.dp > 1),
-            most_gpus: members.iter().map(|member| member.2.layout.gpus()).max().unwrap_or(1),
-            longest_prompt: prompts[(prompts.len() - 1) * 9 / 10] as u32,
-            error_pct: errors(&predictions.without_series),
-            other_model_pct: errors(&predictions.without_model),
-        }
+        Ok(Run { point, fitted, left_out, subject, nearness: Nearness::Far })
     };
-    let unseen = points.iter().zip(&predictions.without_model).chain(points.iter().zip(&predictions.without_gpu));
-    let models: BTreeSet<String> = points.iter().map(|point| point.word("model", "preset").to_owned()).collect();
-    Ok(Coverage {
-        unseen_pct: score::errors(unseen.filter(|(point, _)| !point.has_prefill_pool() && point.step.is_none())),
-        unseen_pools_pct: score::errors(
-            points.iter().zip(&predictions.without_gpu).filter(|(point, _)| point.has_prefill_pool()),
-        ),
-        models: models.into_iter().collect(),
-        fields: by_field.into_iter().map(field).collect(),
-    })
+    let mut runs: Vec<Run> = whole.map(run).collect::<Result<_, Error>>()?;
+    let setups =
+        BTreeSet::from_iter(runs.iter().filter_map(|run| Some((run.point.laboratory(), run.subject.traits()?))));
+    for run in &mut runs {
+        let of_others = setups.iter().filter(|(laboratory, _)| *laboratory != run.point.laboratory());
+        run.nearness = run.subject.nearness(of_others.map(|(_, traits)| traits)).expect("a measurement has a GPU");
+    }
+    Ok(runs)
 }
 
 /// The text of `constants.toml` with new values, and its comments and order as they were.
@@ -158,7 +122,7 @@ fn with_values(text: &str, calibration: &Calibration) -> String {
         let (name, factors) = calibration.0.get_key_value(line.split_once(" = {")?.0)?;
         let mut factors: Vec<(&String, &f64)> = factors.iter().collect();
         factors.sort_by_key(|(factor, _)| *factor != "base");
-        let key = |factor: &str| if factor.contains(['+', '>']) { format!("{factor:?}") } else { factor.to_owned() };
+        let key = |factor: &str| if factor.contains(['+', '<']) { format!("{factor:?}") } else { factor.to_owned() };
         let factors: Vec<String> = factors
             .iter()
             .map(|(factor, value)| format!("{} = {}", key(factor), crate::units::short(**value)))
@@ -170,6 +134,10 @@ fn with_values(text: &str, calibration: &Calibration) -> String {
 
 fn read(path: &Path) -> Result<String, Error> {
     std::fs::read_to_string(path).map_err(|cause| Error::io("read", path, cause))
+}
+
+fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    toml::from_str(&read(path)?).map_err(|cause| Error::io("read", path, cause))
 }
 
 fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Error> {

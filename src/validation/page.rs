@@ -3,39 +3,44 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::measurement::{Figures, GROUPS, METRICS, Measurement, STEPS_GROUP};
-use super::score::{beside, percent, quantile, spread};
+use indexmap::IndexMap;
+
+use super::measurement::{Figures, METRICS, Measurement};
+use super::score::{self, TPOT, TTFT, beside, percent, quantile, spread};
 use super::throughput::Row;
-use super::{Predictions, read, write};
+use super::{Run, read, write};
 use crate::error::Error;
-use crate::presets::{Coverage, ENGINES};
+use crate::presets::{Coverage, ENGINES, Errors, Kind, Nearness};
 use crate::report::Scatter;
 use crate::units::grouped;
 
 const PAGE: &str = "docs/accuracy.md";
 const WORST: usize = 8;
 
-/// Rewrites the page's tables and pictures, and returns the first table.
+/// Rewrites the page's tables and pictures, and returns the first three tables. So many `constants` are fitted.
 pub fn rewrite(
     root: &Path,
-    points: &[Measurement],
-    predictions: &Predictions,
+    runs: &[Run],
     coverage: &Coverage,
     rows: &[(f64, Row)],
+    constants: usize,
 ) -> Result<String, Error> {
     let tables = [
-        ("errors", errors(points, predictions)),
-        ("peers", peers(points, predictions)),
-        ("worst", worst(points, &predictions.fitted)),
+        ("headline", headline(runs, constants)),
+        ("bars", bars(runs, coverage)),
+        ("groups", by("Group", runs, |point| &point.group)),
+        ("laboratories", by("Laboratory", runs, Measurement::laboratory)),
+        ("peers", peers(runs)),
+        ("worst", worst(runs)),
         ("throughput", throughput(rows)),
         ("coverage", fields(coverage)),
     ];
     fill(&root.join(PAGE), &tables)?;
-    let scatter = scatter(points, &predictions.fitted);
+    let scatter = scatter(runs);
     for (name, figure) in [("docs/accuracy.png", scatter.against()), ("docs/accuracy-ratios.png", scatter.ratios())] {
         write(&root.join(name), figure.to_png().map_err(|cause| Error::io("draw", &root.join(name), cause))?)?;
     }
-    Ok(tables[0].1.clone())
+    Ok(Vec::from_iter(tables[..3].iter().map(|(_, table)| table.as_str())).join("\n"))
 }
 
 /// Writes tables into a page.
@@ -59,69 +64,103 @@ fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     format!("| {header} |\n|{}\n{rows}", "---|".repeat(header.split('|').count()))
 }
 
-fn errors(points: &[Measurement], predictions: &Predictions) -> String {
-    let Predictions { fitted, without_series, without_model, without_gpu } = predictions;
-    let ways =
-        [("nothing", fitted), ("its series", without_series), ("its model", without_model), ("its GPU", without_gpu)];
-    let rows = GROUPS.iter().chain([&STEPS_GROUP]).flat_map(|group| {
-        ways.iter().enumerate().map(move |(at, (way, predicted))| {
-            let pairs = points.iter().zip(*predicted).filter(|(point, _)| point.group == *group);
-            let name = if at == 0 { format!("`{group}`, {} points", pairs.clone().count()) } else { String::new() };
-            [name, (*way).to_owned()]
-                .into_iter()
-                .chain(spread(pairs).map(|[median, p90]| format!("{median:.1} ({p90:.0})")))
-                .collect()
-        })
-    });
-    table("Group | Left out of the fit | TTFT | TTFT p99 | Token time | End to end", rows)
+fn current<'a>(runs: &'a [Run<'a>]) -> impl Iterator<Item = &'a Run<'a>> + Clone {
+    runs.iter().filter(|run| run.nearness != Nearness::OldRelease)
 }
 
-fn peers(points: &[Measurement], predictions: &Predictions) -> String {
-    let peers: BTreeSet<&String> = points.iter().flat_map(|point| point.peers_ms.keys()).collect();
+fn cells(errors: Errors) -> [String; 2] {
+    [(errors.ttft_p50, errors.ttft_p90), (errors.tpot_p50, errors.tpot_p90)]
+        .map(|(median, tenth)| format!("{median:.1} ({tenth:.0})"))
+}
+
+fn headline(runs: &[Run], constants: usize) -> String {
+    let left_out = score::errors(&Vec::from_iter(current(runs).map(|run| (run.point, run.left_out))));
+    let fitted = score::errors(&Vec::from_iter(current(runs).map(|run| (run.point, run.fitted))));
+    let rows = [("**Its laboratory left out of the fit**", left_out), ("Fitted", fitted)];
+    let laboratories = BTreeSet::from_iter(current(runs).map(|run| run.point.laboratory())).len();
+    table(
+        "A run of a current engine | TTFT | Token time",
+        rows.map(|(name, errors)| [name.to_owned()].into_iter().chain(cells(errors)).collect()),
+    ) + &format!(
+        "\nThose are {} runs of {laboratories} laboratories. The fit has {constants} numbers.\n",
+        current(runs).count()
+    )
+}
+
+fn bars(runs: &[Run], coverage: &Coverage) -> String {
+    let row = |(nearness, tier): (&Nearness, &crate::presets::Tier)| {
+        [nearness.in_words().to_owned(), tier.runs.to_string()].into_iter().chain(cells(tier.error_pct)).collect()
+    };
+    let within = |metric: usize, bound: fn(Errors) -> f64| {
+        let is_inside = |run: &Run| {
+            Some(
+                percent(run.point.ratios(run.left_out)[metric]?).abs()
+                    <= bound(coverage.tiers[&run.nearness].error_pct),
+            )
+        };
+        let inside = Vec::from_iter(runs.iter().filter_map(is_inside));
+        100 * inside.iter().filter(|&&is_inside| is_inside).count() / inside.len()
+    };
+    table("The set-up | Runs | TTFT | Token time", coverage.tiers.iter().map(row))
+        + &format!(
+            "\nOf the left-out runs, {}% lie within their quoted median in TTFT and {}% in token time. Within the quoted one in ten lie {}% and {}%.\n",
+            within(TTFT, |errors| errors.ttft_p50),
+            within(TPOT, |errors| errors.tpot_p50),
+            within(TTFT, |errors| errors.ttft_p90),
+            within(TPOT, |errors| errors.tpot_p90),
+        )
+}
+
+/// The errors of each part of the runs: left out, and fitted.
+fn by<'a>(heading: &str, runs: &'a [Run<'a>], part: fn(&'a Measurement) -> &'a str) -> String {
+    let mut parts = IndexMap::<&str, Vec<&Run>>::new();
+    runs.iter().for_each(|run| parts.entry(part(run.point)).or_default().push(run));
+    let row = |(name, runs): (&&str, &Vec<&Run>)| {
+        let left_out = spread(runs.iter().map(|run| (run.point, run.left_out)));
+        let fitted = spread(runs.iter().map(|run| (run.point, run.fitted)));
+        let errors = left_out.into_iter().chain([fitted[TTFT], fitted[TPOT]]);
+        let errors = errors
+            .map(|[median, tenth]| if median.is_nan() { "–".to_owned() } else { format!("{median:.0} ({tenth:.0})") });
+        [format!("`{name}`"), runs.len().to_string()].into_iter().chain(errors).collect()
+    };
+    table(
+        &format!("{heading} | Runs | TTFT | Its p99 | Token time | End to end | TTFT, fitted | Token time, fitted"),
+        parts.iter().map(row),
+    )
+}
+
+fn peers(runs: &[Run]) -> String {
+    let peers: BTreeSet<&String> = runs.iter().flat_map(|run| run.point.peers_ms.keys()).collect();
     let sides = [("R1", true), ("others", false)];
     let rows = peers.into_iter().flat_map(|peer| sides.map(|side| (peer, side))).flat_map(|(peer, (models, is_r1))| {
         ["ttft_mean", "ttft_p99", "tpot_mean", "e2e_mean"].into_iter().filter_map(move |figure| {
-            let score = |predicted: &[Figures]| {
-                beside(
-                    peer,
-                    figure,
-                    points
-                        .iter()
-                        .zip(predicted)
-                        .filter(|(point, _)| (point.word("model", "preset") == "deepseek-r1") == is_r1),
-                )
-            };
-            let ((count, [ours, theirs]), (_, [unseen, _])) =
-                (score(&predictions.fitted), score(&predictions.without_model));
-            let errors = [theirs, ours, unseen].map(|error| format!("{error:.1}"));
-            (count > 0).then(|| {
-                [peer.clone(), models.to_owned(), format!("`{figure}`"), count.to_string()]
-                    .into_iter()
-                    .chain(errors)
-                    .collect()
-            })
+            let chosen = || runs.iter().filter(|run| (run.point.word("model", "preset") == "deepseek-r1") == is_r1);
+            let (count, [unseen, theirs]) = beside(peer, figure, chosen().map(|run| (run.point, run.left_out)));
+            let (_, [fitted, _]) = beside(peer, figure, chosen().map(|run| (run.point, run.fitted)));
+            let errors = [theirs, unseen, fitted].map(|error| format!("{error:.1}"));
+            let labels = [peer.clone(), models.to_owned(), format!("`{figure}`"), count.to_string()];
+            (count > 0).then(|| labels.into_iter().chain(errors).collect())
         })
     });
-    table("Peer | Models | Figure | Points | Theirs | Ours | Ours, with the model left out", rows)
+    table("Peer | Models | Figure | Runs | Theirs | Ours, left out | Ours, fitted", rows)
 }
 
-fn worst(points: &[Measurement], predicted: &[Figures]) -> String {
+fn worst(runs: &[Run]) -> String {
+    const FEWEST: usize = 3;
     let mut series = BTreeMap::<&str, Vec<_>>::new();
-    points
-        .iter()
-        .zip(predicted)
-        .filter(|(point, _)| !point.has_prefill_pool() && point.step.is_none())
-        .for_each(|(point, ours)| series.entry(&point.series).or_default().push(point.ratios(ours)));
+    for run in current(runs).filter(|run| run.subject.prefill.is_none()) {
+        series.entry(&run.point.series).or_default().push(run.point.ratios(run.fitted));
+    }
+    series.retain(|_, ratios| ratios.len() >= FEWEST);
     let bias = |ratios: &[[Option<f64>; 4]]| {
-        [0, 2].map(|metric| quantile(ratios.iter().filter_map(|ratios| ratios[metric].map(percent)), 0.5))
+        [TTFT, TPOT].map(|metric| quantile(ratios.iter().filter_map(|ratios| ratios[metric].map(percent)), 0.5))
     };
     let mut biases: Vec<(&str, [f64; 2])> = series.iter().map(|(name, ratios)| (*name, bias(ratios))).collect();
-    // An error in TTFT is about three times as large as one in token time.
-    let badness = |[ttft, tpot]: [f64; 2]| ttft.abs().max(0.0) / 3.0 + tpot.abs();
+    // An error in TTFT is about twice as large as one in token time.
+    let badness = |[ttft, tpot]: [f64; 2]| ttft.abs().max(0.0) / 2.0 + tpot.abs().max(0.0);
     biases.sort_by(|a, b| badness(b.1).total_cmp(&badness(a.1)));
-    let row = |&(name, [ttft, tpot]): &(&str, [f64; 2])| {
-        vec![format!("`{name}`"), format!("{ttft:+.0}"), format!("{tpot:+.0}")]
-    };
+    let signed = |error: f64| if error.is_nan() { "–".to_owned() } else { format!("{error:+.0}") };
+    let row = |&(name, [ttft, tpot]): &(&str, [f64; 2])| vec![format!("`{name}`"), signed(ttft), signed(tpot)];
     table("Series | TTFT | Token time", biases.iter().take(WORST).map(row))
 }
 
@@ -158,23 +197,24 @@ fn fields(coverage: &Coverage) -> String {
             ),
             field.measurements.to_string(),
             if field.has_open_loop { "yes" } else { "no" }.to_owned(),
-            format!("{:.1}", field.error_pct.ttft_p50),
-            format!("{:.1}", field.error_pct.tpot_p50),
         ]
     });
-    table("Kind | GPU | Engine | Points | Open loops | TTFT | Token time", rows)
+    table("Kind | GPU | Engine | Runs | Open loops", rows)
 }
 
-fn scatter(points: &[Measurement], predicted: &[Figures]) -> Scatter<'static> {
-    let panel = |heading: &'static str, metric: usize| {
-        let of_group = |group: &str| {
-            let pairs = points.iter().zip(predicted).filter(|(point, _)| point.group == group);
-            let spot = |(point, ours): (&Measurement, &Figures)| {
-                METRICS[metric].1.iter().find_map(|&name| Some((*point.measured_ms.get(name)?, ours[name])))
-            };
-            pairs.filter_map(spot).collect()
-        };
-        (heading, GROUPS.map(of_group).to_vec())
+fn scatter(runs: &[Run]) -> Scatter<'static> {
+    const GROUPS: [&str; 4] = ["dense", "mixture of experts", "latent attention", "two pools"];
+    let group = |run: &Run| {
+        if run.subject.prefill.is_some() { 1 + Kind::Latent as usize } else { run.deployed().kind as usize }
     };
-    Scatter { groups: &GROUPS, panels: vec![panel("TTFT", 0), panel("Token time", 2)] }
+    let panel = |heading: &'static str, metric: usize| {
+        let spot = |point: &Measurement, ours: &Figures| {
+            METRICS[metric].1.iter().find_map(|&name| Some((*point.measured_ms.get(name)?, ours[name])))
+        };
+        let of_group = |at: usize| {
+            current(runs).filter(|run| group(run) == at).filter_map(|run| spot(run.point, run.left_out)).collect()
+        };
+        (heading, (0..GROUPS.len()).map(of_group).collect())
+    };
+    Scatter { groups: &GROUPS, panels: vec![panel("TTFT", TTFT), panel("Token time", TPOT)] }
 }

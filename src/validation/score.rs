@@ -1,8 +1,14 @@
 //! Errors against measurements, in percent.
 
+use std::collections::BTreeMap;
+
 use super::measurement::{Figures, Measurement};
 pub use crate::metrics::quantile;
 use crate::presets::Errors;
+
+/// The places of TTFT and of token time in `METRICS`.
+pub const TTFT: usize = 0;
+pub const TPOT: usize = 2;
 
 pub fn percent(ratio: f64) -> f64 {
     100.0 * (ratio - 1.0)
@@ -16,9 +22,33 @@ pub fn spread<'a>(pairs: impl IntoIterator<Item = (&'a Measurement, &'a Figures)
     })
 }
 
-pub fn errors<'a>(pairs: impl IntoIterator<Item = (&'a Measurement, &'a Figures)>) -> Errors {
-    let [[ttft_p50, ttft_p90], _, [tpot_p50, tpot_p90], _] =
-        spread(pairs).map(|both| both.map(|error| (10.0 * error).round() / 10.0));
+/// A weight for each point, with a mean of 1. The points of one kind together weigh as much as the square root of their
+/// number, so that the largest kind does not decide.
+pub fn weights<K: Ord>(kinds: impl Iterator<Item = K> + Clone) -> Vec<f64> {
+    let mut counts = BTreeMap::<K, f64>::new();
+    kinds.clone().for_each(|kind| *counts.entry(kind).or_default() += 1.0);
+    let mean = counts.values().map(|count| count.sqrt()).sum::<f64>() / counts.values().sum::<f64>();
+    kinds.map(|kind| 1.0 / counts[&kind].sqrt() / mean).collect()
+}
+
+/// The errors in TTFT and in token time, with the laboratories weighed by `weights`.
+pub fn errors(pairs: &[(&Measurement, &Figures)]) -> Errors {
+    let [[ttft_p50, ttft_p90], [tpot_p50, tpot_p90]] = [TTFT, TPOT].map(|metric| {
+        let sizes = pairs
+            .iter()
+            .filter_map(|(point, ours)| Some((point.laboratory(), percent(point.ratios(ours)[metric]?).abs())));
+        let mut sizes: Vec<(f64, f64)> =
+            sizes.clone().map(|size| size.1).zip(weights(sizes.map(|size| size.0))).collect();
+        sizes.sort_by(|a, b| a.0.total_cmp(&b.0));
+        [0.5, 0.9].map(|share| {
+            let mut left = share * sizes.len() as f64;
+            let found = sizes.iter().find(|(_, weight)| {
+                left -= weight;
+                left <= 0.0
+            });
+            found.map_or(f64::NAN, |(size, _)| (10.0 * size).round() / 10.0)
+        })
+    });
     Errors { ttft_p50, ttft_p90, tpot_p50, tpot_p90 }
 }
 

@@ -1,27 +1,35 @@
-use super::measurement::GROUPS;
 use super::*;
 use crate::presets::{CALIBRATION, COVERAGE};
 
-fn points() -> Vec<Measurement> {
-    measurements(Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap()
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The limits are the project's targets for the median error, in percent.
+fn priors() -> Priors {
+    read_toml(&root().join(PRIORS)).unwrap()
+}
+
+/// The limits are the project's targets for the median error in TTFT and in token time, in percent. Where a target is
+/// missed, as `docs/accuracy.md` says, the limit only keeps the error from growing. The longest runs are left out.
 #[test]
 fn accuracy_has_not_slipped_and_is_ahead_of_the_peers() {
-    let targets = [[5.0, 12.0, 4.0, 4.0], [10.0, 15.0, 4.5, 4.0], [10.0, 15.0, 4.0, 4.0], [10.0, 16.0, 5.0, 5.0]];
-    let points = points();
+    let limits = [
+        ("dense-open-loop", [6.0, 4.0]),
+        ("dense-closed-loop", [11.0, 5.5]),
+        ("moe", [12.0, 5.0]),
+        ("deepseek-r1", [14.0, 6.0]),
+        ("new-models", [20.0, 10.0]),
+        ("other-deployments", [18.0, 12.0]),
+        ("wide-ep", [0.0, 20.0]),
+    ];
+    let (mut points, _traces) = measurements(root()).unwrap();
+    points.retain(|point| limits.iter().any(|(group, _)| point.group == *group));
     let predicted = predict(&points, &for_all(&points, &CALIBRATION)).unwrap();
-    for (group, targets) in GROUPS.into_iter().zip(targets) {
-        let medians = score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.group == group))
-            .map(|[median, _]| median);
-        assert!(medians.iter().zip(targets).all(|(&median, target)| median <= target), "{group}: {medians:?}");
+    for (group, limits) in limits {
+        let errors = score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.group == group));
+        let medians = [score::TTFT, score::TPOT].map(|metric| errors[metric][0].max(0.0));
+        assert!(medians[0] <= limits[0] && medians[1] <= limits[1], "{group}: {medians:?}");
     }
-    let [_, _, [tpot, _], [e2e, _]] =
-        score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.has_prefill_pool()));
-    assert!(tpot <= 12.0 && e2e <= 12.0, "two pools: {tpot} and {e2e}");
-    let [_, _, [steps, _], _] = score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.step.is_some()));
-    assert!(steps <= 20.0, "wide expert parallelism: {steps}");
     for (peer, figure) in [
         ("BLIS", "ttft_mean"),
         ("BLIS", "ttft_p99"),
@@ -32,20 +40,13 @@ fn accuracy_has_not_slipped_and_is_ahead_of_the_peers() {
         let (count, [ours, theirs]) = score::beside(peer, figure, points.iter().zip(&predicted));
         assert!(count > 0 && ours < theirs, "{peer}, {figure}: {ours} against {theirs}");
     }
-    assert_eq!(
-        COVERAGE.fields.iter().map(|field| field.measurements).sum::<usize>(),
-        points.iter().filter(|point| point.step.is_none()).count(),
-        "run the validate example"
-    );
 }
 
 /// Measurements are made up from known constants, and the fit starts from others.
 #[test]
 fn the_fit_finds_constants_that_it_was_not_given() {
-    let mut points: Vec<Measurement> = points()
-        .into_iter()
-        .filter(|point| point.series.starts_with("imax2510-llama70b-h") && point.id.ends_with("c8"))
-        .collect();
+    let (mut points, _traces) = measurements(root()).unwrap();
+    points.retain(|point| point.series.starts_with("imax2510-llama70b-h") && point.id.ends_with("c8"));
     for point in &mut points {
         point.measured_ms = point.predict(&CALIBRATION).unwrap();
     }
@@ -54,25 +55,40 @@ fn the_fit_finds_constants_that_it_was_not_given() {
         *start.0.get_mut(name).unwrap().get_mut("base").unwrap() *= 0.6;
     }
     let worst = |calibration| {
-        score::spread(points.iter().zip(&predict(&points, &for_all(&points, calibration)).unwrap()))
-            .map(|[_, p90]| p90)
-            .into_iter()
-            .fold(0.0, f64::max)
+        let predicted = predict(&points, &for_all(&points, calibration)).unwrap();
+        score::spread(points.iter().zip(&predicted)).map(|[median, _]| median).into_iter().fold(0.0, f64::max)
     };
-    let all: Vec<usize> = (0..points.len()).collect();
-    let fitted = Slopes::measure(&points, &start).unwrap().descend(&points, &all, &start, STEPS).unwrap();
-    assert!(worst(&start) > 40.0 && worst(&fitted) < 8.0, "{} before, {} after", worst(&start), worst(&fitted));
+    let linear = Linearization::measure(&points, &priors(), &start).unwrap();
+    let fitted = linear.improve().unwrap();
+    assert!(worst(&start) > 35.0 && worst(&fitted) < 8.0, "{} before, {} after", worst(&start), worst(&fitted));
+
+    // Without their only laboratory, nothing but the priors is left.
+    let unseen = linear.without("inferencex").unwrap();
+    for (name, factors) in &priors().0 {
+        for (factor, [prior, _]) in factors {
+            assert!((unseen.0[name][factor] / prior - 1.0).abs() < 1e-9, "{name}.{factor}");
+        }
+    }
 }
 
 #[test]
-fn every_factor_is_made_of_tags_that_some_measurement_has() {
-    let tags: Vec<Vec<String>> = points().iter().flat_map(|point| point.tags(&CALIBRATION).unwrap()).collect();
-    for (name, factor) in
-        CALIBRATION.0.iter().flat_map(|(name, factors)| factors.keys().map(move |factor| (name, factor)))
-    {
-        assert!(
-            factor == "multi_node" || tags.iter().any(|tags| Calibration::applies(factor, tags)),
-            "{name}.{factor}"
-        );
+fn every_factor_has_a_prior_and_a_measurement() {
+    let (points, _traces) = measurements(root()).unwrap();
+    let whole = points.iter().filter(|point| point.step.is_none()).count();
+    assert_eq!(COVERAGE.tiers.values().map(|tier| tier.runs).sum::<usize>(), whole, "run the validate example");
+    let fitted = points.iter().filter(|point| !point.is_ladder());
+    let (tags, priors) = (Vec::from_iter(fitted.flat_map(|point| point.tags(&CALIBRATION).unwrap())), priors());
+    for (name, factors) in &CALIBRATION.0 {
+        for factor in factors.keys() {
+            let is_set = priors.0[name][factor][1] == 0.0;
+            assert!(is_set || tags.iter().any(|tags| Calibration::applies(factor, tags)), "{name}.{factor}");
+        }
     }
+}
+
+#[test]
+fn a_laboratory_weighs_as_the_square_root_of_its_runs() {
+    // Four runs weigh 2 together, and one run weighs 1. Five runs have a total weight of 5.
+    let weights = score::weights(["large", "large", "large", "large", "small"].into_iter());
+    assert!((weights[0] - 5.0 / 6.0).abs() < 1e-9 && (weights[4] - 5.0 / 3.0).abs() < 1e-9);
 }

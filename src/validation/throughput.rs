@@ -52,9 +52,7 @@ pub struct Step {
 }
 
 pub fn read(root: &Path) -> Result<Vec<Row>, Error> {
-    let path = root.join(ROWS);
-    let File { setups, mut rows } =
-        toml::from_str(&super::read(&path)?).map_err(|cause| Error::io("read", &path, cause))?;
+    let File { setups, mut rows } = super::read_toml(&root.join(ROWS))?;
     for row in &mut rows {
         let kernel = if row.step.prompts.is_some() { "normal" } else { "low-latency" };
         let own = [
@@ -85,6 +83,7 @@ impl Row {
             id: format!("{}: {}", self.source, self.name),
             series: self.source.clone(),
             group: STEPS_GROUP.to_owned(),
+            source: self.source.split('-').next().unwrap_or_default().to_owned(),
             scenario,
             measured_ms: Figures::from([(FIGURE.to_owned(), 1e3 * gpus / self.measured)]),
             peers_ms: BTreeMap::new(),

@@ -62,6 +62,7 @@ pub fn unlimited(policy: SchedulerPolicy) -> SchedulerConfig {
         stream_interval: 1,
         recv_interval: 1,
         balance_steps: 1,
+        batching_steps: 0,
         speculation: None,
     }
 }

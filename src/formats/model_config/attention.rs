@@ -48,12 +48,7 @@ fn has_window(keys: Keys, layer: u32) -> Result<bool, Complaint> {
     if let Some(entry) = keys.of_layer("hybrid_layer_pattern", layer)? {
         return Ok(*entry == 1);
     }
-    let period = match keys.family {
-        "gemma2" => Some(2),
-        "gemma3_text" => Some(keys.or("sliding_window_pattern", 6)?),
-        "llama4_text" => Some(4),
-        _ => keys.positive("sliding_window_pattern")?,
-    };
+    let period = keys.positive("sliding_window_pattern")?;
     let first = keys.count("max_window_layers")?.unwrap_or(0);
     Ok(period.map_or(layer >= first, |period| !ends_period(layer, period)))
 }
@@ -71,13 +66,15 @@ pub fn read(keys: Keys, layer: u32, kind: LayerType) -> Result<Option<LayerGroup
         LayerType::Recurrent => (recurrent(keys)?, None),
         _ if keys.has("compress_ratios") => (Layer::Compressed(compressed(keys, layer)?), None),
         LayerType::Full => (attention(keys, layer, false)?, None),
-        LayerType::Sliding => (attention(keys, layer, true)?, window(keys)?),
+        LayerType::Sliding => (attention(keys, layer, true)?, window(keys, layer)?),
     };
     Ok(Some(LayerGroup { count: 1, layer, window }))
 }
 
-fn window(keys: Keys) -> Result<Option<SlidingWindow>, Complaint> {
-    let sliding = keys.positive("sliding_window")?.filter(|_| keys.table["use_sliding_window"] != false);
+fn window(keys: Keys, layer: u32) -> Result<Option<SlidingWindow>, Complaint> {
+    let sliding = keys
+        .count_of_layer("sliding_window", layer)?
+        .filter(|&tokens| tokens > 0 && keys.table["use_sliding_window"] != false);
     let tokens = sliding.or(keys.positive("attention_chunk_size")?);
     Ok(tokens.map(|tokens| SlidingWindow { tokens, chunked: sliding.is_none() }))
 }
@@ -124,6 +121,9 @@ fn grouped(keys: Keys, layer: u32, is_sliding: bool) -> Result<Gqa, Complaint> {
         None if keys.is_true("multi_query") => 1,
         None => size("num_key_value_heads", "num_global_key_value_heads")?.unwrap_or(heads),
     };
+    if keys.table["num_key_value_heads"] == 0 || !heads.is_multiple_of(kv_heads) {
+        return Err(keys.implausible(&format!("its {heads} heads cannot be shared out among its num_key_value_heads")));
+    }
     let usual_dim = keys.or("attention_head_dim|kv_channels", keys.needed("hidden_size")?.div_ceil(heads))?;
     let head_dim = size("head_dim", "global_head_dim")?.unwrap_or(usual_dim);
     Ok(Gqa {

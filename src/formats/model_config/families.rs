@@ -45,10 +45,11 @@ pub fn defaults(family: &str) -> Value {
     match family {
         "gemma3_text" => json!({
             "vocab_size": 262_144, "max_position_embeddings": 131_072, "tie_word_embeddings": true,
-            "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+            "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "sliding_window_pattern": 6,
         }),
+        "gemma2" => json!({ "tie_word_embeddings": true, "sliding_window_pattern": 2 }),
         _ if family.starts_with("gemma") => json!({ "tie_word_embeddings": true }),
-        "llama4_text" => json!({ "n_shared_experts": 1 }),
+        "llama4_text" => json!({ "n_shared_experts": 1, "sliding_window_pattern": 4 }),
         "qwen3_next" => json!({ "attn_output_gate": true }),
         _ => json!({}),
     }

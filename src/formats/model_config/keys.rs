@@ -47,7 +47,13 @@ impl<'a> Keys<'a> {
 
     pub fn needed(self, names: &str) -> Result<u32, Complaint> {
         let name = names.rsplit('|').next().unwrap_or(names);
-        self.positive(names)?.ok_or_else(|| complaint(format!("{} has no {name}", self.family), AS_PUBLISHED))
+        let fault = if self.has(names) { format!("{name} is 0") } else { format!("{} has no {name}", self.family) };
+        self.positive(names)?.ok_or_else(|| self.implausible(&fault))
+    }
+
+    /// The refusal of sizes that no published model has.
+    pub fn implausible(self, fault: &str) -> Complaint {
+        complaint(fault, AS_PUBLISHED)
     }
 
     /// One layer's entry in a list that has an entry for each layer. An empty list counts as none.
@@ -86,6 +92,7 @@ fn whole(name: &str, value: &Value) -> Result<u32, Complaint> {
             format!("{name} has several values, and layers that differ in it are not modelled"),
             "choose another model, or state step times in [timing]",
         ),
-        _ => complaint(format!("{name} is {value}, which is no count up to {LARGEST}"), AS_PUBLISHED),
+        Value::String(_) => complaint(format!("{name} is the text {value}, and not a number"), AS_PUBLISHED),
+        _ => complaint(format!("{name} is {value}, which is not a whole number from 0 to {LARGEST}"), AS_PUBLISHED),
     })
 }

@@ -31,7 +31,7 @@ pub struct Config {
     pub unknown_type: Option<String>,
 }
 
-/// `beside` is a `hf_quant_config.json`. `format` takes the place of the checkpoint's, if it is another.
+/// `beside` is a `hf_quant_config.json`. If `format` is not the checkpoint's own, the model gets that format's usual checkpoint.
 pub fn read_config(
     source: &str,
     json: &str,
@@ -58,7 +58,9 @@ pub fn read_config(
     model.vision_params = vision_params(Keys { table: &top["vision_config"], family });
 
     let described = [&top["quantization_config"], &text["quantization_config"], &beside["quantization"]];
-    let given = described.into_iter().find(|given| given.is_object()).unwrap_or(&Value::Null);
+    // A config may only name its quantizer, and leave the details to the file beside it.
+    let is_bare = |given: &Value| given.as_object().is_none_or(|keys| keys.len() == 1 && !beside.is_null());
+    let given = described.into_iter().find(|given| !is_bare(given)).unwrap_or(&beside["quantization"]);
     // Engines keep DeepSeek-V4's KV in FP8, which is how it was trained.
     let is_compressed = model.layers.iter().any(|group| matches!(group.layer, Layer::Compressed(_)));
     model.kv =
@@ -86,7 +88,7 @@ fn parse(json: &str) -> Result<Value, Complaint> {
     json.map_err(|fault| complaint(fault, "give the model's config.json, as it is on Hugging Face"))
 }
 
-/// Each layer's two blocks.
+/// Each layer's attention or recurrent block, and its feed-forward block.
 fn layers(keys: Keys) -> Result<Vec<(Option<LayerGroup>, FeedForward)>, Complaint> {
     let count = match keys.find("hybrid_override_pattern|layers_block_type") {
         Some((_, Value::String(pattern))) => pattern.chars().count() as u32,
@@ -143,6 +145,8 @@ fn shape(source: &str, keys: Keys, layers: &[(Option<LayerGroup>, FeedForward)])
 fn context(keys: Keys) -> Result<u32, Complaint> {
     let stated = keys.needed("seq_length|max_position_embeddings")?.max(keys.or("max_position_embeddings", 0)?);
     let scaling = keys.within(if keys.has("rope_scaling") { "rope_scaling" } else { "rope_parameters" });
+    // Each kind of layer may have its own parameters.
+    let scaling = if scaling.has("full_attention") { scaling.within("full_attention") } else { scaling };
     let is_yarn = scaling.find("rope_type|type").is_some_and(|(_, kind)| kind == "yarn");
     let factor = scaling.table["factor"].as_f64().filter(|_| is_yarn).unwrap_or(0.0);
     Ok(stated.max((factor * f64::from(scaling.or("original_max_position_embeddings", stated)?)).min(1e9) as u32))

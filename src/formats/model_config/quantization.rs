@@ -20,19 +20,24 @@ pub struct Quantization {
 }
 
 impl Quantization {
-    /// `wide` is the format of a checkpoint that is not quantized.
-    pub fn read(given: &Value, wide: Format) -> Result<Self, Complaint> {
+    /// `unquantized` is the format of a checkpoint that is not quantized.
+    pub fn read(given: &Value, unquantized: Format) -> Result<Self, Complaint> {
         let (mut left_alone, mut named) = (Patterns::new(), Patterns::new());
         let listed = || LEFT_ALONE.iter().flat_map(|key| texts(&given[key]));
         listed().try_for_each(|pattern| left_alone.add(pattern, ()))?;
-        // GPTQModel begins the expressions for such modules with "-:".
-        for expression in entries(&given["dynamic"]).filter_map(|(name, _)| name.strip_prefix("-:")) {
-            left_alone.add(&format!("re:{expression}"), ())?;
+        // GPTQModel begins the expressions for such modules with "-:". Any other expression has settings of its own.
+        for (name, own) in entries(&given["dynamic"]) {
+            let expression = format!("re:{}", name.trim_start_matches("+:").trim_start_matches("-:"));
+            if name.starts_with("-:") {
+                left_alone.add(&expression, ())?;
+            } else if !own["bits"].is_null() {
+                named.add(&expression, scheme(own)?)?;
+            }
         }
 
         // NVIDIA quantizes DeepSeek's FP8 checkpoints further, and what it leaves alone stays in FP8.
         let was_fp8 = given["quant_method"] == "fp8" && !given["quant_algo"].is_null();
-        let original = if was_fp8 { by_name("fp8", given)? } else { wide.into() };
+        let original = if was_fp8 { by_name("fp8", given)? } else { unquantized.into() };
         let mut usual = None;
         for (name, own) in entries(&given["quantized_layers"]).chain(entries(&given["layer_quant_config"])) {
             named.add(name, scheme(own)?)?;
@@ -44,9 +49,11 @@ impl Quantization {
             usual = usual.or((modules.is_empty() || classes.contains(&"Linear")).then_some(precision));
             modules.into_iter().try_for_each(|module| named.add(module, precision))?;
         }
+        let is_only_for_kv = entries(given)
+            .all(|(key, value)| value.is_null() || key.starts_with("kv_") || LEFT_ALONE.contains(&key.as_str()));
         let usual = match usual {
             Some(usual) => usual,
-            None if given.is_null() || !given["quantized_layers"].is_null() || !given["config_groups"].is_null() => {
+            None if is_only_for_kv || !given["quantized_layers"].is_null() || !given["config_groups"].is_null() => {
                 original
             }
             None => scheme(given.get("global_quant_config").unwrap_or(given))?,

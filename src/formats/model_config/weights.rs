@@ -7,7 +7,8 @@ use super::feed_forward::FeedForward;
 use super::quantization::Quantization;
 
 /// The names that checkpoints give to a block, and to its first and its last matrices.
-const ATTENTION: [&str; 3] = ["self_attn attn attention mixer", "q_proj q_b_proj qkv_proj wq_b", "o_proj wo_b"];
+const ATTENTION: [&str; 3] = ["self_attn attention mixer", "q_proj q_b_proj qkv_proj", "o_proj"];
+const COMPRESSED: [&str; 3] = ["attn self_attn", "wq_b q_b_proj", "wo_b o_proj"];
 const RECURRENT: [&str; 3] = ["linear_attn mixer", "in_proj in_proj_qkv in_proj_qkvz", "out_proj"];
 const MLP: [&str; 3] = ["mlp feed_forward ffn mixer", "up_proj w3", "down_proj w2"];
 const MIXTURE: &str = "mlp feed_forward ffn mixer block_sparse_moe moe";
@@ -57,10 +58,14 @@ pub fn read(
             count(tally, [blocks, MLP[1], MLP[2]], model.mlp_matrices() * f64::from(width), width.into());
         };
         if let Some(group) = group {
-            let (kind, is_named_apart) =
-                (group.kind(), matches!(group.layer, Layer::GatedDeltaNet(_) | Layer::Mamba2(_)));
+            let kind = group.kind();
+            let names = match group.layer {
+                Layer::GatedDeltaNet(_) | Layer::Mamba2(_) => RECURRENT,
+                Layer::Compressed(_) => COMPRESSED,
+                _ => ATTENTION,
+            };
             let weights = kind.params(model.hidden, 1) / f64::from(model.hidden);
-            count(&mut attention, if is_named_apart { RECURRENT } else { ATTENTION }, weights, kind.output_width());
+            count(&mut attention, names, weights, kind.output_width());
         }
         match (feed_forward, model.experts) {
             (&FeedForward::Mlp { width }, _) => count_mlp(&mut mlp, MLP[0], width),

@@ -158,7 +158,7 @@ fn comparison(rows: &[Row]) -> Table {
     table
 }
 
-fn constants(Fit { unknowns, values }: &Fit) -> Table {
+fn constants(Fit { unknowns, values, .. }: &Fit) -> Table {
     let show = |value: f64| if unknowns.are_times { time(value) } else { format!("× {value:.2}") };
     let fitted = unknowns.each.iter().zip(values).filter_map(|(unknown, value)| Some((unknown, (*value)?)));
     Table {
@@ -170,7 +170,7 @@ fn constants(Fit { unknowns, values }: &Fit) -> Table {
     }
 }
 
-fn kept(Fit { unknowns, values }: &Fit) -> Option<String> {
+fn kept(Fit { unknowns, values, .. }: &Fit) -> Option<String> {
     let names: Vec<String> = unknowns
         .each
         .iter()

@@ -79,6 +79,16 @@ impl BatchLimits {
             return Err(Problem::new("engine.kv_blocks", message, "raise it, or remove it"));
         }
         let max_num_seqs = allotment.max_num_seqs.min(pool.most_sequences);
+        if given.max_num_seqs.is_some() && max_num_seqs < allotment.max_num_seqs {
+            notes
+                .assumptions
+                .push("SGLang lowers engine.max_num_seqs to what its pool of states serves, which `ttft show` prints");
+        }
+        if pool.bytes + deployment.weight_bytes() > deployment.gpu.memory {
+            notes.assumptions.push(
+                "the GPU holds engine.kv_blocks, although they are larger than the memory that the weights leave",
+            );
+        }
         notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(max_num_seqs.into()));
         Ok(Self { max_num_seqs, max_num_batched_tokens, max_model_len, pool })
     }

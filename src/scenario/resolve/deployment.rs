@@ -55,7 +55,9 @@ pub fn resolve(
     let Deployment { model, gpu, .. } = &deployment;
     let main = if has_experts { model.weights.experts } else { model.weights.mlp };
     if gpu.peak(main.multiplied()).is_none() {
-        notes.assumptions.push("this GPU unpacks such weights to 16 bits, which costs 15% of its multiplying speed");
+        notes
+            .assumptions
+            .push("this GPU unpacks such weights to 16 bits, so they save memory and reading but no arithmetic");
     }
     if model.is_hybrid() {
         notes

@@ -2,16 +2,16 @@
 
 use ttft_sim::cluster::FrontEnd;
 use ttft_sim::cost::{Deployment, Kernel, Roofline, RuntimeOptions, StepCost, Timing};
-use ttft_sim::engine::{Reserve, Role, SchedulerConfig, Speculation, UNLIMITED, UNLIMITED_BLOCKS};
+use ttft_sim::engine::{Reserve, Role, SchedulerConfig, SchedulerPolicy, Speculation, UNLIMITED, UNLIMITED_BLOCKS};
 use ttft_sim::kv::Retention;
 use ttft_sim::time::Nanos;
 
 use super::batch_limits::BatchLimits;
-use super::{Fault, Files, Notes, deployment, preset};
+use super::{Fault, Files, Notes, deployment, graphs, preset};
 use crate::error::Problem;
 use crate::formats::profile::Profile;
 use crate::presets::{self, Calibration, ENGINES};
-use crate::scenario::spec::{self, Batching, Kernels, Policy, Spec};
+use crate::scenario::spec::{self, Admission, Batching, Kernels, Policy, RankRouter, Spec};
 use crate::scenario::values::{Fraction, Whole};
 use crate::scenario::{Subject, keys};
 use crate::units::Fine;
@@ -42,14 +42,13 @@ pub fn resolve(
     let stages = notes.or("engine.pp", given.pp, Whole(1)).u32();
     let block_size = notes.or("engine.block_size", given.block_size, Whole(engine.block_size.into())).u32();
     let chunked_prefill = notes.or("engine.chunked_prefill", given.chunked_prefill, engine.chunked_prefill);
-    let async_scheduling =
-        notes.or("engine.async_scheduling", given.async_scheduling, release.async_scheduling && timing.is_none());
+    let speculation = speculation(given, role, timing.is_some(), notes)?;
+    let overlaps = if speculation.is_some() { release.async_with_drafts } else { release.async_scheduling };
+    let async_scheduling = notes.or("engine.async_scheduling", given.async_scheduling, overlaps && timing.is_none());
     let stream_interval =
         notes.or("engine.stream_interval", given.stream_interval.filter(|_| role != Role::Prefill), Whole(1)).u32();
 
-    let speculation = speculation(given, role, timing.is_some(), notes)?;
-
-    let mut subject = Subject::new(kind, version, &release.lineage);
+    let mut subject = Subject::new(kind, version, &release.successors, role);
     let (limits, cost, front_end) = if let Some(timing) = timing {
         (BatchLimits::stated(given, block_size), StepCost::Timing(timing), FrontEnd::of_latency(timing.latency))
     } else {
@@ -70,8 +69,9 @@ pub fn resolve(
         let factors = profile.as_deref().and_then(Profile::factors).into_iter().flatten();
         factors.for_each(|(factor, &value)| factor.apply(value, &mut constants));
         let (kernel, two_batch_overlap) = dispatching(given, &deployment, notes);
-        let (is_overlapped, graph_tokens) = (async_scheduling, release.graph_tokens);
-        let runtime = RuntimeOptions { is_overlapped, graph_tokens, stream_interval, kernel, two_batch_overlap };
+        let graphs = graphs::resolve(given, (engine, &release), &limits, &subject.tags, notes);
+        let runtime =
+            RuntimeOptions { is_overlapped: async_scheduling, graphs, stream_interval, kernel, two_batch_overlap };
         let front_end = FrontEnd::new(&constants, deployment.layout, stream_interval);
         (limits, StepCost::Roofline(Roofline::new(deployment, constants, runtime).into()), front_end)
     };
@@ -92,8 +92,11 @@ pub fn resolve(
     let max_prefill_tokens = own.or("engine.max_prefill_tokens", None, given.max_prefill_tokens.map(Some), usual);
     let prefix_caching = own.notes.or("engine.prefix_caching", given.prefix_caching, true);
     let ignore_eos = spec.client.ignore_eos == Some(true) && role == Role::Colocated;
+    let balance_steps = own.or("engine.dp_balance_steps", one_rank, given.dp_balance_steps, Whole(0)).u32().max(1);
+    let unbalanced = (balance_steps == 1).then_some("engine.dp_balance_steps is off");
+    let policy = own.policy(given, one_rank, unlimited).for_clients(ignore_eos, prefix_caching);
     let mut scheduler = SchedulerConfig {
-        policy: engine.policy().for_clients(ignore_eos, prefix_caching),
+        policy,
         max_prefill_tokens: max_prefill_tokens.map_or(UNLIMITED, Whole::u32),
         role,
         speculation,
@@ -131,7 +134,8 @@ pub fn resolve(
                 Whole(1),
             )
             .u32(),
-        balance_steps: own.or("engine.dp_balance_steps", one_rank, given.dp_balance_steps, Whole(0)).u32().max(1),
+        balance_steps,
+        batching_steps: own.or("engine.dp_batching_steps", unbalanced, given.dp_batching_steps, Whole(0)).u32(),
         prefix_caching,
         retention: Retention::default(),
         static_batching: notes.or("engine.batching", given.batching, Batching::Continuous) == Batching::Static,
@@ -155,7 +159,7 @@ fn specialize(scheduler: &mut SchedulerConfig, notes: &mut Notes) {
         Role::Decode => {
             (scheduler.prefix_caching, scheduler.balance_steps) = (false, 1);
             (
-                &["prefix_caching", "dp_balance_steps", "tokenization_per_token"],
+                &["prefix_caching", "dp_balance_steps", "dp_batching_steps", "tokenization_per_token"],
                 "only the prefill pool has that, and sets it itself",
             )
         }
@@ -210,6 +214,24 @@ struct Own<'a> {
 }
 
 impl Own<'_> {
+    /// The engine's policy, with the rules that the scenario changes. The two reasons say why a rule cannot matter.
+    fn policy(
+        &mut self,
+        given: &spec::Engine,
+        one_rank: Option<&'static str>,
+        unlimited: Option<&'static str>,
+    ) -> SchedulerPolicy {
+        let mut policy = self.engine.policy();
+        let usual = if policy.ranks_in_turn { RankRouter::RoundRobin } else { RankRouter::LeastLoaded };
+        policy.ranks_in_turn = self.or("engine.dp_router", one_rank, given.dp_router, usual) == RankRouter::RoundRobin;
+        if self.or("engine.admission", unlimited, given.admission, Admission::GuaranteedNoEvict)
+            == Admission::MaxUtilization
+        {
+            policy.reserve = Reserve::None;
+        }
+        policy
+    }
+
     fn or<T: serde::Serialize>(
         &mut self,
         key: &'static str,

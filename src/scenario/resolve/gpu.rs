@@ -26,7 +26,12 @@ pub fn resolve(
         }
         (Err(_), Some(like)) => {
             let (like, preset) = preset("hardware.like", like, &GPUS)?;
-            (name, Gpu { source: format!("{name}, timed as the preset {like}"), ..preset.clone() })
+            // The peaks of narrow formats keep their ratio to that of 16 bits.
+            let faster = given.bf16_tflops.map_or(1.0, |tflops| tflops.0 / preset.bf16_tflops);
+            let [fp8_tflops, fp4_tflops, int8_tflops] =
+                [preset.fp8_tflops, preset.fp4_tflops, preset.int8_tflops].map(|peak| Some(faster * peak?));
+            let source = format!("{name}, timed as the preset {like}");
+            (name, Gpu { source, fp8_tflops, fp4_tflops, int8_tflops, ..preset.clone() })
         }
         (Err(_), None) if has_figures => (name, own(name, given, layout, not_on, notes)?),
         (Err(unknown), None) if given.gpu.is_some() => return Err(unknown),

@@ -7,7 +7,7 @@ use ttft_sim::engine::{UNLIMITED, Window};
 use super::layout::possible_tp;
 use crate::error::Problem;
 use crate::presets::{Engine, Overhead, Pools, ShareOf};
-use crate::units::readable_bytes;
+use crate::units::{grouped, readable_bytes};
 
 /// The engine's settings that decide how memory is shared out.
 pub struct Allotment<'a> {
@@ -54,18 +54,17 @@ impl Allotment<'_> {
         let is_hybrid = deployment.model.is_hybrid();
         let block_size =
             self.block_size.max(if self.engine.pools == Pools::EqualPages { state_page(deployment) } else { 0 });
-        let (per_token, window_share, own_state, (state_pool, most_sequences)) = match self.engine.pools {
-            Pools::Separate { window_tokens, .. } if !is_hybrid => {
-                (in_full + window_tokens * in_windows, 0.0, state, (0.0, UNLIMITED))
+        let (per_token, window_share) = match self.engine.pools {
+            Pools::Separate { window_tokens, .. } => {
+                (in_full + if is_hybrid { 1.0 } else { window_tokens } * in_windows, 0.0)
             }
-            Pools::Separate { state_memory, .. } => {
-                (in_full + in_windows, 0.0, 0.0, self.state_pool(deployment, spare, state_memory))
-            }
+            _ => (in_full, in_windows / in_full),
+        };
+        let (own_state, (state_pool, most_sequences)) = match self.engine.pools {
+            _ if !is_hybrid => (state, (0.0, UNLIMITED)),
+            Pools::Separate { state_memory, .. } => (0.0, self.state_pool(deployment, spare, state_memory)),
             // A recurrent layer keeps a state for each draft, since it cannot take a token back.
-            _ if is_hybrid => {
-                (in_full, in_windows / in_full, state * f64::from(1 + deployment.draft_tokens), (0.0, UNLIMITED))
-            }
-            _ => (in_full, in_windows / in_full, state, (0.0, UNLIMITED)),
+            _ => (state * f64::from(1 + deployment.draft_tokens), (0.0, UNLIMITED)),
         };
         let per_block = per_token * f64::from(block_size);
         let room = ((spare - state_pool) / per_block) as u64;
@@ -115,6 +114,11 @@ impl Allotment<'_> {
 
     fn does_not_fit(&self, deployment: &Deployment, model_key: &str) -> Problem {
         let layout = deployment.layout;
+        if (Self { max_num_seqs: 1, ..*self }).fitting(deployment).is_some() {
+            let message =
+                format!("the GPU has no room for the logits and states of {} requests", grouped(self.max_num_seqs));
+            return Problem::new("engine.max_num_seqs", message, "lower it, or use more GPUs");
+        }
         let message = format!(
             "the model does not fit in GPU memory: at tp = {}, dp = {} and pp = {}, each GPU needs {} for weights and {} to \
              work in, and has {}, with a gpu_memory_utilization of {}",
@@ -140,7 +144,11 @@ impl Allotment<'_> {
         };
         let others =
             "use a larger GPU, smaller model.weights, a higher engine.gpu_memory_utilization, or engine.cpu_offload";
-        Problem::new(model_key, message, wider + others)
+        let shorter = match (Self { max_num_batched_tokens: 2048, ..*self }).fitting(deployment) {
+            Some(_) => "lower engine.max_num_batched_tokens, or without chunked prefill engine.max_model_len; or ",
+            None => "",
+        };
+        Problem::new(model_key, message, format!("{shorter}{wider}{others}"))
     }
 }
 

@@ -10,6 +10,7 @@ mod failures;
 mod fallback;
 mod files;
 mod gpu;
+mod graphs;
 mod layout;
 mod limits;
 mod loading;
@@ -191,7 +192,14 @@ fn check_name(table: &str, name: &str) -> Result<(), Problem> {
 /// A preset, and its name as we spell it.
 fn preset<'a, T: Named>(key: &str, name: &str, presets: &'a BTreeMap<String, T>) -> Result<(&'a str, &'a T), Problem> {
     presets::find(name, presets).ok_or_else(|| {
-        let remedy = suggest(&presets::essence(name).join("-"), presets.keys().map(String::as_str));
+        // A model of another size is no spelling of this one.
+        let words = presets::essence(name);
+        let size = words.iter().find(|word| word.strip_suffix('b').is_some_and(|number| number.parse::<f64>().is_ok()));
+        let is_alike = |known: &&String| size.is_none_or(|size| presets::essence(known).contains(size));
+        let remedy = match presets.keys().any(|known| is_alike(&known)) {
+            true => suggest(&words.join("-"), presets.keys().filter(is_alike).map(String::as_str)),
+            false => "`ttft list` has the presets".to_owned(),
+        };
         Problem::new(
             key,
             format!("`{name}` is not known"),

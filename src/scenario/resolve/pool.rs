@@ -1,6 +1,6 @@
 //! `[fleet]`: a pool's replicas, its router and its autoscaler.
 
-use ttft_sim::cluster::{Autoscale, Pool, Routing, Signal};
+use ttft_sim::cluster::{Autoscale, Pool, Routing, Scorers, Signal};
 use ttft_sim::engine::{Role, SchedulerConfig, UNLIMITED, UNLIMITED_BLOCKS};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Workload;
@@ -10,14 +10,14 @@ use crate::error::Problem;
 use crate::presets::Calibration;
 use crate::scenario::Subject;
 use crate::scenario::spec::{self, PoolName, Spec};
-use crate::scenario::values::{Interval, Whole};
+use crate::scenario::values::{Amount, Interval, Whole};
 
 pub const MAX_RANKS: u64 = 100_000;
 /// The most prefixes that are cached at the start, over all ranks.
 const MAX_WARM: u64 = 10_000_000;
 
-/// SGLang's router leaves a hit for another replica at 1.5 times that one's load (`balance_rel_threshold`).
-const CACHE_WEIGHT: f64 = 0.5;
+/// A whole hit is worth three times the load. Much less than that copies prefixes to many replicas, which fills the KV.
+const CACHE_WEIGHT: f64 = 2.0;
 /// Kubernetes' sync period, and its window for scaling down.
 const INTERVAL: Nanos = Nanos(15_000_000_000);
 const COOLDOWN: Nanos = Nanos(300_000_000_000);
@@ -62,8 +62,10 @@ pub fn resolve(
     let seeks_hits = given.router.is_some_and(Routing::seeks_hits);
     let has_choice = most > 1 || seeks_hits && scheduler.ranks > 1;
     let routing = notes.or_if(has_choice, "fleet.router", "there is one replica", given.router, Routing::LeastLoaded);
-    notes.unused_unless(has_hits || !seeks_hits, "fleet.router", "no prefix is cached, so it routes by load alone");
-    let routing = if seeks_hits && !has_hits { Routing::LeastLoaded } else { routing };
+    // These two measure the load in their own ways, with hits or without.
+    let needs_hits = seeks_hits && !matches!(routing, Routing::LlmD | Routing::Dynamo);
+    notes.unused_unless(has_hits || !needs_hits, "fleet.router", "no prefix is cached, so it routes by load alone");
+    let routing = if needs_hits && !has_hits { Routing::LeastLoaded } else { routing };
     let (weighs, weight) = (routing == Routing::CacheAware, given.cache_weight.map(|weight| weight.0));
     let cache_weight = notes.or_if(weighs, "fleet.cache_weight", "the router is not cache-aware", weight, CACHE_WEIGHT);
     notes.unused_unless(most > 1 && routing.reads_load(), "fleet.load_refresh", "the router does not read the load");
@@ -82,6 +84,7 @@ pub fn resolve(
         autoscale,
         routing,
         cache_weight,
+        scorers: scorers(given.scorers.unwrap_or_default(), routing == Routing::LlmD, notes),
         load_refresh: given.load_refresh.unwrap_or_default().0,
         loading: loading::resolve(given, replicas, started_by, cost.deployment(), notes)?,
         front_end: front_end.stated(
@@ -103,6 +106,18 @@ pub fn resolve(
         return Err(Problem::new("fleet.autoscale", message, "remove those; autoscale.min keeps replicas warm").into());
     }
     Ok((pool, subject))
+}
+
+/// The defaults are those of llm-d's Helm chart.
+fn scorers(given: spec::Scorers, applies: bool, notes: &mut Notes) -> Scorers {
+    let mut weight = |key, given: Option<Amount>, usual| {
+        notes.or_if(applies, key, "the router is not llm-d", given.map(|weight| weight.0), usual)
+    };
+    Scorers {
+        prefix: weight("fleet.scorers.prefix", given.prefix, 3.0),
+        kv: weight("fleet.scorers.kv", given.kv, 2.0),
+        queue: weight("fleet.scorers.queue", given.queue, 2.0),
+    }
 }
 
 fn autoscale(

@@ -2,7 +2,9 @@
 
 use toml::{Table, Value};
 use ttft_sim::cluster::{Pool, Prefill};
+use ttft_sim::cost::StepCost;
 use ttft_sim::engine::Role;
+use ttft_sim::time::Nanos;
 use ttft_sim::workload::Workload;
 
 use super::{Fault, Files, Notes, pool};
@@ -57,7 +59,8 @@ pub fn resolve(
         notes.warnings.push(Warning::new(Code::InheritedKey, message));
     }
     notes.take_over(heir, "prefill");
-    Ok((Prefill { link: link(own, &pool, notes)?, pool }, subject))
+    let handover_us = if let StepCost::Roofline(roofline) = &pool.cost { roofline.constants.handover_us } else { 0.0 };
+    Ok((Prefill { link: link(own, &pool, notes)?, handover: Nanos::from_secs(1e-6 * handover_us), pool }, subject))
 }
 
 /// The scenario as the prefill pool sees it.

@@ -35,6 +35,8 @@ pub struct Fit {
     pub unknowns: Unknowns,
     /// The fitted value of each unknown, or `None` for an unknown that was not fitted.
     pub values: Vec<Option<f64>>,
+    /// What the fit has minimized.
+    pub loss: f64,
 }
 
 impl Fit {
@@ -45,8 +47,8 @@ impl Fit {
         let slopes = problem.error_slopes(&start, &problem.errors(&start)?)?;
         problem.scales = scales(replays, &slopes);
         problem.chosen = problem.distinct(&slopes);
-        let values = problem.values(&fit::minimize(&problem, problem.chosen.len(), MOST_ROUNDS)?);
-        Ok(Self { unknowns, values })
+        let (logs, loss) = fit::minimize(&problem, problem.chosen.len(), MOST_ROUNDS)?;
+        Ok(Self { values: problem.values(&logs), loss, unknowns })
     }
 
     pub fn tuning(&self) -> Tuning {

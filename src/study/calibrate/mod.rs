@@ -2,11 +2,13 @@
 
 mod fit;
 mod mismatch;
+mod refit;
 mod replay;
 mod unknowns;
 
 pub use fit::Fit;
 use rayon::prelude::*;
+pub use refit::with_fresh_profiles;
 pub use replay::{Replay, figures};
 use ttft_sim::cost::StepCost;
 pub use unknowns::Unknowns;

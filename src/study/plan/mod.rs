@@ -14,6 +14,7 @@ use search::{Edge, Search};
 use steady::{Judge, Size};
 pub use steady::{may_hold, tightest};
 use ttft_sim::cluster::ReasoningPolicy;
+use ttft_sim::cost::Pace;
 use ttft_sim::time::Nanos;
 
 use super::{Runner, Trial};
@@ -80,13 +81,20 @@ pub struct Margins {
     pub is_unbounded: bool,
     /// Whether the fleet fails to recover from a push at the next higher rate that was tried.
     pub is_at_cliff: bool,
-    /// The share by which steps were slowed, and the plan's answer with those steps.
-    /// The answer is `None` if no fleet holds then.
-    pub if_slower: Option<(f64, Option<Trial>)>,
+    pub model_range: Option<ModelRange>,
     /// For a fleet of two pools, the smallest single pool that holds, in the layout of either.
     /// The inner `None` means that no single pool holds.
     pub colocated: Option<Option<Trial>>,
     pub schedule: Vec<Stretch>,
+}
+
+/// The plan's answers at the two ends of the model's error.
+pub struct ModelRange {
+    pub pace: Pace,
+    /// The answer if steps are faster by that pace. It is `None` only by chance, since faster steps meet any objective.
+    pub faster: Option<Trial>,
+    /// The answer if steps are slower, or `None` if no fleet holds then.
+    pub slower: Option<Trial>,
 }
 
 pub fn plan(scenario: &Scenario, question: Question, runner: &Runner) -> Result<Plan, Error> {
@@ -164,19 +172,15 @@ fn search<'a>(
 
 fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, Error> {
     let replicas = chosen.replicas();
-    // Steps are slowed by the p90 error: one in ten of the measurements near this point has a larger error.
-    let error = Some(chosen.point.trust.error_pct.tpot_p90 / 100.0).filter(|error| error.is_finite());
-    let if_slower = || {
-        let slowed = |error: f64| Search::new(search.judge.slowed(1.0 + error)).edge(sought, replicas);
-        error.map(|error| slowed(error).map(|edge| (error, edge.held()))).transpose()
-    };
+    let model_range =
+        || chosen.point.trust.slower.map(|pace| model_range(&search.judge, sought, replicas, pace)).transpose();
     if sought == Sought::Rate {
         let rate = |trial: &Trial| trial.resolved.setup.workload.rate().unwrap_or(0.0);
         let next =
             search.tried.iter().filter(|trial| rate(trial) > rate(chosen)).min_by(|a, b| rate(a).total_cmp(&rate(b)));
         let is_at_cliff = next.is_some_and(|trial| trial.summary().warns_of(&[Code::Cliff]));
         return Ok(Margins {
-            if_slower: if_slower()?,
+            model_range: model_range()?,
             is_unbounded: search.is_unbounded,
             is_at_cliff,
             ..Margins::default()
@@ -204,11 +208,21 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
             raised.is_unbounded,
         ))
     };
-    let (highest, (if_slower, decode, prefill, colocated)) =
-        rayon::join(highest, || (if_slower(), one_fewer(0), one_fewer(1), colocated(&search.judge)));
+    let (highest, (model_range, decode, prefill, colocated)) =
+        rayon::join(highest, || (model_range(), one_fewer(0), one_fewer(1), colocated(&search.judge)));
     let (highest, is_unbounded) = highest?;
-    let (one_fewer, if_slower, colocated) = ([decode?, prefill?], if_slower?, colocated?);
-    Ok(Margins { one_fewer, highest, is_unbounded, if_slower, colocated, ..Margins::default() })
+    let (one_fewer, model_range, colocated) = ([decode?, prefill?], model_range?, colocated?);
+    Ok(Margins { one_fewer, highest, is_unbounded, model_range, colocated, ..Margins::default() })
+}
+
+fn model_range(judge: &Judge, sought: Sought, replicas: [u32; 2], pace: Pace) -> Result<ModelRange, Error> {
+    let least = if sought == Sought::Rate { replicas } else { judge.least() };
+    // The hopeful end of the range needs no thorough test.
+    let (faster, slower) = rayon::join(
+        || Search::new(judge.at_pace(pace.inverse())).rough_edge(sought, least),
+        || Search::new(judge.at_pace(pace)).edge(sought, replicas),
+    );
+    Ok(ModelRange { pace, faster: faster?.held(), slower: slower?.held() })
 }
 
 fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
@@ -282,6 +296,16 @@ impl Plan {
     /// A fleet's cost, in dollars an hour or in GPUs. Under `--max-rate`, the cost is divided by the request rate.
     pub fn cost(&self, trial: &Trial) -> f64 {
         cost(trial, self.sought, self.is_priced)
+    }
+
+    /// Whether the model's error cannot tell a candidate from the `best` of its rivals. Their costs then differ by
+    /// less than their median errors in token time together. Candidates of one deployment share their error.
+    pub fn is_tied(&self, candidate: &Candidate, best: &Candidate) -> bool {
+        let (Fate::Holds(own), Fate::Holds(best)) = (&candidate.fate, &best.fate) else { return false };
+        let is_same = own.resolved.subjects[0].settings == best.resolved.subjects[0].settings;
+        let error = own.point.trust.error_pct.tpot_p50.hypot(best.point.trust.error_pct.tpot_p50) / 100.0;
+        !std::ptr::eq(own, best)
+            && self.cost(own) <= self.cost(best) * if is_same || error.is_nan() { 1.0 } else { 1.0 + error }
     }
 }
 

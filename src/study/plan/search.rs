@@ -55,14 +55,19 @@ impl<'a> Search<'a> {
     /// `replicas` is the fleet whose rate is sought, or the smallest fleet to try.
     pub fn edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
         loop {
-            let edge = match sought {
-                Sought::Rate => self.highest_load(replicas, None)?,
-                Sought::Replicas => self.smallest_fleet(replicas)?,
-            };
+            let edge = self.rough_edge(sought, replicas)?;
             if !self.rests_on_luck(&edge) || !self.judge.lengthen() {
                 return self.confirm(sought, edge);
             }
             self.tried.clear();
+        }
+    }
+
+    /// Finds the edge by short trials alone.
+    pub fn rough_edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
+        match sought {
+            Sought::Rate => self.highest_load(replicas, None),
+            Sought::Replicas => self.smallest_fleet(replicas),
         }
     }
 

@@ -4,6 +4,7 @@
 //! for its load, and by a push that it must recover from.
 
 use ttft_sim::cluster::Provider;
+use ttft_sim::cost::Pace;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Arrivals;
 
@@ -40,8 +41,7 @@ pub struct Judge<'a> {
     pub runner: &'a Runner,
     pub scenario: Scenario,
     pub given: Resolved,
-    /// The factor on every step's time.
-    slower: f64,
+    pace: Pace,
     /// The factor on the tasks that are counted.
     longer: f64,
     pub is_thorough: bool,
@@ -49,7 +49,7 @@ pub struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     pub fn new(scenario: Scenario, runner: &'a Runner) -> Result<Self, Error> {
-        Ok(Self { runner, given: scenario.sole()?, scenario, slower: 1.0, longer: 1.0, is_thorough: false })
+        Ok(Self { runner, given: scenario.sole()?, scenario, pace: Pace::USUAL, longer: 1.0, is_thorough: false })
     }
 
     /// The fewest replicas that the scenario's other keys allow in each pool.
@@ -66,8 +66,8 @@ impl<'a> Judge<'a> {
         least
     }
 
-    pub fn slowed(&self, slower: f64) -> Self {
-        Self { slower, ..self.clone() }
+    pub fn at_pace(&self, pace: Pace) -> Self {
+        Self { pace, ..self.clone() }
     }
 
     /// Makes trials four times as long, unless they are long already. Returns whether it did.
@@ -133,12 +133,7 @@ impl<'a> Judge<'a> {
 
     fn resolve(&self, scenario: &Scenario) -> Result<Resolved, Error> {
         let mut resolved = scenario.sole()?;
-        resolved
-            .setup
-            .providers
-            .iter_mut()
-            .flat_map(Provider::pools_mut)
-            .for_each(|pool| pool.cost.slow_down(self.slower));
+        resolved.setup.providers.iter_mut().flat_map(Provider::pools_mut).for_each(|pool| pool.cost.scale(self.pace));
         Ok(resolved)
     }
 

@@ -1,28 +1,28 @@
 //! How far to trust a point: whether measurements lie near it, and what error they showed.
 
+mod flip;
 mod profiled;
 
 use std::collections::BTreeSet;
 
+pub(super) use flip::would_flip;
 use serde::{Deserialize, Serialize};
 use ttft_sim::cluster::{Provider, Setup};
 use ttft_sim::cost::layers::{Evidence, LayerGroup};
-use ttft_sim::cost::{Model, Roofline, StepCost};
+use ttft_sim::cost::{Model, Pace, Roofline, StepCost};
 use ttft_sim::engine::{MaxTokens, Reserve, UNLIMITED_BLOCKS};
 use ttft_sim::record::Usage;
 use ttft_sim::workload::Arrivals;
 
 use crate::metrics::{Code, Summary, Warning};
-use crate::presets::{COVERAGE, ENGINES, Errors, Field, GPUS, Version};
+use crate::presets::{COVERAGE, ENGINES, Errors, Field, GPUS, Nearness, Version};
 use crate::scenario::{Deployed, Resolved, Subject};
 use crate::units::grouped;
-
-const EXPECT: &str = "Expect it to miss your deployment";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
-    /// This GPU, engine and kind of model have been measured together.
+    /// This GPU, engine and kind of model have been measured together: by others, or for the user's own profile.
     Calibrated,
     Uncalibrated,
     /// The scenario gives the step times.
@@ -41,7 +41,13 @@ pub struct Trust {
     pub error_pct: Errors,
     /// The basis and the expected errors, in words.
     pub verdict: String,
-    /// The ways in which a calibrated point goes beyond its measurements.
+    /// Whether the verdict on the objectives would be another within those errors; `None` if that was not tried.
+    #[serde(default)]
+    pub verdict_flips: Option<bool>,
+    /// Steps that are slower by those errors.
+    #[serde(skip)]
+    pub slower: Option<Pace>,
+    /// The ways in which a point goes beyond its measurements.
     pub not_validated: Vec<String>,
     /// Other assumptions that the point's figures rest on.
     pub notes: Vec<String>,
@@ -69,45 +75,45 @@ impl Trust {
             measurements: 0,
             error_pct: Errors::UNKNOWN,
             verdict: format!("The scheduler is that of {engine}; step times are those of [timing]."),
+            verdict_flips: None,
+            slower: None,
             not_validated: Vec::new(),
             notes: notes(point, provider, summary),
             warnings: Vec::new(),
         };
-        let Some(deployed) = &subject.deployed else { return trust };
-        let pools = if subject.prefill.is_some() { ", in two pools," } else { "" };
+        let Some((deployed, nearness)) = subject.deployed.as_ref().zip(subject.nearness(COVERAGE.setups.iter())) else {
+            return trust;
+        };
+        let tier = COVERAGE.tiers[&nearness];
+        // Most of the error with two pools is in their waits, which a simulation of slower steps works out by itself.
+        let of_steps = if nearness == Nearness::TwoPools { COVERAGE.tiers[&Nearness::Far] } else { tier };
+        (trust.error_pct, trust.slower) = (tier.error_pct, of_steps.error_pct.slower());
         // The source of a GPU of the user's own names the preset that times it.
         let own = provider.pool.cost.deployment().filter(|_| !GPUS.contains_key(&deployed.gpu));
         let gpu = own.map_or(deployed.gpu.clone(), |deployment| format!("{},", deployment.gpu.source));
-        let what = format!("{engine} with {} on {gpu}{pools}", deployed.kind.plural()).replace(",,", ",");
+        let changed = if subject.is_custom_gpu { " with changed figures" } else { "" };
+        let what = format!("{engine} with {} on {gpu}{changed}", deployed.kind.plural());
+        let missed =
+            format!("We missed {} such runs of laboratories that the fit had not seen", grouped(tier.runs as u64));
+        trust.verdict = format!("{what} {}. {}.", nearness.in_words(), tier.error_pct.in_words(&missed));
         // Replicas that span several nodes have been measured only in fleets of two pools.
         let is_multi_node = subject.prefill.is_none() && subject.tags.iter().any(|tag| tag == "multi_node");
-        if let Some(field) =
-            COVERAGE.fields.iter().find(|field| subject.lies_in(field) && !subject.is_custom_gpu && !is_multi_node)
-        {
-            let has_model = COVERAGE.models.iter().any(|model| deployed.model == Some(model));
-            let error_pct = if has_model { field.error_pct } else { field.other_model_pct }.elsewhere();
-            let none_has = if has_model { "" } else { ", though none has this model" };
-            (trust.basis, trust.measurements, trust.error_pct) = (Basis::Calibrated, field.measurements, error_pct);
-            trust.verdict = format!(
-                "{what} is calibrated on {} measurements{none_has}. {}.",
-                field.measurements,
-                error_pct.in_words(EXPECT)
+        let field =
+            COVERAGE.fields.iter().find(|field| subject.lies_in(field) && !subject.is_custom_gpu && !is_multi_node);
+        trust.basis = if field.is_some() { Basis::Calibrated } else { Basis::Uncalibrated };
+        trust.measurements = field.map_or(0, |field| field.measurements);
+        let beyond_field = field.map(|field| beyond(field, subject.version, deployed, setup, provider, usage));
+        trust.not_validated = [beyond_field.unwrap_or_default(), never_measured(setup, provider, usage)].concat();
+        if field.is_none() {
+            let lacking = match (is_multi_node, &subject.prefill) {
+                (true, _) => "in a replica of several nodes",
+                (_, Some(_)) => "in two pools",
+                _ => "in one pool",
+            };
+            let message = format!(
+                "No measurement has {what} {lacking}. Before you buy on it, run a benchmark and `ttft calibrate`."
             );
-            trust.not_validated = gaps(subject.version, deployed, field, setup, provider, usage);
-        } else {
-            (trust.basis, trust.error_pct) = (
-                Basis::Uncalibrated,
-                if subject.prefill.is_some() { COVERAGE.unseen_pools_pct } else { COVERAGE.unseen_pct }.elsewhere(),
-            );
-            trust.verdict = format!(
-                "{what}{} is uncalibrated: no measurement has {}. {}.",
-                if subject.is_custom_gpu { " with changed figures" } else { "" },
-                if is_multi_node { "a replica of several nodes" } else { "that GPU, engine and kind of model" },
-                trust.error_pct.in_words(EXPECT)
-            );
-            let remedy =
-                "Before you buy on it, run a benchmark and `ttft calibrate`; docs/accuracy.md lists what is measured.";
-            trust.warnings.push(Warning::new(Code::Uncalibrated, format!("{} {remedy}", trust.verdict)));
+            trust.warnings.push(Warning::new(Code::Uncalibrated, message));
         }
         trust
     }
@@ -121,6 +127,8 @@ impl Trust {
             error_pct: Errors::UNKNOWN,
             verdict: "These times are measured, at the client. What they are made of cannot be seen from there."
                 .to_owned(),
+            verdict_flips: None,
+            slower: None,
             not_validated: Vec::new(),
             notes: Vec::new(),
             warnings: Vec::new(),
@@ -168,10 +176,11 @@ fn unmeasured_layers(model: &Model) -> BTreeSet<String> {
     model.layers.iter().filter_map(sentence).collect()
 }
 
-fn gaps(
+/// The ways in which a point goes beyond the measurements of its GPU, engine and kind of model.
+fn beyond(
+    field: &Field,
     version: Version,
     deployed: &Deployed,
-    field: &Field,
     setup: &Setup,
     provider: &Provider,
     usage: &Usage,
@@ -179,16 +188,9 @@ fn gaps(
     let [oldest, newest] = field.versions;
     let measured = if oldest == newest { oldest.to_string() } else { format!("{oldest} to {newest}") };
     let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
-    let any_roofline = |holds: fn(&Roofline) -> bool| {
-        provider.pools().any(|pool| matches!(&pool.cost, StepCost::Roofline(roofline) if holds(roofline)))
-    };
     let gaps = [
         (is_open && !field.has_open_loop, "open-loop tails (all were closed loops)".to_owned()),
-        (provider.pool.most_replicas() > 1 && !field.has_prefill_pool, "more than one replica".to_owned()),
-        (provider.pool.scheduler.speculation.is_some(), "speculation".to_owned()),
-        (any_roofline(|roofline| roofline.runtime.two_batch_overlap), "two-batch overlap".to_owned()),
-        (any_roofline(|roofline| roofline.deployment.redundant_experts > 0), "redundant experts".to_owned()),
-        (any_roofline(|roofline| roofline.deployment.expert_skew != 1.0), "another expert skew".to_owned()),
+        (provider.pool.scheduler.speculation.is_some() && !field.has_speculation, "speculation".to_owned()),
         (!(oldest..=newest).contains(&version), format!("this release (measured: {measured})")),
         (!field.weights.contains(&deployed.weights), "this format of weights".to_owned()),
         (deployed.layout.dp > 1 && !field.has_dp, "data-parallel attention".to_owned()),
@@ -200,18 +202,29 @@ fn gaps(
             usage.longest_prompt > 2 * field.longest_prompt,
             format!("prompts far above {} tokens", grouped(field.longest_prompt)),
         ),
-        (provider.pools().any(|pool| pool.scheduler.stages > 1), "pipeline parallelism".to_owned()),
-        (
-            any_roofline(|roofline| {
-                roofline.deployment.model.layers.iter().any(|group| group.window.is_some_and(|window| window.chunked))
-            }),
-            "attention in chunks".to_owned(),
-        ),
-        (provider.pool.scheduler.static_batching, "static batching".to_owned()),
-        (any_roofline(|roofline| roofline.deployment.offloaded > 0.0), "offloaded weights".to_owned()),
-        (!provider.entry().scheduler.retention.tiers.is_empty(), "cache tiers".to_owned()),
-        (usage.pools.iter().any(|pool| pool.cold_starts > 0), "cold starts".to_owned()),
-        (setup.hides_reasoning(), "hidden reasoning as such".to_owned()),
     ];
     gaps.into_iter().filter_map(|(holds, gap)| holds.then_some(gap)).collect()
+}
+
+/// A point's mechanisms that hardly any benchmark has, on any GPU.
+fn never_measured(setup: &Setup, provider: &Provider, usage: &Usage) -> Vec<String> {
+    let any_roofline = |holds: fn(&Roofline) -> bool| {
+        provider.pools().any(|pool| matches!(&pool.cost, StepCost::Roofline(roofline) if holds(roofline)))
+    };
+    let has_chunks = |roofline: &Roofline| {
+        roofline.deployment.model.layers.iter().any(|group| group.window.is_some_and(|window| window.chunked))
+    };
+    let gaps = [
+        (any_roofline(|roofline| roofline.runtime.two_batch_overlap), "two-batch overlap"),
+        (any_roofline(|roofline| roofline.deployment.redundant_experts > 0), "redundant experts"),
+        (any_roofline(|roofline| roofline.deployment.expert_skew != 1.0), "another expert skew"),
+        (provider.pools().any(|pool| pool.scheduler.stages > 1), "pipeline parallelism"),
+        (any_roofline(has_chunks), "attention in chunks"),
+        (provider.pool.scheduler.static_batching, "static batching"),
+        (any_roofline(|roofline| roofline.deployment.offloaded > 0.0), "offloaded weights"),
+        (!provider.entry().scheduler.retention.tiers.is_empty(), "cache tiers"),
+        (usage.pools.iter().any(|pool| pool.cold_starts > 0), "cold starts"),
+        (setup.hides_reasoning(), "hidden reasoning as such"),
+    ];
+    gaps.into_iter().filter(|(holds, _)| *holds).map(|(_, gap)| gap.to_owned()).collect()
 }

@@ -3,6 +3,7 @@
 use super::{Basis, Errors, Subject, Trust};
 use crate::formats::profile::{Profile, Range};
 use crate::metrics::{Code, Summary, Warning};
+use crate::presets::COVERAGE;
 use crate::units::short;
 
 /// A run is far outside a profile's range above `FAR_ABOVE` times the range's top, or below `FAR_BELOW` times its
@@ -29,8 +30,8 @@ impl Trust {
             self.warnings.push(Warning::new(Code::OutsideProfile, message));
         }
         if profile.is_stale() {
-            let message = "engine.profile has factors on the built-in timings of another release. It keeps its benchmarks, so \
-                           `ttft calibrate SCENARIO profile.toml` fits them again.";
+            let message = "engine.profile has factors on the built-in timings of another release, and its benchmarks could not \
+                           be replayed on this scenario. Run `ttft calibrate` again.";
             self.warnings.push(Warning::new(Code::StaleProfile, message.to_owned()));
         }
         if others.iter().any(|(key, ..)| ESSENTIAL.contains(&key.as_str())) {
@@ -38,19 +39,24 @@ impl Trust {
         }
         self.warnings.retain(|warning| warning.code != Code::Uncalibrated);
         let count = profile.benchmarks.len();
-        let error = match profile.error_pct {
-            Some(errors) => errors.in_words("Left out of the fit, they were missed"),
-            None => "None was left out of the fit, so its error is not known".to_owned(),
+        // A few benchmarks cannot show a rare error, and say little of a run that is far from them.
+        let least = match subject.deployed {
+            Some(_) if outside.is_empty() => COVERAGE.with_profile,
+            _ => self.error_pct,
         };
-        // If the profile has no errors of its own, those of the built-in timings are still the best guess.
-        // A few benchmarks cannot show a rare error.
-        let usual =
-            if subject.deployed.is_some() && profile.error_pct.is_none() { self.error_pct } else { Errors::UNKNOWN };
+        let error_pct = profile.error_pct.unwrap_or(Errors::UNKNOWN).at_least(least);
+        let error = match error_pct.tpot_p50.is_nan() {
+            true => "None was left out of the fit, so its error is not known".to_owned(),
+            false => error_pct.in_words("Expect them to miss another run"),
+        };
         Self {
             basis: Basis::Calibrated,
             measurements: count,
-            error_pct: profile.error_pct.unwrap_or(usual),
-            verdict: format!("The timings are fitted to {count} of your own benchmark runs (engine.profile). {error}."),
+            error_pct,
+            slower: error_pct.slower(),
+            verdict: format!(
+                "The timings are calibrated on {count} of your own benchmark runs (engine.profile). {error}."
+            ),
             not_validated: outside,
             ..self
         }

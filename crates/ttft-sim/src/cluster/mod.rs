@@ -27,7 +27,7 @@ use call::{Call, CallKey, State};
 pub use error::RunError;
 use events::{Event, EventQueue};
 use fleet::Fleet;
-pub use fleet::{Autoscale, Loading, Routing, Signal};
+pub use fleet::{Autoscale, Loading, Routing, Scorers, Signal};
 pub use front_end::FrontEnd;
 pub use gauges::{Gauges, Reading};
 use lead_in::LeadIn;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscale, FrontEnd, Limits, Loading, Routing};
+use super::{Autoscale, FrontEnd, Limits, Loading, Routing, Scorers};
 use crate::cost::StepCost;
 use crate::engine::{MaxTokens, OutputConfig, SchedulerConfig, Slowdown, UNLIMITED};
 use crate::record::Price;
@@ -100,6 +100,7 @@ pub struct Pool {
     /// The weight of a hit in cache-aware routing. A rank that has cached a whole prompt may have 1 + `cache_weight`
     /// times the load of a rank that has cached none of it.
     pub cache_weight: f64,
+    pub scorers: Scorers,
     /// The time between the router's readings of the load, or zero if the router always knows the load.
     pub load_refresh: Nanos,
     pub loading: Loading,
@@ -113,6 +114,8 @@ pub struct Prefill {
     pub pool: Pool,
     /// The bytes per second out of each prefill replica. `None` under `[timing]`, where KV has no size.
     pub link: Option<f64>,
+    /// What a transfer takes beyond its time on the link.
+    pub handover: Nanos,
 }
 
 /// An incident that hits some replicas of a pool. Replicas that go down lose their requests and their caches.

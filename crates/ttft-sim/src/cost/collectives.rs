@@ -22,8 +22,7 @@ pub fn all_reduce(deployment: &Deployment, constants: &Constants, gpus: u32, tok
     let bytes = 2.0 * tokens * f64::from(deployment.model.hidden);
     let others = |count: u32| 1.0 - f64::from(count).recip();
     let (nodes, local) = (gpu.nodes(gpus), gpus.min(gpu.scale_up_domain));
-    let latency = constants.all_reduce_us * f64::from(gpus).log2()
-        + constants.all_reduce_mid_us * others(gpus) * (bytes / 1e6).sqrt();
+    let latency = constants.all_reduce_us + constants.all_reduce_mid_us * others(gpus) * (bytes / 1e6).sqrt();
     // Reduce-scatter and all-gather within each node; between nodes, each GPU handles its slice.
     let within = 2.0 * others(local) * bytes / (gpu.link(gpus) * constants.all_reduce_bandwidth);
     let between = 2.0 * others(nodes) * bytes / f64::from(local) / (gpu.nic_bandwidth * constants.nic_bandwidth);

@@ -1,38 +1,39 @@
-//! The fitted constants of the step-time model.
+//! The constants of the step-time model. Some come from kernels that were timed alone, and the rest from whole benchmarks.
 
 use serde::Deserialize;
-
-use super::{Format, Gpu};
 
 /// Efficiencies are shares of the datasheet's peak. Names that end in `_us` are microseconds.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Constants {
-    /// Efficiency of reading dense weights.
+    /// Dense weights: the least time of a multiplication, and the efficiencies of reading and of arithmetic.
+    pub gemm_floor_us: f64,
     pub bandwidth: f64,
-    /// Efficiency of multiplying by them.
     pub gemm: f64,
-    /// What each halving of a weight's bits leaves of the first, and each doubling of the peak of the second.
-    pub narrow_bandwidth: f64,
-    pub narrow_gemm: f64,
-    /// What unpacking weights to 16 bits leaves of the second.
-    pub dequantization: f64,
-    /// Efficiency of reading weights from CPU memory.
-    pub host_bandwidth: f64,
-    /// The exponent of `soft`: how well reading and computing overlap.
-    pub softness: f64,
-    pub attention_flops: f64,
-    pub kv_bandwidth: f64,
-    /// The KV heads in a batch, on one GPU, at which reading them reaches half that speed.
-    pub kv_ramp: f64,
+    /// Passes over a multiplication's input, which include narrowing it to the weights' format.
+    pub input_passes: f64,
     /// Passes over the hidden states, by norms and residuals, and over the wide ones between a layer's multiplications.
     pub hidden_passes: f64,
     pub wide_passes: f64,
+    /// Efficiency of reading weights from CPU memory.
+    pub host_bandwidth: f64,
 
+    /// A prompt's attention: the efficiency against the 16-bit peak, and the keys' worth of padding for each query.
+    pub attention_flops: f64,
+    pub attention_pad: f64,
+    /// A decode's attention: the least time, and the efficiencies of reading KV and of multiplying by its tiles.
+    pub attention_floor_us: f64,
+    pub kv_bandwidth: f64,
+    pub kv_flops: f64,
+    /// The KV heads that a GPU attends to side by side. In a smaller batch, the kernel splits each sequence.
+    pub attention_lanes: f64,
+    /// The share of the wait for the longest sequence that the kernel does not fill with other work.
+    pub longest_share: f64,
+
+    /// The least time of a layer of experts, and its efficiencies.
+    pub expert_floor_us: f64,
     pub expert_bandwidth: f64,
     pub expert_gemm: f64,
-    /// Tokens' worth of padding in each expert that a step touches.
-    pub expert_tile: f64,
     /// The shape of the gamma distribution of experts' popularity: lower is more skewed.
     pub expert_evenness: f64,
     /// Scales how many more experts the busiest rank reads than the mean one.
@@ -46,16 +47,18 @@ pub struct Constants {
 
     /// For each expert layer under data parallelism: padding the ranks alike, and meeting.
     pub dp_layer_us: f64,
-    /// The least that a layer's kernels take.
+    /// What a layer's small kernels take: norms, rotations, activations and routing.
     pub layer_us: f64,
     /// What they take beyond that in a step with prompts, which has more of them and gaps between.
     pub prompt_layer_us: f64,
     pub step_us: f64,
+    /// What each drafted position adds to a step, beside its pass through the draft layer.
+    pub draft_us: f64,
     /// Passes over each sequence's 32-bit logits.
     pub sampling_passes: f64,
-    /// The CPU's time to launch one layer of a step that holds prompt tokens.
+    /// The CPU's time to launch one layer of a step that is not replayed from a CUDA graph.
     pub launch_us: f64,
-    /// The same where the step is small enough to be replayed from a CUDA graph.
+    /// The same for a step with prompts that is replayed piece by piece.
     pub graph_launch_us: f64,
     /// The scheduler's time for a step.
     pub cpu_us: f64,
@@ -63,7 +66,7 @@ pub struct Constants {
     /// For each chunk of output that it hands on.
     pub cpu_per_chunk_us: f64,
 
-    /// Latency for each doubling of the GPUs.
+    /// The least time of an all-reduce.
     pub all_reduce_us: f64,
     /// What a message of 1 MB loses between the latency-bound and the bandwidth-bound protocol.
     pub all_reduce_mid_us: f64,
@@ -81,6 +84,9 @@ pub struct Constants {
     /// The same for one micro-batch's computing and the other's all-to-all.
     pub overlap_softness: f64,
 
+    /// Routing a prefilled request to the decode pool, and setting its transfer up.
+    pub handover_us: f64,
+
     /// Parsing and tokenizing a request, one at a time.
     pub intake_us: f64,
     pub intake_per_token_us: f64,
@@ -91,18 +97,8 @@ pub struct Constants {
     pub delivery_noise_us: f64,
 }
 
-impl Constants {
-    /// FLOP/s at an `efficiency` that is stated for 16 bits. Weights that the GPU cannot multiply
-    /// as they are get unpacked to 16 bits, anew for each tile of tokens.
-    pub fn flops(&self, gpu: &Gpu, format: Format, efficiency: f64) -> f64 {
-        let wide = 1e12 * gpu.bf16_tflops;
-        efficiency
-            * gpu
-                .peak(format)
-                .filter(|&peak| peak >= wide)
-                .map_or(wide * self.dequantization, |peak| peak * self.narrow_gemm.powf((peak / wide).log2()))
-    }
-}
+/// The exponent of `soft` for reading and computing within one kernel.
+pub const KERNEL_SOFTNESS: f64 = 3.0;
 
 /// The time of two things that overlap, but not perfectly: between their maximum and their sum.
 pub fn soft(a: f64, b: f64, softness: f64) -> f64 {

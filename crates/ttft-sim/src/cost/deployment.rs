@@ -1,6 +1,7 @@
 //! A model laid out over GPUs.
 
-use super::{Format, Gpu, KvFormat, Model};
+use super::layers::Layer;
+use super::{Format, Gpu, KvFormat, Model, Precision};
 
 /// Beyond so many ways, engines run experts on kernels of their own: grouped GEMMs, as DeepGEMM's.
 const WIDE_EP: u32 = 8;
@@ -61,21 +62,42 @@ impl Deployment {
         self.model.experts.is_some() && self.layout.dp > 1 && self.layout.ep > 1
     }
 
-    /// The tags that select the deployment's factors in `constants.toml`.
+    /// The tags by which constants, and an engine's use of CUDA graphs, are chosen.
     pub fn tags(&self) -> Vec<String> {
+        let model = &self.model;
+        let is_sparse = |layer| matches!(layer, Layer::Sparse(_) | Layer::Compressed(_));
         let traits = [
-            ("fp8", self.model.format() == Format::Fp8),
-            ("4bit", self.model.format().is_4_bit()),
-            ("nvfp4", self.model.format() == Format::Nvfp4),
             ("kv8", self.kv == KvFormat::Fp8),
-            ("dense", self.model.experts.is_none()),
-            ("moe", self.model.experts.is_some()),
-            ("latent", self.model.has_latent_attention()),
+            ("dense", model.experts.is_none()),
+            ("moe", model.experts.is_some()),
+            ("latent", model.has_latent_attention()),
+            ("grouped", !model.has_latent_attention()),
+            ("sparse", model.layers.iter().any(|group| is_sparse(group.layer))),
+            ("hybrid", model.is_hybrid()),
+            ("vision", model.vision_params > 0.0),
+            ("drafts", self.draft_tokens > 0),
+            ("dp", self.layout.dp > 1),
             ("dispatch", self.dispatches()),
             ("wide_ep", self.dispatches() && self.layout.ep > WIDE_EP),
             ("multi_node", self.gpu.nodes(self.layout.stage_gpus()) > 1),
         ];
         let traits = traits.into_iter().filter_map(|(tag, holds)| holds.then_some(tag));
-        self.gpu.tags.iter().map(String::as_str).chain(traits).map(String::from).collect()
+        let [attention, mlp] = model.dense_parts(1);
+        let dense = format!("dense_{}", self.arithmetic(if attention.0 > mlp.0 { attention.1 } else { mlp.1 }));
+        let experts = model.experts.map(|_| format!("experts_{}", self.arithmetic(model.weights.experts)));
+        let of_gpu = self.gpu.tags.iter().map(String::as_str);
+        of_gpu.chain(traits).map(String::from).chain([dense]).chain(experts).collect()
+    }
+
+    /// The kind of kernel that multiplies weights of this precision on the deployment's GPU.
+    fn arithmetic(&self, precision: Precision) -> &'static str {
+        match precision.format {
+            Format::Bf16 | Format::Fp16 => "bf16",
+            Format::Mxfp4 => "mxfp4",
+            _ if self.gpu.peak(precision.multiplied()).is_none() => "unpacked",
+            Format::Fp8 if precision.by_block => "fp8_block",
+            Format::Nvfp4 => "nvfp4",
+            _ => "fp8",
+        }
     }
 }

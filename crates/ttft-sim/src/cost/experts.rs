@@ -4,6 +4,9 @@ use super::constants::soft;
 use super::model::Experts;
 use super::{Constants, Deployment};
 
+/// The exponent of `soft` for the experts' kernels, which overlap reading and computing less well than others.
+const SOFTNESS: f64 = 1.5;
+
 /// Seconds, over all layers.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ExpertTime {
@@ -73,17 +76,17 @@ pub fn time(
     let params = model.expert_params() / gpus;
 
     let read = touched * params * model.weights.experts.bytes() / (gpu.memory_bandwidth * constants.expert_bandwidth);
-    let multiply = (routed + constants.expert_tile * touched) * 2.0 * params
-        / constants.flops(gpu, model.weights.experts.multiplied(), constants.expert_gemm);
+    let multiply = routed * 2.0 * params / (gpu.flops(model.weights.experts.multiplied()) * constants.expert_gemm);
     let sorted_bytes = f64::from(experts.layers) * routed / ep * 4.0 * f64::from(model.expert_input());
-    let sort = constants.routing * sorted_bytes / gpu.memory_bandwidth;
+    let floor = 1e-6 * f64::from(experts.layers) * constants.expert_floor_us;
+    let rest = floor + constants.routing * sorted_bytes / gpu.memory_bandwidth;
 
     // The largest of `ep` binomial counts lies about sqrt(2 ln ep) deviations above their mean.
     let variance = (1.0 - share) * ep / touched;
     let more_reads = 1.0 + constants.straggler_reads * (2.0 * ep.ln() * variance).sqrt();
     ExpertTime {
-        even: soft(read, multiply, constants.softness) + sort,
-        busiest: soft(read * more_reads, multiply * imbalance, constants.softness) + sort,
+        even: soft(read, multiply, SOFTNESS) + rest,
+        busiest: soft(read * more_reads, multiply * imbalance, SOFTNESS) + rest,
     }
 }
 

@@ -39,6 +39,11 @@ impl Gpu {
         tflops.map(|tflops| 1e12 * tflops)
     }
 
+    /// The FLOP/s that bound such weights. Those that the GPU cannot multiply as they are get unpacked to 16 bits.
+    pub fn flops(&self, format: Format) -> f64 {
+        self.peak(format).unwrap_or(1e12 * self.bf16_tflops)
+    }
+
     /// Bytes a second from one GPU to the others of a group of `gpus`, within its node.
     pub fn link(&self, gpus: u32) -> f64 {
         let peers = |gpus: u32| f64::from(gpus.min(self.scale_up_domain).max(2) - 1);

@@ -9,6 +9,11 @@ impl Deployment {
         f64::from(self.model.depth().div_ceil(self.layout.pp)) / f64::from(self.model.depth())
     }
 
+    /// The sum of a figure over the layers of a stage that has as many of each kind as any stage has.
+    fn stage_sum(&self, of_one: impl Fn(&LayerGroup) -> f64) -> f64 {
+        self.model.layers.iter().map(|group| f64::from(group.count.div_ceil(self.layout.pp)) * of_one(group)).sum()
+    }
+
     pub fn weight_bytes(&self) -> f64 {
         let (model, other) = (&self.model, self.model.weights.other_bytes());
         let (embedding, tower) = (model.head_params() * other, model.vision_params * other);
@@ -78,16 +83,16 @@ impl Deployment {
     /// A model whose layers all have a window is treated as if none had.
     pub fn own_kv_bytes(&self) -> [f64; 2] {
         let bytes = |group: &LayerGroup| group.kind().kv_bytes(self.kv, self.layout.tp);
-        let in_windows = self.model.sum(|group| group.window.map_or(0.0, |_| bytes(group)));
-        let all = self.kv_bytes_per_token(self.layout.tp);
+        let in_windows = self.stage_sum(|group| group.window.map_or(0.0, |_| bytes(group)));
+        let all = self.stage_sum(bytes);
         let in_windows = if in_windows < all { in_windows } else { 0.0 };
         let drafts = f64::from(self.draft_layers()) * self.model.layers.iter().map(bytes).fold(0.0, f64::max);
-        [(all - in_windows) * self.stage_share() + drafts, in_windows * self.stage_share()]
+        [all - in_windows + drafts, in_windows]
     }
 
     /// The bytes that a sequence holds on one GPU whatever its length.
     pub fn own_state_bytes(&self) -> f64 {
-        self.state_bytes(self.layout.tp) * self.stage_share()
+        self.stage_sum(|group| group.kind().state_bytes(self.kv, self.layout.tp))
     }
 
     /// The peak of the 16-bit activations of a step with so many tokens. It lies in the widest MLP, or in the experts, to

@@ -6,6 +6,7 @@ mod constants;
 mod deployment;
 mod experts;
 mod gpu;
+mod graphs;
 pub mod layers;
 mod memory;
 mod model;
@@ -17,12 +18,16 @@ pub use collectives::{AllToAll, Kernel};
 pub use constants::Constants;
 pub use deployment::{Deployment, Layout};
 pub use gpu::Gpu;
+pub use graphs::Graphs;
 pub use model::{Experts, Model};
 pub use roofline::{Roofline, RuntimeOptions};
 pub use step_time::{BatchShape, Overheads, StepTime};
 pub use weights::{Format, KvFormat, Precision, Weights};
 
+use serde::Serialize;
+
 use self::layers::Reach;
+use self::step_time::KvRead;
 use crate::time::Nanos;
 
 /// Step times stated outright, by `[timing]` or by a profile.
@@ -44,8 +49,27 @@ impl Timing {
         for shape in shapes {
             let tokens = self.per_prefill_token * shape.prompt_tokens
                 + self.per_decode_token * (shape.decodes + shape.drafts).into();
-            step.push_rank(tokens, Nanos::ZERO, [(Reach::All, self.per_context_token)]);
+            step.push_rank(
+                tokens,
+                Nanos::ZERO,
+                [KvRead { reach: Reach::All, nanos: self.per_context_token, lanes: 0.0 }],
+            );
         }
+    }
+}
+
+/// Factors on the time of a step that holds prompts, and of one that only decodes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Pace {
+    pub prefill: f64,
+    pub decode: f64,
+}
+
+impl Pace {
+    pub const USUAL: Self = Self { prefill: 1.0, decode: 1.0 };
+
+    pub fn inverse(self) -> Self {
+        Self { prefill: self.prefill.recip(), decode: self.decode.recip() }
     }
 }
 
@@ -61,14 +85,17 @@ impl StepCost {
         if let Self::Roofline(roofline) = self { Some(&roofline.deployment) } else { None }
     }
 
-    pub fn slow_down(&mut self, factor: f64) {
+    /// Scales the times, to see what an error of that size would do.
+    pub fn scale(&mut self, pace: Pace) {
         match self {
-            Self::Roofline(roofline) => roofline.slower = factor,
-            Self::Timing(Timing { step, per_prefill_token, per_decode_token, per_context_token, .. }) => {
-                *per_context_token *= factor;
-                for time in [step, per_prefill_token, per_decode_token].into_iter().filter(|_| factor != 1.0) {
-                    *time = Nanos::from_f64(time.0 as f64 * factor);
-                }
+            Self::Roofline(roofline) => roofline.pace = pace,
+            Self::Timing(_) if pace == Pace::USUAL => {}
+            Self::Timing(timing) => {
+                let scaled = |time: Nanos, factor: f64| Nanos::from_f64(time.0 as f64 * factor);
+                timing.step = scaled(timing.step, pace.decode).max(Nanos(1));
+                timing.per_prefill_token = scaled(timing.per_prefill_token, pace.prefill);
+                timing.per_decode_token = scaled(timing.per_decode_token, pace.decode);
+                timing.per_context_token *= pace.decode;
             }
         }
     }

@@ -1,19 +1,19 @@
 //! A step's time from the model's shape and the GPU's figures. Times are in seconds until they go into a `StepTime`.
 
 use super::collectives::{AllToAll, Kernel, all_reduce, between_stages};
-use super::constants::soft;
+use super::constants::{KERNEL_SOFTNESS, soft};
 use super::experts::{self, ExpertTime};
 use super::layers::{Device, Reach, Work};
-use super::{BatchShape, Constants, Deployment, Format, StepTime};
+use super::step_time::KvRead;
+use super::{BatchShape, Constants, Deployment, Graphs, Pace, StepTime};
 use crate::time::Nanos;
 
 /// How an engine's CPU drives its GPUs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct RuntimeOptions {
     /// Whether the scheduler's time overlaps the GPUs'.
     pub is_overlapped: bool,
-    /// A step with prompts is replayed from CUDA graphs if it has no more tokens than this.
-    pub graph_tokens: u64,
+    pub graphs: Graphs,
     pub stream_interval: u32,
     /// The all-to-all kernel. With `None`, each step takes the faster one.
     pub kernel: Option<Kernel>,
@@ -26,12 +26,13 @@ pub struct Roofline {
     pub deployment: Deployment,
     pub constants: Constants,
     pub runtime: RuntimeOptions,
-    /// A factor on every step's time, to see what an error of that size would do.
-    pub(super) slower: f64,
+    pub(super) pace: Pace,
     /// The work of all layers, beyond multiplying by their weights.
     layers: Work,
     /// The layers of a plain transformer that has as many blocks.
     depth: f64,
+    /// What the kernels of all layers take however little work they have, but for those of the experts.
+    floors: f64,
     /// The time to sample one sequence's token.
     pub(super) per_sequence: f64,
     /// The kernels to choose from, if tokens travel to their experts.
@@ -82,9 +83,20 @@ impl Roofline {
             (Device { gpu, constants: &constants, kv: deployment.kv, tp: layout.tp }, Work::default());
         model.layers.iter().for_each(|group| layers.add(group, &device));
         let travelling = model.experts.filter(|_| deployment.dispatches());
+        let depth = f64::from(model.blocks()) / 2.0;
+        // An MLP multiplies twice, and so do shared experts. A router multiplies once.
+        let of_experts =
+            model.experts.map_or(0, |experts| experts.layers * if experts.shared_width > 0 { 3 } else { 1 });
+        let multiplications =
+            model.sum(|group| group.kind().multiplications().into()) + f64::from(2 * model.mlp_layers + of_experts);
+        let attending = model.sum(|group| (!group.kind().is_recurrent()).into());
+        let floors_us = multiplications * constants.gemm_floor_us
+            + attending * constants.attention_floor_us
+            + depth * constants.layer_us;
         Self {
+            floors: layers.per_step + 1e-6 * floors_us,
             layers,
-            depth: f64::from(model.blocks()) / 2.0,
+            depth,
             imbalance: experts::imbalance(&deployment, &constants),
             per_sequence: constants.sampling_passes * 4.0 * f64::from(model.vocabulary) / gpu.memory_bandwidth,
             all_to_all: travelling.map(|experts| {
@@ -94,27 +106,33 @@ impl Roofline {
             deployment,
             constants,
             runtime,
-            slower: 1.0,
+            pace: Pace::USUAL,
         }
     }
 
     pub fn time(&self, shapes: &[BatchShape], memo: &mut Memo, step: &mut StepTime) {
         let (constants, model) = (&self.constants, &self.deployment.model);
         step.reset();
-        let (mut tokens, mut most_tokens, mut most_sequences, mut prompts, mut drafts) = (0, 0, 0, false, false);
+        step.longest_share = constants.longest_share.min(1.0);
+        let (mut most_tokens, mut most_sequences, mut prompts, mut drafts) = (0, 0, false, false);
         for shape in shapes {
-            let terms = remembered(&mut memo.rank, shape.tokens(), || self.rank_terms(shape.tokens() as f64));
-            let per_sequence = self.per_sequence + self.layers.per_sequence;
-            let mut compute =
-                terms.compute + self.prompt_attention(shape) + per_sequence * f64::from(shape.sequences());
-            if shape.drafts > 0 {
-                (compute, drafts) = (compute + self.drafting(shape), true);
-            }
-            step.push_rank(Nanos::from_secs(compute), terms.all_reduce, self.decode_attention(shape));
-            tokens += shape.tokens();
-            most_tokens = most_tokens.max(shape.tokens());
-            most_sequences = most_sequences.max(shape.sequences());
-            prompts |= shape.chunks > 0;
+            (most_tokens, most_sequences) = (most_tokens.max(shape.tokens()), most_sequences.max(shape.sequences()));
+            (prompts, drafts) = (prompts || shape.chunks > 0, drafts || shape.drafts > 0);
+        }
+        // In a graph of decodes, every rank is padded to the size that the fullest rank needs.
+        let graph = if prompts || most_sequences == 0 { None } else { self.runtime.graphs.padded(most_sequences) };
+        let padded =
+            graph.map(|size| u64::from(size) * if drafts { u64::from(1 + self.deployment.draft_tokens) } else { 1 });
+        let (most_tokens, mut tokens) = (padded.unwrap_or(most_tokens), 0);
+        for shape in shapes {
+            let own = padded.unwrap_or(shape.tokens());
+            let terms = remembered(&mut memo.rank, own, || self.rank_terms(own as f64));
+            let for_sequences = (self.per_sequence + self.layers.per_sequence) * f64::from(shape.sequences());
+            let drafting = if shape.drafts > 0 { self.drafting(shape) } else { 0.0 };
+            let compute = terms.compute + self.prompt_attention(shape) + for_sequences + drafting;
+            let reads = self.decode_attention(shape, graph.unwrap_or(shape.decodes));
+            step.push_rank(Nanos::from_secs(compute), terms.all_reduce, reads);
+            tokens += own;
         }
 
         let terms = remembered(&mut memo.replica, tokens, || self.replica_terms(tokens as f64));
@@ -127,54 +145,60 @@ impl Roofline {
             step.all_to_all = Nanos::from_secs(exchanges * low_latency.time(moved).min(normal.time(moved)));
         }
 
-        let layers = self.depth;
-        let launch_us = match (prompts, most_tokens <= self.runtime.graph_tokens) {
-            (false, _) => 0.0,
-            (true, true) => layers * constants.graph_launch_us,
-            (true, false) => layers * constants.launch_us,
-        };
+        let launch_us = self.depth
+            * match prompts {
+                true if most_tokens <= self.runtime.graphs.prompt_tokens => constants.graph_launch_us,
+                false if graph.is_some() || most_sequences == 0 => 0.0,
+                _ => constants.launch_us,
+            };
         let per_sequence_us =
             constants.cpu_per_sequence_us + constants.cpu_per_chunk_us / f64::from(self.runtime.stream_interval);
         let cpu_us = constants.cpu_us + per_sequence_us * f64::from(most_sequences);
         let (serial_us, floor_us) =
             if self.runtime.is_overlapped { (0.0, launch_us.max(cpu_us)) } else { (cpu_us, launch_us + cpu_us) };
-        let layer_us = constants.layer_us + if prompts { constants.prompt_layer_us } else { 0.0 };
+        let for_prompts_us = if prompts { self.halves() * self.depth * constants.prompt_layer_us } else { 0.0 };
         let meetings = if shapes.len() > 1 { f64::from(model.expert_layers()) } else { 0.0 };
-        let fixed_us =
-            self.halves() * layers * layer_us + meetings * constants.dp_layer_us + constants.step_us + serial_us;
-        step.shared = Nanos::from_secs(terms.experts + self.halves() * self.layers.per_step + 1e-6 * fixed_us)
+        let fixed_us = for_prompts_us + meetings * constants.dp_layer_us + constants.step_us + serial_us;
+        step.shared = Nanos::from_secs(terms.experts + self.halves() * self.floors + 1e-6 * fixed_us)
             + step.straggler
             + step.all_to_all
             + step.all_reduce
             + step.offload;
         step.floor = Nanos::from_secs(1e-6 * floor_us);
-        step.least_floor = Nanos::from_secs(1e-6 * if self.runtime.is_overlapped { cpu_us } else { floor_us });
+        // The CPU can get ahead on a single step with prompts, but not on every decode.
+        step.least_floor =
+            Nanos::from_secs(1e-6 * if self.runtime.is_overlapped && prompts { cpu_us } else { floor_us });
         if self.runtime.two_batch_overlap {
             self.overlap(shapes, step);
         }
         // Each drafted token is one more pass through a layer like the model's own.
-        let passes = if drafts { 1.0 + f64::from(self.deployment.draft_tokens) / layers } else { 1.0 };
-        if self.slower * passes != 1.0 {
-            step.scale(self.slower * passes);
+        let passes = if drafts { 1.0 + f64::from(self.deployment.draft_tokens) / self.depth } else { 1.0 };
+        let factor = passes * if prompts { self.pace.prefill } else { self.pace.decode };
+        if factor != 1.0 {
+            step.scale(factor);
         }
     }
 
     fn prompt_attention(&self, shape: &BatchShape) -> f64 {
         let of_layers = self.layers.attention.iter().filter(|_| shape.chunks > 0).map(|attention| {
             let earlier = if attention.reach == Reach::All { shape.prompt_context as f64 } else { 0.0 };
-            attention.per_pair * attention.reach.pairs(shape) + attention.kv_read.max(attention.per_query) * earlier
+            let padding =
+                if attention.lanes > 0.0 { self.constants.attention_pad * shape.prompt_tokens as f64 } else { 0.0 };
+            attention.per_pair * (attention.reach.pairs(shape) + padding)
+                + attention.kv_read.max(attention.per_query) * earlier
         });
         of_layers.sum()
     }
 
-    /// The nanoseconds that a batch's decodes take for each token that they attend to.
-    fn decode_attention(&self, shape: &BatchShape) -> impl Iterator<Item = (Reach, f64)> {
-        let decodes = f64::from(shape.decodes.max(1));
+    /// What a batch's decodes take for each token that they attend to. With its padding, the batch has `size` sequences.
+    fn decode_attention(&self, shape: &BatchShape, size: u32) -> impl Iterator<Item = KvRead> {
         // The drafts share their sequence's read of the KV, but not its arithmetic.
-        let queries = 1.0 + f64::from(shape.drafts) / decodes;
-        self.layers.attention.iter().map(move |attention| {
-            let seconds = attention.kv_read.max(attention.per_query * queries);
-            (attention.reach, 1e9 * seconds * (1.0 + attention.ramp / decodes))
+        let queries = 1.0 + f64::from(shape.drafts) / f64::from(shape.decodes.max(1));
+        let size = if shape.decodes > 0 { f64::from(size) } else { 0.0 };
+        self.layers.attention.iter().map(move |attention| KvRead {
+            reach: attention.reach,
+            nanos: 1e9 * attention.kv_read.max(attention.per_query * queries),
+            lanes: attention.lanes.min(size),
         })
     }
 
@@ -196,7 +220,8 @@ impl Roofline {
     fn drafting(&self, shape: &BatchShape) -> f64 {
         let Deployment { model, gpu, layout, draft_tokens, .. } = &self.deployment;
         let head = model.head_bytes() / f64::from(layout.tp);
-        f64::from(*draft_tokens) * head / (gpu.memory_bandwidth * self.constants.bandwidth)
+        f64::from(*draft_tokens)
+            * (head / (gpu.memory_bandwidth * self.constants.bandwidth) + 1e-6 * self.constants.draft_us)
             + self.per_sequence * f64::from(shape.drafts)
     }
 
@@ -204,22 +229,19 @@ impl Roofline {
         let (halves, tokens) = (self.halves(), tokens / self.halves());
         let (constants, Deployment { model, gpu, layout, .. }) = (&self.constants, &self.deployment);
         let (tp, layers) = (f64::from(layout.tp), self.depth);
-        let dense_bytes = model.dense_bytes(layout.tp);
-        let halvings = (Format::Bf16.bytes() * model.dense_params(layout.tp) / dense_bytes).log2();
-        let bandwidth = gpu.memory_bandwidth * constants.bandwidth * constants.narrow_bandwidth.powf(halvings);
-        let multiplying = model.dense_parts(layout.tp).map(|(params, precision)| {
-            tokens * 2.0 * params / constants.flops(gpu, precision.multiplied(), constants.gemm)
-        });
-        let reading = (dense_bytes + model.head_bytes() / tp) / bandwidth;
-        let weights = soft(reading, multiplying.iter().sum(), constants.softness);
+        let multiplying = model
+            .dense_parts(layout.tp)
+            .map(|(params, precision)| tokens * 2.0 * params / (gpu.flops(precision.multiplied()) * constants.gemm));
+        let reading =
+            (model.dense_bytes(layout.tp) + model.head_bytes() / tp) / (gpu.memory_bandwidth * constants.bandwidth);
+        let weights = soft(reading, multiplying.iter().sum(), KERNEL_SOFTNESS);
 
-        let routed_width = model
-            .experts
-            .map_or(0.0, |experts| [experts.active, experts.layers, experts.width].map(f64::from).iter().product());
-        let hidden = layers * 8.0 * f64::from(model.hidden);
-        let attention = model.sum(|group| group.kind().activation_width());
-        let wide = (attention + model.mlp_matrices() * (model.dense_mlp_width() + routed_width)) / tp;
-        let elements = constants.hidden_passes * hidden + constants.wide_passes * wide;
+        let hidden = layers * f64::from(model.hidden);
+        let wide =
+            (model.sum(|group| group.kind().activation_width()) + model.mlp_matrices() * model.dense_mlp_width()) / tp;
+        let inputs = 2.0 * hidden + (model.sum(|group| group.kind().output_width()) + model.dense_mlp_width()) / tp;
+        let elements =
+            constants.hidden_passes * 8.0 * hidden + constants.wide_passes * wide + constants.input_passes * inputs;
         let activations = tokens * 2.0 * elements / gpu.memory_bandwidth;
 
         // Each block ends with a sum. Experts that serve several ranks have their own exchange.

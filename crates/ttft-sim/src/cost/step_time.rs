@@ -10,8 +10,9 @@ use crate::time::Nanos;
 pub struct BatchShape {
     /// Sequences that decode one token.
     pub decodes: u32,
-    /// The tokens that they attend to.
+    /// The tokens that they attend to, and those of the longest among them.
     pub context: u64,
+    pub longest: u32,
     /// The drafted tokens that they verify beside that one.
     pub drafts: u32,
     /// Sequences that compute a chunk of their prompt.
@@ -28,6 +29,7 @@ impl BatchShape {
         self.decodes += 1;
         self.drafts += drafts;
         self.context += u64::from(length);
+        self.longest = self.longest.max(length);
     }
 
     pub fn add_chunk(&mut self, computed: u32, tokens: u32) {
@@ -46,7 +48,13 @@ impl BatchShape {
     }
 
     pub fn without_prompts(&self) -> Self {
-        Self { decodes: self.decodes, context: self.context, drafts: self.drafts, ..Self::default() }
+        Self {
+            decodes: self.decodes,
+            context: self.context,
+            longest: self.longest,
+            drafts: self.drafts,
+            ..Self::default()
+        }
     }
 
     pub fn without_drafts(&self) -> Self {
@@ -72,6 +80,8 @@ pub struct StepTime {
     pub(super) floor: Nanos,
     /// What is left of that however early the CPU began.
     pub(super) least_floor: Nanos,
+    /// `Constants::longest_share`, which must be set before a rank is added.
+    pub(super) longest_share: f64,
     /// Whether more than the KV read would change if the same batch decoded on.
     pub is_single_use: bool,
 }
@@ -80,9 +90,20 @@ pub struct StepTime {
 struct RankTime {
     total: Nanos,
     all_reduce: Nanos,
-    /// The nanoseconds for each token of a decode's context, and the rank's stretch of `StepTime::local_reads`.
+    /// The nanoseconds for each token of the decodes' contexts, if those are shared out evenly.
     kv_read: f64,
+    /// If they are not, the nanoseconds for each such token and for each token of the longest context.
+    uneven_read: [f64; 2],
+    /// The rank's stretch of `StepTime::local_reads`.
     local_reads: Range<usize>,
+}
+
+/// What some layers' decodes take for each token within a reach.
+pub(super) struct KvRead {
+    pub reach: Reach,
+    pub nanos: f64,
+    /// The lanes that are held until the longest sequence is done.
+    pub lanes: f64,
 }
 
 /// The parts of some steps in which a rank did not compute.
@@ -103,16 +124,11 @@ impl StepTime {
     }
 
     /// Adds a rank, with the nanoseconds that its decodes take for each token within a reach.
-    pub(super) fn push_rank(
-        &mut self,
-        compute: Nanos,
-        all_reduce: Nanos,
-        reads: impl IntoIterator<Item = (Reach, f64)>,
-    ) {
-        let (mut kv_read, first) = (0.0, self.local_reads.len());
-        for (reach, nanos) in reads {
+    pub(super) fn push_rank(&mut self, compute: Nanos, all_reduce: Nanos, reads: impl IntoIterator<Item = KvRead>) {
+        let (mut kv_read, mut by_longest, first) = (0.0, 0.0, self.local_reads.len());
+        for KvRead { reach, nanos, lanes } in reads {
             if reach == Reach::All {
-                kv_read += nanos
+                (kv_read, by_longest) = (kv_read + nanos, by_longest + nanos * lanes)
             } else if let Some(same) = self.local_reads[first..].iter_mut().find(|read| read.0 == reach) {
                 same.1 += nanos
             } else {
@@ -122,13 +138,16 @@ impl StepTime {
             self.is_single_use |= matches!(reach, Reach::WithinChunk(_));
         }
         let local_reads = first..self.local_reads.len();
-        self.ranks.push(RankTime { total: compute + all_reduce, all_reduce, kv_read, local_reads });
+        let uneven_read = [(1.0 - self.longest_share) * kv_read, self.longest_share * by_longest];
+        self.ranks.push(RankTime { total: compute + all_reduce, all_reduce, kv_read, uneven_read, local_reads });
     }
 
     pub(super) fn scale(&mut self, factor: f64) {
         self.local_reads.iter_mut().for_each(|(_, nanos)| *nanos *= factor);
         let Self { shared, all_to_all, all_reduce, offload, straggler, floor, least_floor, ranks, .. } = self;
-        ranks.iter_mut().for_each(|rank| rank.kv_read *= factor);
+        for rank in ranks.iter_mut() {
+            (rank.kv_read, rank.uneven_read) = (factor * rank.kv_read, rank.uneven_read.map(|nanos| factor * nanos));
+        }
         let of_ranks = ranks.iter_mut().flat_map(|rank| [&mut rank.total, &mut rank.all_reduce]);
         for time in of_ranks.chain([shared, all_to_all, all_reduce, offload, straggler, floor, least_floor]) {
             *time = Nanos((time.0 as f64 * factor) as u64);
@@ -181,7 +200,9 @@ impl StepTime {
     fn own(&self, rank: &RankTime, shape: &BatchShape, ahead: u64) -> Nanos {
         let context = shape.context + ahead * u64::from(shape.decodes);
         // A signed conversion is one instruction; an unsigned one is several.
-        let mut reading = rank.kv_read * context as i64 as f64;
+        let (all, longest) = (context as i64 as f64, (u64::from(shape.longest) + ahead) as i64 as f64);
+        let (even, uneven) = (rank.kv_read * all, rank.uneven_read[0] * all + rank.uneven_read[1] * longest);
+        let mut reading = if uneven > even { uneven } else { even };
         for local in rank.local_reads.clone() {
             let (reach, nanos) = self.local_reads[local];
             reading += nanos * reach.attended(context, shape.decodes) as i64 as f64;

@@ -91,8 +91,12 @@ impl Format {
 impl KvFormat {
     pub const ALL: [Self; 3] = [Self::Bf16, Self::Fp16, Self::Fp8];
 
+    pub fn format(self) -> Format {
+        if self == Self::Fp8 { Format::Fp8 } else { Format::Bf16 }
+    }
+
     pub fn bytes(self) -> f64 {
-        if self == Self::Fp8 { 1.0 } else { 2.0 }
+        self.format().bytes()
     }
 }
 

@@ -47,6 +47,8 @@ pub struct SchedulerConfig {
     pub recv_interval: u32,
     /// Prompts are held for at most so many steps, until every rank has one.
     pub balance_steps: u32,
+    /// Once every rank has one, they are held for so many steps more.
+    pub batching_steps: u32,
     pub speculation: Option<Speculation>,
 }
 

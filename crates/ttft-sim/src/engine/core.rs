@@ -1,7 +1,7 @@
 //! An engine core: the attention ranks that step together, and the clock of their steps.
 
 use super::attribution::{Ledger, StepWork};
-use super::gate::Gate;
+use super::gate::{Balancer, Gate};
 use super::pipeline::Pipeline;
 use super::rank::Rank;
 use super::stream::OutputStream;
@@ -43,7 +43,7 @@ pub struct EngineCore<'a> {
     head_start: Nanos,
     /// SGLang's look for new requests, and TensorRT-LLM's wait until every rank has a prompt.
     pub receiving: Gate,
-    pub balancing: Gate,
+    pub balancing: Balancer,
     pub stream: OutputStream,
     pub pipeline: Pipeline,
     cancelled: Vec<SequenceKey>,
@@ -77,7 +77,7 @@ impl<'a> EngineCore<'a> {
             planned: Nanos::ZERO,
             head_start: Nanos::ZERO,
             receiving: Gate::new(config.recv_interval),
-            balancing: Gate::new(config.balance_steps),
+            balancing: Balancer::new(config),
             stream: OutputStream::new(config.stream_interval.max(shared.output.buffer)),
             pipeline: Pipeline::new(config.stages),
             cancelled: Vec::new(),
@@ -148,7 +148,7 @@ impl<'a> EngineCore<'a> {
     /// Asks each rank's scheduler for its batch. Returns whether the engine has a reason to step.
     pub(super) fn plan(&mut self, now: Nanos, shared: &mut SharedState) -> bool {
         let was_busy = self.take_in(now, shared);
-        let is_paused = !self.balancing.opens(|| is_balanced(&self.ranks));
+        let is_paused = !self.balancing.pass(1, &self.ranks);
         self.shapes.clear();
         self.batch_size = 0;
         for (rank, requests) in self.ranks.iter_mut().zip(&mut self.requests) {
@@ -263,10 +263,4 @@ impl<'a> EngineCore<'a> {
             self.requests[index] = rank.requests();
         }
     }
-}
-
-/// Whether prompts need not be held back: every rank has one, or a rank that has one has nothing else to do.
-pub fn is_balanced(ranks: &[Rank]) -> bool {
-    let has_prompt = |rank: &Rank| !rank.scheduler.waiting.is_empty();
-    ranks.iter().all(has_prompt) || ranks.iter().any(|rank| has_prompt(rank) && rank.batch_size() == 0)
 }

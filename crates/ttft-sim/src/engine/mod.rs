@@ -33,7 +33,7 @@ pub use config::{Role, SchedulerConfig, UNLIMITED, UNLIMITED_BLOCKS, Window};
 pub use handoff::HeldKv;
 pub use output::{MaxTokens, OutputConfig};
 pub use policy::{Caching, Preemption, Reserve, SchedulerPolicy};
-pub use replica::Replica;
+pub use replica::{RankView, Replica};
 pub use request::{Sequence, SequenceKey};
 pub use shared::SharedState;
 pub use slowdown::Slowdown;

@@ -32,7 +32,7 @@ struct StagedStep {
     end: Nanos,
     /// The time that the step waits for stages.
     waiting: Nanos,
-    /// The rest of its time, and its work, on each rank.
+    /// For each rank, the time that the step spends in the stages, and its work.
     ranks: Vec<(Ledger, StepWork)>,
 }
 
@@ -151,7 +151,7 @@ impl Rank<'_> {
                 self.scheduler.running.push(key);
             }
         }
-        // vLLM serves and preempts by the order of admission. SGLang's steps take turns, so its order is that of return.
+        // vLLM serves and preempts by the order of admission. SGLang's steps take turns, so its sequences stay in the order in which they came back.
         if !self.scheduler.config.policy.prefill_first {
             self.scheduler.running.sort_by_key(|&key| shared.sequences[key].turn);
         }

@@ -14,6 +14,10 @@ pub struct SchedulerPolicy {
     /// as part of the batch until the next decode step is planned.
     pub stays_full: bool,
     pub caching: Caching,
+    /// Ranks get requests in turn, whatever their load. Otherwise a request goes to the rank that has the fewest.
+    pub ranks_in_turn: bool,
+    /// In a fleet of two pools, a prompt is computed only once the decode pool has reserved room for the request.
+    pub reserves_decode: bool,
     /// After the first token, output is sent at counts that are this much above a multiple of the stream interval.
     pub stream_offset: u32,
 }
@@ -25,6 +29,8 @@ impl SchedulerPolicy {
         preemption: Preemption::Last,
         stays_full: false,
         caching: Caching::WhenScheduled,
+        ranks_in_turn: false,
+        reserves_decode: false,
         stream_offset: 1,
     };
     pub const SGLANG: Self = Self {
@@ -33,6 +39,8 @@ impl SchedulerPolicy {
         preemption: Preemption::Retract,
         stays_full: true,
         caching: Caching::AfterResults,
+        ranks_in_turn: true,
+        reserves_decode: true,
         stream_offset: 1,
     };
     pub const TRTLLM: Self = Self {
@@ -41,6 +49,8 @@ impl SchedulerPolicy {
         preemption: Preemption::Last,
         stays_full: false,
         caching: Caching::AfterStep,
+        ranks_in_turn: false,
+        reserves_decode: false,
         stream_offset: 0,
     };
 
@@ -54,7 +64,7 @@ impl SchedulerPolicy {
 /// The memory that admission keeps for output that has yet to be generated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reserve {
-    /// vLLM keeps none, and preempts when memory runs out.
+    /// vLLM keeps none, and preempts when memory runs out. So does TensorRT-LLM under its max-utilization policy.
     None,
     /// SGLang keeps a share of what the requests may still generate.
     Expected,

@@ -8,11 +8,21 @@ use super::{ScheduledBatch, SchedulerConfig, SequenceKey, SharedState, Slowdown}
 use crate::kv::PrefixSegment;
 use crate::time::Nanos;
 
+#[derive(Clone, Copy, Debug)]
+pub struct RankView {
+    pub requests: u32,
+    pub held_blocks: u64,
+    /// The tokens of one prompt that the rank's cache holds.
+    pub cached: u32,
+}
+
 #[derive(Debug)]
 pub struct Replica<'a> {
     pub(super) cores: Vec<EngineCore<'a>>,
     /// For each core, whether something has happened that its schedulers have yet to see.
     has_news: Vec<bool>,
+    /// The rank whose turn it is, if the ranks get requests in turn.
+    next_rank: u32,
 }
 
 impl<'a> Replica<'a> {
@@ -26,7 +36,7 @@ impl<'a> Replica<'a> {
     ) -> Self {
         let count = config.ranks / config.ranks_in_step();
         let cores = (0..count).map(|_| EngineCore::new(config, meter, slowdowns.to_vec(), shared, warm));
-        Self { has_news: vec![false; count as usize], cores: cores.collect() }
+        Self { has_news: vec![false; count as usize], cores: cores.collect(), next_rank: 0 }
     }
 
     /// Forgets all requests and the cache.
@@ -69,23 +79,37 @@ impl<'a> Replica<'a> {
         self.cores[shared.sequences[key].home.core as usize].progress(key, now, shared)
     }
 
-    /// For each rank, its requests and the tokens that its cache has of a sequence. Looking changes no result.
-    pub fn hits(&mut self, key: SequenceKey, now: Nanos, shared: &mut SharedState) -> impl Iterator<Item = (u32, u32)> {
+    /// Each rank as a router sees it, with the tokens that its cache has of a sequence. Looking changes no result.
+    pub fn views(&mut self, key: SequenceKey, now: Nanos, shared: &mut SharedState) -> impl Iterator<Item = RankView> {
         self.cores.iter_mut().for_each(|core| core.catch_up(now, shared));
         let sequence = &shared.sequences[key];
         self.cores.iter_mut().flat_map(|core| &mut core.ranks).map(move |rank| {
-            rank.scheduler.pool.advance(now);
-            (rank.requests(), rank.scheduler.pool.lookup(sequence.segments(), sequence.length()).tokens)
+            let (requests, scheduler) = (rank.requests(), &mut rank.scheduler);
+            scheduler.pool.advance(now);
+            RankView {
+                requests,
+                held_blocks: scheduler.config.kv_blocks - scheduler.pool.free(),
+                cached: scheduler.pool.lookup(sequence.segments(), sequence.length()).tokens,
+            }
         })
     }
 
-    /// Hands a request to this rank, or else to the rank that has the fewest.
+    /// Hands a request to this rank, or else to the rank that the engine chooses.
     pub fn accept(&mut self, key: SequenceKey, rank: Option<u32>, now: Nanos, shared: &mut SharedState) {
-        let requests = (0..).zip(self.cores.iter().flat_map(|core| &core.requests));
-        let rank = rank.or_else(|| Some(requests.min_by_key(|(_, requests)| **requests)?.0)).unwrap_or(0);
+        let rank = rank.unwrap_or_else(|| self.choose_rank());
         let each = self.cores[0].ranks.len() as u32;
         shared.sequences[key].home = Home { core: rank / each, rank: rank % each, in_cohort_since: None };
         self.notify(rank / each).accept(key, now, shared);
+    }
+
+    fn choose_rank(&mut self) -> u32 {
+        let config = self.cores[0].config;
+        if config.policy.ranks_in_turn {
+            let next = (self.next_rank + 1) % config.ranks;
+            return std::mem::replace(&mut self.next_rank, next);
+        }
+        let requests = (0..).zip(self.cores.iter().flat_map(|core| &core.requests));
+        requests.min_by_key(|(_, requests)| **requests).map_or(0, |(rank, _)| rank)
     }
 
     /// Drops an accepted request before the next step.

@@ -12,7 +12,8 @@ use crate::units::{dollars, grouped, percent, short};
 /// The table of ranked candidates. It is empty if there is only one candidate.
 pub fn table(plan: &Plan) -> Table {
     let is_rate = plan.sought == Sought::Rate;
-    let row = |(rank, candidate): (usize, &Candidate)| {
+    let row = |rivals: &[Candidate], rank: usize| {
+        let candidate = &rivals[rank];
         let (trial, holds) = (candidate.trial()?, matches!(candidate.fate, Fate::Holds(_)));
         let verdict = tightest(trial);
         let sought = if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { counts(trial) };
@@ -22,20 +23,20 @@ pub fn table(plan: &Plan) -> Table {
             trial.usd_per_hour().map_or("-".to_owned(), dollars),
             or_dash(trial.summary().utilization, percent),
         ];
-        let note = match (holds, rank, trial.summary().warns_of(&[Code::Uncalibrated])) {
-            (false, ..) => "unreachable",
-            (_, 0, false) => "best",
-            (_, 0, true) => "best, uncalibrated",
-            (_, _, true) => "uncalibrated",
-            _ => "",
+        let standing = match rank {
+            _ if !holds => Some("unreachable"),
+            0 if rivals.iter().any(|rival| plan.is_tied(rival, candidate)) => Some("best, tied"),
+            0 => Some("best"),
+            _ => plan.is_tied(candidate, &rivals[0]).then_some("tied"),
         };
+        let doubt = (holds && trial.summary().warns_of(&[Code::Uncalibrated])).then_some("unmeasured");
+        let note = Vec::from_iter(standing.into_iter().chain(doubt)).join(", ");
         let fleet = fleet.map(|cell| if holds { cell } else { "-".to_owned() });
         let figure = format!("{} {}", verdict.figure(), time(verdict.value_ms));
-        Some(
-            [describe(&candidate.params)].into_iter().chain(fleet).chain([figure, note.to_owned()]).collect::<Vec<_>>(),
-        )
+        Some([describe(&candidate.params)].into_iter().chain(fleet).chain([figure, note]).collect::<Vec<_>>())
     };
-    let mut rows: Vec<_> = plan.questions.iter().flat_map(|rivals| rivals.iter().enumerate().filter_map(row)).collect();
+    let mut rows: Vec<_> =
+        plan.questions.iter().flat_map(|rivals| (0..rivals.len()).filter_map(|rank| row(rivals, rank))).collect();
     let header = ["candidate", if is_rate { "rate" } else { "replicas" }, "GPUs", "an hour", "util.", "tightest", ""];
     let mut header = header.map(String::from).to_vec();
     if rows.iter().all(|row| row[3] == "-") {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Binding, binding, headroom, rate, schedule};
+use super::{Binding, binding, headroom, range, rate, schedule};
 use crate::study::Trial;
 use crate::study::plan::{Candidate, Fate, Margins, tightest};
 
@@ -36,17 +36,18 @@ pub fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
         margins.colocated.as_ref().map(|fleet| json!({ "fleet": fleet.as_ref().map(trial_json) })).into();
     json["schedule"] = margins.schedule.iter().map(schedule::json).collect();
     json["headroom"] = json!({ "rate": margins.highest.as_ref().and_then(rate), "share": headroom(trial, margins) });
-    let slowed = |(error, slowed): &(f64, Option<Trial>)| json!({ "step_factor": 1.0 + error, "fleet": slowed.as_ref().map(trial_json) });
-    json["if_slower"] = margins.if_slower.as_ref().map(slowed).into();
+    [json["model_range"], json["if_slower"]] =
+        margins.model_range.as_ref().map(|its| range::json(its, trial)).unwrap_or_default();
     json
 }
 
-pub fn candidate_json(question: usize, candidate: &Candidate) -> Value {
+pub fn candidate_json(question: usize, candidate: &Candidate, is_tied: bool) -> Value {
     let (status, mut json) = match &candidate.fate {
         Fate::Holds(trial) => ("holds", trial_json(trial)),
         Fate::Unreachable(trial) => ("unreachable", json!({ "floor": { "objective": tightest(trial) } })),
         Fate::Unfit(reason) => ("does_not_fit", json!({ "reason": reason })),
     };
     (json["question"], json["params"], json["status"]) = (question.into(), json!(candidate.params), status.into());
+    json["tied"] = is_tied.into();
     json
 }

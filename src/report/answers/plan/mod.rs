@@ -3,6 +3,7 @@
 mod candidates;
 mod floor;
 mod json;
+mod range;
 mod schedule;
 
 use std::cmp::Ordering;
@@ -44,11 +45,9 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
             (title, unreachable(trial, verdict, parts, is_rate), json)
         }
     };
-    let candidates = plan
-        .questions
-        .iter()
-        .enumerate()
-        .flat_map(|(question, rivals)| rivals.iter().map(move |candidate| candidate_json(question, candidate)));
+    let candidates = plan.questions.iter().enumerate().flat_map(|(question, rivals)| {
+        rivals.iter().map(move |candidate| candidate_json(question, candidate, plan.is_tied(candidate, &rivals[0])))
+    });
     let warnings = [plan.warnings.as_slice(), &trial.summary().warnings].concat();
     let rest =
         json!({ "candidates": candidates.collect::<Vec<_>>(), "warnings": warnings, "point": trial.point.json() });
@@ -72,6 +71,9 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     blocks.extend(small_print(std::slice::from_ref(&trial.point), &plan.warnings));
     let again = format!("ttft run {}", quoted(&out.join("plan.toml").display().to_string()));
     blocks.push(Block::Commands(is_met.then_some(again).into_iter().collect()));
+    if matches!(&plan.answer, Answer::Fleet(margins) if margins.model_range.is_some()) {
+        blocks.extend(range::how_to_narrow(trial, out));
+    }
     let scenario = is_met.then(|| trial.scenario.to_toml(&format!("The plan for {name}\n{title}")));
     let figures = plot::schedule(stretches).into_iter().chain(plot::frontier(plan)).collect();
     Document {
@@ -122,10 +124,13 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
         ref one => format!(", of which {} may be down", one[0]),
     };
     let fleet = format!("{}{gpus}{down}", replicas(trial));
+    let within =
+        |its| format!("; {} within the model's error", range::in_brief(its, trial, plan.sought == Sought::Rate));
+    let range = margins.model_range.as_ref().map_or(String::new(), within);
     match plan.sought {
-        Sought::Replicas => format!("The smallest fleet that meets the objectives: {fleet}."),
+        Sought::Replicas => format!("The smallest fleet that meets the objectives: {fleet}{range}."),
         Sought::Rate => format!(
-            "The highest rate on {fleet}: {}{}.",
+            "The highest rate on {fleet}: {}{}{range}.",
             if margins.is_unbounded { "at least " } else { "" },
             rate_in_words(trial)
         ),
@@ -220,16 +225,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         }
     ));
     text.extend(margins.colocated.iter().map(|colocated| beside_colocated(trial, colocated.as_ref())));
-    text.extend(margins.if_slower.iter().map(|(error, slowed)| {
-        let answer = slowed.as_ref().map_or("no fleet meets the objectives".to_owned(), |slowed| match is_rate {
-            true => rate_in_words(slowed),
-            false => format!("{} ({})", replicas(slowed), gpus(slowed)),
-        });
-        format!(
-            "If steps are {} slower, which is the model's error for one measurement in ten: {answer}.",
-            percent(*error)
-        )
-    }));
+    text.extend(margins.model_range.iter().map(range::in_words));
     let requests = grouped(summary.requests.offered);
     text.push(match workload.arrivals {
         Arrivals::Trace(_) => format!(

@@ -1,10 +1,10 @@
 //! An attempt's way into a pool: past the limits, through the router, to a replica that may have yet to load.
 
-use super::router::{Choice, Hit};
+use super::router::Choice;
 use super::{Fleet, ReplicaState};
 use crate::cluster::attempt::Stage;
 use crate::cluster::events::{Event, EventQueue};
-use crate::engine::SequenceKey;
+use crate::engine::{RankView, SequenceKey};
 use crate::record::{Part, Refusal};
 use crate::rng::Purpose;
 use crate::time::Nanos;
@@ -15,7 +15,8 @@ const MOST_AWAITING: u32 = 100;
 
 impl Fleet<'_> {
     /// Handles an attempt's arrival.
-    /// An attempt arrives again when its replica has loaded, and once more at the decode pool.
+    /// An attempt arrives again when the decode pool has reserved room for it, when its replica has loaded, and once
+    /// more at the decode pool.
     pub fn arrive(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
         let (provider, turn) = (self.index, events.turn());
         match self.stage(key) {
@@ -28,6 +29,9 @@ impl Fleet<'_> {
             Stage::Intake => {}
             // The attempt was cancelled before it arrived.
             _ => return,
+        }
+        if !self.has_decode_room(key, now) {
+            return;
         }
         let server = &mut self.servers[self.attempts[key].server as usize];
         let (pool, sequence) = (self.groups[server.group].pool, &mut self.shared.sequences[key]);
@@ -87,8 +91,8 @@ impl Fleet<'_> {
     fn best_hit(&mut self, key: SequenceKey, now: Nanos) -> u32 {
         let mut best = self.shared.sequences[key].precomputed;
         for at in self.groups[self.groups.len() - 1].servers.clone() {
-            let hits = self.servers[at as usize].replica.hits(key, now, &mut self.shared);
-            best = hits.map(|(_, tokens)| tokens).fold(best, u32::max);
+            let ranks = self.servers[at as usize].replica.views(key, now, &mut self.shared);
+            best = ranks.map(|rank| rank.cached).fold(best, u32::max);
         }
         if self.provider.caches() { best } else { 0 }
     }
@@ -97,12 +101,13 @@ impl Fleet<'_> {
         let (group, sequence) = (&mut self.groups[group], &self.shared.sequences[key]);
         let (id, prompt, session) = (sequence.id, sequence.prompt, sequence.session());
         let first = group.servers.start;
-        group.router.choose(id, session, now, |place, hits| {
+        group.router.choose(id, prompt, session, now, |place, ranks| {
             let server = &mut self.servers[(first + place) as usize];
             // A cold replica loses its cache when it loads again, so its hits count for nothing.
-            let kept = if server.uptime.is_cold(now) { 0.0 } else { 1.0 };
-            let found = server.replica.hits(key, now, &mut self.shared);
-            hits.extend(found.map(|(load, tokens)| Hit { load, share: kept * f64::from(tokens) / f64::from(prompt) }));
+            let is_cold = server.uptime.is_cold(now);
+            let views = server.replica.views(key, now, &mut self.shared);
+            ranks.extend(views.map(|view| if is_cold { RankView { cached: 0, ..view } } else { view }));
+            server.replica.seated() + server.holding
         })
     }
 

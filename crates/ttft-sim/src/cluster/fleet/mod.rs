@@ -3,16 +3,20 @@
 mod dispatch;
 mod loading;
 mod outages;
+mod reservations;
 mod router;
 mod scaling;
+mod scoring;
 mod server;
 mod transfer;
 
 pub use loading::Loading;
+use reservations::Reservations;
 use router::Router;
 pub use router::Routing;
 use scaling::Scaler;
 pub use scaling::{Autoscale, Signal};
+pub use scoring::Scorers;
 use server::{ReplicaState, Server};
 use slotmap::SecondaryMap;
 use transfer::Handoff;
@@ -47,6 +51,7 @@ pub struct Fleet<'a> {
     servers: Vec<Server<'a>>,
     pub attempts: SecondaryMap<SequenceKey, Attempt>,
     handoffs: SecondaryMap<SequenceKey, Handoff>,
+    reservations: Reservations,
     pub shared: SharedState<'a>,
     usage: Usage,
 }
@@ -55,7 +60,7 @@ pub struct Fleet<'a> {
 struct Group<'a> {
     pool: &'a Pool,
     servers: std::ops::Range<u32>,
-    router: Router,
+    router: Router<'a>,
     scaler: Scaler,
 }
 
@@ -86,6 +91,7 @@ impl<'a> Fleet<'a> {
             servers: Vec::new(),
             attempts: SecondaryMap::new(),
             handoffs: SecondaryMap::new(),
+            reservations: Reservations::default(),
             shared: SharedState::new(provider.pools().map(|pool| &pool.cost), setup.output(), seed, gaps, stepwise),
             usage: Usage::default(),
         };
@@ -216,6 +222,9 @@ impl<'a> Fleet<'a> {
     pub fn release(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
         if self.shared.sequences[key].is_remote() {
             self.let_go(key, now, events);
+        }
+        if self.provider.prefill.is_some() {
+            self.unreserve(key, now, events);
         }
         let attempt = &mut self.attempts[key];
         if std::mem::replace(&mut attempt.stage, Stage::Done) != Stage::Travelling {

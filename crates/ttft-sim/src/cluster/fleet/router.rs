@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
+use super::scoring::{self, Offer};
 use crate::cluster::Pool;
+use crate::engine::RankView;
 use crate::kv::PrefixId;
 use crate::rng::{Purpose, Seed};
 use crate::time::Nanos;
 
-/// A number of requests that is added to each load before a hit is weighed against it.
-/// This slack makes a hit worth a request or two on an idle fleet, too.
-const SLACK: f64 = 4.0;
 /// The load that a replica seems to have while it takes no requests.
 const ABSENT: u32 = u32::MAX;
 
@@ -25,14 +24,26 @@ pub enum Routing {
     PowerOfTwo,
     CacheAware,
     SessionAffinity,
+    LlmD,
+    Sglang,
+    Dynamo,
 }
 
 impl Routing {
-    pub const ALL: [Self; 6] =
-        [Self::LeastLoaded, Self::RoundRobin, Self::Random, Self::PowerOfTwo, Self::CacheAware, Self::SessionAffinity];
+    pub const ALL: [Self; 9] = [
+        Self::LeastLoaded,
+        Self::RoundRobin,
+        Self::Random,
+        Self::PowerOfTwo,
+        Self::CacheAware,
+        Self::SessionAffinity,
+        Self::LlmD,
+        Self::Sglang,
+        Self::Dynamo,
+    ];
 
     pub fn seeks_hits(self) -> bool {
-        matches!(self, Self::CacheAware | Self::SessionAffinity)
+        !matches!(self, Self::LeastLoaded | Self::RoundRobin | Self::Random | Self::PowerOfTwo)
     }
 
     pub fn reads_load(self) -> bool {
@@ -47,18 +58,9 @@ pub struct Choice {
     pub rank: Option<u32>,
 }
 
-/// A rank's requests, and the share of a prompt that its cache holds.
-#[derive(Clone, Copy, Debug)]
-pub struct Hit {
-    pub load: u32,
-    pub share: f64,
-}
-
 #[derive(Debug)]
-pub struct Router {
-    routing: Routing,
-    ranks: u32,
-    cache_weight: f64,
+pub struct Router<'a> {
+    pool: &'a Pool,
     seed: Seed,
     /// The requests that each replica has not finished. `seen` is the router's latest reading of those numbers.
     in_flight: Vec<u32>,
@@ -72,14 +74,12 @@ pub struct Router {
     routed: usize,
 }
 
-impl Router {
+impl<'a> Router<'a> {
     /// Makes a router that has no members yet.
-    pub fn new(pool: &Pool, seed: Seed) -> Self {
+    pub fn new(pool: &'a Pool, seed: Seed) -> Self {
         let replicas = pool.most_replicas() as usize;
         Self {
-            routing: pool.routing,
-            ranks: pool.scheduler.ranks,
-            cache_weight: pool.cache_weight,
+            pool,
             seed,
             in_flight: vec![0; replicas],
             seen: vec![ABSENT; replicas],
@@ -101,20 +101,23 @@ impl Router {
     }
 
     /// Chooses a replica, or returns `None` if no replica takes requests.
-    /// `look` lists a replica's hits, one for each rank.
+    /// `look` lists a replica's ranks, and returns how many of its requests are past waiting for a slot.
     pub fn choose(
         &mut self,
         id: u64,
+        prompt: u32,
         session: Option<PrefixId>,
         now: Nanos,
-        look: impl FnMut(u32, &mut Vec<Hit>),
+        look: impl FnMut(u32, &mut Vec<RankView>) -> u32,
     ) -> Option<Choice> {
         self.catch_up(now);
         let (members, count) = (&self.members, self.members.len());
         let (only, stream) = (*members.first()?, || self.seed.stream(Purpose::Route, id));
         let any_rank = |replica| Choice { replica, rank: None };
-        let choice = match (self.routing, session) {
-            (Routing::CacheAware, _) => self.best_for_cache(look),
+        let choice = match (self.pool.routing, session) {
+            (Routing::CacheAware | Routing::LlmD | Routing::Sglang | Routing::Dynamo, _) => {
+                self.best_offer(prompt, look)
+            }
             (Routing::SessionAffinity, Some(session)) => self.home_of(session),
             _ if count == 1 => any_rank(only),
             (Routing::LeastLoaded | Routing::SessionAffinity, _) => any_rank(self.least_loaded()),
@@ -137,30 +140,29 @@ impl Router {
         self.seen.iter().position(|&load| Some(load) == least).unwrap_or(0) as u32
     }
 
-    /// Chooses the replica with the least load per rank, after a discount for a hit.
-    /// Ties go round robin, so that new prefixes spread over the replicas.
-    fn best_for_cache(&self, mut look: impl FnMut(u32, &mut Vec<Hit>)) -> Choice {
-        let cost = |load: f64, share: f64| (load + SLACK) / (1.0 + self.cache_weight * share);
+    /// Chooses by what the replicas' caches hold. Ties go round robin, so that new prefixes spread over the replicas.
+    fn best_offer(&self, prompt: u32, mut look: impl FnMut(u32, &mut Vec<RankView>) -> u32) -> Choice {
         let (earlier, later) = self.members.split_at(self.routed % self.members.len());
-        let mut hits = Vec::new();
-        let offers = later.iter().chain(earlier).filter_map(|&replica| {
-            hits.clear();
-            look(replica, &mut hits);
-            let ranks = (0..).zip(&hits).map(|(rank, hit)| (cost(hit.load.into(), hit.share), rank, hit.share));
-            let (_, rank, share) = ranks.min_by(|a, b| a.0.total_cmp(&b.0))?;
-            let load = f64::from(self.seen[replica as usize]) / f64::from(self.ranks);
-            let rank = Some(rank).filter(|_| hits.iter().any(|hit| hit.share < share));
-            Some((cost(load, share), Choice { replica, rank }))
+        let mut ranks = Vec::new();
+        let offers = later.iter().chain(earlier).map(|&replica| {
+            ranks.clear();
+            let (load, seated) = (self.seen[replica as usize], look(replica, &mut ranks));
+            Offer::new(self.pool, replica, prompt, [load, load.saturating_sub(seated)], &ranks)
         });
-        offers.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a member, and it has a rank").1
+        let Offer { replica, rank, .. } = scoring::best(self.pool, prompt, &Vec::from_iter(offers));
+        Choice { replica, rank }
     }
 
     /// A session stays where it began, for as long as that replica takes requests.
     fn home_of(&self, session: PrefixId) -> Choice {
         let known = self.sessions.get(&session.0).copied().filter(|&replica| self.seen[replica as usize] != ABSENT);
         let replica = known.unwrap_or_else(|| self.least_loaded());
-        let rank = self.seed.within(session.0).stream(Purpose::Route, 0).random_range(0..self.ranks);
+        let rank = self.seed.within(session.0).stream(Purpose::Route, 0).random_range(0..self.pool.scheduler.ranks);
         Choice { replica, rank: Some(rank) }
+    }
+
+    pub fn members(&self) -> usize {
+        self.members.len()
     }
 
     pub fn load(&self, replica: u32) -> u32 {
@@ -168,7 +170,7 @@ impl Router {
     }
 
     pub fn assign(&mut self, replica: u32, session: Option<PrefixId>, now: Nanos) {
-        if let (Routing::SessionAffinity, Some(session)) = (self.routing, session) {
+        if let (Routing::SessionAffinity, Some(session)) = (self.pool.routing, session) {
             self.sessions.insert(session.0, replica);
         }
         self.set_load(replica, self.load(replica) + 1, now);

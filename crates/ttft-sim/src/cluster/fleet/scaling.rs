@@ -68,7 +68,12 @@ impl Fleet<'_> {
         let current = self.in_state(group, &[ReplicaState::Loading, ReplicaState::Serving]).len() as u32;
         let wanted = match scaling.signal {
             Signal::Queue(target) => {
-                f64::from(self.groups[group].servers.clone().map(|at| self.waiting(at)).sum::<u32>()) / target
+                // Requests that wait for a reservation lie in the prefill pool, but wait for the decode pool.
+                let (in_pool, unreserved) = (
+                    self.groups[group].servers.clone().map(|at| self.waiting(at)).sum::<u32>(),
+                    self.reservations.waiting(),
+                );
+                f64::from(if group == 0 { in_pool + unreserved } else { in_pool.saturating_sub(unreserved) }) / target
             }
             Signal::Utilization(target) => self.demand(group, scaling.interval, now) / target,
         };
@@ -95,7 +100,7 @@ impl Fleet<'_> {
             let busy = self.shared.meters[group].stepping;
             return (busy - std::mem::replace(&mut self.groups[group].scaler.busy, busy)).secs() / interval.secs();
         }
-        let (mut load, mut running, mut blocks) = (0, 0, 0);
+        let (mut load, mut running, mut blocks) = (self.reservations.waiting(), 0, 0);
         for at in servers {
             load += self.load(at);
             let replica = &mut self.servers[at as usize].replica;

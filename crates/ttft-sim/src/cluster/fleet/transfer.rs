@@ -38,9 +38,10 @@ impl Fleet<'_> {
             let (Some(handoff), Some(prefill)) = (self.handoffs.get(key), &self.provider.prefill) else { continue };
             let (source, sequence) = (&mut self.servers[handoff.source as usize], &mut self.shared.sequences[key]);
             source.link_free = source.link_free.max(now) + prefill.transfer(sequence.prompt);
-            sequence.charge(Part::KvTransfer, source.link_free - now);
+            let landing = source.link_free + prefill.handover;
+            sequence.charge(Part::KvTransfer, landing - now);
             let turn = events.turn();
-            events.add(source.link_free, Event::Land { provider: self.index, turn, key });
+            events.add(landing, Event::Land { provider: self.index, turn, key });
         }
     }
 

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Attention, Device, Evidence, Gqa, Heads, LayerKind, Reach, Work};
-use crate::cost::{Format, KvFormat};
+use crate::cost::KvFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -59,8 +59,9 @@ impl LayerKind for BlockSparse {
 
     fn work(&self, device: &Device) -> Work {
         let full = self.grouped.attention(device);
-        let per_pair = device.compute(2.0 * self.index_width(device.tp) * f64::from(device.tp), Format::Bf16);
-        let scanning = Attention { per_pair, kv_read: device.read(self.index_bytes()), per_query: per_pair, ..full };
+        let per_pair = device.compute(2.0 * self.index_width(device.tp) * f64::from(device.tp));
+        let scanning =
+            Attention { per_pair, kv_read: device.read(self.index_bytes(), 0.0), per_query: per_pair, ..full };
         Work { attention: vec![scanning, Attention { reach: Reach::AtMost(self.top_k), ..full }], ..Work::default() }
     }
 }

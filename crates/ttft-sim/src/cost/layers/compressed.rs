@@ -9,7 +9,7 @@ use super::sparse::Kernel;
 use super::{Device, Evidence, Heads, Indexer, LayerKind, Reach, Work};
 use crate::cost::KvFormat;
 
-/// The figures on Hopper and on Blackwell, with an indexer and without.
+/// The kernels' efficiencies on Hopper and on Blackwell, with an indexer and without.
 const CSA: [Kernel; 2] = [
     Kernel { extra_us: 39.0, scan: [0.36, 0.25], attend: [0.35, 0.24] },
     Kernel { extra_us: 48.0, scan: [0.25, 0.20], attend: [0.26, 0.21] },

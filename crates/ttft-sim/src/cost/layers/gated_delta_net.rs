@@ -6,7 +6,7 @@ use super::recurrent::{Kernel, State};
 use super::{Device, Evidence, LayerKind, Work};
 use crate::cost::KvFormat;
 
-/// The figures on Hopper and on Blackwell. The bandwidth is what vLLM and SGLang reach.
+/// The kernels' efficiencies on Hopper and on Blackwell. The bandwidth is what vLLM and SGLang reach.
 pub(super) const KERNELS: [Kernel; 2] = [
     Kernel { bandwidth: 0.83, serial_us: 0.046, flops: 0.26 },
     Kernel { bandwidth: 0.83, serial_us: 0.036, flops: 0.16 },

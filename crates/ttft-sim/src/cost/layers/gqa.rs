@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Attention, Device, Evidence, Heads, LayerKind, Reach, Work};
-use crate::cost::{Format, KvFormat};
+use crate::cost::KvFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -33,16 +33,16 @@ impl Gqa {
     }
 
     pub(super) fn attention(&self, device: &Device) -> Attention {
-        // The kernels multiply an 8-bit KV as it is, on a GPU that can.
-        let is_narrow = device.kv == KvFormat::Fp8 && device.gpu.fp8_tflops.is_some();
-        let flops = 2.0 * f64::from(self.heads) * self.pair_dim();
-        let per_pair = device.compute(flops, if is_narrow { Format::Fp8 } else { Format::Bf16 });
+        /// A tile has 128 queries, and takes two FLOPs for each of them and each element of KV.
+        const TILE_FLOPS: f64 = 256.0;
+        let (per_pair, kv_heads) =
+            (device.compute(2.0 * f64::from(self.heads) * self.pair_dim()), self.own_kv_heads(device.tp));
         Attention {
             reach: Reach::All,
             per_pair,
-            kv_read: device.read(self.kv_bytes(device.kv, device.tp)),
+            kv_read: device.read(self.kv_bytes(device.kv, device.tp), TILE_FLOPS * kv_heads * self.pair_dim()),
             per_query: per_pair,
-            ramp: device.constants.kv_ramp / self.own_kv_heads(device.tp),
+            lanes: device.constants.attention_lanes / kv_heads,
         }
     }
 }

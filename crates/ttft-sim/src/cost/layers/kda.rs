@@ -6,7 +6,7 @@ use super::recurrent::{Kernel, State};
 use super::{Device, Evidence, LayerKind, Work};
 use crate::cost::KvFormat;
 
-/// The figures on Hopper and on Blackwell.
+/// The kernels' efficiencies on Hopper and on Blackwell.
 const KERNELS: [Kernel; 2] = [
     Kernel { bandwidth: 0.88, serial_us: 0.072, flops: 0.087 },
     Kernel { bandwidth: 0.75, serial_us: 0.063, flops: 0.053 },

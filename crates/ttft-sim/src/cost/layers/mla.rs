@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Attention, Device, Evidence, Heads, LayerKind, Reach, Work};
-use crate::cost::{Format, KvFormat};
+use crate::cost::KvFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -75,13 +75,15 @@ impl LayerKind for Mla {
 
     fn work(&self, device: &Device) -> Work {
         // A prompt unpacks the latent vectors. A decode attends to them as they are, which takes more arithmetic.
-        let decode_width = f64::from(self.heads) * (2.0 * f64::from(self.kv_rank) + f64::from(self.rope_dim));
+        let flops_a_head = 2.0 * (2.0 * f64::from(self.kv_rank) + f64::from(self.rope_dim));
+        // A tile has at least 64 heads.
+        let tile_flops = flops_a_head * f64::from((self.heads / device.tp).max(64));
         let attention = Attention {
             reach: Reach::All,
-            per_pair: device.compute(2.0 * self.activation_width(), Format::Bf16),
-            kv_read: device.read(self.kv_bytes(device.kv, device.tp)),
-            per_query: device.compute(2.0 * decode_width, Format::Bf16),
-            ramp: device.constants.kv_ramp,
+            per_pair: device.compute(2.0 * self.activation_width()),
+            kv_read: device.read(self.kv_bytes(device.kv, device.tp), tile_flops),
+            per_query: flops_a_head * f64::from(self.heads / device.tp) / device.gpu.flops(device.kv.format()),
+            lanes: device.constants.attention_lanes,
         };
         Work { attention: vec![attention], ..Work::default() }
     }

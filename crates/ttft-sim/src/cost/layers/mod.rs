@@ -24,7 +24,8 @@ use serde::{Deserialize, Serialize};
 pub use sparse::{Indexer, Sparse};
 pub use window::{Reach, SlidingWindow};
 
-use super::{Constants, Format, Gpu, KvFormat};
+use super::constants::{KERNEL_SOFTNESS, soft};
+use super::{Constants, Gpu, KvFormat};
 
 /// What every kind of layer answers. All figures are for one layer.
 pub trait LayerKind {
@@ -41,6 +42,11 @@ pub trait LayerKind {
 
     /// The weights on each of `tp` GPUs.
     fn params(&self, hidden: u32, tp: u32) -> f64;
+
+    /// The multiplications by weights, each of which is a kernel.
+    fn multiplications(&self) -> u32 {
+        if self.is_latent() { 5 } else { 2 }
+    }
 
     /// The elements of a token that go into the layer's last multiplication, which yields the hidden state.
     fn output_width(&self) -> f64;
@@ -144,8 +150,8 @@ pub struct Attention {
     /// Decode: reading one token's KV, and one query's arithmetic for that token. The two overlap.
     pub kv_read: f64,
     pub per_query: f64,
-    /// With so many decodes in a batch, the KV is read at half the full speed.
-    pub ramp: f64,
+    /// The sequences that the GPU attends to side by side; 0 if the kernel shares its work out evenly.
+    pub lanes: f64,
 }
 
 impl LayerGroup {
@@ -179,19 +185,21 @@ impl Attention {
     /// So many times the same work, for each token within another reach.
     fn scaled(self, factor: f64, reach: Reach) -> Self {
         let [per_pair, kv_read, per_query] = [self.per_pair, self.kv_read, self.per_query].map(|time| factor * time);
-        Self { reach, per_pair, kv_read, per_query, ramp: self.ramp }
+        Self { reach, per_pair, kv_read, per_query, lanes: self.lanes }
     }
 }
 
 impl Device<'_> {
-    /// The seconds that it takes to read so many bytes of KV.
-    fn read(&self, bytes: f64) -> f64 {
-        bytes / (self.gpu.memory_bandwidth * self.constants.kv_bandwidth)
+    /// The seconds that a decode takes for one token's KV, of so many bytes. The kernel multiplies whole tiles, which
+    /// takes `tile_flops` however few queries there are.
+    fn read(&self, bytes: f64, tile_flops: f64) -> f64 {
+        let reading = bytes / (self.gpu.memory_bandwidth * self.constants.kv_bandwidth);
+        soft(reading, tile_flops / (1e12 * self.gpu.bf16_tflops * self.constants.kv_flops), KERNEL_SOFTNESS)
     }
 
     /// The seconds that this GPU's share of so many FLOPs takes in an attention kernel.
-    fn compute(&self, flops: f64, format: Format) -> f64 {
-        flops / f64::from(self.tp) / self.constants.flops(self.gpu, format, self.constants.attention_flops)
+    fn compute(&self, flops: f64) -> f64 {
+        flops / f64::from(self.tp) / (1e12 * self.gpu.bf16_tflops * self.constants.attention_flops)
     }
 
     /// Chooses between a kernel's figures on Hopper and on Blackwell. Any other GPU is given Hopper's.

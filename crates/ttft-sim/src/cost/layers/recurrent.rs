@@ -1,6 +1,7 @@
 //! What the recurrent kinds have in common: a matrix of state for each head, and a short convolution before it.
 
 use super::{Device, Work};
+use crate::cost::constants::{KERNEL_SOFTNESS, soft};
 
 /// The sizes of one layer's state, in elements on all GPUs together.
 pub(super) struct State {
@@ -31,7 +32,7 @@ impl State {
         // A token multiplies by each matrix three times: to recall, to update and to read.
         let multiplying = 6.0 * self.matrices / f64::from(device.tp) / (1e12 * gpu.bf16_tflops * kernel.flops);
         Work {
-            per_token: crate::cost::constants::soft(1e-6 * kernel.serial_us, multiplying, 3.0),
+            per_token: soft(1e-6 * kernel.serial_us, multiplying, KERNEL_SOFTNESS),
             per_sequence: 2.0 * self.bytes(device.tp) / (gpu.memory_bandwidth * kernel.bandwidth),
             ..Work::default()
         }

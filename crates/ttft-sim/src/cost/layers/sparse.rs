@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Attention, Device, Evidence, Heads, LayerKind, Mla, Reach, Work};
 use crate::cost::KvFormat;
 
-/// The figures on Hopper and on Blackwell.
+/// The kernels' efficiencies on Hopper and on Blackwell.
 const KERNELS: [Kernel; 2] = [
     Kernel { extra_us: 59.0, scan: [0.46, 0.71], attend: [0.40, 0.28] },
     Kernel { extra_us: 55.0, scan: [0.37, 0.56], attend: [0.60, 0.34] },
@@ -66,16 +66,17 @@ impl Kernel {
             per_pair: FLOPS / f64::from(indexer.ratio) / (1e12 * device.gpu.bf16_tflops * self.scan[0]),
             kv_read: 0.0,
             per_query: indexer.bytes_per_token() / (device.gpu.memory_bandwidth * self.scan[1]),
-            ramp: 0.0,
+            lanes: 0.0,
         }
     }
 
     /// The work for each entry that a query attends to. The kernels compute at least 64 heads, however few a GPU has.
     pub fn attending(self, heads: u32, reach: Reach, device: &Device) -> Attention {
+        // A key has 576 elements, and a value 512.
         const FLOPS_A_HEAD: f64 = 2.0 * (576.0 + 512.0);
         let at_peak = FLOPS_A_HEAD * f64::from((heads / device.tp).max(64)) / (1e12 * device.gpu.bf16_tflops);
         let [per_pair, per_query] = self.attend.map(|share| at_peak / share);
-        Attention { reach, per_pair, kv_read: 0.0, per_query, ramp: 0.0 }
+        Attention { reach, per_pair, kv_read: 0.0, per_query, lanes: 0.0 }
     }
 }
 

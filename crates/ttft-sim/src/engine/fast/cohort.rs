@@ -17,6 +17,8 @@ struct Member {
     due: u64,
     turn: u64,
     joined: u64,
+    /// The member's length, less the step count.
+    lead: i64,
     key: SequenceKey,
 }
 
@@ -26,6 +28,9 @@ pub struct Cohort {
     steps: u64,
     /// The tokens that the members' next step attends to.
     context: u64,
+    /// No member's `lead` is larger. It is the largest unless `is_lead_stale`.
+    lead: i64,
+    is_lead_stale: bool,
     /// Members by the step count, modulo the block size, at which they open a new block.
     opening: Vec<u32>,
     /// `steps` modulo the block size.
@@ -40,6 +45,8 @@ impl Cohort {
             members: BinaryHeap::new(),
             steps: 0,
             context: 0,
+            lead: i64::MIN,
+            is_lead_stale: false,
             opening: vec![0; block_size as usize],
             phase: 0,
             last_token: Nanos::ZERO,
@@ -47,8 +54,12 @@ impl Cohort {
     }
 
     /// The members' work in their next step.
-    pub fn shape(&self) -> BatchShape {
-        BatchShape { decodes: self.size(), context: self.context, ..BatchShape::default() }
+    pub fn shape(&mut self) -> BatchShape {
+        if std::mem::take(&mut self.is_lead_stale) {
+            self.lead = self.members.iter().fold(i64::MIN, |most, member| most.max(member.0.lead));
+        }
+        let longest = (self.lead + self.steps as i64).max(0) as u32;
+        BatchShape { decodes: self.size(), context: self.context, longest, ..BatchShape::default() }
     }
 
     /// The rank's decode steps so far.
@@ -59,7 +70,11 @@ impl Cohort {
     /// Takes in a sequence that sampled its last token when the members did.
     pub fn join(&mut self, key: SequenceKey, sequence: &mut Sequence, ledger: Ledger) {
         let due = self.steps + u64::from(sequence.output.tokens_to_milestone());
-        self.members.push(Reverse(Member { due, turn: sequence.turn, joined: self.steps, key }));
+        let lead = i64::from(sequence.length()) - self.steps as i64;
+        self.members.push(Reverse(Member { due, turn: sequence.turn, joined: self.steps, lead, key }));
+        if lead >= self.lead {
+            (self.lead, self.is_lead_stale) = (lead, false);
+        }
         self.context += u64::from(sequence.length());
         *self.opening_of(sequence) += 1;
         (sequence.account.mark, sequence.home.in_cohort_since) = (ledger, Some(self.steps));
@@ -131,6 +146,7 @@ impl Cohort {
         sequence.blocks.extend(tokens);
         sequence.output.emit(tokens, self.last_token);
         self.context -= u64::from(sequence.length());
+        self.is_lead_stale |= member.lead == self.lead;
         *self.opening_of(sequence) -= 1;
         member.key
     }

@@ -5,7 +5,7 @@
 
 use crate::engine::attribution::Ledger;
 use crate::engine::batch::DecodeGroup;
-use crate::engine::core::{EngineCore, is_balanced};
+use crate::engine::core::EngineCore;
 use crate::engine::rank::Rank;
 use crate::engine::{Reserve, SequenceKey, SharedState, Stop};
 use crate::time::Nanos;
@@ -70,7 +70,7 @@ impl EngineCore<'_> {
         }
         step.repeats -= steps;
         self.receiving.pass(steps, || false);
-        self.balancing.pass(steps, || is_balanced(&self.ranks));
+        self.balancing.pass(steps, &self.ranks);
         for (index, (rank, shape)) in self.ranks.iter_mut().zip(&mut self.shapes).enumerate() {
             let overheads = self.time.overheads(index, shape, steps, slowest_total);
             let spent = Ledger::of_decodes(step.start - from, overheads, rank.is_kv_blocked());

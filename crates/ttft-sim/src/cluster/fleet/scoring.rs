@@ -1,0 +1,84 @@
+//! How the routers that look into the caches weigh a hit against the load. Each gives every replica a cost.
+
+use super::Routing;
+use crate::cluster::Pool;
+use crate::engine::RankView;
+
+/// A number of requests that is added to each load before a hit is weighed against it.
+/// This slack makes a hit worth a request or two on an idle fleet, too.
+const SLACK: f64 = 4.0;
+/// SGLang's router follows a hit of more than this share of the prompt. It goes by load alone once the busiest replica
+/// has both so many requests more than the idlest, and so many times as many.
+const SGLANG_LEAST_HIT: f64 = 0.3;
+const SGLANG_IMBALANCE: (f64, f64) = (64.0, 1.5);
+
+/// The weights of llm-d's scorers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scorers {
+    pub prefix: f64,
+    pub kv: f64,
+    pub queue: f64,
+}
+
+/// What a router knows of one replica when a request comes.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub replica: u32,
+    /// The rank that has more of the prompt than others, if the request is to go there.
+    pub rank: Option<u32>,
+    /// The replica's requests, and those among them that wait for a slot.
+    load: f64,
+    waiting: f64,
+    /// The share of the prompt that the best rank has cached, and the blocks that a rank holds on average.
+    hit: f64,
+    held_blocks: f64,
+}
+
+impl Offer {
+    pub fn new(pool: &Pool, replica: u32, prompt: u32, [load, waiting]: [u32; 2], ranks: &[RankView]) -> Self {
+        let share = |rank: &RankView| f64::from(rank.cached) / f64::from(prompt);
+        let cost = |rank: &RankView| discounted(pool, rank.requests.into(), share(rank));
+        let (rank, best) =
+            (0..).zip(ranks).min_by(|a, b| cost(a.1).total_cmp(&cost(b.1))).expect("a replica has a rank");
+        Self {
+            replica,
+            rank: ranks.iter().any(|other| other.cached < best.cached).then_some(rank),
+            load: load.into(),
+            waiting: waiting.into(),
+            hit: share(best),
+            held_blocks: ranks.iter().map(|rank| rank.held_blocks as f64).sum::<f64>() / ranks.len() as f64,
+        }
+    }
+}
+
+fn discounted(pool: &Pool, load: f64, hit: f64) -> f64 {
+    (load + SLACK) / (1.0 + pool.cache_weight * hit)
+}
+
+/// The offer that costs least. Of equal ones, the first is taken.
+pub fn best(pool: &Pool, prompt: u32, offers: &[Offer]) -> Offer {
+    let ends = |of: fn(&Offer) -> f64| {
+        offers.iter().map(of).fold((f64::MAX, 0.0_f64), |ends, one| (ends.0.min(one), ends.1.max(one)))
+    };
+    let ((least_load, most_load), (least_waiting, most_waiting)) =
+        (ends(|offer| offer.load), ends(|offer| offer.waiting));
+    let is_uneven = most_load - least_load > SGLANG_IMBALANCE.0 && most_load > SGLANG_IMBALANCE.1 * least_load;
+    let (scheduler, weights) = (&pool.scheduler, pool.scorers);
+    let cost = |offer: &Offer| match pool.routing {
+        Routing::LlmD => {
+            let queue = (offer.waiting - least_waiting) / (most_waiting - least_waiting).max(1.0);
+            weights.queue * queue + weights.kv * offer.held_blocks / scheduler.kv_blocks as f64
+                - weights.prefix * offer.hit
+        }
+        Routing::Sglang if offer.hit > SGLANG_LEAST_HIT && !is_uneven => -offer.hit,
+        Routing::Sglang => offer.load,
+        // Dynamo counts the tokens that are yet to be computed, and those that are held. It also counts a waiting
+        // prompt as held, and such prompts are taken to be as long as this one.
+        Routing::Dynamo => {
+            let to_compute = 1.0 - offer.hit + 2.0 * offer.waiting / f64::from(scheduler.ranks);
+            to_compute * f64::from(prompt) + offer.held_blocks * f64::from(scheduler.block_size)
+        }
+        _ => discounted(pool, offer.load / f64::from(scheduler.ranks), offer.hit),
+    };
+    *offers.iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("the router has a member")
+}

@@ -1,0 +1,47 @@
+//! The CUDA graphs that an engine captures.
+
+use ttft_sim::cost::Graphs;
+
+use super::Notes;
+use super::batch_limits::BatchLimits;
+use crate::presets::{Engine, Release};
+use crate::scenario::spec;
+use crate::scenario::values::Whole;
+
+/// No engine's default sizes are listed beyond this one. Larger batches are padded to powers of two.
+const LARGEST_LISTED: u32 = 4096;
+
+/// `tags` describe the deployment and its pool.
+pub fn resolve(
+    given: &spec::Engine,
+    (engine, release): (&Engine, &Release),
+    limits: &BatchLimits,
+    tags: &[String],
+    notes: &mut Notes,
+) -> Graphs {
+    let (is_on, why_not) = (notes.or("engine.cuda_graphs", given.cuda_graphs, true), "engine.cuda_graphs is false");
+    let drafts = given.speculation.and_then(|given| given.0).map_or(0, |speculation| speculation.draft_tokens.0);
+    let usual = release.graph_tokens(tags, u64::from(limits.max_num_seqs) * (1 + drafts));
+    let usual = Whole(usual.min(limits.max_num_batched_tokens.into()));
+    let prompt_tokens = notes.or_if(is_on, "engine.graph_tokens", why_not, given.graph_tokens, usual).0;
+    notes.unused_unless(is_on, "engine.graph_batch_sizes", why_not);
+    if !is_on {
+        return Graphs::default();
+    }
+    let mut batch_sizes = match &given.graph_batch_sizes {
+        Some(sizes) => sizes.iter().map(|size| size.u32()).collect(),
+        None => usual_sizes(engine, limits.max_num_seqs),
+    };
+    batch_sizes.sort_unstable();
+    Graphs { batch_sizes, prompt_tokens }
+}
+
+/// The engine's sizes. An operator is assumed to capture graphs up to the largest batch that may run.
+fn usual_sizes(engine: &Engine, largest: u32) -> Vec<u32> {
+    let stride = |size: u32| match engine.graph_strides.iter().rfind(|(from, _)| *from <= size) {
+        Some(&(_, stride)) if size < LARGEST_LISTED => stride,
+        _ => size,
+    };
+    let next = |&size: &u32| (size < largest).then(|| size.saturating_add(stride(size)).min(largest));
+    std::iter::successors(Some(1), next).collect()
+}
