@@ -20,7 +20,7 @@ pub fn meaning(part: Part) -> &'static str {
         Part::Queue => "waiting for a place in the batch",
         Part::KvWait => "waiting for KV memory",
         Part::Prefill => "computing its own prompt",
-        Part::DecodeWait => "waiting, prefilled, for a place in the decode pool",
+        Part::DecodeWait => "waiting for a place in the decode pool",
         Part::KvTransfer => "moving its KV, from a cache tier or the prefill pool",
         Part::Reasoning => "decoding its hidden reasoning",
         Part::Speculation => "what drafts add to those steps",

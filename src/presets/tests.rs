@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use ttft_sim::cost::layers::{Device, GatedDeltaNet, Kda, Layer, LayerKind};
-use ttft_sim::cost::{AllToAll, BatchShape, Deployment, Kernel, KvFormat, Layout};
+use ttft_sim::cost::{Graphs, Roofline, RuntimeOptions, StepCost, StepTime, StepTimer, AllToAll, BatchShape, Deployment, Kernel, KvFormat, Layout};
 
 use crate::presets::{CALIBRATION, CHECKPOINTS, GPUS, MODELS, checkpoint};
 
@@ -218,4 +218,24 @@ fn linear_layers_agree_with_their_kernels() {
         errors.extend((time > 1e-4).then(|| (ours / time - 1.0).abs()));
     }
     assert_errors("linear attention", errors, 20.0);
+}
+
+/// Blackwell's kernel for latent attention gives each of 16 sequences the same lanes, so the batch takes as long as if
+/// all were as long as the longest.
+#[test]
+fn decode_attention_follows_the_longest_sequence() {
+    let deployment = deployment("deepseek-r1", "b200", [8, 1, 1]);
+    let constants = CALIBRATION.constants(&deployment.tags());
+    let graphs = Graphs { batch_sizes: vec![16], prompt_tokens: 0 };
+    let runtime = RuntimeOptions { is_overlapped: true, graphs, stream_interval: 1, kernel: None, two_batch_overlap: false };
+    let cost = StepCost::Roofline(Roofline::new(deployment, constants, runtime).into());
+    let time = |first: u32, others: u32| {
+        let (mut shape, mut step) = (BatchShape::default(), StepTime::default());
+        [first].into_iter().chain([others; 15]).for_each(|length| shape.add_decode(length, 0));
+        StepTimer::new(&cost).time(&[shape], &mut step);
+        step.duration(step.slowest(&[shape], 0)).secs()
+    };
+    assert_near(time(50_000, 100), time(50_000, 50_000), 1e-6);
+    // Reading 16 × 49,900 tokens of 70,272 bytes takes 7 ms at the peak of 8 TB/s.
+    assert!(time(50_000, 100) > time(100, 100) + 0.007);
 }

@@ -217,7 +217,12 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "engine.kind = 'sglang'\nengine.scheduler_recv_interval = 4\nengine.max_prefill_tokens = 50",
         "engine.kind = 'trtllm'",
         "engine.kind = 'trtllm'\nengine.dp_balance_steps = 5",
+        "engine.kind = 'trtllm'\nengine.dp_balance_steps = 5\nengine.dp_batching_steps = 2\nengine.admission = 'max-utilization'",
     ]);
+    g.seldom(&["engine.dp_router = 'round-robin'", "engine.dp_router = 'least-loaded'"]);
+    if g.text.contains("hardware.gpu") && !g.text.contains("9TB") {
+        g.seldom(&["engine.cuda_graphs = false", "engine.graph_batch_sizes = [2, 4]\nengine.graph_tokens = 30"]);
+    }
     // The seed with latent attention has only two layers.
     g.seldom(if g.text.contains("latent.json") { &["engine.pp = 2"] } else { &["engine.pp = 2", "engine.pp = 3"] });
     g.one_of(&["", "", "engine.stream_interval = 6"]);
@@ -247,6 +252,9 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "fleet.router = 'random'",
         "fleet.router = 'power-of-two'",
         "fleet.router = 'cache-aware'",
+        "fleet.router = 'llm-d'",
+        "fleet.router = 'sglang'",
+        "fleet.router = 'dynamo'",
         "fleet.router = 'session-affinity'",
     ]);
     g.one_of(&["", "network.rtt = '20ms'", "network.rtt = { median = '15ms', p95 = '90ms' }"]);

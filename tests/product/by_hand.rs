@@ -170,18 +170,18 @@ fn balanced_ranks_hold_a_prompt_until_all_have_one() {
     assert_eq!(run.column("ttft_ms"), [10.0, 10.0, 160.0, 30.0, 10.0]);
 }
 
-/// 100 GB, less 16.06 GB of weights and 1.7 GB of work space, at 131,072 bytes a token.
+/// 100 GB, less 16.06 GB of weights and the work space, at 131,072 bytes a token.
 #[test]
 fn each_engine_means_something_else_by_its_memory_fraction() {
     let case = Case::new(&[LLAMA, ONE_REQUEST, "hardware.memory = '100GB'\nengine.gpu_memory_utilization = 0.5"]);
-    let tokens = |kind| {
-        figure(
-            &serde_json::from_str(&case.print(&["show", "case.toml", "--json", "--set", kind])).unwrap(),
-            "memory.kv_tokens",
-        )
+    let tokens_and_taken = |kind| {
+        let shown = serde_json::from_str(&case.print(&["show", "case.toml", "--json", "--set", kind])).unwrap();
+        (figure(&shown, "memory.kv_tokens"), 16.06e9 + figure(&shown, "memory.reserved_bytes_per_gpu"))
     };
-    assert_near(tokens("engine.kind=vllm"), (50.0 - 17.76) * 1e9 / 131_072.0, 0.001);
-    assert_near(tokens("engine.kind=trtllm"), 0.5 * (100.0 - 17.76) * 1e9 / 131_072.0, 0.001);
+    let (tokens, taken) = tokens_and_taken("engine.kind=vllm");
+    assert_near(tokens, (50e9 - taken) / 131_072.0, 0.001);
+    let (tokens, taken) = tokens_and_taken("engine.kind=trtllm");
+    assert_near(tokens, 0.5 * (100e9 - taken) / 131_072.0, 0.001);
 }
 
 #[test]

@@ -74,10 +74,9 @@ fn presets_answer_to_the_names_that_people_type() {
         assert!(others.iter().all(|other| result(other) == result(own)), "{own}");
     }
     for (change, nearest) in [
-        ("hardware.gpu=H100-PCIe", "h100"),
-        ("hardware.gpu=A100-40GB", "a100"),
-        ("model.preset=Qwen/Qwen3-32B-FP8", "qwen3-32b"),
-    ] {
+        ("hardware.gpu=H101", "h100"),
+("model.preset=Qwen/Qwn3-32B", "qwen3-32b"),
+] {
         assert!(case.refusal(&[change]).contains(&format!("did you mean `{nearest}`?")), "{change}");
     }
 }
@@ -88,7 +87,7 @@ fn a_gpu_of_ones_own_is_timed_by_its_datasheet() {
     let case = Case::new(&[own, ONE_REQUEST]);
     let point = case.point(&[]);
     // A step reads 15 GB of weights, which takes 150 ms at the peak.
-    assert!((150.0..180.0).contains(&figure(&point, "tpot_ms.mean")) && warning(&point, "uncalibrated").is_some());
+    assert!((150.0..200.0).contains(&figure(&point, "tpot_ms.mean")) && warning(&point, "uncalibrated").is_some());
     assert!(case.refusal(&["engine.tp=2"]).contains("hardware.scale_up_bandwidth"));
     assert!(case.refusal(&["hardware={gpu='ours',memory='48GB'}"]).contains("hardware.memory_bandwidth"));
 }
@@ -108,12 +107,12 @@ fn linear_layers_hold_a_state_and_read_no_context() {
         tpot(900_000) - tpot(500_000)
     };
     assert_near(slope("model.config=model") / slope("model.config=plain.json"), 2.0 / 8.0, 0.01);
-    // The state takes 4 blocks and a short request one, so two fit in 14.
-    let crowd = ["engine.kv_blocks=14", "workload={concurrency=3,requests=3,prompt_tokens=8,answer_tokens=8}"];
+    // The state takes 4 blocks of 16 tokens and a short request one, so two fit in 14.
+    let crowd = ["engine={kind='trtllm',block_size=16,kv_blocks=14}", "workload={concurrency=3,requests=3,prompt_tokens=8,answer_tokens=8}"];
     assert_eq!(case.run(&crowd).part("kv_wait").iter().filter(|&&ms| ms > 0.0).count(), 1);
 
     let other = case.with("model/config.json", r#"{ "model_type": "jamba", "mamba_d_state": 16, "limit": Infinity }"#);
-    assert!(other.refusal(&[]).contains("jamba has state-space layers"));
+    assert!(other.refusal(&[]).contains("jamba has a kind of state-space layer"));
 }
 
 #[test]

@@ -9,7 +9,9 @@ mod decisions;
 mod defaults;
 #[cfg(feature = "probe")]
 mod endpoint;
+mod engines;
 mod files;
+mod trust;
 mod fleets;
 mod harness;
 mod imports;

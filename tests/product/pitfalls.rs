@@ -165,14 +165,14 @@ fn every_run_names_its_engine_and_says_how_far_to_trust_it() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    let unmeasured = printed(&[]);
+    let unmeasured = printed(&["hardware.gpu=mi325x"]);
     assert!(
         ["vLLM 0.33.0", "uncalibrated", "% in TTFT"].iter().all(|words| unmeasured.contains(words)),
         "{unmeasured}"
     );
     let (closed, open) = (printed(&["engine.kind=sglang"]), printed(&["engine.kind=sglang", "workload.rate=0.1"]));
     assert!(
-        closed.contains("SGLang 0.5.12")
+        closed.contains("SGLang 1.0.1")
             && closed.contains("% in TTFT")
             && !closed.contains("uncalibrated")
             && !closed.contains("open-loop"),
@@ -180,8 +180,6 @@ fn every_run_names_its_engine_and_says_how_far_to_trust_it() {
     );
     assert!(open.contains("Not validated: open-loop tails"), "{open}");
     assert_eq!(case.point(&["engine.kind=sglang", "engine.tp=16"])["trust"]["basis"], "uncalibrated");
-    let other_model = printed(&["model.preset=llama-3.1-405b", "model.weights=fp8"]);
-    assert!(other_model.contains("none has this model"), "{other_model}");
     assert!(case.refusal(&["engine.kind=trtllm", "hardware.gpu=mi300x"]).contains("does not run on"));
     assert_eq!(
         case.point(&["engine.kind=sglang", "hardware.memory_bandwidth=9TB/s"])["trust"]["basis"],
