@@ -1,7 +1,10 @@
 use std::collections::BTreeMap;
 
 use ttft_sim::cost::layers::{Device, GatedDeltaNet, Kda, Layer, LayerKind};
-use ttft_sim::cost::{Graphs, Roofline, RuntimeOptions, StepCost, StepTime, StepTimer, AllToAll, BatchShape, Deployment, Kernel, KvFormat, Layout};
+use ttft_sim::cost::{
+    AllToAll, BatchShape, Deployment, Graphs, Kernel, KvFormat, Layout, Roofline, RuntimeOptions, StepCost, StepTime,
+    StepTimer,
+};
 
 use crate::presets::{CALIBRATION, CHECKPOINTS, GPUS, MODELS, checkpoint};
 
@@ -227,7 +230,8 @@ fn decode_attention_follows_the_longest_sequence() {
     let deployment = deployment("deepseek-r1", "b200", [8, 1, 1]);
     let constants = CALIBRATION.constants(&deployment.tags());
     let graphs = Graphs { batch_sizes: vec![16], prompt_tokens: 0 };
-    let runtime = RuntimeOptions { is_overlapped: true, graphs, stream_interval: 1, kernel: None, two_batch_overlap: false };
+    let runtime =
+        RuntimeOptions { is_overlapped: true, graphs, stream_interval: 1, kernel: None, two_batch_overlap: false };
     let cost = StepCost::Roofline(Roofline::new(deployment, constants, runtime).into());
     let time = |first: u32, others: u32| {
         let (mut shape, mut step) = (BatchShape::default(), StepTime::default());

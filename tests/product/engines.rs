@@ -46,7 +46,8 @@ fn each_router_leaves_a_warm_replica_by_its_own_rule() {
     let later: String = (0..100).map(|at| format!("{},1024,5000,p,960\n", 1.0 + f64::from(at) / 100.0)).collect();
     let fleet = "fleet.replicas = 2\nengine.kv_blocks = 1e6\n";
     let case = Case::replaying(&[TEN_MS, fleet], &format!("{PREFIXED}0,1024,1,p,960\n{later}"));
-    let stays_for = |changes: &[&str]| case.run(changes).column("replica")[1..].iter().take_while(|&&at| at == 0.0).count();
+    let stays_for =
+        |changes: &[&str]| case.run(changes).column("replica")[1..].iter().take_while(|&&at| at == 0.0).count();
     // SGLang's router leaves once the loads differ by more than 64.
     assert_eq!(stays_for(&["fleet.router=sglang"]), 65);
     // (load + 4) / (1 + 2 × 15/16) exceeds the other replica's 4 at a load of 8.

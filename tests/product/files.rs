@@ -73,10 +73,7 @@ fn presets_answer_to_the_names_that_people_type() {
         let result = |name: &str| case.point(&[&format!("{key}={name}")])["ttft_ms"].take();
         assert!(others.iter().all(|other| result(other) == result(own)), "{own}");
     }
-    for (change, nearest) in [
-        ("hardware.gpu=H101", "h100"),
-("model.preset=Qwen/Qwn3-32B", "qwen3-32b"),
-] {
+    for (change, nearest) in [("hardware.gpu=H101", "h100"), ("model.preset=Qwen/Qwn3-32B", "qwen3-32b")] {
         assert!(case.refusal(&[change]).contains(&format!("did you mean `{nearest}`?")), "{change}");
     }
 }
@@ -108,7 +105,10 @@ fn linear_layers_hold_a_state_and_read_no_context() {
     };
     assert_near(slope("model.config=model") / slope("model.config=plain.json"), 2.0 / 8.0, 0.01);
     // The state takes 4 blocks of 16 tokens and a short request one, so two fit in 14.
-    let crowd = ["engine={kind='trtllm',block_size=16,kv_blocks=14}", "workload={concurrency=3,requests=3,prompt_tokens=8,answer_tokens=8}"];
+    let crowd = [
+        "engine={kind='trtllm',block_size=16,kv_blocks=14}",
+        "workload={concurrency=3,requests=3,prompt_tokens=8,answer_tokens=8}",
+    ];
     assert_eq!(case.run(&crowd).part("kv_wait").iter().filter(|&&ms| ms > 0.0).count(), 1);
 
     let other = case.with("model/config.json", r#"{ "model_type": "jamba", "mamba_d_state": 16, "limit": Infinity }"#);

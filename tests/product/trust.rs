@@ -53,9 +53,11 @@ fn a_profile_of_another_release_gives_its_own_runs_again() {
              workload = {{ concurrency = {clients}, requests = 200, prompt_tokens = 1000, answer_tokens = 100 }}\n"
         )
     };
-    let profile = "format = 1\nbuilt_in = 1.5\nfactors = { step = 5.0 }\nfitted_on = { 'engine.tp' = '1' }\n".to_owned();
+    let profile =
+        "format = 1\nbuilt_in = 1.5\nfactors = { step = 5.0 }\nfitted_on = { 'engine.tp' = '1' }\n".to_owned();
     let workload = "workload = { concurrency = 1, requests = 200, prompt_tokens = 1000, answer_tokens = 100 }\n";
-    let case = Case::new(&[LLAMA, workload, "engine.profile = 'old.toml'"]).with("old.toml", &(profile + &run(1, 45.0, 9.0)));
+    let case =
+        Case::new(&[LLAMA, workload, "engine.profile = 'old.toml'"]).with("old.toml", &(profile + &run(1, 45.0, 9.0)));
     let point = case.point(&[]);
     assert!(warning(&point, "stale_profile").is_none());
     assert_near(figure(&point, "tpot_ms.mean"), 9.0, 0.05);
