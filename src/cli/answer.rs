@@ -37,5 +37,5 @@ pub fn answer(
 
 pub fn reply(document: &Document, out: &Path, files: Vec<String>, json: bool) -> Reply {
     let text = if json { document.to_json() } else { report::printable(&document.terminal(out, &files)) };
-    Reply { text, files, status: 0 }
+    Reply { files, ..Reply::saying(text) }
 }

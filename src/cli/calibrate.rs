@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use ttft_sim::time::Nanos;
 
 use super::Reply;
 use super::answer::answer;
-use super::arguments::{Chosen, Output};
+use super::arguments::{Chosen, Output, interval};
 use crate::error::Error;
 use crate::formats::benchmark::{self, Benchmark};
+use crate::formats::deployment::metrics::Dump;
 use crate::metrics::Warning;
 use crate::report;
 use crate::study;
@@ -17,12 +19,16 @@ use crate::study;
 pub struct Calibrate {
     /// The deployment that was benchmarked: a TOML file, or the name of a built-in scenario
     scenario: PathBuf,
-    /// Results of vllm bench serve, SGLang's bench_serving, GuideLLM, AIPerf or ttft probe
+    /// Results of vllm bench serve, SGLang's bench_serving, GuideLLM, AIPerf, inference-perf, genai-bench or ttft
+    /// probe; or dumps of an engine's /metrics
     #[arg(value_name = "RESULT", required = true)]
     results: Vec<PathBuf>,
     /// Predict this result's runs, but do not fit them (repeatable)
     #[arg(long, value_name = "RESULT")]
     hold_out: Vec<PathBuf>,
+    /// The time between the dumps of one engine's metrics
+    #[arg(long, value_name = "LENGTH", value_parser = interval)]
+    interval: Option<Nanos>,
     /// Take the results whatever model they name
     #[arg(long)]
     any_model: bool,
@@ -41,7 +47,9 @@ impl Calibrate {
         let name = self.scenario.display().to_string();
         let scenario = Chosen { scenario: self.scenario, case: self.case, set: self.set, text: None }.load()?;
         let mut warnings = Vec::new();
-        let (fitted, held_out) = (read(&self.results, &mut warnings)?, read(&self.hold_out, &mut warnings)?);
+        let replicas = scenario.given("fleet.replicas").and_then(crate::units::number).unwrap_or(1.0) as u32;
+        let mut read = |paths: &[PathBuf]| read(paths, self.interval, replicas, &mut warnings);
+        let (fitted, held_out) = (read(&self.results)?, read(&self.hold_out)?);
         answer(&self.output, &scenario, "calibrate", json, |runner, out| {
             let calibrated = study::calibrate::calibrate(&scenario, fitted, held_out, self.any_model, runner)?;
             Ok(report::calibrate(&calibrated, &name, out, warnings))
@@ -49,12 +57,26 @@ impl Calibrate {
     }
 }
 
-fn read(paths: &[PathBuf], warnings: &mut Vec<Warning>) -> Result<Vec<Benchmark>, Error> {
-    let mut all = Vec::new();
+fn read(
+    paths: &[PathBuf],
+    interval: Option<Nanos>,
+    replicas: u32,
+    warnings: &mut Vec<Warning>,
+) -> Result<Vec<Benchmark>, Error> {
+    let (mut all, mut dumps) = (Vec::new(), Vec::new());
     for path in paths {
-        let (runs, left_out) = benchmark::read(path)?;
+        let (name, text) = (path.display().to_string(), benchmark::text_of(path)?);
+        if let Some(dump) = Dump::parse(&name, &text) {
+            dumps.push(dump);
+            continue;
+        }
+        let (runs, left_out) = benchmark::parse(&name, &text)?;
         all.extend(runs);
         warnings.extend(left_out);
+    }
+    if let Some(first) = dumps.first() {
+        let runs = benchmark::production::between(&dumps, interval, replicas);
+        all.extend(runs.map_err(|complaint| Error::complaint(&first.source, &complaint))?);
     }
     Ok(all)
 }

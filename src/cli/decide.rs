@@ -1,17 +1,21 @@
 //! `ttft plan`, `ttft explain` and `ttft compare`.
 
+use std::io::IsTerminal;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use ttft_sim::time::Nanos;
 
-use super::Reply;
 use super::answer::answer;
 use super::arguments::{Chosen, Output, interval};
+use super::{Reply, signals};
 use crate::error::Error;
 use crate::report;
 use crate::study;
-use crate::study::plan::{Answer, Question, Sought};
+use crate::study::plan::{Answer, Choices, Progress, Question, Sought};
 
 #[derive(Args)]
 pub struct Plan {
@@ -23,6 +27,9 @@ pub struct Plan {
     /// Try every sensible tp, dp and ep, on up to 16 GPUs a replica
     #[arg(long)]
     layouts: bool,
+    /// Also try engines, layouts, limits, routers, and one pool or two; Ctrl-C keeps the best so far
+    #[arg(long, conflicts_with_all = ["max_rate", "layouts"])]
+    search: bool,
     /// Meet the objectives with N replicas of each pool dead
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..100_000))]
     down: Option<u32>,
@@ -68,14 +75,40 @@ impl Plan {
     pub fn run(self, json: bool) -> Result<Reply, Error> {
         let (scenario, mut is_met) = (self.chosen.load()?, true);
         let sought = if self.max_rate { Sought::Rate } else { Sought::Replicas };
-        let question = Question { sought, all_layouts: self.layouts, down: self.down, every: self.hourly };
+        let choices = match (self.search, self.layouts) {
+            (true, _) => Choices::Designs,
+            (_, true) => Choices::Layouts,
+            _ => Choices::Given,
+        };
+        let question =
+            Question { sought, choices, wants_curves: !self.output.no_plots, down: self.down, every: self.hourly };
+        if self.search {
+            signals::defer();
+        }
+        let last_said = Mutex::new((Instant::now(), String::new()));
         let reply = answer(&self.output, &scenario, "plan", json, |runner, out| {
-            let plan = study::plan::plan(&scenario, question, runner)?;
+            let plan = study::plan::plan(&scenario, question, runner, &|progress| watch(progress, &last_said))?;
             is_met = matches!(plan.answer, Answer::Fleet(_));
             Ok(report::plan(&plan, scenario.name(), out))
         })?;
-        Ok(Reply { status: if is_met { 0 } else { 3 }, ..reply })
+        Ok(Reply { status: signals::caught().unwrap_or(if is_met { 0 } else { 3 }), ..reply })
     }
+}
+
+/// Says how far a search has come whenever its best design changes, and otherwise every few seconds.
+fn watch(progress: &Progress, last_said: &Mutex<(Instant, String)>) -> ControlFlow<()> {
+    const PAUSE: Duration = Duration::from_secs(5);
+    let (best, is_stopped) = (report::printable(&report::best_so_far(progress)), signals::caught().is_some());
+    let mut last_said = last_said.lock().expect("no thread panics with it");
+    if best != last_said.1 || last_said.0.elapsed() > PAUSE || is_stopped {
+        // On a terminal, the line takes the spinner's place.
+        let start = if std::io::stderr().is_terminal() { "\r\x1b[K" } else { "" };
+        let left =
+            if is_stopped { "and the search stops here".to_owned() } else { format!("and {} are left", progress.open) };
+        super::note(&format!("{start}{} designs are simulated, {left}. {best}\n", progress.simulated));
+        *last_said = (Instant::now(), best);
+    }
+    if is_stopped { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 impl Explain {

@@ -5,6 +5,7 @@ mod arguments;
 mod calibrate;
 pub mod cluster;
 mod decide;
+mod deployment;
 mod init;
 #[cfg(feature = "probe")]
 mod probe;
@@ -50,6 +51,10 @@ enum Command {
     Explain(decide::Explain),
     /// Run two designs on the same requests, and print their differences with intervals
     Compare(decide::Compare),
+    /// Print a scenario for the deployment in your launch lines, manifests, logs and metrics
+    Import(deployment::Import),
+    /// Print a shell script that starts a scenario's engines
+    Export(Chosen),
     /// Fit the timings to your own benchmark results, and write profile.toml
     Calibrate(calibrate::Calibrate),
     /// Measure a live OpenAI-compatible endpoint, for calibrate
@@ -86,6 +91,8 @@ enum Command {
 pub struct Reply {
     /// The text for standard output.
     pub text: String,
+    /// Notes for standard error.
+    pub aside: String,
     /// The names of the files that the command wrote in its output folder.
     pub files: Vec<String>,
     /// The exit status.
@@ -102,9 +109,13 @@ impl Reply {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = Cli::parse_from(arguments);
     signals::watch();
-    cli.run(None).and_then(|reply| print(&reply.text).map(|()| reply.status)).unwrap_or_else(|error| {
-        // If this message cannot be written, there is nowhere left to report that.
-        let _ = writeln!(std::io::stderr(), "error: {}", report::printable(&error.to_string()));
+    let say = |reply: Reply| {
+        print(&reply.text)?;
+        note(&reply.aside);
+        Ok(reply.status)
+    };
+    cli.run(None).and_then(say).unwrap_or_else(|error| {
+        note(&format!("error: {}\n", report::printable(&error.to_string())));
         if error.is_bad_input() { 2 } else { 1 }
     })
 }
@@ -117,6 +128,7 @@ pub fn call(arguments: Vec<OsString>, text: Option<String>, cluster: Option<&dyn
     })?;
     if let Command::Run(run::Run { chosen, .. })
     | Command::Plan(decide::Plan { chosen, .. })
+    | Command::Export(chosen)
     | Command::Explain(decide::Explain { chosen, .. }) = &mut cli.command
     {
         chosen.text = text;
@@ -132,6 +144,8 @@ impl Cli {
             Command::Plan(plan) => plan.run(json),
             Command::Explain(explain) => explain.run(json),
             Command::Compare(compare) => compare.run(json),
+            Command::Import(import) => import.run(json),
+            Command::Export(chosen) => deployment::export(&chosen, json),
             Command::Calibrate(calibrate) => calibrate.run(json),
             #[cfg(feature = "probe")]
             Command::Probe(probe) => probe.run(json),
@@ -154,6 +168,11 @@ fn print(text: &str) -> Result<(), Error> {
         }
         _ => Ok(()),
     }
+}
+
+/// Writes to standard error. If that fails, there is nowhere left to report it.
+fn note(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
 fn show(chosen: &Chosen, json: bool) -> Result<String, Error> {

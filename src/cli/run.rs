@@ -88,6 +88,6 @@ impl Run {
         let text = if json { results.to_json() } else { report::printable(&report.terminal(&out, &files)) };
         let fails = |summary: &Summary| summary.slo_met.is_some_and(|is_met| !is_met || summary.fails_later());
         let missed = self.check && results.points().iter().any(|point| fails(&point.summary));
-        Ok(Reply { text, files, status: if missed { 3 } else { 0 } })
+        Ok(Reply { files, status: if missed { 3 } else { 0 }, ..Reply::saying(text) })
     }
 }

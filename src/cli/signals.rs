@@ -10,26 +10,28 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::report;
 
-static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static PENDING: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static CAUGHT: AtomicUsize = AtomicUsize::new(0);
 static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
 
 pub fn watch() {
     // A failure to register is ignored: without a handler, only the clean-up is lost.
     for signal in [SIGINT, SIGTERM] {
-        let _ = signal_hook::flag::register_usize(signal, Arc::clone(&CAUGHT), signal as usize);
+        let _ = signal_hook::flag::register_usize(signal, Arc::clone(&PENDING), signal as usize);
     }
     let _ = std::thread::Builder::new().spawn(|| {
         loop {
-            if let Some(status) = caught().filter(|_| !IS_DEFERRED.load(Ordering::Relaxed)) {
-                report::exit_tidily(status.into());
+            // A command that has something to save gets one signal's grace.
+            let signal = PENDING.swap(0, Ordering::Relaxed);
+            if signal > 0 && (CAUGHT.swap(signal, Ordering::Relaxed) > 0 || !IS_DEFERRED.load(Ordering::Relaxed)) {
+                report::exit_tidily(128 + signal as i32);
             }
             std::thread::sleep(Duration::from_millis(20));
         }
     });
 }
 
-/// Stops signals from ending the process at once. The command must then check `caught` and end itself.
-#[cfg(feature = "probe")]
+/// Stops the first signal from ending the process. The command must then check `caught` and end itself.
 pub fn defer() {
     IS_DEFERRED.store(true, Ordering::Relaxed);
 }

@@ -1,6 +1,7 @@
 //! The readers of other programs' files, and of our own profiles.
 
 pub mod benchmark;
+pub mod deployment;
 pub mod json;
 pub mod model_config;
 pub mod profile;

@@ -27,7 +27,7 @@ pub struct Engine {
     pub drafting_num_seqs: Option<u32>,
     pub max_prefill_tokens: Option<u32>,
     /// From each of these sizes on, the graphs of decode batches lie so far apart.
-    pub graph_strides: Vec<(u32, u32)>,
+    graph_strides: Vec<(u32, u32)>,
     pub keys: Vec<String>,
     /// The tag of GPUs that the engine does not run on.
     pub not_on: Option<String>,
@@ -142,6 +142,18 @@ impl Engine {
         }
     }
 
+    /// The sizes of the engine's graphs of decode batches, up to the `largest`.
+    pub fn graph_sizes(&self, largest: u32) -> Vec<u32> {
+        /// No engine's default sizes are listed beyond this one. Larger batches are padded to powers of two.
+        const LARGEST_LISTED: u32 = 4096;
+        let stride = |size: u32| match self.graph_strides.iter().rfind(|(from, _)| *from <= size) {
+            Some(&(_, stride)) if size < LARGEST_LISTED => stride,
+            _ => size,
+        };
+        let next = |&size: &u32| (size < largest).then(|| size.saturating_add(stride(size)).min(largest));
+        std::iter::successors(Some(1), next).collect()
+    }
+
     pub fn newest(&self) -> Version {
         self.releases[self.releases.len() - 1].version
     }
@@ -188,7 +200,7 @@ impl Release<'_> {
 
 impl Version {
     /// Reads "0.5.9", "v1.2" or "1.2.0rc6".
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let numbers = text.trim_start_matches('v').split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
         let numbers: Vec<u32> =
             numbers.split_terminator('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;

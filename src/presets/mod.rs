@@ -5,6 +5,7 @@ mod calibration;
 mod checkpoints;
 mod coverage;
 mod engines;
+mod flags;
 mod names;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use calibration::KernelRow;
 pub use checkpoints::checkpoint;
 pub use coverage::{Coverage, Errors, Field, Kind, Nearness, Tier, Traits};
 pub use engines::{Engine, Overhead, Pools, Release, ShareOf, Version};
+pub use flags::{Dialect, Flag, FlagKind, key_of_flag};
 pub use names::{Named, essence, find};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -33,6 +35,7 @@ pub static GPUS: LazyLock<BTreeMap<String, Gpu>> = LazyLock::new(|| {
     parse::<BTreeMap<_, _>>(include_str!("gpus.toml")).into_iter().map(|(name, sheet)| (name, gpu(sheet))).collect()
 });
 pub static ENGINES: LazyLock<BTreeMap<String, Engine>> = LazyLock::new(|| parse(include_str!("engines.toml")));
+pub static FLAGS: LazyLock<flags::Flags> = LazyLock::new(|| parse(include_str!("flags.toml")));
 pub static COVERAGE: LazyLock<Coverage> = LazyLock::new(|| parse(include_str!("coverage.toml")));
 static KERNELS: LazyLock<BTreeMap<String, Vec<KernelRow>>> = LazyLock::new(|| parse(include_str!("kernels.toml")));
 pub static CALIBRATION: LazyLock<Calibration> = LazyLock::new(|| parse(include_str!("constants.toml")));

@@ -17,7 +17,7 @@ mod trace;
 
 #[cfg(feature = "probe")]
 pub use answers::probe;
-pub use answers::{Document, calibrate, compare, explain, plan, why};
+pub use answers::{Document, best_so_far, calibrate, compare, explain, plan, why};
 pub use basis::replica;
 pub use csv::{RequestsCsv, request_rows};
 pub use folder::{Folder, exit_tidily};

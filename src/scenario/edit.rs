@@ -9,7 +9,7 @@ use ttft_sim::cost::{Format, KvFormat};
 use ttft_sim::engine::Role;
 use ttft_sim::time::Nanos;
 
-use super::spec::{Batching, CacheMode, Kernels, Policy};
+use super::spec::{Admission, Batching, CacheMode, Kernels, Policy, RankRouter};
 
 /// Declares an enum with one variant for each key.
 /// A variant either carries the key's value or stands for a fixed value.
@@ -118,6 +118,7 @@ edits! {
         AutoscaleUtilization(target: f64) => "fleet.autoscale.utilization" = target,
         AutoscaleDelay(delay: Nanos) => "fleet.autoscale.delay" = time(delay),
 
+        Kind(kind: &'static str) => "engine.kind" = kind,
         Tp(ways: u32) => "engine.tp" = ways,
         Dp(ways: u32) => "engine.dp" = ways,
         Ep(ways: u32) => "engine.ep" = ways,
@@ -128,6 +129,9 @@ edits! {
         Speculation(drafts_and_length: (u32, f64)) => "engine.speculation" =
             table([("draft_tokens", drafts_and_length.0.into()), ("acceptance_length", plain(drafts_and_length.1))]),
         NoSpeculation => "engine.speculation" = NONE,
+        NoKvBlocks => "engine.kv_blocks" = NONE,
+        DpRouter(router: RankRouter) => "engine.dp_router" = router,
+        Admission(admission: Admission) => "engine.admission" = admission,
         NoOffload => "engine.cpu_offload" = NONE,
         Batching(batching: Batching) => "engine.batching" = batching,
         Policy(policy: Policy) => "engine.policy" = policy,

@@ -144,6 +144,7 @@ schemas! {
     Timeout => or_none(quantity("30s"));
     Durations => distribution(quantity("40ms"));
     Limits => percentiles(quantity("2s"), &[]);
+    Paces => percentiles(number(1e-3, 1e6), &[]);
     Bytes => quantity("80GB");
     Speed => quantity("50GB/s");
     Storage => json!({ "anyOf": [{ "enum": ["network", "nvme", "page-cache"] }, quantity("2GB/s")] });

@@ -242,14 +242,16 @@ pub fn plain(value: &Value) -> String {
 /// Writes TOML as people write scenarios. Each top-level table gets a header, and so does each named table such as a
 /// case. Every other value stands on one line.
 pub fn to_toml(table: &Table) -> String {
-    let quoted = |key: &str| match key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) && !key.is_empty()
-    {
-        true => key.to_owned(),
-        false => serde_json::Value::from(key).to_string(),
-    };
+    to_commented_toml(table, &|_| String::new())
+}
+
+/// Works like `to_toml`. `comment` gives the lines that stand before a dotted key.
+pub fn to_commented_toml(table: &Table, comment: &dyn Fn(&str) -> String) -> String {
     let line = |(key, value): (&String, &Value)| format!("{} = {value}\n", quoted(key));
-    let section =
-        |header: String, table: &Table| format!("\n[{header}]\n{}", table.iter().map(line).collect::<String>());
+    let section = |header: String, table: &Table| {
+        let lines = table.iter().map(|entry| comment(&format!("{header}.{}", entry.0)) + &line(entry));
+        format!("\n[{header}]\n{}", lines.collect::<String>())
+    };
     let mut text: String = table.iter().filter(|(_, value)| !value.is_table()).map(line).collect();
     for (name, inner) in table.iter().filter_map(|(name, value)| Some((name, value.as_table()?))) {
         if NAMED.contains(&name.as_str()) {
@@ -263,4 +265,31 @@ pub fn to_toml(table: &Table) -> String {
         }
     }
     text
+}
+
+/// A step of a key, in quotes if TOML needs them.
+pub fn quoted(key: &str) -> String {
+    let is_bare = key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) && !key.is_empty();
+    if is_bare { key.to_owned() } else { serde_json::Value::from(key).to_string() }
+}
+
+/// A value in TOML without a line break, whatever its texts hold.
+pub fn on_one_line(value: &Value) -> String {
+    let entry = |(key, value): (&String, &Value)| format!("{} = {}", quoted(key), on_one_line(value));
+    match value {
+        Value::String(text) => serde_json::Value::from(text.as_str()).to_string(),
+        Value::Array(list) => format!("[{}]", list.iter().map(on_one_line).collect::<Vec<_>>().join(", ")),
+        Value::Table(table) => format!("{{ {} }}", table.iter().map(entry).collect::<Vec<_>>().join(", ")),
+        other => other.to_string(),
+    }
+}
+
+/// Lays `own` over `table`, key by key at every depth.
+pub fn overlay(table: &mut Table, own: &Table) {
+    for (name, value) in own {
+        match (table.get_mut(name), value) {
+            (Some(Value::Table(inner)), Value::Table(keys)) => overlay(inner, keys),
+            _ => drop(table.insert(name.clone(), value.clone())),
+        }
+    }
 }

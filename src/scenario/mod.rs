@@ -3,6 +3,8 @@
 mod benchmarked;
 mod builtin;
 mod edit;
+mod export;
+mod import;
 mod json_schema;
 mod keys;
 mod of_trace;
@@ -22,13 +24,14 @@ use std::path::{Path, PathBuf};
 
 pub use builtin::{BUILT_IN, FLAGSHIP};
 pub use edit::{Edit, PoolEdit};
+pub use import::import;
 pub use json_schema::json_schema;
 pub use keys::{PoolKeys, plain};
 pub use packed::{Contents, PackedScenario};
 pub use resolve::{KvPool, MAX_RANKS, Resolved};
 pub use single::Single;
 use source::{Origin, Source};
-pub use spec::{Batching, CacheMode, Kernels, Policy};
+pub use spec::{Admission, Batching, CacheMode, Kernels, Policy, RankRouter};
 pub use subject::{Deployed, Subject};
 use sweep::{Assignment, Sweep};
 use toml::{Table, Value};

@@ -5,6 +5,7 @@ use toml::Table;
 
 use super::json_schema::keys_of;
 use crate::error::{Problem, suggest};
+use crate::presets::key_of_flag;
 
 pub fn read<T: DeserializeOwned>(table: &Table) -> Result<T, Problem> {
     serde_path_to_error::deserialize(table.clone())
@@ -25,6 +26,13 @@ fn table_with(name: &str) -> Option<&'static str> {
     knowing.next().filter(|_| knowing.next().is_none())
 }
 
+/// The remedy for a key that is spelt like an engine's flag. `known` are the keys of the table that it stands in.
+pub fn for_flag(name: &str, known: &[&str]) -> Option<String> {
+    let key = key_of_flag(name)?;
+    let own = key.split_once('.').map(|(_, own)| own).filter(|own| known.contains(own));
+    Some(format!("did you mean `{}`?", own.unwrap_or(key)))
+}
+
 /// Serde's message in a user's words, with a remedy.
 fn reworded(key: String, message: &str) -> Problem {
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
@@ -32,9 +40,8 @@ fn reworded(key: String, message: &str) -> Problem {
     let nearest = || suggest(name, known.iter().copied());
     if message.starts_with("unknown field") {
         let is_near = !nearest().starts_with("use one of");
-        let remedy = table_with(name)
-            .filter(|_| !is_near)
-            .map_or_else(nearest, |table| format!("did you mean `{table}.{name}`?"));
+        let elsewhere = table_with(name).filter(|_| !is_near).map(|table| format!("did you mean `{table}.{name}`?"));
+        let remedy = for_flag(name, known).or(elsewhere).unwrap_or_else(nearest);
         Problem::new(key, "unknown key", remedy)
     } else if message.starts_with("unknown variant") {
         Problem::new(key, format!("`{name}` is not known"), nearest())

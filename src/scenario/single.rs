@@ -16,6 +16,15 @@ pub struct Single {
     pub scenario: Scenario,
 }
 
+impl Single {
+    /// The point with these changes, which join its `params`.
+    pub fn with(&self, edits: &[Edit]) -> Result<Self, Error> {
+        let mut params = self.params.clone();
+        params.extend(edits.iter().map(Edit::entry));
+        Ok(Self { params, scenario: self.scenario.with(edits)? })
+    }
+}
+
 impl Scenario {
     /// Leaves out all cases but this one.
     pub(crate) fn choose_case(&mut self, name: &str) -> Result<(), Error> {

@@ -15,8 +15,8 @@ use ttft_sim::time::Nanos;
 use ttft_sim::workload::MAX_REQUESTS;
 
 use super::values::{
-    Amount, Burstiness, Curve, Durations, Factor, Fraction, Interval, Limits, Names, OrNone, OutputLimit, Positive,
-    Priority, Skew, Storage, Timeout, Tokens, Turns, Warmup, Whole,
+    Amount, Burstiness, Curve, Durations, Factor, Fraction, Interval, Limits, Names, OrNone, OutputLimit, Paces,
+    Positive, Priority, Skew, Storage, Timeout, Tokens, Turns, Warmup, Whole,
 };
 use crate::formats::trace::{Columns, Mark, Order};
 use crate::metrics::Clock;
@@ -273,10 +273,10 @@ pub struct Engine {
     ///
     /// Default: 16.
     pub block_size: Option<Whole<1, 4096>>,
-    /// The usable KV blocks.
+    /// The usable KV blocks. With `"none"`, the pool takes what memory leaves.
     ///
-    /// Default: what memory leaves.
-    pub kv_blocks: Option<Whole<1, 1_000_000_000_000>>,
+    /// Default: none.
+    pub kv_blocks: Option<OrNone<Whole<1, 1_000_000_000_000>>>,
     /// Whether requests reuse each other's blocks.
     ///
     /// Default: true.
@@ -1092,6 +1092,9 @@ pub struct Slo {
     ttfat: Option<Limits>,
     /// Limits on the time for each output token.
     tpot: Option<Limits>,
+    /// The least output tokens a second that a user gets. `{ p95 = 30 }` asks for 30 in 95% of the requests, and is
+    /// judged as a `tpot` of 1/30 s.
+    user_tokens_per_s: Option<Paces>,
     /// Limits on the time to the last token.
     e2e: Option<Limits>,
     /// Each objective must hold for the requests that are sent in every stretch of this length.
@@ -1103,6 +1106,7 @@ pub struct Slo {
 impl Slo {
     pub fn by_clock(&self) -> impl Iterator<Item = (Clock, &Limits)> {
         let limits = [&self.ttfb, &self.ttft, &self.ttfat, &self.tpot, &self.e2e];
-        Clock::ALL.into_iter().zip(limits).filter_map(|(clock, limits)| Some((clock, limits.as_ref()?)))
+        let paces = self.user_tokens_per_s.iter().map(|paces| (Clock::Tpot, &paces.0));
+        Clock::ALL.into_iter().zip(limits).filter_map(|(clock, limits)| Some((clock, limits.as_ref()?))).chain(paces)
     }
 }

@@ -113,6 +113,10 @@ pub struct Durations(pub Distribution);
 #[derive(Clone, Debug)]
 pub struct Limits(pub Vec<(f64, Nanos)>);
 
+/// Percentiles with tokens a second, as limits on the time for each token.
+#[derive(Clone, Debug)]
+pub struct Paces(pub Limits);
+
 impl<const MIN: u64, const MAX: u64> Whole<MIN, MAX> {
     pub fn u32(self) -> u32 {
         const { assert!(MAX <= u32::MAX as u64) };
@@ -264,6 +268,21 @@ fn limits(value: &Value) -> Result<Limits, Complaint> {
     limits.collect::<Result<_, _>>().map(Limits)
 }
 
+/// The slow end of a speed may be written as a low percentile or as a high one, so `p5` and `p95` are the same.
+fn paces(value: &Value) -> Result<Paces, Complaint> {
+    let table = value.as_table().filter(|table| !table.is_empty());
+    let table = table.ok_or_else(|| complaint(format!("{value} names no percentile"), "write it like { p95 = 30 }"))?;
+    let limit = |(percent, pace): (f64, &Value)| {
+        let pace = real(pace, |pace| (1e-3..=1e6).contains(&pace), "use a number of tokens a second, such as 30")?;
+        Ok((percent.max(100.0 - percent), Nanos::from_secs(pace.recip())))
+    };
+    by_percentile(table.iter(), &[])?
+        .into_iter()
+        .map(limit)
+        .collect::<Result<_, _>>()
+        .map(|limits| Paces(Limits(limits)))
+}
+
 fn curve(value: &Value) -> Result<Curve, Complaint> {
     let form = "give times with factors on the rate, like { 0s = 0.5, 10m = 2 }";
     let table = value.as_table().filter(|table| !table.is_empty());
@@ -327,6 +346,7 @@ deserialize!(Fraction; |value| real(value, |number| (0.0..=1.0).contains(&number
 deserialize!(Interval; |value| interval(value).map(Self));
 deserialize!(Timeout; |value| if value.as_str() == Some("none") { Ok(Nanos::NEVER) } else { interval(value) }.map(Self));
 deserialize!(Limits; limits);
+deserialize!(Paces; paces);
 deserialize!(Tokens<MIN>, const MIN; |value| {
     let most = MAX_TOKENS.into();
     let typical = |value: &Value| real(value, |tokens| tokens > 0.0 && tokens <= most as f64, "use a number of tokens above 0");

@@ -1,10 +1,13 @@
 //! The results of benchmarks, as their tools write them. The tool is recognised by the content.
 
 mod aiperf;
+mod genai_bench;
 mod guidellm;
+mod inference_perf;
 mod json;
 mod lengths;
 mod own;
+pub mod production;
 mod serving;
 mod table;
 #[cfg(test)]
@@ -13,7 +16,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use lengths::{lengths, mean};
+pub use lengths::{from_quantiles, lengths, mean};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toml::Table;
@@ -30,7 +33,8 @@ pub type Figures = BTreeMap<String, f64>;
 const MOST_FAILED: f64 = 0.05;
 const MOST_BYTES: u64 = 500_000_000;
 const KINDS: &str = "give a result of vllm bench serve or SGLang's bench_serving (JSON, or the printed table), GuideLLM's \
-                     benchmarks.json, AIPerf's profile_export_aiperf.json or profile_export.jsonl, or the folder of ttft probe";
+                     benchmarks.json, AIPerf's profile_export_aiperf.json or profile_export.jsonl, a stage's report of \
+                     inference-perf, a result of genai-bench, dumps of /metrics, or the folder of ttft probe";
 
 /// One run, at one load. A profile keeps it in this shape.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -59,15 +63,16 @@ pub struct Benchmark {
     pub fitted_on: BTreeMap<String, String>,
 }
 
-/// Reads a file's runs, with warnings about those that cannot be used. A file with no usable run is refused.
-pub fn read(path: &Path) -> Result<(Vec<Benchmark>, Vec<Warning>), Error> {
+/// The text of a result: a file's, or that of the summary in a probe's folder.
+pub fn text_of(path: &Path) -> Result<String, Error> {
     let file = if path.is_dir() { path.join("summary.json") } else { path.to_owned() };
     if !file.exists() {
         return Err(Error::input(format!("there is no file {}", file.display()), KINDS));
     }
-    parse(&path.display().to_string(), &text::decode(&text::read(&file, MOST_BYTES)?))
+    Ok(text::decode(&text::read(&file, MOST_BYTES)?).into_owned())
 }
 
+/// Reads a result's runs, with warnings about those that cannot be used. A result with no usable run is refused.
 pub fn parse(name: &str, text: &str) -> Result<(Vec<Benchmark>, Vec<Warning>), Error> {
     let runs = runs(text).map_err(|complaint| Error::complaint(name, &complaint))?;
     let (count, mut sound, mut unsound) = (runs.len(), Vec::new(), Vec::new());
@@ -122,6 +127,8 @@ fn runs(text: &str) -> Result<Runs, Complaint> {
             _ if has("completed") => Ok(vec![serving::read(json)]),
             _ if has("benchmarks") => Ok(guidellm::read(json)),
             _ if has("input_config") || has("request_count") => Ok(vec![aiperf::summary(json)]),
+            _ if has("successes") => Ok(vec![inference_perf::read(json)]),
+            _ if has("aggregated_metrics") => Ok(vec![genai_bench::read(json)]),
             _ if has("probe") => Ok(own::probe(json)),
             _ if has("points") => Err(complaint("it is the result of a simulation", KINDS)),
             _ => Err(unknown()),

@@ -34,6 +34,8 @@ pub enum Field {
     Repeat,
     /// The total of a request's tokens. It shows whether the output includes the reasoning.
     Total,
+    /// The tokens that each of the row's hashes stands for.
+    BlockSize,
 }
 
 /// `workload.columns`: the names of a log's own columns.
@@ -69,7 +71,7 @@ const DOUBTFUL: &str = "time requesttime";
 
 /// Each field's key in `workload.columns`, and the names that the field is known by, without case or punctuation.
 /// The names in one list are equally good, and an earlier list takes precedence over a later one.
-const NAMES: [(Field, &str, &[&str]); 18] = [
+const NAMES: [(Field, &str, &[&str]); 19] = [
     (
         Field::Time,
         "time",
@@ -122,6 +124,7 @@ const NAMES: [(Field, &str, &[&str]); 18] = [
     (Field::Point, "", &["point"]),
     (Field::Repeat, "", &["repeat"]),
     (Field::Total, "", &["totaltokens"]),
+    (Field::BlockSize, "", &["blocksize"]),
 ];
 /// The endings of dotted names whose last step alone would mislead, each with the name that it stands for.
 /// They come from OpenTelemetry, OpenInference and LangChain.

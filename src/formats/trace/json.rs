@@ -5,6 +5,7 @@ use std::io::Read;
 use jiter::{JiterErrorType, JsonErrorType};
 use serde_json::Value;
 
+use super::envelopes::Envelopes;
 use super::fields::{Columns, Record};
 use super::nested::Nested;
 use super::source::{Source, Stream};
@@ -21,12 +22,23 @@ pub fn is_json(head: &[u8]) -> bool {
 pub fn each(source: &Source, named: &Columns, visit: Visit) -> Result<(), Fault> {
     let stream = source.open().map_err(|cause| Fault::unreadable(1, &cause))?;
     let (mut objects, mut nested) = (Objects { stream, buffer: Vec::new(), at: 0, line: 1 }, Nested::new(named));
-    while let Some((line, json)) = objects.next()? {
+    let mut visit_row = |line: usize, row: Value| {
         nested.clear();
-        nested.add(json);
+        nested.add(row);
         let mut record = Record::new(line);
         nested.put_into(&mut record)?;
-        if visit(&record)?.is_break() {
+        visit(&record)
+    };
+    let mut envelopes = Envelopes::default();
+    while let Some((line, object)) = objects.next()? {
+        for row in envelopes.open(object, line) {
+            if visit_row(line, row)?.is_break() {
+                return Ok(());
+            }
+        }
+    }
+    for (line, row) in envelopes.spans() {
+        if visit_row(line, row)?.is_break() {
             break;
         }
     }

@@ -7,6 +7,7 @@ mod coarse;
 mod conventions;
 mod dates;
 mod description;
+mod envelopes;
 mod fields;
 mod json;
 mod nested;

@@ -232,7 +232,8 @@ impl<'a> Rows<'a> {
             .map(|hash| hash.strip_suffix(".0").unwrap_or(hash).parse())
             .collect::<Result<_, _>>()
             .map_err(|_| record.fault(cell, "is no list of whole numbers", "write it like [0, 1, 2]"))?;
-        let block = self.file.reading.block_tokens.unwrap_or(format.block_tokens());
+        let own = self.tokens(record, Field::BlockSize)?.filter(|&tokens| tokens > 0);
+        let block = self.file.reading.block_tokens.or(own).unwrap_or(format.block_tokens());
         if hashes.len() > prompt.div_ceil(block) as usize + 1 {
             let fault = format!("has more than one hash for every {block} tokens");
             return Err(record.fault(cell, &fault, "set workload.block_tokens to the tokens of a hash"));

@@ -14,7 +14,7 @@ pub use calibrate::calibrate;
 pub use compare::compare;
 pub use explain::{explain, why};
 use maud::html;
-pub use plan::plan;
+pub use plan::{best_so_far, plan};
 
 #[cfg(feature = "probe")]
 pub use probe::probe;

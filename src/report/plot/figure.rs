@@ -80,8 +80,6 @@ pub struct Panel {
     pub y: Option<Axis>,
     /// For each series, the lower and upper ends of its points' intervals.
     pub intervals: Vec<Vec<[Spot; 2]>>,
-    /// Points to join with a thin line.
-    pub frontier: Vec<Spot>,
 }
 
 impl Panel {
@@ -94,7 +92,6 @@ impl Panel {
             band: None,
             y: None,
             intervals: Vec::new(),
-            frontier: Vec::new(),
         }
     }
 

@@ -11,7 +11,48 @@ use crate::study::plan::{Candidate, Fate, Plan, Sought, tightest};
 /// The number of candidates that get a colour and a name of their own.
 const NAMED: usize = 6;
 
-pub fn frontier(plan: &Plan) -> Option<Figure> {
+/// The field's usual picture: what a GPU yields, or what a token costs, against the speed that each user gets.
+pub fn throughput_against_speed(plan: &Plan) -> Option<Figure> {
+    let spot = |trial: &Trial| {
+        let (summary, tokens) = (trial.summary(), trial.summary().throughput.output_tokens_per_s);
+        let usd = trial.gpu_usd_per_hour().filter(|_| plan.is_priced).map(|usd| usd / 3600.0 / tokens * 1e6);
+        (summary.user_tokens_per_s, usd.unwrap_or(tokens / summary.gpus as f64))
+    };
+    let drawn: Vec<&Candidate> =
+        plan.questions[plan.hardest].iter().filter(|candidate| candidate.curve.len() > 1).collect();
+    let is_priced = plan.is_priced && drawn.iter().all(|candidate| candidate.curve[0].gpu_usd_per_hour().is_some());
+    let drawn: Vec<_> = drawn
+        .into_iter()
+        .filter(|candidate| is_priced || !plan.is_priced || candidate.curve[0].gpu_usd_per_hour().is_none())
+        .collect();
+    let mut legend: Vec<_> = drawn.iter().map(|candidate| label(candidate)).zip(COLOURS).collect();
+    let mut series: Vec<Vec<Spot>> = drawn.iter().map(|candidate| candidate.curve.iter().map(spot).collect()).collect();
+    if let (Fate::Holds(chosen), true) = (&plan.chosen().fate, std::ptr::eq(*drawn.first()?, plan.chosen())) {
+        legend.push(("the plan".to_owned(), COLOURS[6]));
+        series.push(vec![spot(chosen)]);
+    }
+    let (what, unit) = if is_priced {
+        ("dollars a million output tokens", Unit::Dollars)
+    } else {
+        ("output tokens/s a GPU", Unit::Plain)
+    };
+    let x =
+        Axis::fitting("tokens/s that the median user gets", Unit::Plain, series.iter().flatten().map(|spot| spot.0));
+    let panels = vec![Panel::lines("", series)];
+    Some(Figure {
+        name: "throughput_vs_speed",
+        title: format!("{} against each user's speed", if is_priced { "The cost of a token" } else { "A GPU's throughput" }),
+        note: "Each candidate is simulated at 1% to 90% of its capacity. A busier fleet is cheaper for each token, and slower for each user. The curves ignore the objectives.".to_owned(),
+        legend,
+        body: Body::Panels { x, y: Some(y_axis(what, unit, &panels)), panels },
+    })
+}
+
+fn label(candidate: &Candidate) -> String {
+    if candidate.params.is_empty() { "as given".to_owned() } else { tail(&describe(&candidate.params), 72) }
+}
+
+pub fn fleets_tried(plan: &Plan) -> Option<Figure> {
     let (verdict, candidates) = (tightest(plan.chosen().trial()?), &plan.questions[plan.hardest]);
     let spot = |trial: &Trial| {
         let same = trial.summary().slo.iter().find(|other| other.objective() == verdict.objective())?;
@@ -29,7 +70,7 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
     };
     let tried: Vec<(String, Vec<Spot>)> = candidates
         .iter()
-        .map(|candidate| (tail(&describe(&candidate.params), 56), spots(candidate)))
+        .map(|candidate| (label(candidate), spots(candidate)))
         .filter(|(_, spots)| !spots.is_empty())
         .collect();
     let (named, others) = tried.split_at(tried.len().min(NAMED));
@@ -39,11 +80,7 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
         legend.push((format!("{} others", others.len()), COLOURS[7]));
         series.push(others.iter().flat_map(|(_, spots)| spots.clone()).collect());
     }
-    let mut all: Vec<Spot> = series.concat();
-    all.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    let costs: Vec<f64> = all.iter().map(|spot| spot.0).collect();
-    let mut best = f64::INFINITY;
-    all.retain(|spot| spot.1 < best && std::mem::replace(&mut best, spot.1) > 0.0);
+    let costs: Vec<f64> = series.iter().flatten().map(|spot| spot.0).collect();
 
     if let Fate::Holds(chosen) = &plan.chosen().fate {
         legend.push(("the plan".to_owned(), COLOURS[6]));
@@ -58,9 +95,9 @@ pub fn frontier(plan: &Plan) -> Option<Figure> {
     let guide = Some([(x.value(0.0), verdict.limit_ms), (x.value(1.0), verdict.limit_ms)]);
     (!series.is_empty()).then(|| Figure {
         name: "frontier",
-        title: "Cost against latency".to_owned(),
-        note: "Each mark is a fleet that was simulated, keeps up, comes near and meets any other objectives, at the upper end of its interval. The solid line is the frontier: those that no other beats in both. The dashed line is the objective.".to_owned(),
+        title: "The fleets that were tried: cost against latency".to_owned(),
+        note: "Each mark is a fleet that was simulated, keeps up, comes near and meets any other objectives, at the upper end of its interval. Where a candidate has no mark, it was not tried. The dashed line is the objective.".to_owned(),
         legend,
-        body: Body::Panels { x, y: Some(y), panels: vec![Panel { marks: Marks::Points, guide, frontier: all, ..Panel::lines("", series) }] },
+        body: Body::Panels { x, y: Some(y), panels: vec![Panel { marks: Marks::Points, guide, ..Panel::lines("", series) }] },
     })
 }

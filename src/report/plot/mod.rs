@@ -18,7 +18,7 @@ use axis::{Axis, Unit};
 pub use courses::schedule;
 pub use figure::Figure;
 use figure::Panel;
-pub use frontier::frontier;
+pub use frontier::{fleets_tried, throughput_against_speed};
 use indexmap::IndexSet;
 pub use scatter::Scatter;
 use ttft_sim::cluster::Setup;

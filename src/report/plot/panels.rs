@@ -3,7 +3,7 @@
 use plotters::style::RGBColor;
 
 use super::axis::Axis;
-use super::canvas::{Align, Canvas, Colour, FAINT_INK, INK, RULE, Spot};
+use super::canvas::{Align, Canvas, Colour, FAINT_INK, RULE, Spot};
 use super::figure::{
     Figure, Frame, HEADING, MARGIN, Marks, PANEL_HEIGHT, Panel, SMALL, TEXT, WIDTH, draw_marker, draw_x_axis,
 };
@@ -66,9 +66,6 @@ impl Figure {
         let spot = |&point: &Spot| if point.1.is_finite() { inside(point) } else { (inside(point).0, never) };
         if let Some(ends) = panel.guide {
             draw_dashes(canvas, ends.map(inside));
-        }
-        if panel.frontier.len() > 1 {
-            canvas.line(panel.frontier.iter().map(spot).collect(), INK, 1.0);
         }
         for (intervals, (_, colour)) in panel.intervals.iter().zip(&self.legend) {
             let stretches = intervals.split(|[low, high]| !low.1.is_finite() || high.1.is_nan());

@@ -27,7 +27,7 @@ impl BatchLimits {
             max_num_batched_tokens: given.max_num_batched_tokens.map_or(UNLIMITED, Whole::u32),
             max_model_len: given.max_model_len.map_or(UNLIMITED, Whole::u32),
             pool: KvPool {
-                blocks: given.kv_blocks.map_or(UNLIMITED_BLOCKS, |blocks| blocks.0),
+                blocks: kv_blocks(given).unwrap_or(UNLIMITED_BLOCKS),
                 block_size,
                 window: Window::default(),
                 most_sequences: UNLIMITED,
@@ -59,18 +59,18 @@ impl BatchLimits {
             notes.or("engine.max_num_batched_tokens", given.max_num_batched_tokens, budget).u32();
         let (key, why_not) = ("engine.gpu_memory_utilization", "engine.kv_blocks gives the pool's size");
         let usual = Fraction(release.memory_fraction(&deployment.gpu, deployment.layout.dp));
-        let fraction = notes.or_if(given.kv_blocks.is_none(), key, why_not, given.gpu_memory_utilization, usual).0;
+        let fraction = notes.or_if(kv_blocks(given).is_none(), key, why_not, given.gpu_memory_utilization, usual).0;
 
         let allotment = Allotment {
             engine,
             overhead: release.overhead,
-            fraction: if given.kv_blocks.is_some() { 1.0 } else { fraction },
+            fraction: if kv_blocks(given).is_some() { 1.0 } else { fraction },
             max_num_batched_tokens,
             max_num_seqs: given.max_num_seqs.unwrap_or(Whole(share(usual_batch))).u32(),
             is_batch_given: given.max_num_seqs.is_some(),
             prefix_caching: given.prefix_caching != Some(false),
             block_size,
-            kv_blocks: given.kv_blocks.map(|blocks| blocks.0),
+            kv_blocks: kv_blocks(given),
         };
         let pool =
             allotment.pool(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
@@ -92,6 +92,10 @@ impl BatchLimits {
         notes.or("engine.max_num_seqs", given.max_num_seqs, Whole(max_num_seqs.into()));
         Ok(Self { max_num_seqs, max_num_batched_tokens, max_model_len, pool })
     }
+}
+
+fn kv_blocks(given: &spec::Engine) -> Option<u64> {
+    Some(given.kv_blocks?.0?.0)
 }
 
 fn max_model_len(given: &spec::Engine, context: u32, notes: &mut Notes) -> u32 {

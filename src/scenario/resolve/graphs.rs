@@ -8,9 +8,6 @@ use crate::presets::{Engine, Release};
 use crate::scenario::spec;
 use crate::scenario::values::Whole;
 
-/// No engine's default sizes are listed beyond this one. Larger batches are padded to powers of two.
-const LARGEST_LISTED: u32 = 4096;
-
 /// `tags` describe the deployment and its pool.
 pub fn resolve(
     given: &spec::Engine,
@@ -30,18 +27,9 @@ pub fn resolve(
     }
     let mut batch_sizes = match &given.graph_batch_sizes {
         Some(sizes) => sizes.iter().map(|size| size.u32()).collect(),
-        None => usual_sizes(engine, limits.max_num_seqs),
+        // An operator is assumed to capture graphs up to the largest batch that may run.
+        None => engine.graph_sizes(limits.max_num_seqs),
     };
     batch_sizes.sort_unstable();
     Graphs { batch_sizes, prompt_tokens }
-}
-
-/// The engine's sizes. An operator is assumed to capture graphs up to the largest batch that may run.
-fn usual_sizes(engine: &Engine, largest: u32) -> Vec<u32> {
-    let stride = |size: u32| match engine.graph_strides.iter().rfind(|(from, _)| *from <= size) {
-        Some(&(_, stride)) if size < LARGEST_LISTED => stride,
-        _ => size,
-    };
-    let next = |&size: &u32| (size < largest).then(|| size.saturating_add(stride(size)).min(largest));
-    std::iter::successors(Some(1), next).collect()
 }

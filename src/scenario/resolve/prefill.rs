@@ -12,7 +12,7 @@ use crate::error::{Problem, suggest};
 use crate::metrics::{Code, Warning};
 use crate::presets::Calibration;
 use crate::scenario::json_schema::keys_of;
-use crate::scenario::reading::read;
+use crate::scenario::reading::{for_flag, read};
 use crate::scenario::spec::Link;
 use crate::scenario::{Subject, keys};
 use crate::units::Speed;
@@ -75,8 +75,9 @@ fn inherit(top: &Table, own: &Table) -> Result<Table, Problem> {
     let homes = HOMES.map(|home| (home, keys_of(home)));
     for (name, value) in own.iter().filter(|(name, _)| *name != "link") {
         let Some((home, _)) = homes.iter().find(|(_, keys)| keys.contains(&name.as_str())) else {
-            let known = homes.iter().flat_map(|(_, keys)| keys).copied().chain(["link"]);
-            return Err(Problem::new(format!("prefill.{name}"), "unknown key", suggest(name, known)));
+            let known: Vec<&str> = homes.iter().flat_map(|(_, keys)| keys).copied().chain(["link"]).collect();
+            let remedy = for_flag(name, &known).unwrap_or_else(|| suggest(name, known));
+            return Err(Problem::new(format!("prefill.{name}"), "unknown key", remedy));
         };
         keys::insert(&mut table, &format!("{home}.{name}"), Value::clone(value))?;
     }

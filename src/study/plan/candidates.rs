@@ -6,7 +6,7 @@ use ttft_sim::engine::Role;
 
 use super::{Question, Sought};
 use crate::error::Error;
-use crate::scenario::{Edit, PoolEdit, Scenario, Single};
+use crate::scenario::{Edit, PoolEdit, Resolved, Scenario, Single};
 use crate::units::number;
 
 /// The keys that define a question. Points that differ in one of these keys are not rivals, and get separate answers.
@@ -65,25 +65,64 @@ pub fn fixed(scenario: &Scenario, question: Question) -> Result<Scenario, Error>
     scenario.with(&changes)
 }
 
-fn edits(Layout { tp, dp, ep, pp }: Layout) -> [Edit; 4] {
-    [PoolEdit::Tp(tp), PoolEdit::Dp(dp), PoolEdit::Ep(ep), PoolEdit::Pp(pp)].map(Edit::from)
+/// The changes that give the pool that decodes this layout. A stated KV pool is that of another layout, and goes.
+pub fn edits(scenario: &Scenario, Layout { tp, dp, ep, pp }: Layout) -> Vec<Edit> {
+    let is_stated = scenario.given("engine.kv_blocks").is_some_and(|blocks| !blocks.is_str());
+    let degrees = [PoolEdit::Tp(tp), PoolEdit::Dp(dp), PoolEdit::Ep(ep), PoolEdit::Pp(pp)];
+    degrees.into_iter().chain(is_stated.then_some(PoolEdit::NoKvBlocks)).map(Edit::from).collect()
 }
 
-/// One candidate for each layout of the pool that decodes. Every `tp` within a node is tried.
-/// A mixture of experts also gets every `dp`, with its experts either whole on each GPU or sliced over all GPUs.
-/// Pipelines are tried where tensor parallelism is slow: over PCIe, and beyond a node that the model nearly fills.
-fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
-    if single.scenario.given("hardware").is_none() {
+pub fn check_objectives(scenario: &Scenario, point: &Resolved) -> Result<(), Error> {
+    let remedy = "add one under [slo], such as ttft = { p95 = \"2s\" }";
+    if point.objectives.is_empty() { Err(scenario.refuse("slo", "a plan needs an objective", remedy)) } else { Ok(()) }
+}
+
+/// A scenario's point on one GPU with enough memory for any model. `flag` is the option that asks for layouts.
+pub fn roomy(scenario: &Scenario, flag: &str) -> Result<Resolved, Error> {
+    if scenario.given("hardware").is_none() {
         return Err(Error::input(
-            "--layouts: under [timing] there are no GPUs to lay a model out on",
+            format!("{flag}: under [timing] there are no GPUs to lay a model out on"),
             "use [model] and [hardware]",
         ));
     }
-    // Only the kind of model is wanted here, so the GPU gets enough memory for any model.
-    let room = [Edit::GpuMemory(1000), Edit::NoPrefillPool];
-    let roomy = single.scenario.with(&room)?.with(&edits(Layout::ONE_GPU))?.sole();
-    let Ok(roomy) = roomy else { return Ok(vec![single.clone()]) };
-    let Some(deployment) = roomy.setup.primary().pool.cost.deployment() else { return Ok(vec![single.clone()]) };
+    // vLLM runs on every GPU.
+    let is_stuck = scenario.with(&[Edit::GpuMemory(1000)])?.sole().is_err();
+    let engine = Vec::from_iter(is_stuck.then(|| PoolEdit::Kind("vllm").into()));
+    scenario
+        .with(
+            &[
+                scenario.one_pool(scenario.given("fleet.replicas").and_then(number).unwrap_or(1.0) as u32),
+                vec![Edit::GpuMemory(1000)],
+                engine,
+                edits(scenario, Layout::ONE_GPU),
+            ]
+            .concat(),
+        )?
+        .sole()
+}
+
+/// One candidate for each layout of the pool that decodes.
+fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
+    let layouts = possible_layouts(&single.scenario)?;
+    let varies = |degree: fn(&Layout) -> u32| layouts.iter().any(|layout| degree(layout) > 1);
+    let is_shown = [true, varies(|layout| layout.dp), varies(|layout| layout.ep), varies(|layout| layout.pp)];
+    let laid_out = |&layout: &Layout| {
+        let (degrees, mut params) = (edits(&single.scenario, layout), single.params.clone());
+        params.extend(degrees.iter().zip(is_shown).filter(|(_, is_shown)| *is_shown).map(|(edit, _)| edit.entry()));
+        Ok(Single { params, scenario: single.scenario.with(&degrees)? })
+    };
+    if layouts.is_empty() { Ok(vec![single.clone()]) } else { layouts.iter().map(laid_out).collect() }
+}
+
+/// The sensible layouts, whether the model fits them or not. Every `tp` within a node is among them.
+/// A mixture of experts also gets every `dp`, with its experts either whole on each GPU or sliced over all GPUs.
+/// Pipelines are tried where tensor parallelism is slow: over PCIe, and beyond a node that the model nearly fills.
+pub fn possible_layouts(scenario: &Scenario) -> Result<Vec<Layout>, Error> {
+    let roomy = match roomy(scenario, "--layouts") {
+        Err(_) if scenario.given("hardware").is_some() => return Ok(Vec::new()),
+        roomy => roomy?,
+    };
+    let Some(deployment) = roomy.setup.primary().pool.cost.deployment() else { return Ok(Vec::new()) };
     let has_experts = deployment.model.experts.is_some();
     let mut layouts = Vec::new();
     for gpus in GPUS {
@@ -92,22 +131,15 @@ fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
             layouts.extend(splits.into_iter().flatten().map(|ep| Layout { tp, dp: gpus / tp, ep, pp: 1 }));
         }
     }
-    let pipelines = pipelines(&single.scenario, deployment.gpu.scale_up_bandwidth < SLOWEST_NVLINK);
-    let is_shown = [true, has_experts, has_experts, !pipelines.is_empty()];
-    layouts.extend(pipelines);
-    let laid_out = |layout: Layout| {
-        let (degrees, mut params) = (edits(layout), single.params.clone());
-        params.extend(degrees.iter().zip(is_shown).filter(|(_, is_shown)| *is_shown).map(|(edit, _)| edit.entry()));
-        Ok(Single { params, scenario: single.scenario.with(&degrees)? })
-    };
-    layouts.into_iter().map(laid_out).collect()
+    layouts.extend(pipelines(scenario, deployment.gpu.scale_up_bandwidth < SLOWEST_NVLINK));
+    Ok(layouts)
 }
 
 fn pipelines(scenario: &Scenario, is_over_pcie: bool) -> Vec<Layout> {
     let layout = |tp, pp| Layout { tp, pp, ..Layout::ONE_GPU };
     let fits = |layout| {
         scenario
-            .with(&edits(layout))
+            .with(&edits(scenario, layout))
             .is_ok_and(|laid_out| laid_out.with(&[Edit::NoPrefillPool]).and_then(|one| one.sole()).is_ok())
     };
     let within_node = [(1, 2), (1, 4), (2, 2), (2, 4), (4, 2)].into_iter().filter(|_| is_over_pcie);

@@ -2,14 +2,21 @@
 
 mod bracket;
 mod candidates;
+mod cheaper;
+mod curves;
+mod designs;
+mod estimate;
 mod hourly;
+mod screen;
 mod search;
 mod steady;
 #[cfg(test)]
 mod tests;
 
+pub use cheaper::Cheaper;
 pub use hourly::Stretch;
 use rayon::prelude::*;
+pub use screen::{Progress, Watcher};
 use search::{Edge, Search};
 use steady::{Judge, Size};
 pub use steady::{may_hold, tightest};
@@ -28,10 +35,24 @@ pub enum Sought {
     Rate,
 }
 
+/// What a plan chooses among, beside the scenario's own points.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Choices {
+    Given,
+    Layouts,
+    /// Engines, layouts, limits, routers, and one pool or two.
+    Designs,
+}
+
+/// So many of the best candidates get a curve.
+const MOST_CURVES: usize = 6;
+
 #[derive(Clone, Copy)]
 pub struct Question {
     pub sought: Sought,
-    pub all_layouts: bool,
+    pub choices: Choices,
+    /// Whether the best candidates are also simulated from idle to full, for a picture.
+    pub wants_curves: bool,
     /// The number of replicas in each pool that are taken to be dead.
     pub down: Option<u32>,
     /// If given, the plan also finds a fleet for each stretch of this length.
@@ -47,6 +68,8 @@ pub struct Plan {
     /// The index of the question that has the most expensive answer, or no answer.
     pub hardest: usize,
     pub answer: Answer,
+    /// What the search for the hardest question did, if there was one.
+    pub search: Option<Progress>,
     pub warnings: Vec<Warning>,
 }
 
@@ -55,6 +78,7 @@ pub struct Candidate {
     pub fate: Fate,
     /// The fleets that were tried for this candidate.
     pub tried: Vec<Trial>,
+    pub curve: Vec<Trial>,
 }
 
 pub enum Fate {
@@ -86,6 +110,7 @@ pub struct Margins {
     /// The inner `None` means that no single pool holds.
     pub colocated: Option<Option<Trial>>,
     pub schedule: Vec<Stretch>,
+    pub cheaper: Option<Cheaper>,
 }
 
 /// The plan's answers at the two ends of the model's error.
@@ -97,10 +122,16 @@ pub struct ModelRange {
     pub slower: Option<Trial>,
 }
 
-pub fn plan(scenario: &Scenario, question: Question, runner: &Runner) -> Result<Plan, Error> {
+pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Watcher) -> Result<Plan, Error> {
     let sought = question.sought;
     let keys = if sought == Sought::Rate { &["workload.rate"][..] } else { &["fleet.replicas", "prefill.replicas"] };
-    let rivals = candidates::by_question(scenario, keys, question.all_layouts)?;
+    let mut rivals = candidates::by_question(scenario, keys, question.choices == Choices::Layouts)?;
+    let mut searches = Vec::new();
+    for rivals in rivals.iter_mut().filter(|_| question.choices == Choices::Designs) {
+        let (finalists, progress) = screen::finalists(rivals, question, runner, watch)?;
+        *rivals = finalists;
+        searches.push(progress);
+    }
     let searched: Vec<Vec<_>> = rivals
         .par_iter()
         .map(|rivals| rivals.par_iter().with_max_len(1).map(|single| search(single, question, runner)).collect())
@@ -124,16 +155,24 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner) -> Result<
     let answer = match &searched[hardest][0] {
         (Candidate { fate: Fate::Holds(trial), .. }, Some(search)) => {
             let schedule = question.every.map(|every| hourly::schedule(&search.judge, every)).transpose()?;
-            Answer::Fleet(Margins { schedule: schedule.unwrap_or_default(), ..margins(trial, search, sought)? }.into())
+            let may_be_cheaper = question.choices == Choices::Given && sought == Sought::Replicas;
+            let cheaper = || if may_be_cheaper { cheaper::cheaper(trial, &search.judge) } else { Ok(None) };
+            let (margins, cheaper) = rayon::join(|| margins(trial, search, sought), cheaper);
+            Answer::Fleet(Margins { schedule: schedule.unwrap_or_default(), cheaper: cheaper?, ..margins? }.into())
         }
         (candidate, _) => Answer::Floor(floor(candidate.trial().expect("some candidate fits"), runner)?.into()),
     };
+    for (candidate, search) in searched[hardest].iter_mut().take(if question.wants_curves { MOST_CURVES } else { 0 }) {
+        if let Some((trial, search)) = candidate.trial().zip(search.as_ref()) {
+            candidate.curve = curves::curve(&search.judge, trial)?;
+        }
+    }
     let with_trials = |(candidate, search): (Candidate, Option<Search>)| Candidate {
         tried: search.map_or(Vec::new(), |search| search.tried),
         ..candidate
     };
     let questions = searched.into_iter().map(|rivals| rivals.into_iter().map(with_trials).collect()).collect();
-    Ok(Plan { sought, is_priced, questions, hardest, answer, warnings })
+    Ok(Plan { sought, is_priced, questions, hardest, answer, search: searches.into_iter().nth(hardest), warnings })
 }
 
 fn search<'a>(
@@ -141,7 +180,7 @@ fn search<'a>(
     question: Question,
     runner: &'a Runner,
 ) -> Result<(Candidate, Option<Search<'a>>), Error> {
-    let candidate = |fate| Candidate { params: single.params.clone(), fate, tried: Vec::new() };
+    let candidate = |fate| Candidate { params: single.params.clone(), fate, tried: Vec::new(), curve: Vec::new() };
     let sought = question.sought;
     let judge = match Judge::new(candidates::fixed(&single.scenario, question)?, runner) {
         Ok(judge) => judge,
@@ -149,13 +188,7 @@ fn search<'a>(
             return Ok((candidate(Fate::Unfit(error.unfit_reason().map(String::from).ok_or(error.clone())?)), None));
         }
     };
-    if judge.given.objectives.is_empty() {
-        return Err(single.scenario.refuse(
-            "slo",
-            "a plan needs an objective",
-            "add one under [slo], such as ttft = { p95 = \"2s\" }",
-        ));
-    }
+    candidates::check_objectives(&single.scenario, &judge.given)?;
     if sought == Sought::Rate && !judge.given.setup.workload.rate().is_some_and(f64::is_finite) {
         let remedy = "give workload.rate, or a trace whose requests are spread over time";
         return Err(single.scenario.refuse("workload", "--max-rate needs a rate to raise", remedy));

@@ -44,12 +44,21 @@ pub struct Judge<'a> {
     pace: Pace,
     /// The factor on the tasks that are counted.
     longer: f64,
+    most_tasks: f64,
     pub is_thorough: bool,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(scenario: Scenario, runner: &'a Runner) -> Result<Self, Error> {
-        Ok(Self { runner, given: scenario.sole()?, scenario, pace: Pace::USUAL, longer: 1.0, is_thorough: false })
+        Ok(Self {
+            runner,
+            given: scenario.sole()?,
+            scenario,
+            pace: Pace::USUAL,
+            longer: 1.0,
+            most_tasks: f64::INFINITY,
+            is_thorough: false,
+        })
     }
 
     /// The fewest replicas that the scenario's other keys allow in each pool.
@@ -64,6 +73,11 @@ impl<'a> Judge<'a> {
             least[at] = failing.fold(pool.loading.prewarmed.max(pool.down + 1), u32::max);
         }
         least
+    }
+
+    /// A judge whose trials are only as long as the objectives need, however many requests the scenario asks for.
+    pub fn brief(self) -> Self {
+        Self { most_tasks: 2.0 * FEWEST, ..self }
     }
 
     pub fn at_pace(&self, pace: Pace) -> Self {
@@ -155,7 +169,7 @@ impl<'a> Judge<'a> {
         let fewest = beyond.filter(|tasks| tasks.is_finite()).fold(FEWEST, f64::max) / repeats;
         let clients = if let Arrivals::Closed { clients, .. } = workload.arrivals { f64::from(clients) } else { 0.0 };
         let by_duration = (workload.duration - workload.warmup).secs() * workload.rate().unwrap_or(0.0);
-        let given = workload.requests.map_or(by_duration, |tasks| tasks as f64);
+        let given = workload.requests.map_or(by_duration, |tasks| tasks as f64).min(self.most_tasks / repeats);
         given.max((given.max(fewest).max(ROUNDS * clients) * self.longer).min(MOST_ADDED / repeats)).ceil()
     }
 

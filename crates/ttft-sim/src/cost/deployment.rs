@@ -6,7 +6,7 @@ use super::{Format, Gpu, KvFormat, Model, Precision};
 /// Beyond so many ways, engines run experts on kernels of their own: grouped GEMMs, as DeepGEMM's.
 const WIDE_EP: u32 = 8;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     /// GPUs that share each attention layer.
     pub tp: u32,

@@ -1,6 +1,7 @@
 //! An engine core: the attention ranks that step together, and the clock of their steps.
 
 use super::attribution::{Ledger, StepWork};
+use super::fast::Walk;
 use super::gate::{Balancer, Gate};
 use super::pipeline::Pipeline;
 use super::rank::Rank;
@@ -37,7 +38,9 @@ pub struct EngineCore<'a> {
     pub time: StepTime,
     /// The time of the same step without its prompts, and without its drafts too.
     decode_time: StepTime,
-    plain_time: StepTime,
+    pub(super) plain_time: StepTime,
+    /// The room for a walk through steps with drafts.
+    pub(super) walks: Vec<Walk>,
     /// The start of the last step. Asynchronous scheduling planned the next step then, and had so long to launch its kernels.
     planned: Nanos,
     head_start: Nanos,
@@ -74,6 +77,7 @@ impl<'a> EngineCore<'a> {
             time: StepTime::default(),
             decode_time: StepTime::default(),
             plain_time: StepTime::default(),
+            walks: Vec::new(),
             planned: Nanos::ZERO,
             head_start: Nanos::ZERO,
             receiving: Gate::new(config.recv_interval),
@@ -197,7 +201,7 @@ impl<'a> EngineCore<'a> {
         let transfer = self.ranks.iter_mut().fold(Nanos::ZERO, |sum, rank| sum + std::mem::take(&mut rank.transfer));
         let duration = self.time.duration(self.time.slowest(&self.shapes, 0)) + transfer;
         let degraded = self.slowdowns.iter().filter_map(|slowdown| slowdown.delay(now, duration)).max();
-        let repeats = if shared.stepwise || degraded.is_some() { 0 } else { self.repeats() };
+        let repeats = if shared.stepwise || degraded.is_some() { 0 } else { self.repeats(shared) };
         let degraded = degraded.unwrap_or_default();
         Step { start: now, end: now + duration + degraded, repeats, transfer, degraded }
     }

@@ -37,6 +37,13 @@ pub struct OutputConfig {
     pub buffer: u32,
 }
 
+impl OutputConfig {
+    /// The tokens of this much reasoning that come before the first readable one.
+    pub fn hidden(self, reasoning: u32) -> u32 {
+        if self.hides_reasoning { reasoning } else { 0 }
+    }
+}
+
 /// An output token that a clock waits for.
 #[derive(Clone, Copy, Debug)]
 pub struct Awaited {

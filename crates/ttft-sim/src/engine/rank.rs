@@ -6,6 +6,7 @@ use super::attribution::{Ledger, StepWork};
 use super::fast::Cohort;
 use super::request::{SequenceKey, Sequences};
 use super::scheduler::Scheduler;
+use super::speculation::Yields;
 use super::stream::OutputStream;
 use super::{Role, SchedulerConfig, Sequence, SharedState};
 use crate::cost::BatchShape;
@@ -177,9 +178,11 @@ impl<'a> Rank<'a> {
             _ => stream.add(now, now - sequence.output.last_token, 1, &mut shared.gaps),
         }
         let accepted = config.speculation.filter(|_| drafts > 0).map_or(0, |speculation| {
-            let accepted = speculation.accepted(drafts, shared.seed, sequence.id, sequence.output.generated);
-            let accepted = accepted.min(sequence.output.foreseeable());
-            pool.shrink(&mut sequence.blocks, drafts - accepted);
+            let yields = shared.yields.get_or_insert_with(|| speculation.yields(shared.seed));
+            let place = sequence.yield_place.unwrap_or_else(|| yields.place(sequence.id, sequence.output.generated));
+            sequence.yield_place = Some(Yields::moved(place, 1));
+            let accepted = (yields.tokens(place, 1) - 1).min(drafts).min(sequence.output.foreseeable());
+            sequence.blocks.reject(drafts - accepted);
             stream.add(now, Nanos::ZERO, accepted, &mut shared.gaps);
             accepted
         });

@@ -50,6 +50,8 @@ pub struct Sequence {
     /// In a pipeline, the number of the step that brings the sequence's next token.
     pub step: u64,
     pub blocks: BlockTable,
+    /// The sequence's place among the `Yields`, once it has verified drafts since its admission.
+    pub yield_place: Option<u32>,
     pub place: Place,
     /// The number of the sequence's latest admission on its rank. Running sequences are in this order.
     pub turn: u64,
@@ -116,6 +118,7 @@ impl Sequence {
             scheduled: 0,
             step: 0,
             blocks: BlockTable::default(),
+            yield_place: None,
             place: (request.priority, 0),
             turn: 0,
             cached: 0,
@@ -131,7 +134,7 @@ impl Sequence {
         if self.status == Status::Waiting {
             self.cached = cached;
         }
-        (self.status, self.computed, self.turn) = (Status::Running, cached, turn);
+        (self.status, self.computed, self.turn, self.yield_place) = (Status::Running, cached, turn, None);
     }
 
     /// Loses all computed tokens, and keeps the output. Returns the tokens that were scheduled for this step.

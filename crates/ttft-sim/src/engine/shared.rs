@@ -2,6 +2,7 @@
 
 use super::OutputConfig;
 use super::request::{SequenceKey, Sequences};
+use super::speculation::Yields;
 use crate::cost::{StepCost, StepTimer};
 use crate::record::{Busy, Gaps};
 use crate::rng::Seed;
@@ -11,6 +12,8 @@ pub struct SharedState<'a> {
     pub stepwise: bool,
     pub output: OutputConfig,
     pub seed: Seed,
+    /// What the steps of the pool that speculates yield. They are drawn when the first draft is verified.
+    pub(super) yields: Option<Yields>,
     pub sequences: Sequences,
     pub gaps: Gaps,
     /// Each pool has a meter.
@@ -50,6 +53,7 @@ impl<'a> SharedState<'a> {
             stepwise,
             output,
             seed,
+            yields: None,
             sequences: Sequences::with_key(),
             gaps,
             meters: costs.into_iter().map(meter).collect(),

@@ -25,9 +25,55 @@ impl Speculation {
         Self { draft_tokens, acceptance_length, acceptance: low }
     }
 
-    /// How many of `drafts` are kept, in the step that follows a sequence's `generated` tokens.
-    pub fn accepted(self, drafts: u32, seed: Seed, sequence: u64, generated: u32) -> u32 {
-        let mut stream = seed.within(sequence).stream(Purpose::Acceptance, generated.into());
-        (0..drafts).take_while(|_| stream.random::<f64>() < self.acceptance).count() as u32
+    /// Draws the yields of a run's steps.
+    pub(super) fn yields(self, seed: Seed) -> Yields {
+        let mut stream = seed.stream(Purpose::Acceptance, 0);
+        let mut kept =
+            || (0..self.draft_tokens).take_while(|_| stream.random::<f64>() < self.acceptance).count() as u32;
+        let ring: Vec<u32> = (0..Yields::RING).map(|_| 1 + kept()).collect();
+        let sums = ring.iter().chain(&ring[..Yields::LONGEST as usize]).scan(0, |sum, tokens| {
+            *sum += tokens;
+            Some(*sum)
+        });
+        Yields { sums: [0].into_iter().chain(sums).collect(), seed }
+    }
+}
+
+/// A ring of random steps, each with the tokens that it yields. Every sequence goes round it from a place of its own.
+/// So a sequence's steps are independent draws, and yet its tokens after any number of them are known at once.
+#[derive(Debug)]
+pub struct Yields {
+    /// The running total of the tokens. It goes on for `LONGEST` steps past the ring's end.
+    sums: Vec<u32>,
+    seed: Seed,
+}
+
+impl Yields {
+    const RING: u32 = 1 << 16;
+    /// The most steps that can be looked ahead.
+    pub const LONGEST: u32 = 1 << 12;
+
+    /// The place at which a sequence begins to verify drafts, after so many `generated` tokens.
+    pub fn place(&self, sequence: u64, generated: u32) -> u32 {
+        self.seed.within(sequence).stream(Purpose::Acceptance, generated.into()).random_range(0..Self::RING)
+    }
+
+    pub fn moved(place: u32, steps: u32) -> u32 {
+        (place + steps) % Self::RING
+    }
+
+    /// The tokens of so many steps from `place` on.
+    #[inline]
+    pub fn tokens(&self, place: u32, steps: u32) -> u32 {
+        self.sums[(place + steps) as usize] - self.sums[place as usize]
+    }
+
+    /// The most steps from `place` on, up to `most`, that yield no more than these `tokens`.
+    pub fn steps_within(&self, place: u32, tokens: u32, most: u32) -> u32 {
+        if self.tokens(place, most) <= tokens {
+            return most;
+        }
+        let sums = &self.sums[place as usize..][..most as usize];
+        sums.partition_point(|sum| sum - sums[0] <= tokens) as u32 - 1
     }
 }

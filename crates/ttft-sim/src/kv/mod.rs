@@ -44,6 +44,8 @@ pub struct PrefixSegment {
 pub struct BlockTable {
     /// Tokens that the blocks were allocated for.
     tokens: u32,
+    /// The slots after those tokens that held rejected drafts. Their blocks stay, as vLLM's lookahead slots do.
+    spare: u32,
     /// The leading blocks, which are in the cache's index.
     spans: Vec<Span>,
     /// The number of blocks for the sequence's sliding-window layers. No request can hit these blocks.
@@ -54,6 +56,15 @@ impl BlockTable {
     /// Notes decoded tokens whose blocks were taken in bulk, through `BlockPool::take`.
     pub fn extend(&mut self, tokens: u32) {
         self.tokens += tokens;
+    }
+
+    /// Takes back the last `tokens`, which were drafts that have been rejected.
+    pub fn reject(&mut self, tokens: u32) {
+        (self.tokens, self.spare) = (self.tokens - tokens, self.spare + tokens);
+    }
+
+    fn slots(&self) -> u32 {
+        self.tokens + self.spare
     }
 
     fn indexed_blocks(&self) -> u32 {
@@ -121,7 +132,7 @@ impl BlockPool {
 
     /// The blocks that `table` lacks for `tokens` more.
     pub fn shortfall(&self, table: &BlockTable, tokens: u32) -> u64 {
-        self.blocks_for(table.tokens + tokens) - self.blocks_for(table.tokens)
+        self.blocks_for(table.tokens + tokens.max(table.spare)) - self.blocks_for(table.slots())
     }
 
     pub fn can_grow(&self, table: &BlockTable, tokens: u32) -> bool {
@@ -130,7 +141,7 @@ impl BlockPool {
 
     /// The number of a table's blocks that no other table can hold. Releasing the table frees at least this many.
     pub fn unshared_blocks(&self, table: &BlockTable) -> u64 {
-        self.blocks_for(table.tokens) + table.window - u64::from(table.indexed_blocks())
+        self.blocks_for(table.slots()) + table.window - u64::from(table.indexed_blocks())
     }
 
     /// Takes up to `blocks` free blocks, and returns how many more were needed.
@@ -198,21 +209,13 @@ impl BlockPool {
         }
         hit.fetched.into_iter().for_each(|(level, span)| self.tiers[level].remove(span));
         self.take(hit.arriving + window);
-        BlockTable { tokens: hit.tokens, spans: hit.spans, window }
+        BlockTable { tokens: hit.tokens, spare: 0, spans: hit.spans, window }
     }
 
     /// Grows `table` by `tokens`, which must fit.
     pub fn grow(&mut self, table: &mut BlockTable, tokens: u32) {
         self.take(self.shortfall(table, tokens));
-        table.tokens += tokens;
-    }
-
-    /// Takes back the last `tokens` of a table, which were drafts that have been rejected.
-    pub fn shrink(&mut self, table: &mut BlockTable, tokens: u32) {
-        table.tokens -= tokens;
-        let blocks = self.shortfall(table, tokens);
-        self.free += blocks;
-        self.blank += blocks;
+        (table.tokens, table.spare) = (table.tokens + tokens, table.spare.saturating_sub(tokens));
     }
 
     /// Lets other requests hit the table's full blocks that lie in `prefix`.
@@ -230,7 +233,7 @@ impl BlockPool {
         if let Some(prefix_id) = own.filter(|_| self.caching) {
             self.index(&mut table, PrefixSegment { prefix_id, end: u32::MAX });
         }
-        let held = self.blocks_for(table.tokens) + table.window;
+        let held = self.blocks_for(table.slots()) + table.window;
         let keyed = if self.caching { u64::from(table.tokens / self.block_size) } else { 0 };
         let indexed = u64::from(table.indexed_blocks());
         self.blank += held - keyed;

@@ -15,6 +15,8 @@ pub struct Gaps {
     /// in `gathered` for as long as their gaps fall in this bucket.
     bucket: Range<u64>,
     gathered: u64,
+    /// The tokens that came together with the one before them.
+    at_once: u64,
     total: u128,
     longest: Nanos,
 }
@@ -22,7 +24,7 @@ pub struct Gaps {
 impl Gaps {
     pub fn new(from: Nanos) -> Self {
         let histogram = Histogram::new_with_max(Nanos::YEAR.0, 3).expect("the bounds are valid");
-        Self { from, histogram, bucket: 0..0, gathered: 0, total: 0, longest: Nanos::ZERO }
+        Self { from, histogram, bucket: 0..0, gathered: 0, at_once: 0, total: 0, longest: Nanos::ZERO }
     }
 
     /// Makes an empty histogram with the same `from`, for one provider's gaps.
@@ -31,7 +33,7 @@ impl Gaps {
     }
 
     pub fn merge(&mut self, mut other: Self) {
-        other.turn_to(Nanos::ZERO);
+        other.flush();
         self.histogram.add(other.histogram).expect("the bounds are the same");
         self.total += other.total;
         self.longest = self.longest.max(other.longest);
@@ -40,7 +42,9 @@ impl Gaps {
     /// Notes that `tokens` sequences each waited `gap` for a token that came `now`.
     #[inline]
     pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u64) {
-        if now >= self.from && tokens > 0 {
+        if now >= self.from && gap == Nanos::ZERO {
+            self.at_once += tokens;
+        } else if now >= self.from && tokens > 0 {
             if !self.bucket.contains(&gap.0) {
                 self.turn_to(gap);
             }
@@ -53,12 +57,17 @@ impl Gaps {
     /// The exact mean gap, and the gaps at these percentiles to within 0.1%, in milliseconds.
     /// All figures are NaN if there are no gaps.
     pub fn mean_and_percentiles<const N: usize>(mut self, percents: [f64; N]) -> (f64, [f64; N]) {
-        self.turn_to(Nanos::ZERO);
+        self.flush();
         let at = |percent| match self.histogram.is_empty() {
             true => f64::NAN,
             false => Nanos(self.histogram.value_at_percentile(percent)).min(self.longest).ms(),
         };
         (self.total as f64 / self.histogram.len() as f64 / 1e6, percents.map(at))
+    }
+
+    fn flush(&mut self) {
+        self.turn_to(Nanos::ZERO);
+        self.histogram.saturating_record_n(0, std::mem::take(&mut self.at_once));
     }
 
     fn turn_to(&mut self, gap: Nanos) {

@@ -33,7 +33,8 @@ pub fn table(plan: &Plan) -> Table {
         let note = Vec::from_iter(standing.into_iter().chain(doubt)).join(", ");
         let fleet = fleet.map(|cell| if holds { cell } else { "-".to_owned() });
         let figure = format!("{} {}", verdict.figure(), time(verdict.value_ms));
-        Some([describe(&candidate.params)].into_iter().chain(fleet).chain([figure, note]).collect::<Vec<_>>())
+        let name = if candidate.params.is_empty() { "as given".to_owned() } else { describe(&candidate.params) };
+        Some([name].into_iter().chain(fleet).chain([figure, note]).collect::<Vec<_>>())
     };
     let mut rows: Vec<_> =
         plan.questions.iter().flat_map(|rivals| (0..rivals.len()).filter_map(|rank| row(rivals, rank))).collect();

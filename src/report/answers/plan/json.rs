@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Binding, binding, headroom, range, rate, schedule};
+use super::{Binding, alternatives, binding, headroom, range, rate, schedule};
 use crate::study::Trial;
 use crate::study::plan::{Candidate, Fate, Margins, tightest};
 
@@ -34,6 +34,7 @@ pub fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
     json["one_prefill_fewer"] = margins.one_fewer[1].as_ref().map(trial_json).into();
     json["colocated"] =
         margins.colocated.as_ref().map(|fleet| json!({ "fleet": fleet.as_ref().map(trial_json) })).into();
+    json["cheaper"] = margins.cheaper.as_ref().map(alternatives::cheaper_json).into();
     json["schedule"] = margins.schedule.iter().map(schedule::json).collect();
     json["headroom"] = json!({ "rate": margins.highest.as_ref().and_then(rate), "share": headroom(trial, margins) });
     [json["model_range"], json["if_slower"]] =

@@ -1,5 +1,6 @@
 //! What `ttft plan` says.
 
+mod alternatives;
 mod candidates;
 mod floor;
 mod json;
@@ -9,6 +10,7 @@ mod schedule;
 use std::cmp::Ordering;
 use std::path::Path;
 
+pub use alternatives::best_so_far;
 use candidates::{table, unfit};
 use floor::unreachable;
 use json::{candidate_json, fleet_json};
@@ -25,9 +27,10 @@ use crate::study::plan::{Answer, Margins, Plan, Sought, may_hold, tightest};
 use crate::units::{dollars, grouped, percent, readable_ms, short};
 
 pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
+    let break_even = alternatives::break_even(plan);
     let (chosen, is_rate) = (plan.chosen(), plan.sought == Sought::Rate);
     let trial = chosen.trial().expect("some candidate fits");
-    let mut json = json!({ "format": 1, "name": name, "replicas": null, "prefill_replicas": null, "gpus": null, "rate": null, "params": chosen.params });
+    let mut json = json!({ "format": 1, "name": name, "replicas": null, "prefill_replicas": null, "gpus": null, "rate": null, "cheaper": null, "params": chosen.params });
     let (title, text, details) = match &plan.answer {
         Answer::Fleet(margins) => {
             (headline(plan, trial, margins), fleet(trial, margins, is_rate), fleet_json(trial, margins, is_rate))
@@ -49,13 +52,20 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
         rivals.iter().map(move |candidate| candidate_json(question, candidate, plan.is_tied(candidate, &rivals[0])))
     });
     let warnings = [plan.warnings.as_slice(), &trial.summary().warnings].concat();
-    let rest =
-        json!({ "candidates": candidates.collect::<Vec<_>>(), "warnings": warnings, "point": trial.point.json() });
+    let is_met = matches!(plan.answer, Answer::Fleet(_));
+    let launch = is_met.then(|| trial.scenario.export().ok()).flatten();
+    let rest = json!({
+        "launch": launch,
+        "break_even": break_even.iter().map(|even| even.json()).collect::<Vec<_>>(),
+        "search": plan.search.as_ref().map(|its| json!({ "weighed": its.weighed, "simulated": its.simulated, "interrupted": its.is_interrupted })),
+        "candidates": candidates.collect::<Vec<_>>(),
+        "warnings": warnings,
+        "point": trial.point.json(),
+    });
     for more in [details, rest] {
         json.as_object_mut().expect("it is an object").extend(more.as_object().cloned().unwrap_or_default());
     }
 
-    let is_met = matches!(plan.answer, Answer::Fleet(_));
     let which = (plan.questions.len() > 1).then(|| {
         let hardest = if is_met { "the dearest answer" } else { "one that has no answer" };
         format!(
@@ -66,6 +76,16 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     let choice = (!chosen.params.is_empty()).then(|| format!("Candidate: {}.", describe(&chosen.params)));
     let setting: Vec<String> = [choice, basis::replica(&trial.resolved), which].into_iter().flatten().collect();
     let mut blocks = vec![Block::Text(setting), Block::Text(text), Block::Table(table(plan)), Block::Text(unfit(plan))];
+    if let Answer::Fleet(margins) = &plan.answer {
+        let search = plan.search.as_ref().map(|progress| alternatives::search(plan, progress));
+        let is_as_given =
+            plan.search.is_none() && !is_rate && trial.has_hardware() && plan.questions[plan.hardest].len() == 1;
+        let cheaper =
+            (is_as_given || margins.cheaper.is_some()).then(|| alternatives::cheaper(margins.cheaper.as_ref()));
+        blocks.push(Block::Text(
+            search.into_iter().chain(cheaper).chain(break_even.iter().map(|even| even.in_words(margins))).collect(),
+        ));
+    }
     let stretches = if let Answer::Fleet(margins) = &plan.answer { &margins.schedule[..] } else { &[] };
     blocks.extend(schedule::blocks(stretches, trial));
     blocks.extend(small_print(std::slice::from_ref(&trial.point), &plan.warnings));
@@ -75,14 +95,20 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
         blocks.extend(range::how_to_narrow(trial, out));
     }
     let scenario = is_met.then(|| trial.scenario.to_toml(&format!("The plan for {name}\n{title}")));
-    let figures = plot::schedule(stretches).into_iter().chain(plot::frontier(plan)).collect();
+    let figures = [plot::schedule(stretches), plot::throughput_against_speed(plan), plot::fleets_tried(plan)]
+        .into_iter()
+        .flatten()
+        .collect();
     Document {
         name: "plan",
         title,
         blocks,
         figures,
         json,
-        files: Vec::from_iter(scenario.map(|text| ("plan.toml", text.into()))),
+        files: [("plan.toml", scenario), ("launch.sh", launch)]
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text?.into())))
+            .collect(),
     }
 }
 
@@ -110,9 +136,13 @@ fn rate(trial: &Trial) -> Option<f64> {
     trial.resolved.setup.workload.rate().filter(|rate| rate.is_finite())
 }
 
+/// The word for what the workload's rate counts.
+fn tasks(trial: &Trial) -> &'static str {
+    if trial.resolved.setup.workload.contents.has_conversations() { "conversations" } else { "requests" }
+}
+
 fn rate_in_words(trial: &Trial) -> String {
-    let tasks = if trial.resolved.setup.workload.contents.has_conversations() { "conversations" } else { "requests" };
-    format!("{} {tasks}/s", or_dash(rate(trial).unwrap_or(f64::NAN), short))
+    format!("{} {}/s", or_dash(rate(trial).unwrap_or(f64::NAN), short), tasks(trial))
 }
 
 fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {

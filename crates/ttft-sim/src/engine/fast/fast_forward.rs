@@ -12,8 +12,14 @@ use crate::time::Nanos;
 
 impl EngineCore<'_> {
     /// How many steps after the one just planned would be planned alike, if no request comes or goes.
-    pub fn repeats(&self) -> u64 {
-        if self.time.is_single_use { 0 } else { self.ranks.iter().map(Rank::repeats).min().unwrap_or(0) }
+    pub fn repeats(&self, shared: &SharedState) -> u64 {
+        if self.time.is_single_use {
+            return 0;
+        }
+        self.ranks
+            .iter()
+            .try_fold(u64::MAX, |most, rank| Some(rank.repeats(shared).min(most)).filter(|&most| most > 0))
+            .unwrap_or(0)
     }
 
     /// When the core must next be woken, or `None` between steps. Repeated steps only get longer as their context grows,
@@ -44,19 +50,26 @@ impl EngineCore<'_> {
     pub fn progress(&mut self, key: SequenceKey, now: Nanos, shared: &mut SharedState) -> (u32, Nanos) {
         self.catch_up(now, shared);
         let (output, home) = (&shared.sequences[key].output, shared.sequences[key].home);
-        let Some(joined) = home.in_cohort_since else { return (output.generated, output.last_token) };
+        let ends_now = self.step.is_some_and(|step| step.end == now);
+        let Some(joined) = home.in_cohort_since else {
+            let sequence = &shared.sequences[key];
+            let verifying =
+                sequence.yield_place.zip(shared.yields.as_ref()).filter(|_| ends_now && sequence.scheduled > 0);
+            return verifying.map_or((output.generated, output.last_token), |(place, yields)| {
+                (output.generated + yields.tokens(place, 1), now)
+            });
+        };
         let cohort = &self.ranks[home.rank as usize].cohort;
         let generated = output.generated + (cohort.steps() - joined) as u32;
-        if self.step.is_some_and(|step| step.end == now) {
-            (generated + 1, now)
-        } else {
-            (generated, cohort.last_token)
-        }
+        if ends_now { (generated + 1, now) } else { (generated, cohort.last_token) }
     }
 
     /// Walks through the repeated steps that ended before `now`.
     pub fn catch_up(&mut self, now: Nanos, shared: &mut SharedState) {
         let Some(step) = self.step.as_mut().filter(|step| step.end < now) else { return };
+        if self.config.speculation.is_some() {
+            return self.catch_up_with_drafts(now, shared);
+        }
         let decodes = self.shapes.iter().map(|shape| shape.decodes).sum();
         let (from, mut steps, mut slowest_total) = (step.start, 0, Nanos::ZERO);
         let mut slowest = self.time.slowest(&self.shapes, 0);
@@ -83,8 +96,12 @@ impl EngineCore<'_> {
 
 impl Rank<'_> {
     /// The steps end before a member of the cohort reaches a milestone, and before the free blocks run out.
-    fn repeats(&self) -> u64 {
+    fn repeats(&self, shared: &SharedState) -> u64 {
         let scheduler = &self.scheduler;
+        if let Some(speculation) = scheduler.config.speculation.filter(|_| !scheduler.running.is_empty()) {
+            let is_settled = self.inbox.is_empty() && scheduler.leaving.is_empty() && self.will_stop_again();
+            return if is_settled { self.repeats_with_drafts(speculation.draft_tokens, shared) } else { 0 };
+        }
         let is_settled = scheduler.running.is_empty() && self.inbox.is_empty() && scheduler.leaving.is_empty();
         let was_stalled = self.cohort.size() > 0 && self.cohort.last_token != self.ledger.elapsed;
         if is_settled && !was_stalled && self.will_stop_again() {

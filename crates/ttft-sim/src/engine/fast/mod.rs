@@ -2,11 +2,14 @@
 //!
 //! The `cohort` keeps a rank's decoding sequences as totals, so that a step costs the same for any batch size.
 //! `fast_forward` leaves out the scheduler for as long as it would only repeat its last plan.
+//! `drafts` does the same under speculation.
 
 mod cohort;
+mod drafts;
 mod fast_forward;
 
 pub use cohort::Cohort;
+pub use drafts::Walk;
 
 use super::batch::DecodeGroup;
 use super::rank::Rank;

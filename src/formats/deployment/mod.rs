@@ -1,0 +1,141 @@
+//! An operator's own files: launch scripts, manifests, start-up logs and metrics. Nothing in them is executed.
+//!
+//! `shell` and `manifests` find the commands, and `arguments` makes a `Worker` of each that starts an engine. `logs` and
+//! `metrics` make one of what a running engine reports. `settings` turns a worker's flags into a scenario's keys, and
+//! `launch` turns keys into a command again. `traffic` gives the workload of some metrics.
+
+mod arguments;
+pub mod launch;
+mod logs;
+mod manifests;
+pub mod metrics;
+mod python;
+pub mod settings;
+mod shell;
+#[cfg(test)]
+mod tests;
+pub mod traffic;
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use metrics::Dump;
+use serde_json::Value;
+
+use super::text;
+use crate::error::Error;
+use crate::presets::{Dialect, FLAGS};
+
+/// The largest log or dump, and the largest script or manifest.
+const MOST_BYTES: u64 = 500_000_000;
+const MOST_WRITTEN: usize = 2_000_000;
+const KINDS: &str = "give a launch script, a compose file, a Kubernetes or Dynamo manifest, a start-up log or a dump of \
+                     /metrics, of vLLM, SGLang or TensorRT-LLM";
+
+/// One engine, as it was launched or as it reported itself.
+#[derive(Clone, Debug, Default)]
+pub struct Worker {
+    pub source: String,
+    pub kind: &'static str,
+    /// Each flag by its name in `flags.toml`, or as it was spelt if it is not known.
+    flags: IndexMap<String, Value>,
+    /// Whether a running engine gave these values. Its limits are then those of one rank.
+    pub is_reported: bool,
+    pub version: Option<String>,
+    pub place: Place,
+    /// The engine's own environment variables, and the shell's variables that stand among its flags without a value.
+    variables: Vec<String>,
+    unset: Vec<String>,
+}
+
+/// What a manifest says around a container.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    pub replicas: Option<u32>,
+    pub gpu: Option<&'static str>,
+    /// Whether the container's names say that it belongs to a prefill pool.
+    pub is_prefill: bool,
+}
+
+/// All that some files say.
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub workers: Vec<Worker>,
+    pub router: Option<&'static str>,
+    pub dumps: Vec<Dump>,
+    /// The lines of TOML that `ttft export` has left in a script.
+    pub keys: String,
+    /// Texts that may be options files, by their names without a folder: inputs, here-documents and ConfigMaps.
+    files: IndexMap<String, String>,
+}
+
+/// Reads the files. `-` is standard input.
+pub fn read(paths: &[PathBuf]) -> Result<Findings, Error> {
+    let read = |path: &PathBuf| {
+        let bytes = text::read(if path == Path::new("-") { Path::new("/dev/stdin") } else { path }, MOST_BYTES)?;
+        Ok((path.display().to_string(), text::decode(&bytes).into_owned()))
+    };
+    parse(&paths.iter().map(read).collect::<Result<Vec<_>, Error>>()?)
+}
+
+/// Reads texts, each with the path of its file.
+pub fn parse(texts: &[(String, String)]) -> Result<Findings, Error> {
+    let (mut found, mut silent) = (Findings::default(), Vec::new());
+    for (name, text) in texts {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+        if !found.add(name, &text).map_err(|complaint| Error::complaint(name, &complaint))? {
+            found.files.insert(base_name(name).to_owned(), text);
+            silent.push(name);
+        }
+    }
+    for worker in &mut found.workers {
+        let used =
+            worker.add_options(&found.files).map_err(|complaint| Error::complaint(&worker.source, &complaint))?;
+        silent.retain(|name| Some(base_name(name)) != used.as_deref());
+    }
+    match silent.first() {
+        Some(name) => Err(Error::input(format!("{name} starts no engine, and no launch line names it"), KINDS)),
+        None => Ok(found),
+    }
+}
+
+impl Findings {
+    /// Adds what a text says. Returns whether it said anything.
+    fn add(&mut self, name: &str, text: &str) -> Result<bool, String> {
+        if let Some(dump) = Dump::parse(name, text) {
+            self.workers.push(dump.worker());
+            self.dumps.push(dump);
+            return Ok(true);
+        }
+        if let Some(worker) = logs::read(name, text) {
+            self.workers.push(worker);
+            return Ok(true);
+        }
+        if text.len() > MOST_WRITTEN {
+            return Err(format!("it is no log or dump that is known, and too long for a script or manifest\n{KINDS}"));
+        }
+        let before = (self.workers.len(), self.router, self.files.len());
+        if manifests::is_manifest(text) {
+            manifests::read(name, text, self)?;
+            return Ok(before != (self.workers.len(), self.router, self.files.len()));
+        }
+        self.keys.extend(text.lines().filter_map(|line| line.strip_prefix("#: ")).flat_map(|line| [line, "\n"]));
+        let commands = shell::commands(text, &mut shell::Variables::default(), &mut self.files)?;
+        self.add_commands(name, &commands, &Place::default(), "")?;
+        Ok((before.0, before.1) != (self.workers.len(), self.router))
+    }
+}
+
+impl Worker {
+    fn new(source: &str, kind: &'static str) -> Self {
+        Self { source: source.to_owned(), kind, ..Self::default() }
+    }
+
+    pub fn dialect(&self) -> &'static Dialect {
+        &FLAGS.engines[self.kind]
+    }
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
