@@ -62,13 +62,13 @@ fn pool_facts(pool: &Pool, kv_pool: Option<KvPool>) -> Vec<String> {
     if scheduler.kv_blocks != UNLIMITED_BLOCKS {
         let tokens = grouped(scheduler.kv_blocks * u64::from(scheduler.block_size));
         lines.push(format!(
-            "KV pool: {tokens} tokens a rank, in {} blocks of {}",
+            "KV pool: {tokens} tokens per rank, in {} blocks of {} tokens",
             grouped(scheduler.kv_blocks),
             grouped(scheduler.block_size)
         ));
     }
     if let Some(most) = kv_pool.map(|pool| pool.most_sequences).filter(|&most| most != UNLIMITED) {
-        lines.push(format!("Pool of states: enough for {} running requests a rank", grouped(most)));
+        lines.push(format!("Recurrent state pool: {} running requests per rank", grouped(most)));
     }
     if scheduler.max_model_len != UNLIMITED {
         let is_cut = kv_pool.is_some_and(|pool| pool.longest_sequence(UNLIMITED / 2) == scheduler.max_model_len);
@@ -86,7 +86,7 @@ fn pool_facts(pool: &Pool, kv_pool: Option<KvPool>) -> Vec<String> {
     }
     for tier in &scheduler.retention.tiers {
         lines.push(format!(
-            "Cache tier: {} tokens a rank",
+            "Cache tier: {} tokens per rank",
             grouped(tier.blocks.saturating_mul(scheduler.block_size.into()))
         ));
     }
@@ -97,7 +97,7 @@ fn model_facts(deployment: &Deployment) -> Vec<String> {
     let (model, weights) = (&deployment.model, &deployment.model.weights);
     let [total, active] = [model.total_params(), model.active_params()].map(|params| short(params / 1e9));
     let mut lines =
-        vec![format!("Model: {}; {total}B parameters, {active}B active; width {}", model.source, model.hidden)];
+        vec![format!("Model: {}; {total}B parameters, {active}B active; hidden size {}", model.source, model.hidden)];
     lines.extend(model.layers.iter().map(|group| layer_facts(group, deployment)));
     lines.extend(model.experts.map(|experts| {
         format!("Experts: {} of {} for each token, in {} layers", experts.active, experts.count, experts.layers)
@@ -121,9 +121,9 @@ fn layer_facts(group: &LayerGroup, deployment: &Deployment) -> String {
         format!("{} {} tokens", if window.chunked { "chunks of" } else { "a window of" }, grouped(window.tokens))
     });
     let ratio = if let Layer::Compressed(layer) = group.layer { layer.ratio } else { 0 };
-    let ratio = (ratio > 0).then(|| format!("{ratio} tokens an entry"));
+    let ratio = (ratio > 0).then(|| format!("{ratio} tokens per KV entry"));
     let bytes = |bytes: f64, what: &str| {
-        (bytes > 0.0).then(|| format!("{} bytes a {what} in each", grouped(bytes.ceil() as u64)))
+        (bytes > 0.0).then(|| format!("{} bytes per {what} per layer", grouped(bytes.ceil() as u64)))
     };
     let held = [bytes(kind.kv_bytes(deployment.kv, 1), "token"), bytes(kind.state_bytes(deployment.kv, 1), "sequence")];
     let facts = Vec::from_iter([heads, window, ratio].into_iter().chain(held).flatten());
@@ -151,17 +151,17 @@ fn gpu_facts(deployment: &Deployment, pool: &Pool, kv_pool: KvPool) -> [String; 
     let [whole, own] = [deployment.kv_bytes_per_token(1), in_full + in_windows].map(|bytes| grouped(bytes as u64));
     let beyond = match in_windows > 0.0 {
         true => format!(
-            ". A token that has left the window keeps {}, and the pool counts such tokens",
+            ". A token that has left the sliding window keeps {} bytes per GPU, and the KV pool is counted in such tokens",
             grouped(in_full as u64)
         ),
         false => String::new(),
     };
     [
-        format!("GPUs: {} a replica, {} in all; {}", layout.gpus(), pool.gpus(), gpu.source),
+        format!("GPUs: {} per replica, {} in all; {}", layout.gpus(), pool.gpus(), gpu.source),
         format!(
-            "Memory of a GPU: {memory}, of which weights {weights}, work space {reserved}, KV {kv} and spare {spare}"
+            "Memory per GPU: {memory}, of which weights {weights}, work space {reserved}, KV {kv} and spare {spare}"
         ),
-        format!("KV of a token: {whole} bytes, {own} on each GPU{beyond}"),
+        format!("KV per token: {whole} bytes, {own} on each GPU{beyond}"),
     ]
 }
 

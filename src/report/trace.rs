@@ -48,7 +48,10 @@ pub fn facts(name: &str, trace: &Description) -> String {
         } else {
             String::new()
         };
-        lines.push(format!("Burstiness: gaps vary by {:.2} of their mean{like}; Poisson's vary by 1", trace.gap_cv));
+        lines.push(format!(
+            "Burstiness: inter-arrival times have a coefficient of variation of {:.2}{like} (Poisson: 1)",
+            trace.gap_cv
+        ));
     } else {
         lines.push(
             if trace.start_s.is_nan() {
@@ -60,8 +63,8 @@ pub fn facts(name: &str, trace: &Description) -> String {
         );
     }
     lines.push(match trace.best_hit_rate {
-        rate if rate.is_nan() => "Best possible hit rate: not known, as it names no prefixes".to_owned(),
-        rate => format!("Best possible hit rate: {} of the prompt tokens, in one cache without limits", percent(rate)),
+        rate if rate.is_nan() => "Best possible hit rate: not known, as the trace names no prefixes".to_owned(),
+        rate => format!("Best possible hit rate: {} of the prompt tokens, with one unlimited cache", percent(rate)),
     });
     join([lines.iter().map(|line| paragraph(line)).collect(), lengths(trace).to_text(), over_time(trace).to_text()])
 }

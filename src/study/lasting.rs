@@ -64,7 +64,7 @@ pub fn point(scripted: &Resolved, summary: &Summary, rigour: Rigour) -> Option<R
 pub fn amend(scripted: &mut Summary, steady: &Summary) {
     const ONLY: &str = "These figures hold only because the run is short.";
     if let Some(overload) = steady.warnings.iter().find(|warning| warning.code == Code::Overloaded) {
-        let message = format!("{ONLY} Its traffic was tried for longer, on the fleet that lasts. {}", overload.message);
+        let message = format!("{ONLY} A longer run on the final fleet overloads it. {}", overload.message);
         return scripted.warnings.insert(0, Warning::new(Code::Overloaded, message));
     }
     let missed = steady.slo.iter().find(|verdict| verdict.value_ms > verdict.limit_ms);
@@ -76,7 +76,7 @@ pub fn amend(scripted: &mut Summary, steady: &Summary) {
         None => return,
     };
     let message = format!(
-        "{ONLY} In the steady state of the fleet that lasts, {figure} is {}. Lengthen the run, and set workload.warmup.",
+        "{ONLY} Once the final fleet reaches a steady state, {figure} is {}. Lengthen the run, and set workload.warmup.",
         readable_ms(ms)
     );
     scripted.warnings.insert(0, Warning::new(code, message));

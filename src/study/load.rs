@@ -61,22 +61,22 @@ impl Loaded<'_> {
                 0 => {
                     "The backlog grows without end, so the percentiles grow with the run's length, and a longer run would miss any objective"
                 }
-                _ => "Only requests that are given up keep the backlog from growing without end",
+                _ => "The backlog stays bounded only because requests time out",
             };
             (Code::Overloaded, format!("{load}{cause}. {effect}. {remedy}"))
         } else if offered >= OVERLOADED {
             (Code::ShedsLoad, format!("{load}. The rest is refused or sent elsewhere. Raise {size} to serve it here."))
         } else if offered * peak_over_mean >= OVERLOADED {
             let message = format!(
-                "{load} on average, but about {} {peak}. A backlog builds up then, and makes the tail. \
+                "{load} on average, but about {} {peak}. The backlog from that time causes the tail. \
                  Size the fleet for the peak.",
                 percent(offered * peak_over_mean)
             );
             (Code::OverloadedPeak, message)
         } else if offered >= NEAR_CAPACITY {
             let message = format!(
-                "{load}. This close to capacity the answer is sensitive: another seed, or a few percent of error in step \
-                 time, can multiply the wait. Raise repeats to steady it, and leave more headroom."
+                "{load}. This close to capacity, another seed or a small error in step time can multiply \
+                 the wait. Leave more headroom, and raise repeats for steadier figures."
             );
             (Code::NearCapacity, message)
         } else {
@@ -90,7 +90,7 @@ impl Loaded<'_> {
     fn overload(&self, pool: &Pool, size: &str, setup: &Setup) -> Option<(String, String)> {
         let more = format!("Raise {size}, or lower the load.");
         let by_load = format!(
-            "Session affinity gives a prefix one replica, however many there are. Try {}.router = \"cache-aware\".",
+            "Session affinity sends all requests with one prefix to the same replica. Try {}.router = \"cache-aware\".",
             pool.table("fleet")
         );
         let is_pinned = pool.routing == Routing::SessionAffinity && !setup.workload.contents.has_conversations();
@@ -110,13 +110,13 @@ impl Loaded<'_> {
             () if !pool.routing.reads_load() && !speeds.is_empty() && on_slowest >= OVERLOADED => Some((
                 format!(", but its slowest replica gets {} of what it can serve", percent(on_slowest)),
                 format!(
-                    "The router gives it as much as the others. Try {}.router = \"least-loaded\".",
+                    "The router ignores each replica's load. Try {}.router = \"least-loaded\".",
                     pool.table("fleet")
                 ),
             )),
             () if self.usage.backlog_grows => {
-                let cause = " at best, but its queue was seen to grow. The load may be uneven, or a full cache may miss \
-                             more often under it";
+                let cause = " at best, but its queue kept growing. The load may be uneven, or the prefix cache may miss \
+                             more often under load";
                 Some((cause.to_owned(), more))
             }
             () => None,

@@ -22,7 +22,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, lead_in: Option<LeadIn>, is_se
     let start = summary.start_effect.filter(|_| is_settled && !is_trace && lead_in.is_none()).map(|(clock, factor)| {
         let cause = if factor > 1.0 { "all clients begin at once, or caches are empty" } else { "the fleet begins empty" };
         let message = format!(
-            "The run's start still shows: in its first tenth, the mean {} is {} times what it is later, as when {cause}. \
+            "The run's start skews the figures: in its first tenth, the mean {} is {} times its later value, as when {cause}. \
              To see the steady state, set workload.warmup = \"auto\".",
             clock.name(),
             short(factor)
@@ -30,7 +30,7 @@ pub fn diagnose(summary: &Summary, setup: &Setup, lead_in: Option<LeadIn>, is_se
         Warning::new(Code::StartShows, message)
     });
     let unfilled = lead_in.filter(|lead_in| lead_in.is_cut_short).map(|_| {
-        let message = "The fleet had not settled when the lead-in reached its limit of 3 million tasks, or of 500,000 in \
+        let message = "The fleet had not settled when the warm-up reached its limit of 3 million tasks, or of 500,000 in \
                        flight. Scale the rate and the replicas down by the same factor.";
         Warning::new(Code::StartShows, message.to_owned())
     });
@@ -52,7 +52,7 @@ fn few(summary: &Summary, longer: &str) -> Option<Warning> {
     let (class, percentile) =
         objectives.chain([(None, 99.0)]).find(|&(class, percentile)| judged(class) < needs(percentile))?;
     let message = format!(
-        "Too few requests{} were counted for a p{percentile}: {}, where it takes {} to put ten beyond it. {longer}",
+        "Too few requests{} were counted for a reliable p{percentile}: the run has {}, and needs {}. {longer}",
         class.map_or(String::new(), |class| format!(" of the class {class}")),
         grouped(judged(class)),
         grouped(needs(percentile)),
@@ -62,7 +62,8 @@ fn few(summary: &Summary, longer: &str) -> Option<Warning> {
 
 fn wide(summary: &Summary, setup: &Setup, longer: &str) -> Option<Warning> {
     if setup.follows_script() && setup.repeats == 1 {
-        let message = "Where the load or the fleet changes in its course, one run gives no interval. Set repeats = 5.";
+        let message =
+            "The load or the fleet changes over time, so one run gives no confidence interval. Set repeats = 5.";
         return Some(Warning::new(Code::ShortRun, message.to_owned()));
     }
     let undecided = summary
@@ -77,7 +78,7 @@ fn wide(summary: &Summary, setup: &Setup, longer: &str) -> Option<Warning> {
             "to tell whether the objective is met",
         ),
         None if p95.high.is_finite() && p95.high > TOO_WIDE * p95.low => {
-            ("ttft p95".to_owned(), p95, "for its tail, whose interval may itself be too narrow")
+            ("ttft p95".to_owned(), p95, "to measure its tail, and even this interval may be too narrow")
         }
         None => return None,
     };

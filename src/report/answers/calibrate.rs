@@ -84,10 +84,13 @@ fn headline(Calibrated { rows, profile, .. }: &Calibrated) -> String {
     };
     match profile.benchmarks.len() {
         _ if profile.error_pct.is_none() => {
-            format!("Fitted at one load, which the scenario had missed by {}.", errors(&|row| Some(&row.before)))
+            format!(
+                "The profile is fitted at one load, where the scenario was off by {}.",
+                errors(&|row| Some(&row.before))
+            )
         }
         count => format!(
-            "Fitted to {count} run{}. Left out of the fit, runs are missed by a median {}; before it, by {}.",
+            "Fitted to {count} run{}. On left-out runs, the median error is {}. Before the fit, it was {}.",
             if count == 1 { "" } else { "s" },
             errors(&|row| row.left_out.as_ref()),
             errors(&|row| row.left_out.as_ref().map(|_| &row.before)),
@@ -98,19 +101,21 @@ fn headline(Calibrated { rows, profile, .. }: &Calibrated) -> String {
 fn how_left_out(rows: &[Row]) -> &'static str {
     match rows {
         _ if rows.iter().all(|row| row.left_out.is_none()) => {
-            "With runs at one load, none can be left out, so the error at others is not known. Add one far from this."
+            "All runs have one load, so none can be left out to test the fit. Add a run at a very different load."
         }
         _ if rows.iter().any(|row| row.is_held_out) => {
-            "Errors are simulated over measured, less 1. The runs of --hold-out are left out."
+            "A positive error means that the simulation is too slow. The left-out runs are those of --hold-out."
         }
-        _ => "Errors are simulated over measured, less 1. To leave a run out, the fit is made again without its load.",
+        _ => {
+            "A positive error means that the simulation is too slow. A left-out error comes from a fit without that load."
+        }
     }
 }
 
 fn runs(rows: &[Row]) -> Table {
     let load = |run: &Benchmark| match run.workload.get("rate").and_then(number) {
-        Some(rate) => format!("{}/s", short(rate)),
-        None => format!("{} at once", short(run.concurrency().unwrap_or(0.0))),
+        Some(rate) => format!("{} req/s", short(rate)),
+        None => format!("{} in flight", short(run.concurrency().unwrap_or(0.0))),
     };
     let row = |(number, Row { benchmark: run, .. }): (usize, &Row)| {
         let shared = run.workload.get("prefix").and_then(|prefix| prefix.get("tokens")).map_or("0".to_owned(), plain);
@@ -122,7 +127,9 @@ fn runs(rows: &[Row]) -> Table {
         ]
         .concat()
     };
-    let header = ["run", "from", "load", "requests", "prompt", "output", "shared"].map(String::from).to_vec();
+    let header = ["\nrun", "\nfile", "\nload", "\nrequests", "prompt\ntokens", "output\ntokens", "shared\ntokens"]
+        .map(String::from)
+        .to_vec();
     let mut table = Table { header, labels: 2, rows: (1..).zip(rows).map(row).collect() };
     if table.rows.iter().all(|row| row[6] == "0") {
         table.rows.iter_mut().chain([&mut table.header]).for_each(|row| row.truncate(6));
@@ -162,7 +169,7 @@ fn constants(Fit { unknowns, values, .. }: &Fit) -> Table {
     let show = |value: f64| if unknowns.are_times { time(value) } else { format!("× {value:.2}") };
     let fitted = unknowns.each.iter().zip(values).filter_map(|(unknown, value)| Some((unknown, (*value)?)));
     Table {
-        header: ["fitted", "is", "to"].map(String::from).to_vec(),
+        header: ["parameter", "meaning", "fitted"].map(String::from).to_vec(),
         labels: 2,
         rows: fitted
             .map(|(unknown, value)| vec![unknown.name.to_owned(), unknown.meaning.to_owned(), show(value)])
@@ -178,12 +185,12 @@ fn kept(Fit { unknowns, values, .. }: &Fit) -> Option<String> {
         .filter(|(_, value)| value.is_none())
         .map(|(unknown, _)| unknown.name.to_owned())
         .collect();
-    let whose = if unknowns.are_times { "As in the scenario" } else { "As built in" };
+    let whose = if unknowns.are_times { "the scenario's values" } else { "their built-in values" };
     (!names.is_empty())
-        .then(|| format!("{whose}, since these runs do not show them apart from the others: {}.", listed(names)))
+        .then(|| format!("The runs cannot isolate these parameters, which keep {whose}: {}.", listed(names)))
 }
 
-const HOSTED: &str = " On a hosted API your clients hardly meet: say so with --set fleet.replicas=64.";
+const HOSTED: &str = " On a hosted API, your requests rarely share a replica: add --set fleet.replicas=64.";
 
 fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
     let mut doubts = Vec::new();
@@ -219,7 +226,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
     if !far.is_empty() {
         let message = format!(
             "The fit more than doubles or halves {}. Check that the scenario has the server's GPU, layout, formats and \
-             release, and the way from the benchmark's client to it.",
+             release, and the benchmark client's network delay.",
             listed(far)
         );
         doubts.push(Warning::new(Code::LargeFactor, message));
@@ -231,7 +238,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
     let changed: Vec<String> = changed.collect::<IndexSet<_>>().into_iter().collect();
     if !changed.is_empty() {
         let message = format!(
-            "A profile's runs were fitted as another deployment before: {}. The scenario must be what they ran on.",
+            "The profile's runs were last fitted to another deployment: {}. The scenario must match their server.",
             changed.join("; ")
         );
         doubts.push(Warning::new(Code::BenchmarkSetup, message));
@@ -253,7 +260,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
         .unzip();
     if !has.is_empty() {
         let message = format!(
-            "The benchmarks are taken to have had the scenario's {}. If they ran beside one replica, calibrate with {}.",
+            "The fit assumes that the benchmarks ran with {}. If they ran directly against one replica, calibrate with {}.",
             listed(has),
             flags.join(" ")
         );

@@ -32,12 +32,12 @@ pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bo
     }
     let points: Vec<Point> = probed.points.iter().map(|measured| measured.point.clone()).collect();
     let failed = failures.into_iter().map(|message| (Code::Failed, message));
-    let stopped = stopped.map(|message| (Code::Stopped, message + " What it had measured is kept."));
+    let stopped = stopped.map(|message| (Code::Stopped, message + " Its measurements so far are kept."));
     let own = failed.chain(stopped).map(|(code, message)| Caution { code, place: String::new(), message });
     let caching = caching(&probed.points);
     let spent = format!(
-        "It sent {} requests, and spent at most {} tokens. Times are those of the streams that came whole; in the plots, a request \
-         that failed is infinitely late. A p95 of so few requests is little more than the slowest one.",
+        "The probe sent {} requests, and spent at most {} tokens. The table covers completed streams; the plots count \
+         a failed request as infinitely late. With so few requests, the p95 is about the slowest one.",
         grouped(probed.requests),
         grouped(probed.tokens)
     );
@@ -133,7 +133,7 @@ fn caching(measured: &[Measured]) -> Vec<((Prefix, &'static str), String)> {
             (_, None) => ("unknown", "The server's usage does not say whether a repeated prefix is cached"),
         };
         let ttft = |m: &Measured| time(m.point.summary.ttft_ms.p50);
-        let cold = find(Prefix::Cold).map_or(String::new(), |cold| format!(", against {} cold", ttft(cold)));
+        let cold = find(Prefix::Cold).map_or(String::new(), |cold| format!(", against {} uncached", ttft(cold)));
         let tokens = grouped(found.cell.prompt_tokens);
         Some(((prefix, word), format!("{verdict}. At {tokens} tokens, the median TTFT is then {}{cold}.", ttft(found))))
     };

@@ -24,7 +24,7 @@ pub fn check_models(benchmarks: &[&Benchmark], point: &Resolved) -> Result<(), E
     if let Some((other, its)) = named.iter().find(|(_, its)| base_name(its) != base_name(name)) {
         return Err(Error::input(
             format!("{source} measured {name}, but {other} measured {its}"),
-            format!("calibrate each model apart; {ANYWAY}"),
+            format!("calibrate each model separately; {ANYWAY}"),
         ));
     }
     let Some((deployment, deployed)) =
@@ -115,13 +115,13 @@ pub fn check_pace(rows: &[Row]) -> Result<(), Error> {
     match paces.min_by(|a, b| a.3.total_cmp(&b.3)) {
         Some((row, name, measured, factor)) if factor > IMPLAUSIBLE => Err(Error::input(
             format!(
-                "{} does not match the scenario: its {name} is {}, and the scenario's {}, a factor of {}",
+                "{} does not match the scenario: its {name} is {}, but the scenario gives {}; they differ by a factor of {}",
                 row.benchmark.source,
                 readable_ms(measured),
                 readable_ms(row.before[name]),
                 short(factor)
             ),
-            "check model, hardware.gpu, engine.tp and fleet.replicas against the server's; for one that is not modelled, use [timing]",
+            "check model, hardware.gpu, engine.tp and fleet.replicas against the server's; if the server cannot be modelled, use [timing]",
         )),
         _ => Ok(()),
     }

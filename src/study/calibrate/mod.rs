@@ -79,7 +79,7 @@ pub fn calibrate(
     if count + held_out.len() > MOST_RUNS {
         return Err(Error::input(
             format!("there are more than {MOST_RUNS} runs"),
-            "give a few, at loads and lengths far apart",
+            "give a few runs whose loads and lengths differ widely",
         ));
     }
     let replays = fitted

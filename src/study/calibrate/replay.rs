@@ -90,12 +90,12 @@ fn fill_load(benchmark: &mut Benchmark, server: &Scenario, own: &Table) -> Resul
                     benchmark.source,
                     short(benchmark.requests_per_s)
                 ),
-                "give it with --set workload.rate=N or --set workload.concurrency=N; above a pasted table, a line \
-                 `Traffic request rate: N` does the same",
+                "give the load with --set workload.rate=N or --set workload.concurrency=N, or put the line \
+                 `Traffic request rate: N` above a pasted table",
             ));
         };
         benchmark.state(key, own[key].clone());
-        benchmark.notes.push(format!("Where a file states no load, it is the scenario's workload.{key}."));
+        benchmark.notes.push(format!("Where a file states no load, the scenario's workload.{key} is used."));
     }
     if benchmark.workload.contains_key("rate") && !benchmark.workload.contains_key("arrivals") {
         benchmark.workload.extend(

@@ -64,31 +64,31 @@ impl Unknowns {
         });
         let unknown = |name, meaning, given, start, spread| Unknown { name, meaning, given, start, spread };
         let each = vec![
-            unknown("step", "what every step takes", given.step.ms(), 0.6 * step, 3.0),
+            unknown("step", "the fixed time of a step", given.step.ms(), 0.6 * step, 3.0),
             unknown(
                 "per_prefill_token",
-                "what each prompt token adds",
+                "the time per prompt token",
                 given.per_prefill_token.ms(),
                 0.6 * per_prompt_token.unwrap_or(step / 200.0),
                 3.0,
             ),
             unknown(
                 "per_decode_token",
-                "what each sequence adds",
+                "the time per decoding sequence",
                 given.per_decode_token.ms(),
                 0.25 * per_sequence.unwrap_or(step / 100.0),
                 2.0,
             ),
             unknown(
                 "per_context_token",
-                "what each token of its context adds",
+                "the time per context token",
                 given.per_context_token / 1e6,
                 0.15 * per_context.unwrap_or(step / 1e6),
                 1.5,
             ),
             unknown(
                 "latency",
-                "what each token takes outside the steps",
+                "a token's delay outside the steps",
                 given.latency.ms(),
                 0.3 * least(&ttft).unwrap_or(step),
                 2.0,

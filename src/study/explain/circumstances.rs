@@ -25,11 +25,11 @@ pub fn of(setup: &Setup, summary: &Summary) -> Vec<Circumstance> {
         matches!(summary.tail_cause(), Some(Part::Queue | Part::KvWait | Part::DecodeWait | Part::Interference));
     if let Some(worst) = worst_stretch(&summary.timeline) {
         let (from, to) = (worst[0].start_s, worst[worst.len() - 1].end_s);
-        let when = format!("The longest waits are of requests sent from {} to {}", clock_time(from), clock_time(to));
+        let when = format!("The slowest requests were sent from {} to {}", clock_time(from), clock_time(to));
         let overlaps = |incident: &Incident| incident.from.secs() < to && from < incident.until.secs();
         let has_failure = provider.failures.iter().any(|failure| overlaps(&failure.incident));
         note(has_failure, "failure", format!("{when}, when a replica was slow or dead."));
-        note(provider.incident.iter().any(overlaps), "incident", format!("{when}, in the incident."));
+        note(provider.incident.iter().any(overlaps), "incident", format!("{when}, during the incident."));
         let load = worst.iter().map(rate).fold(0.0, f64::max) / mean_rate(&summary.timeline);
         note(
             setup.workload.curve.is_some() && load >= HIGH_LOAD,
@@ -39,7 +39,7 @@ pub fn of(setup: &Setup, summary: &Summary) -> Vec<Circumstance> {
         for scaling in provider.pools().filter_map(|pool| pool.autoscale).take(1) {
             let lag = readable_ms((scaling.interval + scaling.delay).ms());
             let sentence = format!(
-                "The autoscaler follows the load by up to {lag} and a cold start, and takes no request out of a queue."
+                "The autoscaler lags the load by up to {lag} plus a cold start, and queued requests do not move to new replicas."
             );
             note(is_queueing, "autoscaler", sentence);
         }
@@ -56,7 +56,7 @@ pub fn of(setup: &Setup, summary: &Summary) -> Vec<Circumstance> {
     );
     note(is_queueing && age > Nanos::ZERO, "stale_router", sentence);
     let is_bursty = matches!(setup.workload.arrivals, Arrivals::Random { burstiness: ..1.0, .. });
-    note(is_queueing && is_bursty, "bursts", "Requests come in bursts, and wait for the others of theirs.".to_owned());
+    note(is_queueing && is_bursty, "bursts", "Requests arrive in bursts, and queue behind one another.".to_owned());
     found
 }
 

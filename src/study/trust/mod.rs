@@ -74,7 +74,7 @@ impl Trust {
             basis: Basis::Stated,
             measurements: 0,
             error_pct: Errors::UNKNOWN,
-            verdict: format!("The scheduler is that of {engine}; step times are those of [timing]."),
+            verdict: format!("The scheduler follows {engine}, and step times come from [timing]."),
             verdict_flips: None,
             slower: None,
             not_validated: Vec::new(),
@@ -93,8 +93,7 @@ impl Trust {
         let gpu = own.map_or(deployed.gpu.clone(), |deployment| format!("{},", deployment.gpu.source));
         let changed = if subject.is_custom_gpu { " with changed figures" } else { "" };
         let what = format!("{engine} with {} on {gpu}{changed}", deployed.kind.plural());
-        let missed =
-            format!("We missed {} such runs of laboratories that the fit had not seen", grouped(tier.runs as u64));
+        let missed = format!("On {} such held-out benchmarks, predictions were off", grouped(tier.runs as u64));
         trust.verdict = format!("{what} {}. {}.", nearness.in_words(), tier.error_pct.in_words(&missed));
         // Replicas that span several nodes have been measured only in fleets of two pools.
         let is_multi_node = subject.prefill.is_none() && subject.tags.iter().any(|tag| tag == "multi_node");
@@ -111,7 +110,7 @@ impl Trust {
                 _ => "in one pool",
             };
             let message = format!(
-                "No measurement has {what} {lacking}. Before you buy on it, run a benchmark and `ttft calibrate`."
+                "No benchmark in the fit covers {what} {lacking}. Before you buy, run one and `ttft calibrate`."
             );
             trust.warnings.push(Warning::new(Code::Uncalibrated, message));
         }
@@ -125,8 +124,7 @@ impl Trust {
             basis: Basis::Measured,
             measurements: 0,
             error_pct: Errors::UNKNOWN,
-            verdict: "These times are measured, at the client. What they are made of cannot be seen from there."
-                .to_owned(),
+            verdict: "These times were measured at the client, which cannot see how the server spent them.".to_owned(),
             verdict_flips: None,
             slower: None,
             not_validated: Vec::new(),
@@ -141,7 +139,7 @@ fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String
     let reserves = scheduler.policy.reserve != Reserve::None && scheduler.kv_blocks != UNLIMITED_BLOCKS;
     let stated = match setup.client.max_tokens {
         MaxTokens::Longest(tokens) if reserves => Some(format!(
-            "Assumed: every request states the longest output, {} tokens, as its limit. The engine reserves memory by that (see client.max_tokens).",
+            "Assumed: client.max_tokens is the longest output, {} tokens. The engine reserves KV cache memory by that limit.",
             grouped(tokens)
         )),
         _ => None,
@@ -151,7 +149,7 @@ fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String
         .is_some_and(|tokens| entry.cost.is_launch_bound((tokens as u32).min(entry.scheduler.max_num_batched_tokens)));
     let notes = [(
         is_launch_bound,
-        "Prefills this short take as long as the CPU needs to launch their kernels. That depends on the engine's release and the host, so it is a poor way to rank GPUs.",
+        "Prefills this short are bound by the CPU's kernel launches. Their time depends on the engine's release and the host, so do not rank GPUs by it.",
     )];
     let assumed = point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}."));
     assumed
@@ -189,14 +187,14 @@ fn beyond(
     let measured = if oldest == newest { oldest.to_string() } else { format!("{oldest} to {newest}") };
     let is_open = !matches!(setup.workload.arrivals, Arrivals::Closed { .. });
     let gaps = [
-        (is_open && !field.has_open_loop, "open-loop tails (all were closed loops)".to_owned()),
+        (is_open && !field.has_open_loop, "open-loop tails (measured: closed loops only)".to_owned()),
         (provider.pool.scheduler.speculation.is_some() && !field.has_speculation, "speculation".to_owned()),
         (!(oldest..=newest).contains(&version), format!("this release (measured: {measured})")),
-        (!field.weights.contains(&deployed.weights), "this format of weights".to_owned()),
+        (!field.weights.contains(&deployed.weights), "this weight format".to_owned()),
         (deployed.layout.dp > 1 && !field.has_dp, "data-parallel attention".to_owned()),
         (
             deployed.layout.gpus() > field.most_gpus,
-            format!("a replica this wide (measured: up to {})", field.most_gpus),
+            format!("a replica of this size (measured: up to {} GPUs)", field.most_gpus),
         ),
         (
             usage.longest_prompt > 2 * field.longest_prompt,
@@ -219,12 +217,12 @@ fn never_measured(setup: &Setup, provider: &Provider, usage: &Usage) -> Vec<Stri
         (any_roofline(|roofline| roofline.deployment.redundant_experts > 0), "redundant experts"),
         (any_roofline(|roofline| roofline.deployment.expert_skew != 1.0), "another expert skew"),
         (provider.pools().any(|pool| pool.scheduler.stages > 1), "pipeline parallelism"),
-        (any_roofline(has_chunks), "attention in chunks"),
+        (any_roofline(has_chunks), "chunked attention"),
         (provider.pool.scheduler.static_batching, "static batching"),
         (any_roofline(|roofline| roofline.deployment.offloaded > 0.0), "offloaded weights"),
         (!provider.entry().scheduler.retention.tiers.is_empty(), "cache tiers"),
         (usage.pools.iter().any(|pool| pool.cold_starts > 0), "cold starts"),
-        (setup.hides_reasoning(), "hidden reasoning as such"),
+        (setup.hides_reasoning(), "hidden reasoning"),
     ];
     gaps.into_iter().filter(|(holds, _)| *holds).map(|(_, gap)| gap.to_owned()).collect()
 }

@@ -30,7 +30,7 @@ impl Trust {
             self.warnings.push(Warning::new(Code::OutsideProfile, message));
         }
         if profile.is_stale() {
-            let message = "engine.profile has factors on the built-in timings of another release, and its benchmarks could not \
+            let message = "engine.profile was fitted by another release of ttft, and its benchmarks could not \
                            be replayed on this scenario. Run `ttft calibrate` again.";
             self.warnings.push(Warning::new(Code::StaleProfile, message.to_owned()));
         }
@@ -46,8 +46,8 @@ impl Trust {
         };
         let error_pct = profile.error_pct.unwrap_or(Errors::UNKNOWN).at_least(least);
         let error = match error_pct.tpot_p50.is_nan() {
-            true => "None was left out of the fit, so its error is not known".to_owned(),
-            false => error_pct.in_words("Expect them to miss another run"),
+            true => "No run was held out of the fit, so the error is not known".to_owned(),
+            false => error_pct.in_words("On other runs, expect them to be off"),
         };
         Self {
             basis: Basis::Calibrated,
@@ -68,14 +68,14 @@ fn beyond(range: Range, summary: &Summary) -> impl Iterator<Item = String> {
     let replicas = summary.pools.first().map_or(1.0, |pool| pool.mean_replicas);
     let in_flight = summary.throughput.requests_per_s * summary.e2e_ms.mean / 1e3 / replicas;
     let means = [
-        ("the mean prompt's tokens are", tokens.prompt as f64 / completed, range.prompt_tokens),
+        ("the mean prompt length in tokens is", tokens.prompt as f64 / completed, range.prompt_tokens),
         // A response's length matters only as far as it lengthens the context.
         (
-            "the mean context's tokens are",
+            "the mean context length in tokens is",
             (tokens.prompt + tokens.reasoning + tokens.answer) as f64 / completed,
             [0.0, range.prompt_tokens[1] + range.output_tokens[1]],
         ),
-        ("the requests in flight on a replica are", in_flight.max(1.0), range.in_flight_per_replica),
+        ("the number of requests in flight per replica is", in_flight.max(1.0), range.in_flight_per_replica),
     ];
     let far = means.into_iter().filter(|&(_, mean, [least, most])| mean > FAR_ABOVE * most || mean < FAR_BELOW * least);
     far.map(|(what, mean, [least, most])| {

@@ -38,7 +38,8 @@ pub fn table(plan: &Plan) -> Table {
     };
     let mut rows: Vec<_> =
         plan.questions.iter().flat_map(|rivals| (0..rivals.len()).filter_map(|rank| row(rivals, rank))).collect();
-    let header = ["candidate", if is_rate { "rate" } else { "replicas" }, "GPUs", "an hour", "util.", "tightest", ""];
+    let header =
+        ["candidate", if is_rate { "rate/s" } else { "replicas" }, "GPUs", "$/hour", "util.", "tightest SLO", ""];
     let mut header = header.map(String::from).to_vec();
     if rows.iter().all(|row| row[3] == "-") {
         rows.iter_mut().chain([&mut header]).for_each(|row| drop(row.remove(3)));
@@ -64,7 +65,7 @@ pub fn unfit(plan: &Plan) -> Vec<String> {
             format!(
                 "Left out: {}. The reason{}: {reason}.",
                 names.join("; "),
-                if names.len() > 1 { ", with the last one's figures" } else { "" }
+                if names.len() > 1 { " (figures are for the last)" } else { "" }
             )
         })
         .collect()

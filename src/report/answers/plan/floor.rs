@@ -16,8 +16,8 @@ pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate:
         return vec![format!("No request has a {}: none is completed with more than one token.", verdict.clock.name())];
     }
     let (place, useless) = match is_rate {
-        true => ("Even at the lowest rate that makes a difference", "A lower rate"),
-        false => ("Even where requests hardly meet", "More replicas"),
+        true => ("Even at a very low rate", "A lower rate"),
+        false => ("Even on a nearly idle fleet", "More replicas"),
     };
     let floor = format!("{place}, {}.", outcome(verdict));
     let first = parts.ranked().iter().map(|part| part.1).sum::<f64>();
@@ -57,11 +57,11 @@ pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate:
         }
         _ if !verdict.value_ms.is_finite() => {
             let lost = trial.summary().requests.lost() as f64 / trial.summary().requests.offered as f64;
-            (format!("{} of the requests get no answer.", percent(lost)), "Mend what the warnings name.")
+            (format!("{} of the requests get no answer.", percent(lost)), "Fix the causes in the warnings.")
         }
         Clock::Tpot => (
-            "That floor is one step of a lone request.".to_owned(),
-            "It takes a faster GPU, a wider engine.tp or narrower model.weights.",
+            "That floor is one decode step for a single request.".to_owned(),
+            "Use a faster GPU, a larger engine.tp or quantized model.weights.",
         ),
         Clock::E2e => (
             format!(
@@ -69,7 +69,7 @@ pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate:
                 readable_ms((verdict.value_ms - first).max(0.0)),
                 made_of(parts)
             ),
-            "It takes shorter outputs or faster steps.",
+            "Shorten the outputs, or make steps faster.",
         ),
         clock => (
             format!("That floor is made of {}.", made_of(parts)),

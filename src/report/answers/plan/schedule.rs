@@ -26,7 +26,7 @@ pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
         });
         [clock_time(stretch.from.secs())].into_iter().chain(cells).collect()
     };
-    let header = ["from", "requests/s", "replicas", "GPUs", "tightest"].map(String::from).to_vec();
+    let header = ["from", "requests/s", "replicas", "GPUs", "tightest SLO"].map(String::from).to_vec();
 
     // A stretch in which no fleet meets the objectives is counted with the fixed fleet's GPUs.
     let sum = |hourly: fn(&Trial) -> Option<f64>| -> Option<f64> {
@@ -40,8 +40,8 @@ pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
     let throughout = fixed.summary().gpus as f64 * last.to.secs() / 3600.0;
     let price = sum(Trial::gpu_usd_per_hour).map_or(String::new(), |usd| format!(" ({})", dollars(usd)));
     let total = format!(
-        "This schedule takes {} GPU-hours{price}, which is {} of the fixed fleet's {}. Each stretch is judged alone, after \
-         some of the traffic before it, and has its own luck. The time that replicas take to load and to drain comes on top.",
+        "This schedule takes {} GPU-hours{price}, which is {} of the fixed fleet's {} GPU-hours. Each period is simulated \
+         separately after a warm-up, and has its own sampling error. The time to load and drain replicas is not included.",
         short(scheduled),
         percent(scheduled / throughout),
         short(throughout),
