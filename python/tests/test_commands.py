@@ -28,6 +28,13 @@ QUEUE = {
     "workload": {"rate": 25, "arrivals": "constant", "requests": 2000, "prompt_tokens": 1, "answer_tokens": 1},
     "slo": {"ttft": {"p99.9": "150ms"}},
 }
+# Traffic that one GPU holds with ease.
+SMALL = {
+    "model": {"preset": "llama-3.1-8b"},
+    "hardware": {"gpu": "h100"},
+    "workload": {"rate": 5, "requests": 100, "prompt_tokens": 100, "answer_tokens": 20},
+    "slo": {"ttft": {"p95": "1s"}},
+}
 ENDLESS = {"workload.requests": 40_000_000, "workload.rate": 5}
 
 
@@ -70,6 +77,51 @@ def test_a_plan_and_an_explanation():
     assert ttft.run(QUEUE, explanation.fixes[0]["set"], plots=False).summary["ttft_all_ms.p95"][0] == pytest.approx(
         explanation.fixes[0]["p95_ms"]
     )
+
+
+def test_an_import_is_the_commands_and_its_scenario_runs(command):
+    Path("-serve.sh").write_text("vllm serve Qwen/Qwen3-32B -tp 2 --warp-drive --api-key hunter2")
+    with pytest.warns(ttft.ResultWarning) as warned:
+        imported = ttft.import_("-serve.sh", {"hardware.gpu": "h200"})
+    assert [warning.message.code for warning in warned] == ["assumed", "not_modelled"]
+    assert imported.text == command("import", "--set=hardware.gpu=h200", "--", "-serve.sh").stdout
+    assert imported.not_modelled == ["--warp-drive"]
+    assert "workload.rate" in imported.assumed and "hardware.gpu" not in imported.assumed
+    assert ttft.run(imported.scenario, {"workload.requests": 20}, plots=False).summary["gpus"][0] == 2
+
+
+def test_two_dumps_and_a_timedelta_give_a_rate():
+    for name, requests in [("early", 100), ("late", 700)]:
+        totals = {"num_requests": requests, "prompt_tokens": 500 * requests, "generation_tokens": 50 * requests}
+        Path(f"{name}.prom").write_text("".join(f"sglang:{of}_total {total}\n" for of, total in totals.items()))
+    imported = ttft.import_(Path().glob("*.prom"), interval=timedelta(minutes=2))
+    assert imported.scenario["workload"]["rate"] == 5
+
+
+def test_an_export_is_the_commands_and_imports_again(command):
+    assert ttft.export("starter", {"engine.tp": 2}) == command("export", "starter", "--set=engine.tp=2").stdout
+    cases = {"cases": {"narrow": {"engine.tp": 1}, "wide": {"engine.tp": 4}}}
+    Path("launch.sh").write_text(ttft.export({**SMALL, **cases}, case="wide"), "utf-8")
+    assert ttft.import_("launch.sh").scenario["engine"]["tp"] == 4
+
+
+def test_what_cannot_be_imported_or_exported_is_refused():
+    with pytest.raises(ttft.InputError, match="there are none"):
+        ttft.import_([])
+    with pytest.raises(ttft.Error, match=r"lost\.sh"):
+        ttft.import_("lost.sh")
+    with pytest.raises(ttft.InputError, match="no engine to launch"):
+        ttft.export(THINKER)
+    with pytest.raises(ttft.InputError, match="to_csv"):
+        ttft.export("starter", {"workload.trace": pandas.DataFrame(LENGTHS)})
+
+
+def test_a_search_finds_a_smaller_replica_and_its_script():
+    plan = ttft.plan(SMALL, {"engine.tp": 2}, search=True, plots=False)
+    assert (plan.gpus, plan.prefill_replicas) == (1, None)
+    assert plan.launch == ttft.export(plan.folder / "plan.toml")
+    with pytest.raises(ttft.InputError, match="--search"):
+        ttft.plan(SMALL, search=True, max_rate=True)
 
 
 def test_keys_may_be_nested_or_dotted_and_change_no_other():

@@ -15,7 +15,7 @@ def simulate(batch: str, files: list[bytes]) -> list[_native.Done]:
 
 
 def share(executor: Executor, files: list[bytes]) -> list[Any]:
-    """Dask copies a task's arguments into its graph. So each file is sent once, as a task that the batches depend on."""
+    """Dask copies a task's arguments into its graph. So each file is sent once, as a task that the batches need."""
     client = getattr(executor, "_client", None) if type(executor).__module__.startswith("distributed.") else None
     return [client.submit(bytes, file) if client else file for file in files]
 

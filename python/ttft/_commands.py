@@ -1,13 +1,14 @@
-"""`run`, `plan` and `explain`: each is the command of that name, with its flags as arguments."""
+"""Each function is the command of that name, with its flags as arguments."""
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from datetime import timedelta
 from functools import partial
@@ -16,7 +17,7 @@ from typing import TypeAlias, TypeVar
 
 from . import _cluster, _native
 from ._errors import InputError, ResultWarning
-from ._outputs import Explanation, Output, Plan, Results
+from ._outputs import Explanation, Imported, Output, Plan, Results
 from ._scenario import Writer
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -67,6 +68,7 @@ def plan(
     *,
     max_rate: bool = False,
     layouts: bool = False,
+    search: bool = False,
     down: int | None = None,
     hourly: bool | str | timedelta = False,
     case: str | None = None,
@@ -79,11 +81,11 @@ def plan(
     Args:
         max_rate: Keep the fleet, and find the highest rate that it holds.
         layouts: Try every sensible tp, dp and ep.
+        search: Also try engines, layouts, limits, routers, and one pool or two.
         down: Meet the objectives with this many replicas of each pool dead.
         hourly: Also give a fleet for each hour, or for stretches such as "10m".
     """
-    stretch = f"{hourly.total_seconds():f}s" if isinstance(hourly, timedelta) else hourly
-    question = {"max-rate": max_rate, "layouts": layouts, "down": down, "hourly": stretch}
+    question = {"max-rate": max_rate, "layouts": layouts, "search": search, "down": down, "hourly": hourly}
     flags = {**question, "case": case, "no-plots": not plots, "jobs": jobs}
     return command(Plan, "plan", scenario, overrides, out, flags)
 
@@ -105,6 +107,32 @@ def explain(
     """
     flags = {"request": request, "case": case, "no-plots": not plots, "jobs": jobs}
     return command(Explanation, "explain", scenario, overrides, out, flags)
+
+
+def import_(
+    files: PathLike | Iterable[PathLike], overrides: Overrides = None, *, interval: str | timedelta | None = None
+) -> Imported:
+    """Makes a scenario of a deployment's own files, and executes nothing in them.
+
+    Args:
+        files: One path or several: launch scripts, options files, manifests, start-up logs and dumps of /metrics.
+        overrides: Keys that the files do not give, such as `hardware.gpu`, in the forms that `run` takes.
+        interval: The time between the dumps of one engine's metrics, which gives the rate.
+    """
+    paths = [str(Path(file).expanduser()) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    if not paths:
+        raise InputError("files: there are none\n  = help: give a launch script, a manifest, a log or some metrics")
+    arguments, _ = command_line("import", None, overrides, {"json": True, "interval": interval}, Writer())
+    data = json.loads(call([*arguments, "--", *paths], None)[0])
+    for code in ("assumed", "not_modelled"):
+        if data[code]:
+            warnings.warn(ResultWarning(f"{code}: {', '.join(data[code])}"), stacklevel=2)
+    return Imported(data["toml"], data["scenario"], data["assumed"], data["not_modelled"])
+
+
+def export(scenario: Scenario, overrides: Overrides = None, *, case: str | None = None) -> str:
+    """Returns a shell script that starts the scenario's engines. The arguments are as for `run`."""
+    return call(*command_line("export", scenario, overrides, {"case": case}, Writer()))[0]
 
 
 def command(
@@ -140,7 +168,11 @@ def command_line(
     name: str, scenario: Scenario | None, overrides: Overrides, flags: Mapping[str, object], writer: Writer
 ) -> tuple[list[str], str | None]:
     """The arguments, and the scenario's text if it has no file."""
-    given = {flag: value for flag, value in flags.items() if value is not None and value is not False}
+    given = {
+        flag: f"{value.total_seconds():f}s" if isinstance(value, timedelta) else value
+        for flag, value in flags.items()
+        if value is not None and value is not False
+    }
     arguments = [
         "ttft",
         name,
@@ -155,7 +187,7 @@ def command_line(
 
 
 def call(
-    arguments: list[str], text: str | None, executor: Executor | None, batch_size: int | None
+    arguments: list[str], text: str | None, executor: Executor | None = None, batch_size: int | None = None
 ) -> tuple[str, list[str]]:
     """Works in another thread, as Python handles Ctrl-C only while its main one runs Python."""
     interrupt = _native.Interrupt()

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -100,8 +101,11 @@ class Plan(Output):
     def __init__(self, folder: Path, text: str, files: list[str]) -> None:
         super().__init__(folder, text, files)
         self.replicas: int | None = self.data["replicas"]
+        self.prefill_replicas: int | None = self.data["prefill_replicas"]
         self.gpus: int | None = self.data["gpus"]
         self.rate: float | None = self.data["rate"]
+        self.launch: str | None = self.data["launch"]
+        """The shell script that starts its engines. Stated step times describe no engine, and have none."""
 
 
 class Explanation(Output):
@@ -113,6 +117,23 @@ class Explanation(Output):
         super().__init__(folder, text, files)
         self.cause: str | None = self.data["cause"]
         self.fixes: list[dict[str, Any]] = self.data["fixes"]
+
+
+@dataclass(frozen=True, repr=False)
+class Imported:
+    """Of `import_`."""
+
+    text: str
+    """The scenario as commented TOML, which is what the command prints."""
+    scenario: dict[str, Any]
+    """Its tables, which `run`, `plan`, `explain` and `export` take."""
+    assumed: list[str]
+    """The keys whose values the files do not give."""
+    not_modelled: list[str]
+    """The settings that may change speed or memory, and have no key."""
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 @contextmanager

@@ -26,7 +26,7 @@ DEPTHS = {"providers": 4, "classes": 3, "failures": 3}
 
 @dataclass(frozen=True)
 class Writer:
-    folder: Path
+    folder: Path | None = None
     """Where data frames are saved: with the results, so that `resolved.toml` can repeat the run."""
 
     def scenario(self, scenario: Mapping[str, object]) -> str:
@@ -73,6 +73,9 @@ class Writer:
         raise InputError(f"{place}: a scenario cannot hold a {type(value).__name__}\n  = help: {remedy}")
 
     def save(self, frame: pandas.DataFrame) -> Path:
+        if self.folder is None:
+            remedy = "write it to a file with to_csv, and give that path"
+            raise InputError(f"a data frame has no path that a scenario or a script could name\n  = help: {remedy}")
         content, ending = trace(frame)
         # Named by its content, so that it replaces no other file.
         path = self.folder.absolute() / f"trace-{hashlib.sha256(content).hexdigest()[:12]}.{ending}"
