@@ -32,10 +32,10 @@ pub fn answer(
         Ok::<_, Error>((document, folder.publish()?))
     })?;
     spinner.finish_and_clear();
-    Ok(reply(&document, &out, files, json))
+    Ok(reply(&document, &out, files, json, output.verbose))
 }
 
-pub fn reply(document: &Document, out: &Path, files: Vec<String>, json: bool) -> Reply {
-    let text = if json { document.to_json() } else { report::printable(&document.terminal(out, &files)) };
+pub fn reply(document: &Document, out: &Path, files: Vec<String>, json: bool, verbose: bool) -> Reply {
+    let text = if json { document.to_json() } else { report::printable(&document.terminal(out, &files, verbose)) };
     Reply { files, ..Reply::saying(text) }
 }

@@ -54,6 +54,9 @@ pub struct Output {
     /// Write no requests.csv, which only `run` has
     #[arg(long)]
     pub no_requests: bool,
+    /// Print every table, note and warning, as the report has them
+    #[arg(long, short)]
+    pub verbose: bool,
     /// Threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,

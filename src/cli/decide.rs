@@ -115,7 +115,8 @@ impl Explain {
     pub fn run(self, json: bool) -> Result<Reply, Error> {
         let scenario = self.chosen.load()?;
         answer(&self.output, &scenario, "explain", json, |runner, _| {
-            Ok(report::explain(&study::explain::explain(&scenario, self.request, runner)?, scenario.name()))
+            let explanation = study::explain::explain(&scenario, self.request, runner)?;
+            Ok(report::explain(&explanation, scenario.name(), self.request.is_some()))
         })
     }
 }

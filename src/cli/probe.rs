@@ -124,7 +124,7 @@ impl Probe {
         };
         document.write(&folder, !self.no_plots)?;
         let status = signals::caught().unwrap_or(probed.stopped.is_some().into());
-        Ok(Reply { status, ..reply(&document, &self.out, folder.publish()?, json) })
+        Ok(Reply { status, ..reply(&document, &self.out, folder.publish()?, json, true) })
     }
 
     fn grid(&self) -> Result<Grid, Error> {

@@ -85,7 +85,11 @@ impl Run {
         drop(progress);
         let files = folder.publish()?;
 
-        let text = if json { results.to_json() } else { report::printable(&report.terminal(&out, &files)) };
+        let text = if json {
+            results.to_json()
+        } else {
+            report::printable(&report.terminal(&out, &files, self.output.verbose))
+        };
         let fails = |summary: &Summary| summary.slo_met.is_some_and(|is_met| !is_met || summary.fails_later());
         let missed = self.check && results.points().iter().any(|point| fails(&point.summary));
         Ok(Reply { files, status: if missed { 3 } else { 0 }, ..Reply::saying(text) })

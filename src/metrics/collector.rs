@@ -136,6 +136,7 @@ impl<'a> Collector<'a> {
             utilization: f64::NAN,
             bound: None,
             step_shares: StepShares::of(&Busy::default()),
+            abandoned_gpu_share: f64::NAN,
             gpus: 0,
             cost: Cost::default(),
             cache_saving: CacheSaving::default(),
@@ -201,6 +202,11 @@ impl Totals {
         } += 1;
         tokens.wasted_output += u64::from(record.wasted);
         tokens.wasted_prompt += u64::from(record.wasted_prompt);
+        if record.is_abandoned {
+            counts.abandoned += 1;
+            tokens.abandoned_output += u64::from(record.wasted);
+            tokens.abandoned_prompt += u64::from(record.wasted_prompt);
+        }
         if record.outcome == Outcome::Completed {
             counts.cut_short += u64::from(record.cut_short);
             counts.cache_hits += u64::from(record.cached > 0);

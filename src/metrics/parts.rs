@@ -33,6 +33,7 @@ pub fn meaning(part: Part) -> &'static str {
         Part::StageWait => "waiting for a pipeline stage that is busy with another step",
         Part::Degraded => "what an incident or a slow replica adds to its steps",
         Part::Preempted => "waiting and recomputing after it lost its memory",
+        Part::Summary => "writing the first summary of its reasoning",
         Part::Serialization => "detokenizing and writing the stream",
         Part::Buffering => "its first token waiting for a chunk, a buffer or the whole response",
         Part::Polling => "waiting for the next poll",

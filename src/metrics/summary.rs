@@ -50,6 +50,8 @@ pub struct Summary {
     pub utilization: f64,
     pub bound: Option<String>,
     pub step_shares: StepShares,
+    /// The share of the first provider's busy GPU time that went to users who left.
+    pub abandoned_gpu_share: f64,
     /// The most GPUs in use at once.
     pub gpus: u64,
     pub pools: Vec<PoolSummary>,
@@ -145,6 +147,8 @@ pub struct Counts {
     pub completed: u64,
     pub rejected: u64,
     pub timed_out: u64,
+    /// The part of `timed_out` whose users ran out of patience.
+    pub abandoned: u64,
     pub failed: u64,
     pub unanswered: u64,
     pub unfinished: u64,
@@ -159,6 +163,16 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// Requests that a client's or a gateway's timeout ended.
+    pub fn cut_off(&self) -> u64 {
+        self.timed_out - self.abandoned
+    }
+
+    /// The share of requests whose users did not leave.
+    pub fn stayed(&self) -> f64 {
+        1.0 - self.abandoned as f64 / self.offered as f64
+    }
+
     /// Requests that ended without an answer.
     pub fn lost(&self) -> u64 {
         self.offered - self.completed - self.unfinished
@@ -175,6 +189,9 @@ pub struct Tokens {
     /// The output tokens generated, and the prompt tokens computed, in attempts that led to no answer.
     pub wasted_output: u64,
     pub wasted_prompt: u64,
+    /// The parts of the wasted tokens that were for users who left.
+    pub abandoned_output: u64,
+    pub abandoned_prompt: u64,
     #[serde(skip)]
     pub prompt_of_hits: u64,
 }

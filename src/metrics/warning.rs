@@ -47,6 +47,7 @@ codes! {
     Unanswered "unanswered",
     CutShort "cut_short",
     TimedOut "timed_out",
+    Abandoned "abandoned",
     Failed "failed",
     Unfinished "unfinished",
     // Sampling
@@ -89,6 +90,31 @@ codes! {
     MayBeReasoning "may_be_reasoning",
     Summarized "summarized",
     RateLimited "rate_limited",
+}
+
+impl Code {
+    /// Kinds of warning that have one cause. In each list, the kind that says most about the cause comes first.
+    const CAUSES: [&[Self]; 3] = [
+        &[
+            Self::Overloaded,
+            Self::Cliff,
+            Self::MissesLater,
+            Self::RetryStorm,
+            Self::OverloadedPeak,
+            Self::ShedsLoad,
+            Self::KvFull,
+            Self::NearCapacity,
+        ],
+        &[Self::Unanswered, Self::CutShort],
+        &[Self::FewRequests, Self::StartShows, Self::ShortRun],
+    ];
+
+    /// Whether a warning of this kind says more about the same cause than one of the `other` kind.
+    pub fn explains(self, other: Self) -> bool {
+        Self::CAUSES
+            .iter()
+            .any(|codes| codes.iter().skip_while(|&&code| code != self).skip(1).any(|&code| code == other))
+    }
 }
 
 impl fmt::Display for Code {

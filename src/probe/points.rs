@@ -94,6 +94,8 @@ fn record(id: u64, Exchange { sent, reply, .. }: &Exchange, cell: Cell) -> Recor
         id,
         task: id as u32,
         turn: 0,
+        agent: 0,
+        is_abandoned: false,
         class: 0,
         arrival: *sent,
         task_start: *sent,

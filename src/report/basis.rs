@@ -5,10 +5,12 @@ use ttft_sim::engine::Role;
 use ttft_sim::workload::{Arrivals, Contents};
 
 use super::Report;
-use super::labels::describe;
+use super::labels::{describe, listed};
+use crate::metrics::Summary;
 use crate::scenario::{Deployed, Resolved, Subject};
 use crate::study::Point;
 use crate::study::trust::Basis;
+use crate::units::{grouped, short};
 
 /// The most verdicts that are printed. Any others are only in `summary.json`.
 const MOST_VERDICTS: usize = 5;
@@ -29,29 +31,41 @@ impl Report<'_> {
     }
 }
 
-/// One paragraph for each distinct verdict, and one for the notes.
-pub fn trust(points: &[Point]) -> Vec<String> {
-    let trusts = || points.iter().map(|point| &point.trust);
-    let verdicts = distinct(trusts().map(|trust| trust.verdict.as_str()));
-    let with_gaps = |verdict: &&str| {
-        let is_stated = trusts().any(|trust| trust.verdict == *verdict && trust.basis == Basis::Stated);
-        let label = if is_stated { "" } else { "The model's error: " };
-        let gaps = trusts().filter(|trust| trust.verdict == *verdict).flat_map(|trust| &trust.not_validated);
-        match distinct(gaps.map(String::as_str)).join("; ") {
-            gaps if gaps.is_empty() => format!("{label}{verdict}"),
-            gaps => format!("{label}{verdict} Not validated: {gaps}."),
+/// How far to trust some points, in paragraphs.
+pub struct Trust {
+    /// The model's error, and whether it could turn a verdict on the objectives.
+    pub verdicts: Vec<String>,
+    /// The errors of further set-ups, what was never validated, and what was assumed.
+    pub caveats: Vec<String>,
+}
+
+impl Trust {
+    pub fn of(points: &[Point]) -> Self {
+        let trusts = || points.iter().map(|point| &point.trust);
+        let labelled = |verdict: &str| {
+            let is_stated = trusts().any(|trust| trust.verdict == verdict && trust.basis == Basis::Stated);
+            format!("{}{verdict}", if is_stated { "" } else { "The model's error: " })
+        };
+        // The set-up with the largest error speaks for all, until the reader asks for the others.
+        let mut ranked = Vec::from_iter(trusts());
+        let error = |trust: &crate::study::trust::Trust| trust.slower.map_or(0.0, |pace| pace.prefill * pace.decode);
+        ranked.sort_by(|a, b| error(b).total_cmp(&error(a)));
+        let all = distinct(ranked.iter().map(|trust| trust.verdict.as_str()));
+        let mut verdicts = Vec::from_iter(all.iter().take(MOST_VERDICTS).map(|verdict| labelled(verdict)));
+        let mut caveats = verdicts.split_off(verdicts.len().min(1));
+        if !caveats.is_empty() {
+            verdicts[0] += &format!(" That is the least certain of {} set-ups.", all.len());
         }
-    };
-    let more = (verdicts.len() > MOST_VERDICTS).then_some("Other points have their verdicts in summary.json.");
-    let notes =
-        distinct(more.into_iter().chain(trusts().flat_map(|trust| trust.notes.iter().map(String::as_str)))).join(" ");
-    verdicts
-        .iter()
-        .take(MOST_VERDICTS)
-        .map(with_gaps)
-        .chain(flips(points))
-        .chain((!notes.is_empty()).then_some(notes))
-        .collect()
+        verdicts.extend(flips(points));
+        caveats.extend(
+            (all.len() > MOST_VERDICTS).then(|| "Other points have their verdicts in summary.json.".to_owned()),
+        );
+        let gaps = distinct(trusts().flat_map(|trust| &trust.not_validated).map(String::as_str));
+        caveats.extend((!gaps.is_empty()).then(|| format!("Not validated: {}.", gaps.join("; "))));
+        let notes = distinct(trusts().flat_map(|trust| &trust.notes).map(String::as_str));
+        caveats.extend((!notes.is_empty()).then(|| notes.join(" ")));
+        Self { verdicts, caveats }
+    }
 }
 
 /// Says which verdicts on the objectives the model's error could turn.
@@ -68,7 +82,7 @@ fn flips(points: &[Point]) -> Option<String> {
             count => format!(" at {count} points"),
         };
         let (pace, verdict) = if is_met { ("slower", "missed") } else { ("faster", "met") };
-        Some(format!("If steps are {pace} by the error of one run in ten, the objectives are {verdict}{which}."))
+        Some(format!("If the GPUs are {pace} by the error of one run in ten, the objectives are {verdict}{which}."))
     };
     Some(match Vec::from_iter([true, false].into_iter().filter_map(flipping)).join(" ") {
         sentences if sentences.is_empty() => "No verdict on the objectives changes within that error.".to_owned(),
@@ -111,6 +125,35 @@ pub fn replica(point: &Resolved) -> Option<String> {
             format!("A decode replica is {model} on {own}; a prefill replica, on {}.", laid_out(prefill)?)
         }
     })
+}
+
+/// The load and the mean lengths of a point that has been run.
+pub fn traffic_served(resolved: &Resolved, summary: &Summary) -> String {
+    let workload = &resolved.setup.workload;
+    let load = match (&workload.arrivals, workload.mean_rate().filter(|rate| rate.is_finite())) {
+        (Arrivals::Closed { clients, .. }, _) => format!("{} clients that wait for their answers", grouped(*clients)),
+        (_, None) => "one burst".to_owned(),
+        (_, Some(rate)) if workload.contents.has_conversations() => format!("{} conversations/s", short(rate)),
+        (_, Some(rate)) => format!("{} requests/s", short(rate)),
+    };
+    let peak = workload.curve.as_ref().map_or(String::new(), |_| {
+        format!(" on average, and {} times that at its peak", short(workload.peak_over_mean()))
+    });
+    let source = if let Contents::Trace { trace, .. } = &workload.contents {
+        format!("{}, at ", trace.name)
+    } else {
+        String::new()
+    };
+    let (tokens, count) = (&summary.tokens, summary.requests.completed.max(1));
+    let kinds = [(tokens.prompt, "prompt"), (tokens.reasoning, "reasoning"), (tokens.answer, "answer")];
+    let means = kinds
+        .iter()
+        .filter(|kind| kind.0 > 0)
+        .map(|(sum, kind)| format!("{} {kind}", grouped((sum + count / 2) / count)));
+    match listed(means.collect()) {
+        means if means.is_empty() => format!("The traffic is {source}{load}{peak}."),
+        means => format!("The traffic is {source}{load}{peak}. The mean request has {means} tokens."),
+    }
 }
 
 fn traffic(point: &Resolved) -> Option<String> {

@@ -126,7 +126,7 @@ fn write_header(out: &mut impl Write) -> io::Result<()> {
     write!(out, "point,id,arrival_ms,outcome,prompt_tokens,cached_tokens,reasoning_tokens,answer_tokens,preemptions,")?;
     write!(out, "ttfb_ms,ttft_ms,ttfat_ms,e2e_ms")?;
     Part::ALL.iter().try_for_each(|part| write!(out, ",part_{}_ms", part.name()))?;
-    writeln!(out, ",repeat,task,turn,class,provider,attempts,wasted_output_tokens,task_ms")
+    writeln!(out, ",repeat,task,turn,class,provider,attempts,wasted_output_tokens,task_ms,replica,agent,abandoned")
 }
 
 /// Writes one request's row. Without a `setup`, the request was measured at a real endpoint, and its parts are unknown.
@@ -161,7 +161,8 @@ fn write_row(
         record.wasted
     )?;
     write_ms(out, record.task_time.unwrap_or(Nanos::NEVER))?;
-    writeln!(out)
+    let replica = record.provider.zip(setup).map_or(String::new(), |_| record.stay.replica.to_string());
+    writeln!(out, ",{replica},{},{}", record.agent, u8::from(record.is_abandoned))
 }
 
 /// Writes a time in milliseconds without rounding, so that the parts add up to the last digit.

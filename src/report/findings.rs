@@ -4,60 +4,80 @@ use indexmap::IndexSet;
 use ttft_sim::cluster::ReasoningPolicy;
 use ttft_sim::time::Nanos;
 
-use super::labels::describe;
-use crate::metrics::{Clock, Code, PoolSummary, Summary, meaning};
+use super::labels::{describe, listed};
+use crate::metrics::{Clock, PoolSummary, Summary, meaning};
 use crate::scenario::Resolved;
 use crate::study::Point;
 use crate::units::{percent, readable_ms, short};
 
-/// A warning that one or more points have.
-pub struct Caution {
-    pub code: Code,
-    /// Words that say which points have the warning. They are empty if the scenario has only one point.
-    pub place: String,
-    pub message: String,
+pub struct Findings {
+    /// The answer to the scenario's question.
+    pub main: Vec<String>,
+    pub further: Vec<String>,
 }
 
-/// One caution for each kind of warning, in the words of the last point that has that warning.
-pub fn cautions(points: &[Point]) -> Vec<Caution> {
-    let mut kinds: Vec<(Code, Vec<&Point>, &str)> = Vec::new();
-    for point in points {
-        for warning in &point.summary.warnings {
-            // A point can have several warnings with one code, each about a different key.
-            let is_repeated = point.summary.warnings.iter().filter(|other| other.code == warning.code).count() > 1;
-            match kinds.iter_mut().find(|kind| kind.0 == warning.code && (!is_repeated || kind.2 == warning.message)) {
-                Some(kind) => {
-                    kind.1.push(point);
-                    kind.2 = &warning.message;
-                }
-                None => kinds.push((warning.code, vec![point], &warning.message)),
-            }
-        }
+impl Findings {
+    pub fn of(resolved: &[Resolved], points: &[Point]) -> Self {
+        let mut main = users_who_stay(resolved, points).map_or_else(|| policy(resolved, points), |found| vec![found]);
+        main.extend(smallest_fleet(points));
+        let mut further = Vec::new();
+        if main.is_empty() { &mut main } else { &mut further }.extend(tail(points));
+        main.extend(worst_window(points).into_iter().chain(hidden_miss(points)).chain(lost_conversations(points)));
+        further.extend(pace(points).into_iter().chain(error_budget(points)));
+        Self { main, further }
     }
-    let caution = |(code, found, message): (Code, Vec<&Point>, &str)| {
-        let last = describe(&found[found.len() - 1].params);
-        let is_alike = found.iter().all(|point| point.warnings().any(|warning| warning.1 == message));
-        let place = match found.len() {
-            _ if points.len() == 1 => String::new(),
-            1 => format!("at {last}"),
-            all if all == points.len() && is_alike => "at every point".to_owned(),
-            some => format!("at {some} of {} points, such as {last}", points.len()),
-        };
-        Caution { code, place, message: message.to_owned() }
-    };
-    kinds.into_iter().map(caution).collect()
 }
 
-pub fn findings(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
-    policy(resolved, points)
-        .into_iter()
-        .chain(smallest_fleet(points))
-        .chain(tail(points))
-        .chain(pace(points))
-        .chain(error_budget(points))
-        .chain(worst_window(points))
-        .chain(hidden_miss(points))
-        .collect()
+/// Gives the share of users who stay at the point that loses most, and at the points that differ only in their policy.
+fn users_who_stay(resolved: &[Resolved], points: &[Point]) -> Option<String> {
+    let stayed = |point: &Point| point.summary.requests.stayed();
+    let worst = points.iter().filter(|point| stayed(point) < 1.0).min_by(|a, b| stayed(a).total_cmp(&stayed(b)))?;
+    let setting = |point: &Point| {
+        let mut params = point.params.clone();
+        params.retain(|key, _| key != "case" && !key.starts_with("reasoning"));
+        params
+    };
+    let mut twins: Vec<(ReasoningPolicy, &Point)> =
+        resolved.iter().map(|its| its.setup.reasoning).zip(points).collect();
+    twins.retain(|(_, point)| setting(point) == setting(worst));
+    let policies: IndexSet<&str> = twins.iter().map(|twin| treatment(twin.0)).collect();
+    let waste = percent(worst.summary.abandoned_gpu_share);
+    if twins.len() == 1 || policies.len() < twins.len() {
+        return Some(format!(
+            "{} of users stay until they have something to read{}. Those who leave take {waste} of the GPUs' time.",
+            percent(stayed(worst)),
+            in_brackets(worst),
+        ));
+    }
+    twins.sort_by(|a, b| stayed(b.1).total_cmp(&stayed(a.1)));
+    let shares =
+        twins.iter().map(|(policy, point)| format!("{} when it is {}", percent(stayed(point)), treatment(*policy)));
+    let place = if setting(worst).is_empty() { String::new() } else { format!(" at {}", describe(&setting(worst))) };
+    Some(format!(
+        "The reasoning decides how many users stay{place}: {}. In the last case, those who leave take {waste} of the GPUs' time.",
+        listed(shares.collect()),
+    ))
+}
+
+fn treatment(policy: ReasoningPolicy) -> &'static str {
+    match policy {
+        ReasoningPolicy::Stream => "streamed",
+        ReasoningPolicy::Summary => "summarized",
+        ReasoningPolicy::Hide => "hidden",
+        ReasoningPolicy::Heartbeat => "hidden behind heartbeats",
+    }
+}
+
+/// Gives the largest share of conversations that end early. One lost request in many can end most conversations.
+fn lost_conversations(points: &[Point]) -> Option<String> {
+    let lost = |point: &&Point| 1.0 - point.summary.tasks.completed as f64 / point.summary.tasks.ended as f64;
+    let losing = points.iter().filter(|point| !point.summary.ttft_by_turn.is_empty() && lost(point) > 0.0);
+    let worst = losing.max_by(|a, b| lost(a).total_cmp(&lost(b)))?;
+    Some(format!(
+        "{} of conversations end early, on a request that gets no answer{}.",
+        percent(lost(&worst)),
+        in_brackets(worst)
+    ))
 }
 
 /// Compares a point that hides its reasoning with its twin that streams the reasoning.
@@ -65,7 +85,9 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
     let of = |hides: bool, gives_up: bool| {
         let fits = move |(resolved, _): &(&Resolved, &Point)| {
             resolved.setup.hides_reasoning() == hides
-                && (resolved.setup.patience().min(resolved.setup.gateway.fallback_after) != Nanos::NEVER) == gives_up
+                && resolved.setup.summaries().is_none()
+                && (resolved.setup.silence_limit().min(resolved.setup.gateway.fallback_after) != Nanos::NEVER)
+                    == gives_up
         };
         resolved
             .iter()
@@ -101,7 +123,7 @@ fn policy(resolved: &[Resolved], points: &[Point]) -> Vec<String> {
         let requests = &point.summary.requests;
         findings.push(format!(
             "With the reasoning hidden, and requests given up after {} of silence, {} of them never get an answer{}.",
-            readable_ms(resolved.setup.patience().ms()),
+            readable_ms(resolved.setup.silence_limit().ms()),
             percent(requests.timed_out as f64 / requests.offered as f64),
             in_brackets(point),
         ));
@@ -157,7 +179,7 @@ fn tail(points: &[Point]) -> Option<String> {
     let (median, tail) = (&worst.summary.ttft_median_parts_ms, &worst.summary.ttft_tail_parts_ms);
     let (cause, usual) = (worst.summary.tail_cause()?, median.ranked().first()?.0);
     Some(format!(
-        "The p95 is {}{:.1} times the median{}. The median's largest part is {}. The tail's extra wait is above all {} ({}): {} against the median's {}.",
+        "The p95 is {}{:.1} times the median{}. The median's largest part is {}. The tail's extra wait is mostly {} ({}), which takes {} there and {} at the median.",
         if points.len() > 1 { "up to " } else { "" },
         ratio(&worst),
         in_brackets(worst),
@@ -178,7 +200,7 @@ fn pace(points: &[Point]) -> Option<String> {
     };
     let bounds: IndexSet<&str> = points.iter().filter_map(|point| point.summary.bound.as_deref()).collect();
     Some(format!(
-        "A user gets {} tokens/s, and the fleet makes {}. It is bound by {}{}.",
+        "A user gets {} tokens/s, and the fleet makes {} tokens/s. The fleet is bound by {}{}.",
         range(|s| s.user_tokens_per_s)?,
         range(|s| s.throughput.output_tokens_per_s)?,
         Vec::from_iter(bounds.iter().copied()).join(" or "),
@@ -210,9 +232,9 @@ fn hidden_miss(points: &[Point]) -> Option<String> {
         .find_map(|point| Some((point, point.summary.slo.iter().find(|verdict| !verdict.met)?)))?;
     let (value, limit) = (Some(missed.value_ms).filter(|ms| !ms.is_nan())?, readable_ms(missed.limit_ms));
     Some(format!(
-        "What is missed{} is {}: {}, against {limit}.",
-        in_brackets(point),
+        "The objective on {} is missed{}: the figure is {}, and the limit is {limit}.",
         missed.figure(),
+        in_brackets(point),
         readable_ms(value)
     ))
 }

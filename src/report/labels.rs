@@ -15,10 +15,11 @@ pub fn short_key(key: &str) -> &str {
     }
 }
 
-/// Describes a point's params, as in "hide, rate 4". A number is shown with its key, and a word without.
+/// Describes a point's params, as in "hide, rate 4/s". A number is shown with its key, and a word without.
 pub fn describe<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
     let one = |(key, value): (&String, &Value)| match value.as_str() {
         Some(word) if duration(value).is_err() || key == "case" => tail(word, 40),
+        _ if key == "workload.rate" => format!("rate {}/s", plain(value)),
         _ => format!("{} {}", short_key(key), tail(&plain(value), 40)),
     };
     params.into_iter().map(one).collect::<Vec<_>>().join(", ")
@@ -32,6 +33,14 @@ pub fn tail(text: &str, most: usize) -> String {
         text.iter().collect()
     } else {
         ['…'].iter().chain(&text[text.len() + 1 - most..]).collect()
+    }
+}
+
+/// Joins items as in "a, b and c".
+pub fn listed(mut items: Vec<String>) -> String {
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
     }
 }
 

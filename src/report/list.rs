@@ -10,7 +10,7 @@ use crate::units::short;
 pub fn list(as_json: bool) -> String {
     let question = |name, text| {
         let scenario = Scenario::from_toml(name, text).expect("a built-in scenario is valid");
-        scenario.question().0.to_owned()
+        scenario.question().0
     };
     let scenarios = BUILT_IN.iter().map(|&(name, text)| vec![name.to_owned(), question(name, text)]);
     let models = MODELS.iter().map(|(name, model)| {

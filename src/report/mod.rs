@@ -2,6 +2,7 @@
 
 mod answers;
 mod basis;
+mod cautions;
 mod csv;
 mod details;
 mod findings;
@@ -18,7 +19,7 @@ mod trace;
 #[cfg(feature = "probe")]
 pub use answers::probe;
 pub use answers::{Document, best_so_far, calibrate, compare, explain, plan, why};
-pub use basis::replica;
+pub use basis::{Trust, replica, traffic_served};
 pub use csv::{RequestsCsv, request_rows};
 pub use folder::{Folder, exit_tidily};
 pub use list::list;
@@ -62,14 +63,22 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Writes each figure's files, and returns the figures with their SVG text.
-fn draw<'a>(figures: &'a [Figure], folder: &Folder) -> Result<Vec<(&'a Figure, String)>, Error> {
+/// A figure as SVG text, laid out for a wide screen and for a phone.
+struct Drawing<'a> {
+    title: &'a str,
+    wide: String,
+    narrow: String,
+}
+
+/// Writes each figure's files, and returns its drawing for the page.
+fn draw<'a>(figures: &'a [Figure], folder: &Folder) -> Result<Vec<Drawing<'a>>, Error> {
     let drawings = figures.par_iter().map(|figure| {
         let (svg_name, png_name) = (format!("{}.svg", figure.name), format!("{}.png", figure.name));
-        let svg = figure.to_svg().map_err(|cause| folder.failed(&svg_name, cause))?;
-        folder.write(&svg_name, &svg)?;
+        let svg = |width| figure.to_svg(width).map_err(|cause| folder.failed(&svg_name, cause));
+        let (wide, narrow) = (svg(plot::WIDE)?, svg(plot::NARROW)?);
+        folder.write(&svg_name, &wide)?;
         folder.write(&png_name, figure.to_png().map_err(|cause| folder.failed(&png_name, cause))?)?;
-        Ok((figure, svg))
+        Ok(Drawing { title: &figure.title, wide, narrow })
     });
     drawings.collect()
 }

@@ -2,12 +2,14 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::findings::{Caution, cautions, findings};
-use super::plot::Figure;
-use super::{Report, Table, basis, details, tables};
+use super::cautions::{Caution, cautions};
+use super::findings::Findings;
+use super::{Drawing, Report, Table, basis, details, tables};
 use crate::metrics::meaning;
 
-const TERMS: [(&str, &str); 8] = [
+const TERMS: [(&str, &str); 10] = [
+    ("p50, p95", "percentiles: 50 or 95 requests in 100 wait less than this"),
+    ("slo", "whether the objectives are met; a ? marks a verdict that a longer run may turn"),
     ("ttfb", "time to the first byte of the response, which may be a heartbeat"),
     ("ttft", "time to the first token that the user can read"),
     ("ttfat", "time to the first token of the answer, after any reasoning"),
@@ -25,36 +27,41 @@ const OBJECTIVES: &str = "A request that is rejected, times out or is never answ
     is the share that a percentile leaves out: 5% for a p95.";
 const POOLS: &str = "Replicas are counted while they are paid for: loading, serving, draining or dead. A prefill pool's tokens \
     are prompts, cached ones too; any other's are output. An autoscaled pool's utilization is that of its largest size.";
-const PATH: &str = "Wasted is the share of the GPUs' work that went into attempts which led to no answer. A task is a \
+const PATH: &str = "The wasted shares are those of the GPUs' work that went into attempts which led to no answer. A task is a \
     whole conversation, with its pauses.";
-const MONEY: &str = "For the counted hours of all repeats. A provider is paid by the token if it has a [price], or else by \
+const MONEY: &str = "The sums are for the counted hours of all repeats. A provider is paid by the token if it has a [price], or else by \
     the GPU-hour. The time that the cache saves is that of an idle replica: shorter queues come on top.";
 const THROUGHPUT: &str = "The shares are of the time of all steps. A fleet is bound by the largest of them, or by memory \
     if KV was full in a tenth of that time.";
 
 impl Report<'_> {
-    /// The HTML of a run's report. `drawings` are the figures with their SVG text.
-    pub(super) fn page(&self, drawings: &[(&Figure, String)]) -> String {
+    /// The HTML of a run's report. It has the answer, then how far to trust it, and then the detail.
+    pub(super) fn page(&self, drawings: &[Drawing]) -> String {
         let points = self.points();
         let (question, context) = self.scenario.question();
+        let (findings, trust) = (Findings::of(self.resolved, points), basis::Trust::of(points));
         let body = html! {
-            p.note { (context) " " (self.setting()) }
-            @for finding in findings(self.resolved, points) { p { (finding) } }
-            @for paragraph in tables::sampling_note(points).into_iter().chain(basis::trust(points)) { p.note { (paragraph) } }
+            @for finding in &findings.main { p.answer { (finding) } }
             (table(&tables::headline(points, true)))
-            (terms(TERMS))
+            h2 { "How far to trust it" }
+            @for paragraph in trust.verdicts.iter().chain(&tables::sampling_note(points)) { p { (paragraph) } }
+            @for paragraph in &trust.caveats { p.note { (paragraph) } }
             (warnings(&cautions(points)))
+            h2 { "What was simulated" }
+            p { (context) " " (self.setting()) }
+            @for finding in &findings.further { p { (finding) } }
+            (terms(TERMS))
             h2 { "Plots" }
             (plots(drawings))
-            (section("Intervals", "They are for sampling error alone. The model's error comes on top.", &tables::intervals(points)))
+            (section("Intervals", "These 95% intervals are for sampling error alone. The model's error comes on top.", &tables::intervals(points)))
             (section("Objectives", OBJECTIVES, &tables::objectives(points)))
-            (section("Classes", "In time are those that are answered within every limit that holds for them.", &details::classes(points)))
+            (section("Classes", "A request is in time if it is answered within every limit that holds for it.", &details::classes(points)))
             (section("Pools", POOLS, &details::pools(points)))
             (section("On the way", PATH, &details::path(points)))
             (section("Money", MONEY, &details::money(points)))
-            (section("Providers", "Tokens are priced by kind. Wasted are those of attempts that led to no answer.", &details::providers(points)))
+            (section("Providers", "Each kind of token has its own price. Tokens are wasted if their attempt led to no answer.", &details::providers(points)))
             h2 { "Where the time to first token went" }
-            p.note { "Means over the completed requests. Each request's parts add up to its TTFT." }
+            p.note { "These are means over the completed requests. Each request's parts add up to its TTFT." }
             (table(&tables::parts(points)))
             (terms(tables::present_parts(points).map(|part| (part.name(), meaning(part)))))
             h2 { "The other clocks" }
@@ -64,12 +71,12 @@ impl Report<'_> {
             (table(&tables::buckets(points)))
             h2 { "Scenario" }
             p.note {
-                "With its defaults, as ttft " (env!("CARGO_PKG_VERSION")) " ran it. To repeat the run, save it as "
+                "This is the scenario with its defaults, as ttft " (env!("CARGO_PKG_VERSION")) " ran it. To repeat the run, save it as "
                 code { "again.toml" } " and type " code { "ttft run again.toml" } "."
             }
             pre { (self.scenario.resolved_toml(self.resolved)) }
         };
-        frame(question, body)
+        frame(&question, body)
     }
 }
 
@@ -94,8 +101,12 @@ pub fn warnings(cautions: &[Caution]) -> Markup {
 }
 
 /// The HTML that embeds each figure's SVG.
-pub fn plots(drawings: &[(&Figure, String)]) -> Markup {
-    html! { @for (figure, svg) in drawings { figure role="img" aria-label=(figure.title) { (PreEscaped(svg)) } } }
+pub fn plots(drawings: &[Drawing]) -> Markup {
+    html! {
+        @for Drawing { title, wide, narrow } in drawings {
+            figure role="img" aria-label=(title) { div.wide { (PreEscaped(wide)) } div.narrow { (PreEscaped(narrow)) } }
+        }
+    }
 }
 
 /// A table with its heading and note. The section is empty if the table has no rows.

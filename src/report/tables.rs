@@ -89,7 +89,7 @@ fn has_intervals(points: &[Point]) -> bool {
 
 pub fn sampling_note(points: &[Point]) -> Option<String> {
     has_intervals(points).then(|| {
-        "Sampling error: ± and ranges are 95% intervals for the luck of this run. A longer run narrows them.".to_owned()
+        "Sampling error: ± and ranges are 95% intervals for this run's luck. A longer run narrows them.".to_owned()
     })
 }
 
@@ -132,10 +132,14 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
     if any(&|s| s.tokens.cached > 0) {
         columns.push(column("cache\nhits", |s| or_dash(s.tokens.cached as f64 / s.tokens.prompt as f64, percent)));
     }
-    if let Some(limit) = patience(points) {
+    if let Some(limit) = ttft_limit(points) {
         columns.push(column(format!("ttft\n>{}", readable_ms(limit)), |s| or_dash(still_waiting(s), percent)));
     }
-    if any(&|s| s.requests.lost() > 0) {
+    if any(&|s| s.requests.abandoned > 0) {
+        columns.push(column("users\nstay", |s| or_dash(s.requests.stayed(), percent)));
+        columns.push(column("GPU time\non leavers", |s| or_dash(s.abandoned_gpu_share, percent)));
+    }
+    if any(&|s| s.requests.lost() > s.requests.abandoned) {
         columns.push(column("no\nanswer", |s| or_dash(s.requests.lost() as f64 / s.requests.offered as f64, percent)));
     }
     if any(&|s| s.gpus != points[0].summary.gpus) {
@@ -162,7 +166,7 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
 }
 
 /// The limit of the first objective on `ttft`, in milliseconds, if every point has the same.
-pub fn patience(points: &[Point]) -> Option<f64> {
+pub fn ttft_limit(points: &[Point]) -> Option<f64> {
     let limit = |point: &Point| on_ttft(&point.summary).map(|verdict| verdict.limit_ms);
     limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)))
 }
@@ -292,6 +296,7 @@ pub fn labelled<'a>(
     let merged = keys.len() > 3;
     let low = if header.iter().any(|heading| heading.contains('\n')) { "\n" } else { "" };
     let heading = |key: &str| match short_key(key).rfind(['.', '_']).filter(|_| !low.is_empty()) {
+        _ if key == "workload.rate" => format!("rate{}(1/s)", if low.is_empty() { " " } else { low }),
         Some(at) => format!("{}\n{}", &short_key(key)[..=at], &short_key(key)[at + 1..]),
         None => format!("{low}{}", short_key(key)),
     };

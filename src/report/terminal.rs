@@ -2,33 +2,42 @@
 
 use std::path::Path;
 
-use super::findings::{Caution, cautions, findings};
+use super::cautions::{Caution, cautions, merged};
+use super::findings::Findings;
 use super::tables::{self, WIDTH};
 use super::{Report, basis, details};
 
 impl Report<'_> {
-    pub fn terminal(&self, out: &Path, written: &[String]) -> String {
+    /// One table, the findings, how far to trust them, and the warnings. With `verbose`, the details follow each.
+    pub fn terminal(&self, out: &Path, written: &[String], verbose: bool) -> String {
         let (points, (question, context)) = (self.points(), self.scenario.question());
-        let texts = |texts: Vec<String>| texts.iter().map(|text| paragraph(text)).collect::<String>();
-        // The intervals stand beside their figures if there is room, and below them otherwise.
+        let more = |text: String| if verbose { text } else { String::new() };
+        let (findings, trust) = (Findings::of(self.resolved, points), basis::Trust::of(points));
+        // The intervals stand beside their figures if there is room. Otherwise they are among the details.
         let with_intervals = tables::headline(points, true);
-        let tables = match with_intervals.is_narrow() {
-            true => with_intervals.to_text(),
-            false => join([tables::headline(points, false).to_text(), tables::intervals(points).to_text()]),
+        let (headline, intervals, sampling) = match with_intervals.is_narrow() {
+            true => (with_intervals, String::new(), paragraphs(tables::sampling_note(points))),
+            false => (
+                tables::headline(points, false),
+                tables::intervals(points).to_text(),
+                more(paragraphs(tables::sampling_note(points))),
+            ),
         };
+        let details = [details::classes, details::pools, details::path, details::money];
         join([
-            [question, context, &self.setting()].into_iter().filter(|text| !text.is_empty()).map(paragraph).collect(),
-            tables,
-            details::classes(points).to_text(),
-            details::pools(points).to_text(),
-            details::path(points).to_text(),
-            details::money(points).to_text(),
-            texts(findings(self.resolved, points)),
-            texts([tables::sampling_note(points).into_iter().collect(), basis::trust(points)].concat()),
-            cautions(points).iter().map(warning).collect(),
-            files(out, written),
+            paragraph(&question) + &more(paragraphs([context])) + &paragraphs([self.setting()]),
+            headline.to_text(),
+            more(join([intervals].into_iter().chain(details.map(|table| table(points).to_text())))),
+            paragraphs(findings.main) + &more(paragraphs(findings.further)),
+            sampling + &paragraphs(trust.verdicts) + &more(paragraphs(trust.caveats)),
+            warnings(&cautions(points), verbose),
+            files(out, written, verbose),
         ])
     }
+}
+
+pub fn paragraphs(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    texts.into_iter().filter(|text| !text.as_ref().is_empty()).map(|text| paragraph(text.as_ref())).collect()
 }
 
 pub fn paragraph(text: &str) -> String {
@@ -38,8 +47,12 @@ pub fn paragraph(text: &str) -> String {
     ) + "\n"
 }
 
-pub fn warning(Caution { code, place, message }: &Caution) -> String {
-    paragraph(&format!("{}: {message}", format!("warning: {code} {place}").trim_end()))
+/// Each warning if `verbose`, and otherwise one for each cause.
+pub fn warnings(cautions: &[Caution], verbose: bool) -> String {
+    let warning = |Caution { code, place, message }: &Caution| {
+        paragraph(&format!("{}: {message}", format!("warning: {code} {place}").trim_end()))
+    };
+    if verbose { cautions.iter().map(warning).collect() } else { merged(cautions).iter().map(warning).collect() }
 }
 
 /// Joins the blocks that are not empty, with an empty line between them.
@@ -47,14 +60,15 @@ pub fn join(blocks: impl IntoIterator<Item = String>) -> String {
     blocks.into_iter().filter(|block| !block.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-pub fn files(out: &Path, files: &[String]) -> String {
+pub fn files(out: &Path, files: &[String], verbose: bool) -> String {
     let is_data = |file: &&str| ![".svg", ".png", ".html"].iter().any(|ending| file.ends_with(ending));
     let data = files.iter().map(String::as_str).filter(is_data).collect::<Vec<_>>().join(", ");
+    let more = if verbose { "" } else { " --verbose prints more." };
     if !files.iter().any(|file| file == "report.html") {
-        return paragraph(&format!("In {}: {data}", out.display()));
+        return paragraph(&format!("{} has {data}.{more}", out.display()));
     }
     format!("Report: {}\n", out.join("report.html").display())
-        + &paragraph(&format!("Beside it: its plots as SVG and PNG, {data}"))
+        + &paragraph(&format!("Beside it are its plots, {data}.{more}"))
 }
 
 /// Replaces the characters that could steer a terminal.

@@ -24,6 +24,7 @@ pub const BUILT_IN: &[(&str, &str)] = built_in![
     "retry-vs-fallback",
     "reasoning-budget",
     "agent-loop",
+    "coding-agents",
     "hosted-cache",
     "interactive-vs-batch",
     "disaggregation",

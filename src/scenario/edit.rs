@@ -9,6 +9,8 @@ use ttft_sim::cost::{Format, KvFormat};
 use ttft_sim::engine::Role;
 use ttft_sim::time::Nanos;
 
+use crate::metrics::Clock;
+
 use super::spec::{Admission, Batching, CacheMode, Kernels, Policy, RankRouter};
 
 /// Declares an enum with one variant for each key.
@@ -42,6 +44,8 @@ edits! {
     /// A change of one key.
     Edit {
         Repeats(count: u32) => "repeats" = count,
+        Model(preset: &'static str) => "model.preset" = preset,
+        Gpu(preset: &'static str) => "hardware.gpu" = preset,
         Weights(format: Format) => "model.weights" = format,
         KvFormat(format: KvFormat) => "model.kv" = format,
         GpuMemory(terabytes: u32) => "hardware.memory" = format!("{terabytes}TB"),
@@ -61,10 +65,12 @@ edits! {
         Sustain => "workload.sustain" = true,
         PromptScale(factor: f64) => "workload.prompt_scale" = factor,
         ReasoningScale(factor: f64) => "workload.reasoning_scale" = factor,
+        AnswerScale(factor: f64) => "workload.answer_scale" = factor,
         NoReasoning => "workload.reasoning_tokens" = 0,
         ReasoningTokens(median_and_p95: [f64; 2]) => "workload.reasoning_tokens" =
             table([("median", plain(median_and_p95[0])), ("p95", plain(median_and_p95[1]))]),
         PrefixTokens(tokens: u32) => "workload.prefix.tokens" = tokens,
+        PrefixGroups(count: u32) => "workload.prefix.groups" = count,
         WarmPrefix(tokens: u32) => "workload.prefix" = table([("tokens", tokens.into()), ("warm", true.into())]),
         Window(window: Nanos) => "slo.window" = time(window),
 
@@ -78,6 +84,9 @@ edits! {
         Stream => "client.stream" = true,
         NoPolling => "client.poll" = NONE,
         FirstByteTimeout(timeout: Nanos) => "client.first_byte_timeout" = time(timeout),
+        EndlessPatience => "client.patience" = NONE,
+        Patience(median_and_p95: [Nanos; 2]) => "client.patience" =
+            table([("median", time(median_and_p95[0])), ("p95", time(median_and_p95[1]))]),
         Retries(count: u32) => "client.retries" = count,
         Backoff(wait: Nanos) => "client.backoff" = time(wait),
         BackoffFactor(factor: f64) => "client.backoff_factor" = factor,
@@ -98,6 +107,11 @@ edits! {
         let (key, value) = edit.entry();
         let in_prefill = key.split_once('.').filter(|_| role == Role::Prefill).map(|(_, key)| format!("prefill.{key}"));
         (in_prefill.unwrap_or(key), value)
+    },
+    /// An objective on the p95 of a clock. Without a limit, all objectives on that clock go.
+    Objective(clock: Clock, limit: Option<Nanos>) => match limit {
+        Some(limit) => (format!("slo.{}.p95", clock.name()), time(limit)),
+        None => (format!("slo.{}", clock.name()), table([]).into()),
     },
     /// A key and a value that are taken from a scenario.
     Copied(key: String, value: Value) => (key, value),

@@ -145,9 +145,20 @@ impl Scenario {
 
     /// The scenario's question and its context. The question is the first line of the description, or else the name.
     /// The context is the rest of the description.
-    pub(crate) fn question(&self) -> (&str, &str) {
+    /// A description may name the model or the GPU, so it is left out once `set` has replaced either.
+    pub(crate) fn question(&self) -> (String, &str) {
+        let changed = |endings: &[&str]| {
+            let changes =
+                self.changes.iter().filter(|change| endings.iter().any(|ending| change.key.ends_with(ending)));
+            Vec::from_iter(changes.map(|change| change.origin.text()))
+        };
+        let replaced = changed(&["model", "model.preset", "model.config", "hardware", ".gpu"]);
+        if !replaced.is_empty() && changed(&["description"]).is_empty() {
+            return (format!("The scenario {}, with {}", self.name, replaced.join(" and ")), "");
+        }
         let description = self.base.get("description").and_then(Value::as_str).unwrap_or(&self.name).trim();
-        description.split_once('\n').map_or((description, ""), |(question, rest)| (question.trim(), rest.trim()))
+        let (question, context) = description.split_once('\n').unwrap_or((description, ""));
+        (question.trim().to_owned(), context.trim())
     }
 
     /// The scenario's own file, and the files that it names.

@@ -775,8 +775,8 @@ pub struct Breaker {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reasoning {
-    /// `stream` shows the reasoning, and `hide` does not. `heartbeat` hides it, but sends bytes. See [the
-    /// clocks](results.md#clocks).
+    /// `stream` shows the reasoning, and `hide` does not. `heartbeat` hides it, but sends bytes. `summary` shows
+    /// summaries of it. See [the clocks](results.md#clocks).
     ///
     /// Default: `stream`.
     #[schemars(with = "Option<String>", extend("enum" = ReasoningPolicy::ALL))]
@@ -785,6 +785,14 @@ pub struct Reasoning {
     ///
     /// Default: `"1s"`.
     pub heartbeat: Option<Interval>,
+    /// Under `summary`, the user reads a summary after each so many tokens of reasoning.
+    ///
+    /// Default: 200.
+    pub summary_every: Option<Whole<1, 100_000_000>>,
+    /// The time to write a summary. Another model writes it, so it costs this fleet nothing.
+    ///
+    /// Default: 0.
+    pub summary_delay: Option<Time>,
     /// Reasoning ends after so many tokens, and the whole answer follows.
     ///
     /// Default: none.
@@ -798,6 +806,11 @@ pub struct Client {
     ///
     /// Default: none.
     pub first_byte_timeout: Option<Timeout>,
+    /// A user leaves who has had nothing to read for so long since sending. It is drawn for each request. Heartbeats do
+    /// not count, and there is no retry.
+    ///
+    /// Default: none.
+    pub patience: Option<OrNone<Durations>>,
     /// The further tries after a timeout, a refusal or a broken stream. A prompt that is too long gets none.
     ///
     /// Default: 0.
@@ -941,6 +954,10 @@ pub struct Workload {
     ///
     /// Default: 1.
     pub reasoning_scale: Option<Amount>,
+    /// A factor on the length of every answer.
+    ///
+    /// Default: 1.
+    pub answer_scale: Option<Positive>,
     /// The length of a prompt.
     pub prompt_tokens: Option<Tokens<1>>,
     /// The length of the reasoning, which is decoded before the answer. It is added to a trace that has none, but
@@ -1057,6 +1074,45 @@ pub struct Conversation {
     ///
     /// Default: false.
     pub keep_reasoning: Option<bool>,
+    /// Conversations that a turn starts side by side, and that the next turn waits for.
+    ///
+    /// Default: none.
+    pub subagents: Option<OrNone<Subagents>>,
+    /// A turn whose prompt would be too long asks for a summary instead, which then replaces the history. `{}` takes
+    /// the defaults.
+    ///
+    /// Default: none, so a conversation ends when its prompt no longer fits the context.
+    pub compaction: Option<OrNone<Compaction>>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Subagents {
+    /// The sub-agents that one turn starts. Their turns have the same lengths and pauses as their parent's.
+    pub count: Whole<1, 16>,
+    /// The requests of each sub-agent.
+    pub turns: Turns,
+    /// The share of turns that start sub-agents. The last turn starts none.
+    ///
+    /// Default: 1.
+    pub share: Option<Fraction>,
+    /// Whether a sub-agent begins with its parent's whole history. Otherwise it begins with the shared `prefix` alone.
+    ///
+    /// Default: true.
+    pub fork: Option<bool>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Compaction {
+    /// The length of a prompt, in tokens, that brings a compaction. The compaction counts as one of the turns.
+    ///
+    /// Default: 80% of the context.
+    pub at: Option<Whole<1, 100_000_000>>,
+    /// The length of the summary.
+    ///
+    /// Default: 2,000.
+    pub summary_tokens: Option<Tokens<1>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

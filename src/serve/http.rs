@@ -76,9 +76,9 @@ fn check(request: &httparse::Request) -> Result<String, Response> {
     };
     let target = request.path.unwrap_or_default();
     let is_own = matches!(hosts.as_slice(), [host] if is_local(host) && values("origin").all(|origin| origin == format!("http://{host}")));
-    // A link from another site may open the page itself, because serving the page runs no simulation.
-    let is_asked_for =
-        target == "/" || values("sec-fetch-site").all(|site| ["same-origin", "none"].contains(&site.as_ref()));
+    // A link from another site may open the page itself, with a setting in its address.
+    let is_asked_for = target.split('?').next() == Some("/")
+        || values("sec-fetch-site").all(|site| ["same-origin", "none"].contains(&site.as_ref()));
     match request.method {
         _ if !is_own || !is_asked_for => {
             Err(Response::refusal("403 Forbidden", "only this page, on this machine, is served"))

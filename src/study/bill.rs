@@ -123,3 +123,21 @@ fn saved_ms(summary: &Summary, provider: &Provider) -> f64 {
     let each = prefill(0) - prefill(tokens.cached / requests.cache_hits);
     each * requests.cache_hits as f64 / requests.completed as f64 - fetching
 }
+
+/// The share of a provider's busy GPU time that went to users who left. A step serves many requests at once, so the time
+/// of prefill is shared out by the prompt tokens that were computed, and all other time by the output tokens.
+pub fn abandoned_share(summary: &Summary, provider: &Provider, usage: &Usage) -> f64 {
+    let tokens = &summary.tokens;
+    let share = |left: u64, all: u64| left as f64 / all.max(1) as f64;
+    let of_prompts = share(tokens.abandoned_prompt, tokens.wasted_prompt + tokens.prompt - tokens.cached);
+    let of_outputs = share(tokens.abandoned_output, tokens.wasted_output + tokens.reasoning + tokens.answer);
+    let (mut left, mut all) = (0.0, 0.0);
+    for (pool, used) in provider.pools().zip(&usage.pools) {
+        let gpus = f64::from(pool.gpus_each()) / f64::from(pool.scheduler.ranks);
+        let (total, prefill) = (used.busy.total.secs(), used.busy.prefill.secs());
+        let rest = if pool.scheduler.role == Role::Prefill { of_prompts } else { of_outputs };
+        left += gpus * (prefill * of_prompts + (total - prefill) * rest);
+        all += gpus * total;
+    }
+    left / all
+}

@@ -203,7 +203,7 @@ impl Load {
             &workload.contents,
             (workload.budget, workload.least_output),
             workload.prompt_scale,
-            workload.reasoning_scale,
+            [workload.reasoning_scale, workload.answer_scale],
             workload.cached_share,
             client.max_tokens,
         );
@@ -238,7 +238,7 @@ impl Load {
         // Apart from each client's first task, every task begins when another one ends.
         let mut sums = [0.0; 5];
         let run = simulate(&setup, 0, false, &mut Gaps::new(Nanos::NEVER), &mut Gauges::none(), &mut |record| {
-            if let Some(ending) = u64::from(record.task).checked_sub(clients).filter(|_| record.turn == 0) {
+            if let Some(ending) = u64::from(record.task).checked_sub(clients).filter(|_| record.opens_task()) {
                 sums[(ending / (2 * span)) as usize] += record.arrival.secs();
             }
         });

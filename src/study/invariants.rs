@@ -53,6 +53,7 @@ impl Generator {
             "client.orchestration = '10ms'\ngateway.overhead = { min = 0, max = '20ms' }",
             "gateway.overhead = '10ms'",
         ]);
+        self.seldom(&["client.patience = '100ms'", "client.patience = { min = 0, max = '900ms' }"]);
         self.seldom(&["client.stream = false", "client.poll = '70ms'", "gateway.buffer_tokens = 9"]);
         self.seldom(&[
             "gateway.idle_timeout = '10ms'",
@@ -103,6 +104,9 @@ impl Generator {
             self.seldom(&[
                 "workload.conversation = { turns = { min = 1, max = 3 }, added_tokens = 5 }",
                 "workload.conversation = { turns = 2, added_tokens = 0, pause = '30ms', keep_reasoning = true }",
+                "workload.conversation = { turns = 3, added_tokens = 4, subagents = { count = 2, turns = 2, share = 0.4 } }",
+                "workload.conversation = { turns = 4, added_tokens = 9, compaction = { at = 70, summary_tokens = 6 }, \
+                 subagents = { count = 1, turns = 3, share = 0.3, fork = false } }",
             ]);
         }
     }
@@ -227,7 +231,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
     g.seldom(if g.text.contains("latent.json") { &["engine.pp = 2"] } else { &["engine.pp = 2", "engine.pp = 3"] });
     g.one_of(&["", "", "engine.stream_interval = 6"]);
     g.one_of(&["", "", "client.max_tokens = 35", "client.max_tokens = 'none'", "client.ignore_eos = true"]);
-    g.seldom(&["workload.prompt_scale = 0.6", "workload.reasoning_scale = 1.5"]);
+    g.seldom(&["workload.prompt_scale = 0.6", "workload.reasoning_scale = 1.5", "workload.answer_scale = 0.5"]);
     g.one_of(&[
         "engine.block_size = 1\nengine.kv_blocks = 150",
         "engine.block_size = 4\nengine.kv_blocks = 60",
@@ -262,6 +266,7 @@ fn random_scenario(seed: u64, folder: &std::path::Path) -> String {
         "",
         "reasoning.policy = 'hide'",
         "reasoning.policy = 'hide'",
+        "reasoning.policy = 'summary'\nreasoning.summary_every = 8\nreasoning.summary_delay = '30ms'",
         "reasoning.policy = 'heartbeat'\nreasoning.heartbeat = '200ms'",
     ]);
     g.one_of(&["", "", "client.first_byte_timeout = '300ms'", "client.first_byte_timeout = '10ms'"]);
@@ -374,7 +379,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         } else {
             setup.workload.requests
         };
-        let tasks = fast.0.iter().filter(|record| record.turn == 0).count();
+        let tasks = fast.0.iter().filter(|record| record.opens_task()).count();
         assert!(expected.is_none_or(|expected| expected == tasks as u64), "{text}");
         assert!(
             !setup.workload.drain || tasks == fast.0.iter().filter(|record| record.task_time.is_some()).count(),

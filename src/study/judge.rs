@@ -50,6 +50,7 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
     let busiest = &summary.pools[utilizations[0].busiest()];
     (summary.bound, summary.step_shares) = (busiest.bound.clone(), busiest.step_shares);
     bill::settle(&mut summary, setup, usages, &loads);
+    summary.abandoned_gpu_share = bill::abandoned_share(&summary, setup.primary(), &usages[0]);
     summary.gpus = summary.providers[0].gpus;
 
     let trust = |provider: usize| Trust::judge(point, provider, &summary, &usages[provider]);

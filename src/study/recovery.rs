@@ -70,11 +70,11 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
     let lost = summary.requests.lost() as f64 / summary.requests.offered as f64;
     let (cause, remedy) = match misses {
         true => (
-            "Waiting requests lose their cached prefixes, each miss takes a longer prefill, and that makes others wait",
+            "Waiting requests lose their cached prefixes, and the longer prefills make others wait",
             "Add replicas or KV memory, or a cache.cpu tier; or shed load with limits.queue",
         ),
         false => (
-            "Waiting requests time out, each retry adds to the load, and that makes others wait",
+            "Waiting requests time out, and each retry makes others wait",
             "Add replicas, shed load with limits.queue, or lower client.retries",
         ),
     };
@@ -88,8 +88,8 @@ pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warn
         ),
         Collapse::AfterPush => {
             let finding = format!(
-                "The fleet does not recover from a push. After a loss of its caches and {} more traffic for {}, \
-                 it was still collapsed {} later",
+                "The fleet does not recover from a burst. In a test, it lost its caches and got {} more traffic for {}. \
+                 It was still overloaded {} later",
                 percent(more),
                 readable_ms(1e3 * burst),
                 readable_ms(1e3 * (end - burst)),
@@ -114,7 +114,7 @@ fn may_thrash(summary: &Summary, setup: &Setup) -> bool {
 /// Whether a backlog brings retries, and the fleet could not serve them all.
 fn may_storm(summary: &Summary, setup: &Setup) -> bool {
     let tries = f64::from(1 + setup.client.retries);
-    setup.client.retries > 0 && setup.patience() != Nanos::NEVER && summary.utilization * tries >= 1.0
+    setup.client.retries > 0 && setup.silence_limit() != Nanos::NEVER && summary.utilization * tries >= 1.0
 }
 
 /// Runs one push, and returns how the fleet collapsed, if it did. A fleet has collapsed if the run's last third has a

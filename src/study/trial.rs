@@ -38,7 +38,7 @@ impl Runner {
     }
 
     /// Runs the trial itself, without the further runs of `in_the_long_run`.
-    pub(super) fn run_resolved(&self, scenario: Scenario, resolved: Resolved) -> Result<Trial, Error> {
+    pub fn run_resolved(&self, scenario: Scenario, resolved: Resolved) -> Result<Trial, Error> {
         let point = evaluate(&scenario, 0, &resolved, self.stepwise, &(), &self.capacities)?;
         Ok(Trial { scenario, resolved, point })
     }

@@ -5,6 +5,7 @@ use ttft_sim::cost::KvFormat;
 use ttft_sim::engine::{MaxTokens, Role};
 use ttft_sim::record::{PoolUsage, Refusals, Usage};
 use ttft_sim::time::Nanos;
+use ttft_sim::workload::Class;
 
 use super::load::OVERLOADED;
 use crate::metrics::{Code, Summary, Warning};
@@ -122,7 +123,7 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
         }
         _ => (format!("the end of {context}"), more_context),
     };
-    let patience = readable_ms(setup.patience().ms());
+    let patience = readable_ms(setup.silence_limit().ms());
     let timeouts = [
         ("client.first_byte_timeout", setup.client.first_byte_timeout),
         ("gateway.idle_timeout", setup.gateway.idle_timeout),
@@ -147,6 +148,12 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
             format!(" Their prompts leave no room in the context of {} tokens. {more_context}", grouped(last.context()))
         }
     };
+    let grows = |class: &Class| class.conversation.as_ref().is_some_and(|its| its.compaction.is_none());
+    let compact = if setup.workload.contents.classes().iter().any(grows) {
+        " If your agents compact their history, give the conversation `compaction = {}`."
+    } else {
+        ""
+    };
     let last = &last.name;
     let place = if usages.len() > 1 {
         format!(" at {last}, which inherits the top's limits unless it has its own")
@@ -154,7 +161,7 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
         String::new()
     };
     let reasons = [
-        (too_long, too_long_for),
+        (too_long, too_long_for + compact),
         (
             rate_limit,
             format!(
@@ -169,7 +176,8 @@ fn outcomes(summary: &Summary, setup: &Setup, usages: &[Usage]) -> Vec<Warning> 
         (Code::Rejected, counts.rejected, format!("were rejected, and {never}.{reasons}")),
         (Code::Unanswered, counts.unanswered, format!("ended while still reasoning, and {never}: they reached {limit}, or a trace gave them no answer. {more_output}")),
         (Code::CutShort, counts.cut_short, format!("had their answers cut short, as they reached {limit}. {more_output}")),
-        (Code::TimedOut, counts.timed_out, format!("got no byte for {patience} and were given up, so they {never}. {less_silence}")),
+        (Code::TimedOut, counts.cut_off(), format!("got no byte for {patience} and were given up, so they {never}. {less_silence}")),
+        (Code::Abandoned, counts.abandoned, format!("lost their user, who had nothing to read for longer than client.patience. They {never}.")),
         (Code::Failed, counts.failed, format!("found their provider down or lost their replica, and {never}. A gateway.fallback saves those that have read nothing yet; a stream that breaks off takes client.retries.")),
         (Code::Unfinished, counts.unfinished, "were in flight when the run stopped. They tend to be the slow ones, and are left out of every percentile and objective. Set workload.drain = true to count them.".to_owned()),
     ];

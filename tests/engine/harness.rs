@@ -102,7 +102,8 @@ impl Case {
     }
 
     fn run(&self, stepwise: bool, mut on_step: impl FnMut(Nanos, &mut Replica, &mut SharedState)) -> Vec<Outcome> {
-        let output = OutputConfig { max_tokens: self.max_tokens, hides_reasoning: false, buffer: 1 };
+        let output =
+            OutputConfig { max_tokens: self.max_tokens, hides_reasoning: false, summary_every: None, buffer: 1 };
         let mut shared = SharedState::new([&self.cost], output, Seed::new(1, 0), Gaps::new(Nanos::ZERO), stepwise);
         let mut replica = Replica::new(&self.config, 0, &[], &shared, &[]);
         let mut requests = (0..).zip(&self.requests).peekable();

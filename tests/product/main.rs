@@ -8,6 +8,7 @@ mod commands;
 mod decisions;
 mod defaults;
 #[cfg(feature = "probe")]
+mod deployments;
 mod endpoint;
 mod engines;
 mod files;

@@ -26,6 +26,8 @@ pub enum Purpose {
     ColdStart = 17,
     Acceptance = 18,
     Restart = 19,
+    Patience = 20,
+    Subagents = 21,
 }
 
 /// The randomness of one run.

@@ -70,7 +70,11 @@ fn meaning(flag: &Flag, value: &Json) -> Option<Value> {
     match (flag.kind, value) {
         _ if flag.words.is_some() => flag.meaning(&word).cloned().or((word == "null").then(|| "".into())),
         (FlagKind::Switch, _) => truth.map(Value::from),
-        (FlagKind::OffSwitch, _) => truth.map(|is_on| if is_on { false.into() } else { "".into() }),
+        (FlagKind::OffSwitch, _) => truth.map(|is_on| match (is_on, flag.key == "engine.prefix_caching") {
+            // Other features can still be switched off by the engine itself, so their defaults stay.
+            (false, false) => "".into(),
+            _ => (!is_on).into(),
+        }),
         (FlagKind::Text, Json::Array(list)) => list.first()?.as_str().map(Value::from),
         (FlagKind::Text, _) => Some(value.as_str().unwrap_or_default().into()),
         (_, Json::Array(list)) => list.iter().map(number).collect::<Option<Vec<_>>>().map(Value::from),

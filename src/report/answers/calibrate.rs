@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Block, Document, listed, quoted};
 use crate::formats::benchmark::{Benchmark, Figures};
 use crate::metrics::{Code, Warning};
-use crate::report::findings::Caution;
+use crate::report::cautions::Caution;
 use crate::report::labels::tail;
 use crate::report::tables::{Table, or_dash, time};
 use crate::report::{basis, plot};

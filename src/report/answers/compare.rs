@@ -7,7 +7,7 @@ use crate::metrics::{Code, Warning};
 use crate::report::labels::describe;
 use crate::report::plot;
 use crate::report::tables::{Table, met, or_dash, time};
-use crate::study::compare::{Difference, Finding, LOST, Pair};
+use crate::study::compare::{Difference, Finding, LOST, Pair, TTFT_P95};
 use crate::study::{Point, Trial};
 use crate::units::{dollars, percent, short};
 
@@ -15,14 +15,17 @@ use crate::units::{dollars, percent, short};
 pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
     let same =
         if pairs.iter().all(|pair| pair.other_traffic.is_empty()) { "Both ran on the same requests. " } else { "" };
-    let mut blocks = vec![Block::Text(vec![format!(
+    let (title, shown) = verdict(pairs, names);
+    let of_pair = |pair: &Pair| {
+        let heading = (!pair.params.is_empty()).then(|| format!("The figures at {} are:", describe(&pair.params)));
+        [Block::Text(heading.into_iter().collect()), Block::Table(table(pair))]
+    };
+    let mut blocks = vec![Block::Text(vec![format!("A is {}. B is {}.", names[0], names[1])])];
+    blocks.extend(of_pair(shown));
+    blocks.push(Block::Text(vec![format!(
         "{same}An interval is 95%, for the sampling error of the paired difference. The model's error is not in it, \
          and cancels only as far as A and B have the same model, GPU and engine."
-    )])];
-    for pair in pairs {
-        let heading = (!pair.params.is_empty()).then(|| format!("At {}:", describe(&pair.params)));
-        blocks.extend([Block::Text(heading.into_iter().collect()), Block::Table(table(pair))]);
-    }
+    )]));
     let labelled = |side: usize, pair: &Pair, trial: &Trial| {
         let label = format!("{}: {}", ["A", "B"][side], names[side]);
         let mut params = toml::Table::from_iter([("case".to_owned(), label.into())]);
@@ -34,15 +37,53 @@ pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
         pairs.iter().flat_map(|pair| [labelled(0, pair, &pair.a), labelled(1, pair, &pair.b)]).collect();
     let warnings = warnings(pairs);
     blocks.extend(small_print(&points, &warnings));
+    blocks.push(Block::Detail(pairs.iter().filter(|pair| !std::ptr::eq(*pair, shown)).flat_map(of_pair).collect()));
     let of_pair = |pair: &Pair| json!({ "params": pair.params, "differences": pair.differences, "a": pair.a.point.json(), "b": pair.b.point.json() });
     let json = json!({ "format": 1, "a": names[0], "b": names[1], "pairs": pairs.iter().map(of_pair).collect::<Vec<_>>(), "warnings": warnings });
-    let title = format!("A is {}. B is {}.", names[0], names[1]);
     Document { name: "compare", title, blocks, figures: plot::overlay(&points), json, files: Vec::new() }
+}
+
+/// The verdict on the first figure that clearly differs at some point, and the last point at which it does.
+/// Lost requests come first, and then the p95 of TTFT.
+fn verdict<'a>(pairs: &'a [Pair], [a, b]: &[String; 2]) -> (String, &'a Pair) {
+    let clear = |pair: &'a Pair, figure: &str| {
+        pair.differences.iter().find(|its| its.figure == figure && its.verdict != Finding::Unclear)
+    };
+    let mut figures = [LOST.0, TTFT_P95.0].into_iter().chain(pairs[0].differences.iter().map(|its| its.figure));
+    let found = figures.find_map(|figure| pairs.iter().rev().find_map(|pair| Some((pair, clear(pair, figure)?))));
+    let Some((pair, difference)) = found else {
+        return (format!("There is no clear difference between {a} and {b}."), &pairs[0]);
+    };
+    let is_alike =
+        |pair: &&'a Pair| clear(pair, difference.figure).is_some_and(|its| its.verdict == difference.verdict);
+    let (place, which) = match pairs.len() {
+        1 => (String::new(), String::new()),
+        all => (
+            format!(" at {} of {all} points", pairs.iter().filter(is_alike).count()),
+            format!(" at {}", describe(&pair.params)),
+        ),
+    };
+    let claim = match (difference.figure == LOST.0, difference.verdict == Finding::Lower) {
+        (true, true) => "leaves fewer requests without an answer".to_owned(),
+        (true, false) => "leaves more requests without an answer".to_owned(),
+        (false, true) => format!("has a shorter {}", name(difference)),
+        (false, false) => format!("has a longer {}", name(difference)),
+    };
+    let [of_a, of_b] = [difference.a, difference.b].map(|value| shown(difference, value));
+    (format!("{b} {claim} than {a}{place}: {of_b} against {of_a}{which}."), pair)
+}
+
+fn name(difference: &Difference) -> String {
+    difference.figure.trim_end_matches("_ms").trim_end_matches("_share").replace('_', " ")
+}
+
+fn shown(difference: &Difference, value: f64) -> String {
+    if difference.figure == LOST.0 { or_dash(value, percent) } else { time(value) }
 }
 
 fn table(pair: &Pair) -> Table {
     let row = |difference: &Difference| {
-        let show = |value: f64| if difference.figure == LOST.0 { or_dash(value, percent) } else { time(value) };
+        let show = |value: f64| shown(difference, value);
         let signed = |value: f64| match value {
             _ if !value.is_finite() => "-".to_owned(),
             0.0 => "0".to_owned(),
@@ -58,7 +99,7 @@ fn table(pair: &Pair) -> Table {
             Finding::Unclear => "no clear difference",
         };
         vec![
-            difference.figure.trim_end_matches("_ms").trim_end_matches("_share").replace('_', " "),
+            name(difference),
             show(difference.a),
             show(difference.b),
             signed(difference.difference),
@@ -80,11 +121,15 @@ fn table(pair: &Pair) -> Table {
             let windowed = trial.summary().slo.iter().find(|verdict| verdict.window_s.is_some());
             windowed.map_or("-".to_owned(), |verdict| time(verdict.value_ms))
         }),
+        sides("GPU time on leavers", &|trial| match trial.resolved.setup.client.patience {
+            Some(_) => or_dash(trial.summary().abandoned_gpu_share, percent),
+            None => "-".to_owned(),
+        }),
         sides("utilization", &|trial| or_dash(trial.summary().utilization, percent)),
         sides("a million tokens", &|trial| or_dash(trial.summary().cost.usd_per_million_tokens, dollars)),
     ];
     Table {
-        header: ["", "A", "B", "B less A", "interval", ""].map(String::from).to_vec(),
+        header: ["", "A", "B", "B minus A", "interval", ""].map(String::from).to_vec(),
         labels: 1,
         rows: pair.differences.iter().filter(is_telling).map(row).chain(facts.into_iter().flatten()).collect(),
     }

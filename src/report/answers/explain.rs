@@ -14,12 +14,13 @@ use crate::study::course::Story;
 use crate::study::explain::{Explanation, Fix};
 use crate::units::{grouped, percent, readable_ms, short};
 
-pub fn explain(explanation: &Explanation, name: &str) -> Document {
+/// The story of a request is a detail, unless the user `asks_for_story`.
+pub fn explain(explanation: &Explanation, name: &str, asks_for_story: bool) -> Document {
     let Explanation { trial, fixes, no_help, refused, shorter_prompts, story, circumstances, .. } = explanation;
     let (summary, place) = (trial.summary(), describe(&explanation.params));
     let which = (explanation.points > 1).then(|| {
         format!(
-            "Of {} points, this is the one with the longest p95: {place}. --case and --set choose another.",
+            "Of the {} points of {name}, this one has the longest p95: {place}. --case and --set choose another.",
             explanation.points
         )
     });
@@ -29,7 +30,7 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
     ];
     let waits = waits.into_iter().filter(|wait| wait.1.is_finite()).map(|(which, ms, interval, parts)| {
         format!(
-            "The {which} request waits {} for its first token; those around it, on average {}.",
+            "The {which} request waits {} for its first token. Such requests spend on average {}.",
             with_interval(ms, interval),
             made_of(parts)
         )
@@ -39,31 +40,40 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
         _ if fixes.iter().any(|fix| fix.p95.b.is_infinite()) => {
             "These changes cut the p95 or, where it stays never, the share without an answer. Each was simulated on the same requests."
         }
-        _ => "These changes cut the p95. Each was simulated on the same requests; a ? marks a gain that may be luck.",
+        _ => "These changes cut the p95 on the same requests. A ? marks a gain that may be luck.",
     };
     let commands = fixes.iter().map(|fix| format!("{}: {}", fix.remedy.name, flags(fix)));
     let useless = (!no_help.is_empty()).then(|| {
-        format!("Tried, with no gain: {}.", listed(no_help.iter().map(|fix| fix.remedy.name.clone()).collect()))
+        format!(
+            "These changes brought no gain: {}.",
+            listed(no_help.iter().map(|fix| fix.remedy.name.clone()).collect())
+        )
     });
-    let refused = (!refused.is_empty()).then(|| format!("Not possible here: {}.", listed(refused.clone())));
+    let refused =
+        (!refused.is_empty()).then(|| format!("These changes are not possible here: {}.", listed(refused.clone())));
     let apart = format!(
-        "Apart from these, since it changes the traffic: with {}, the p95 is {} ({}).",
+        "Other traffic may help too: with {}, the p95 is {} ({}).",
         shorter_prompts.remedy.name,
         time(shorter_prompts.p95.b),
         flags(shorter_prompts)
     );
+    let setting = which.into_iter().chain(basis::replica(&trial.resolved)).collect::<Vec<_>>().join(" ");
+    let told = Block::Text(story.iter().map(|story| tell(story, trial)).collect());
     let mut blocks = vec![
-        Block::Text(which.into_iter().chain(basis::replica(&trial.resolved)).collect()),
         Block::Text(
-            waits.chain([why(summary)]).chain(circumstances.iter().map(|found| found.sentence.clone())).collect(),
+            [setting]
+                .into_iter()
+                .chain(waits)
+                .chain(circumstances.iter().map(|found| found.sentence.clone()))
+                .collect(),
         ),
         Block::Text(vec![intro.to_owned()]),
         Block::Table(table(trial, fixes)),
         Block::Commands(commands.collect()),
-        Block::Text(useless.into_iter().chain(refused).chain([apart]).collect()),
-        Block::Text(story.iter().map(|story| tell(story, trial)).collect()),
     ];
     blocks.extend(small_print(std::slice::from_ref(&trial.point), &[]));
+    blocks.push(Block::Detail(vec![Block::Text(useless.into_iter().chain(refused).chain([apart]).collect())]));
+    blocks.push(if asks_for_story { told } else { Block::Detail(vec![told]) });
     let json = json!({
         "format": 1,
         "name": name,
@@ -81,14 +91,7 @@ pub fn explain(explanation: &Explanation, name: &str) -> Document {
         "point": trial.point.json(),
     });
     let figures = plot::explanation(&trial.resolved.setup, &trial.point, story.as_ref());
-    Document {
-        name: "explain",
-        title: format!("What makes the tail of {name}?"),
-        blocks,
-        figures,
-        json,
-        files: Vec::new(),
-    }
+    Document { name: "explain", title: why(summary), blocks, figures, json, files: Vec::new() }
 }
 
 /// The most common outcome among the requests that got no answer.
@@ -116,6 +119,12 @@ fn cause(summary: &Summary) -> Option<&'static str> {
 pub fn why(summary: &Summary) -> String {
     let (median, tail) = (&summary.ttft_median_parts_ms, &summary.ttft_tail_parts_ms);
     if summary.ttft_all_ms.p95.is_infinite() {
+        if 2 * summary.requests.abandoned > summary.requests.lost() {
+            let left = percent(1.0 - summary.requests.stayed());
+            return format!(
+                "The p95 request never sees a token: {left} of users leave before there is anything to read."
+            );
+        }
         let lost = percent(summary.requests.lost() as f64 / summary.requests.offered as f64);
         return format!(
             "The p95 request never sees a token: {lost} get no answer, and most of those end as {}.",
@@ -126,7 +135,7 @@ pub fn why(summary: &Summary) -> String {
         return "There is no tail: the p95 waits as long as the median.".to_owned();
     };
     let gap = format!(
-        "The p95 is {:.1} times the median. The gap is above all {} ({}): {} against {}.",
+        "The p95 is {:.1} times the median. The gap is mostly {} ({}), which takes {} at the p95 and {} at the median.",
         summary.tail_ratio.p95_p50,
         part.name(),
         meaning(part),

@@ -13,13 +13,14 @@ use std::path::Path;
 pub use calibrate::calibrate;
 pub use compare::compare;
 pub use explain::{explain, why};
-use maud::html;
+use maud::{Markup, html};
 pub use plan::{best_so_far, plan};
 
 #[cfg(feature = "probe")]
 pub use probe::probe;
 
-use super::findings::{Caution, cautions};
+use super::cautions::{Caution, cautions};
+use super::labels::listed;
 use super::plot::Figure;
 use super::{Folder, Table, basis, page, terminal};
 use crate::error::Error;
@@ -44,6 +45,32 @@ enum Block {
     Commands(Vec<String>),
     Table(Table),
     Warnings(Vec<Caution>),
+    /// Blocks that the page has, and that the terminal prints only with `--verbose`.
+    Detail(Vec<Block>),
+}
+
+impl Block {
+    fn html(&self) -> Markup {
+        html! {
+            @match self {
+                Self::Text(paragraphs) => { @for text in paragraphs { p { (text) } } },
+                Self::Commands(lines) => { @if !lines.is_empty() { pre { (lines.join("\n")) } } },
+                Self::Table(table) => { @if !table.rows.is_empty() { (page::table(table)) } },
+                Self::Warnings(cautions) => (page::warnings(cautions)),
+                Self::Detail(blocks) => div.detail { @for block in blocks { (block.html()) } },
+            }
+        }
+    }
+
+    fn terminal(&self, verbose: bool) -> String {
+        match self {
+            Self::Text(paragraphs) => terminal::paragraphs(paragraphs),
+            Self::Commands(lines) => lines.iter().map(|line| format!("  {line}\n")).collect(),
+            Self::Table(table) => table.to_text(),
+            Self::Warnings(cautions) => terminal::warnings(cautions, verbose),
+            Self::Detail(blocks) => terminal::join(blocks.iter().filter(|_| verbose).map(|block| block.terminal(true))),
+        }
+    }
 }
 
 impl Document {
@@ -59,40 +86,39 @@ impl Document {
         }
         let drawings = super::draw(&self.figures, folder)?;
         let body = html! {
-            @for block in &self.blocks {
-                @match block {
-                    Block::Text(paragraphs) => { @for text in paragraphs { p { (text) } } },
-                    Block::Commands(lines) => { @if !lines.is_empty() { pre { (lines.join("\n")) } } },
-                    Block::Table(table) => { @if !table.rows.is_empty() { (page::table(table)) } },
-                    Block::Warnings(cautions) => (page::warnings(cautions)),
-                }
-            }
+            @for block in &self.blocks { (block.html()) }
             (page::plots(&drawings))
         };
         folder.write("report.html", page::frame(&self.title, body))
     }
 
-    pub fn terminal(&self, out: &Path, files: &[String]) -> String {
-        let blocks = self.blocks.iter().map(|block| match block {
-            Block::Text(paragraphs) => paragraphs.iter().map(|text| terminal::paragraph(text)).collect(),
-            Block::Commands(lines) => lines.iter().map(|line| format!("  {line}\n")).collect(),
-            Block::Table(table) => table.to_text(),
-            Block::Warnings(cautions) => cautions.iter().map(terminal::warning).collect(),
-        });
-        terminal::join(
-            [terminal::paragraph(&self.title)].into_iter().chain(blocks).chain([terminal::files(out, files)]),
-        )
+    pub fn terminal(&self, out: &Path, files: &[String], verbose: bool) -> String {
+        let blocks = self.blocks.iter().map(|block| block.terminal(verbose));
+        let (title, files) = (terminal::paragraph(&self.title), terminal::files(out, files, verbose));
+        terminal::join([title].into_iter().chain(blocks).chain([files]))
+    }
+
+    /// The title, and the paragraphs that come before any table, warning or detail.
+    pub fn in_brief(&self) -> (&str, Vec<&String>) {
+        let texts =
+            self.blocks.iter().map_while(|block| if let Block::Text(texts) = block { Some(texts) } else { None });
+        (&self.title, texts.flatten().collect())
     }
 }
 
 /// How far to trust these points, and what else to be warned of.
-fn small_print(points: &[Point], more: &[Warning]) -> [Block; 2] {
+fn small_print(points: &[Point], more: &[Warning]) -> [Block; 3] {
     let more = more.iter().map(|warning| Caution {
         code: warning.code,
         place: String::new(),
         message: warning.message.clone(),
     });
-    [Block::Text(basis::trust(points)), Block::Warnings(more.chain(cautions(points)).collect())]
+    let basis::Trust { verdicts, caveats } = basis::Trust::of(points);
+    [
+        Block::Text(verdicts),
+        Block::Detail(vec![Block::Text(caveats)]),
+        Block::Warnings(more.chain(cautions(points)).collect()),
+    ]
 }
 
 /// Formats a time with its interval, as in "1.2 s (1.1 s to 1.3 s)".
@@ -110,14 +136,6 @@ fn made_of(parts: &MeanParts) -> String {
     let ranked = parts.ranked();
     let large = ranked.iter().take(3).filter(|part| part.1 >= ranked[0].1 / 20.0);
     listed(large.map(|(part, ms)| format!("{} of {}", readable_ms(*ms), part.name())).collect())
-}
-
-/// Joins items as in "a, b and c".
-fn listed(mut items: Vec<String>) -> String {
-    match items.pop() {
-        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
-        last => last.unwrap_or_default(),
-    }
 }
 
 /// Quotes a word for a shell, if it needs quotes.

@@ -8,7 +8,7 @@ use super::{Block, Document, quoted};
 use crate::error::Error;
 use crate::metrics::Code;
 use crate::probe::{Endpoint, Failure, Measured, Prefix, Probed};
-use crate::report::findings::{Caution, cautions};
+use crate::report::cautions::{Caution, cautions};
 use crate::report::tables::{Table, labelled, time};
 use crate::report::{csv, plot};
 use crate::study::{Point, Results};

@@ -5,7 +5,7 @@ use super::canvas::Spot;
 use super::figure::{Body, COLOURS, Figure, Marks, Panel};
 use super::{MOST_SERIES, shown, y_axis};
 use crate::metrics::{Interval, Summary};
-use crate::report::labels::{Grid, position, short_key, spread, tail};
+use crate::report::labels::{Grid, Line, position, short_key, spread, tail};
 use crate::scenario::plain;
 use crate::study::Point;
 
@@ -92,12 +92,22 @@ fn positions(grid: &Grid) -> Option<Vec<f64>> {
     positions.filter(|positions| positions.len() > 1 && grid.key != "case")
 }
 
+/// The series to draw. A lone line over words is split into its points, so that each has its colour of the other plots.
+fn lines<'a>(grid: &Grid<'a>) -> Vec<Line<'a>> {
+    match &grid.lines[..] {
+        [line] if positions(grid).is_none() && line.points.len() <= MOST_SERIES => {
+            line.points.iter().map(|&point| Line { label: String::new(), points: vec![point] }).collect()
+        }
+        lines => spread(lines, MOST_SERIES),
+    }
+}
+
 fn panel(grid: &Grid, (heading, figure): Measure) -> Panel {
     let positions = positions(grid);
     let spot = |&(place, point): &(usize, &Point)| {
         (positions.as_ref().map_or(place as f64, |all| all[place]), figure(&point.summary))
     };
-    let series = spread(&grid.lines, MOST_SERIES).into_iter().map(|line| {
+    let series = lines(grid).into_iter().map(|line| {
         let mut spots: Vec<Spot> = line.points.iter().map(spot).collect();
         spots.sort_by(|a, b| a.0.total_cmp(&b.0));
         spots
@@ -109,7 +119,7 @@ fn panel(grid: &Grid, (heading, figure): Measure) -> Panel {
 }
 
 fn figure(grid: &Grid, name: &'static str, [title, note]: [&str; 2], y: Option<Axis>, panels: Vec<Panel>) -> Figure {
-    let key = if grid.key == "workload.rate" { "rate (requests/s)" } else { short_key(&grid.key) };
+    let key = if grid.key == "workload.rate" { "rate (arrivals a second)" } else { short_key(&grid.key) };
     let x = match positions(grid) {
         Some(positions) => {
             let is_time = grid.values.iter().any(|value| value.get("exponential").unwrap_or(value).is_str());
@@ -118,7 +128,7 @@ fn figure(grid: &Grid, name: &'static str, [title, note]: [&str; 2], y: Option<A
         None if grid.values.is_empty() => Axis::words("", vec![String::new()]),
         None => Axis::words(key, grid.values.iter().map(|value| tail(&plain(value), 24)).collect()),
     };
-    let lines = spread(&grid.lines, MOST_SERIES);
+    let lines = lines(grid);
     Figure {
         name,
         title: title.to_owned(),

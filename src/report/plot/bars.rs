@@ -3,19 +3,27 @@
 use super::axis::{Axis, Unit};
 use super::canvas::{Align, Canvas, FAINT_INK, Font, INK};
 use super::figure::{
-    Bar, Fall, Figure, Frame, HEADING, Histogram, MARGIN, PANEL_HEIGHT, SMALL, TEXT, WIDTH, draw_x_axis,
+    Bar, Fall, Figure, Frame, HEADING, Histogram, MARGIN, PANEL_HEIGHT, SMALL, TEXT, WIDE, draw_x_axis,
 };
 
 impl Figure {
     pub(super) fn draw_bars(&self, canvas: &mut Canvas, bars: &[Bar]) {
         const THICKNESS: f64 = 18.0;
-        let label_width =
-            bars.iter().filter_map(|bar| bar.group.as_deref()).map(|group| TEXT.width(group)).fold(0.0, f64::max);
-        let (left, right) = (MARGIN + label_width + 62.0, WIDTH - MARGIN - 62.0);
+        // On a narrow canvas, a group's label stands above its bars.
+        let is_narrow = canvas.width < WIDE;
+        let beside = bars.iter().filter_map(|bar| bar.group.as_deref()).filter(|_| !is_narrow);
+        let label_width = beside.map(|group| TEXT.width(group)).fold(0.0, f64::max);
+        let (left, right) = (MARGIN + label_width + 62.0, canvas.width - MARGIN - 62.0);
         for bar in bars {
             if let Some(group) = &bar.group {
                 canvas.height += 10.0;
-                canvas.text(group, (MARGIN, canvas.height + THICKNESS), Align::Left, TEXT);
+                canvas.text(
+                    group,
+                    (MARGIN, canvas.height + if is_narrow { 4.0 } else { THICKNESS }),
+                    Align::Left,
+                    TEXT,
+                );
+                canvas.height += if is_narrow { 15.0 } else { 0.0 };
             }
             let (top, middle) = (canvas.height, canvas.height + THICKNESS / 2.0);
             let total: f64 = bar.milliseconds.iter().sum();
@@ -48,7 +56,7 @@ impl Figure {
         let left = MARGIN + 8.0 + rows.iter().map(|row| HEADING.width(&row.label)).fold(0.0, f64::max);
         let frame = Frame {
             left,
-            right: WIDTH - MARGIN - 60.0,
+            right: canvas.width - MARGIN - 60.0,
             top: canvas.height,
             bottom: canvas.height + PITCH * rows.len() as f64 + 4.0,
         };
@@ -81,7 +89,7 @@ pub fn draw_histograms(canvas: &mut Canvas, x: &Axis, rows: &[Histogram]) {
     let height = (PANEL_HEIGHT / rows.len() as f64).max(66.0);
     let whole = Frame {
         left: MARGIN + 62.0,
-        right: WIDTH - MARGIN - 10.0,
+        right: canvas.width - MARGIN - 10.0,
         top: canvas.height,
         bottom: canvas.height + height * rows.len() as f64,
     };

@@ -95,10 +95,10 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
         name: "over_time",
         title: "The run over time".to_owned(),
         note: sample.note(&format!(
-            "The first repeat.{}",
+            "The plot shows the first repeat.{}",
             name.map_or(String::new(), |name| format!(" The shaded stretch is the {name}."))
         )),
-        legend: sample.legend().into_iter().map(|(label, _)| label).zip(COLOURS).collect(),
+        legend: sample.legend(),
         body: Body::Stack {
             x: Axis::linear(&format!("{unit} into the run"), Unit::Plain, end / seconds),
             panels: panels.into_iter().filter(|panel| panel.0).map(|panel| panel.1).collect(),

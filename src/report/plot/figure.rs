@@ -9,7 +9,9 @@ use super::bars::draw_histograms;
 use super::canvas::{Align, Canvas, Colour, FAINT_INK, Font, INK, RULE, Spot};
 use crate::report::labels::tail;
 
-pub const WIDTH: f64 = 960.0;
+/// A figure's width in its files and on a wide screen, and its width on a phone.
+pub const WIDE: f64 = 960.0;
+pub const NARROW: f64 = 370.0;
 pub const MARGIN: f64 = 20.0;
 pub const PANEL_HEIGHT: f64 = 300.0;
 const TITLE: Font = Font { size: 17.0, colour: INK, bold: true };
@@ -156,23 +158,21 @@ impl Frame {
 }
 
 impl Figure {
-    pub fn to_svg(&self) -> Result<String, Box<dyn Error>> {
-        self.lay_out().to_svg()
+    pub fn to_svg(&self, width: f64) -> Result<String, Box<dyn Error>> {
+        self.lay_out(width).to_svg()
     }
 
     pub fn to_png(&self) -> Result<Vec<u8>, Box<dyn Error>> {
-        self.lay_out().to_png()
+        self.lay_out(WIDE).to_png()
     }
 
     /// Draws the figure from top to bottom. Each element is drawn at the canvas's current height, and adds to it.
-    fn lay_out(&self) -> Canvas {
-        let mut canvas = Canvas::new(WIDTH);
-        canvas.text(&tail(&self.title, 90), (MARGIN, 26.0), Align::Left, TITLE);
-        canvas.height = 50.0;
-        for line in textwrap::wrap(&self.note, 145) {
-            canvas.text(&line, (MARGIN, canvas.height), Align::Left, SMALL);
-            canvas.height += 16.0;
-        }
+    fn lay_out(&self, width: f64) -> Canvas {
+        let mut canvas = Canvas::new(width);
+        canvas.height = 26.0;
+        write_lines(&mut canvas, &tail(&self.title, 90), TITLE, 22.0);
+        canvas.height += 2.0;
+        write_lines(&mut canvas, &self.note, SMALL, 16.0);
         match &self.body {
             Body::Panels { x, y, panels } => self.draw_panels(&mut canvas, x, y.as_ref(), panels),
             Body::Histograms { x, rows } => draw_histograms(&mut canvas, x, rows),
@@ -188,8 +188,9 @@ impl Figure {
     fn draw_legend(&self, canvas: &mut Canvas) {
         let mut left = f64::INFINITY;
         for (index, (label, colour)) in self.legend.iter().enumerate().filter(|(_, entry)| !entry.0.is_empty()) {
+            let label = &tail(label, ((canvas.width - MARGIN - 34.0) / 6.6) as usize);
             let width = 34.0 + TEXT.width(label) + 20.0;
-            if left + width > WIDTH {
+            if left + width > canvas.width {
                 (left, canvas.height) = (MARGIN, canvas.height + 21.0);
             }
             let middle = canvas.height - 10.0;
@@ -202,6 +203,15 @@ impl Figure {
             canvas.text(label, (left + 32.0, middle), Align::Left, TEXT);
             left += width;
         }
+    }
+}
+
+/// Writes a text from the left margin, in as many lines as it takes. The lines are `pitch` apart.
+pub fn write_lines(canvas: &mut Canvas, text: &str, font: Font, pitch: f64) {
+    let character = font.width(text).max(1.0) / text.chars().count().max(1) as f64;
+    for line in textwrap::wrap(text, (0.95 * (canvas.width - 2.0 * MARGIN) / character) as usize) {
+        canvas.text(&line, (MARGIN, canvas.height), Align::Left, font);
+        canvas.height += pitch;
     }
 }
 

@@ -16,8 +16,8 @@ use across::{Measure, alike, unlike, with_intervals};
 pub use agreement::agreement;
 use axis::{Axis, Unit};
 pub use courses::schedule;
-pub use figure::Figure;
 use figure::Panel;
+pub use figure::{Figure, NARROW, WIDE};
 pub use frontier::{fleets_tried, throughput_against_speed};
 use indexmap::IndexSet;
 pub use scatter::Scatter;
@@ -26,7 +26,7 @@ use within::Sample;
 pub use within::colour_of;
 
 use super::labels::{Grid, describe, spread};
-use super::tables::{patience, still_waiting};
+use super::tables::{still_waiting, ttft_limit};
 use crate::metrics::{Clock, Summary, Verdict};
 use crate::scenario::Resolved;
 use crate::study::Point;
@@ -68,8 +68,9 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
             .extend([within::by_turn(&sample), alike(&grid, "task_time", title, ("time", Unit::Milliseconds), times)]);
     }
     figures.extend(by_class(&grid, points));
+    figures.extend(any(|s| s.requests.abandoned > 0).then(|| users_who_stay(&grid)));
     figures.extend(any(|s| s.tokens.reasoning > 0).then(|| ttft_and_ttfat(&grid)));
-    if let Some(limit) = patience(points) {
+    if let Some(limit) = ttft_limit(points) {
         let title = format!("Users who still see nothing after {}", readable_ms(limit));
         figures.push(alike(
             &grid,
@@ -103,6 +104,15 @@ pub fn measured(points: &[Point]) -> Vec<Figure> {
     let across = [Some(percentiles(&grid)), reasons.then(|| ttft_and_ttfat(&grid)), trade_offs(&grid), shares(&grid)];
     let within = [tail_ratios(&grid), within::cdf(&sample), within::histogram(&sample), within::by_prompt(&sample)];
     across.into_iter().flatten().chain(within).collect()
+}
+
+fn users_who_stay(grid: &Grid) -> Figure {
+    let shares: &[Measure] = &[
+        ("users who stay", &|s| s.requests.stayed()),
+        ("GPU time spent on those who left", &|s| s.abandoned_gpu_share),
+    ];
+    let figure = alike(grid, "users_who_stay", "Who stays, and what the others cost", ("share", Unit::Share), shares);
+    Figure { note: "A user leaves who has had nothing to read for longer than client.patience.".to_owned(), ..figure }
 }
 
 fn ttft_and_ttfat(grid: &Grid) -> Figure {
@@ -194,9 +204,9 @@ fn trade_offs(grid: &Grid) -> Option<Figure> {
         (Unit::Milliseconds, ("ttft p95", &|s| s.ttft_all_ms.p95)),
         (Unit::Plain, ("a user's tokens/s", &|s| s.user_tokens_per_s)),
         (Unit::Plain, ("the fleet's tokens/s", &|s| s.throughput.output_tokens_per_s)),
-        (Unit::Dollars, ("a million of output", &|s| s.cost.usd_per_million_output_tokens)),
+        (Unit::Dollars, ("a million output tokens", &|s| s.cost.usd_per_million_output_tokens)),
     ];
-    let note = "The pace is that of the median request, and the fleet's that of all completed ones.";
+    let note = "A user's pace is that of the median request. The fleet's pace counts all completed requests.";
     unlike(grid, "trade_offs", ["The first token beside the pace of the others", note], measures)
 }
 
@@ -217,7 +227,7 @@ fn ratio(summary: &Summary, ratio: f64) -> f64 {
 }
 
 fn shown(some: usize, all: usize, things: &str) -> String {
-    if some < all { format!("Shown are {some} of the {all} {things}.") } else { String::new() }
+    if some < all { format!("The plot shows {some} of the {all} {things}.") } else { String::new() }
 }
 
 fn y_axis(title: &str, unit: Unit, panels: &[Panel]) -> Axis {

@@ -5,29 +5,36 @@ use plotters::style::RGBColor;
 use super::axis::Axis;
 use super::canvas::{Align, Canvas, Colour, FAINT_INK, RULE, Spot};
 use super::figure::{
-    Figure, Frame, HEADING, MARGIN, Marks, PANEL_HEIGHT, Panel, SMALL, TEXT, WIDTH, draw_marker, draw_x_axis,
+    Figure, Frame, HEADING, MARGIN, Marks, PANEL_HEIGHT, Panel, SMALL, TEXT, WIDE, draw_marker, draw_x_axis,
+    write_lines,
 };
 
 const SHADE: Colour = RGBColor(250, 235, 225);
 
 impl Figure {
+    /// Draws the panels side by side, or one above the other if the canvas is narrow.
     pub(super) fn draw_panels(&self, canvas: &mut Canvas, x: &Axis, shared: Option<&Axis>, panels: &[Panel]) {
+        let (in_row, height) = if canvas.width < WIDE { (1, 0.6 * PANEL_HEIGHT) } else { (panels.len(), PANEL_HEIGHT) };
+        panels.chunks(in_row.max(1)).for_each(|row| self.draw_row(canvas, x, shared, row, height));
+    }
+
+    fn draw_row(&self, canvas: &mut Canvas, x: &Axis, shared: Option<&Axis>, panels: &[Panel], height: f64) {
         let axes: Vec<&Axis> = panels.iter().filter_map(|panel| shared.or(panel.y.as_ref())).collect();
         let has_never = panels.iter().any(Panel::has_never);
         let heading = canvas.height + 10.0;
-        let never = heading + if panels.len() > 1 || shared.is_none() { 22.0 } else { 0.0 };
+        let never = heading + if panels.iter().any(|panel| !panel.heading.is_empty()) { 22.0 } else { 0.0 };
         let top = never + if has_never { 24.0 } else { 0.0 };
         let widest =
             axes.iter().flat_map(|y| &y.ticks).map(|tick| SMALL.width(&tick.1)).fold(SMALL.width("never"), f64::max);
         let (left, gap) =
             if shared.is_some() { (MARGIN + 28.0 + widest, 26.0) } else { (MARGIN + 7.0 + widest, 26.0 + widest) };
-        let pitch = (WIDTH - MARGIN - left + gap) / panels.len() as f64;
-        shared.iter().for_each(|y| canvas.sideways_text(&y.title, (MARGIN + 5.0, top + PANEL_HEIGHT / 2.0), TEXT));
+        let pitch = (canvas.width - MARGIN - left + gap) / panels.len() as f64;
+        shared.iter().for_each(|y| canvas.sideways_text(&y.title, (MARGIN + 5.0, top + height / 2.0), TEXT));
 
         let mut labels = 0.0;
         for (at, (panel, y)) in panels.iter().zip(axes).enumerate() {
             let left = left + pitch * at as f64;
-            let frame = Frame { left, right: left + pitch - gap, top, bottom: top + PANEL_HEIGHT };
+            let frame = Frame { left, right: left + pitch - gap, top, bottom: top + height };
             let scale = if shared.is_none() && y.is_log { " (log)" } else { "" };
             canvas.text(&format!("{}{scale}", panel.heading), (frame.x(0.5), heading), Align::Centre, HEADING);
             let shows_never = if shared.is_some() { has_never } else { panel.has_never() };
@@ -35,23 +42,24 @@ impl Figure {
             labels = draw_x_axis(canvas, x, frame);
             self.draw_data(canvas, panel, (x, y), frame, never);
         }
-        canvas.text(&x.title, (left.midpoint(WIDTH - MARGIN), top + PANEL_HEIGHT + labels + 14.0), Align::Centre, TEXT);
-        canvas.height = top + PANEL_HEIGHT + labels + 30.0;
+        canvas.text(
+            &x.title,
+            (left.midpoint(canvas.width - MARGIN), top + height + labels + 14.0),
+            Align::Centre,
+            TEXT,
+        );
+        canvas.height = top + height + labels + 30.0;
     }
 
     pub(super) fn draw_stack(&self, canvas: &mut Canvas, x: &Axis, panels: &[Panel]) {
         const HEIGHT: f64 = 110.0;
-        let (left, right) = (MARGIN + 56.0, WIDTH - MARGIN - 10.0);
+        let (left, right) = (MARGIN + 56.0, canvas.width - MARGIN - 10.0);
         for (panel, y) in panels.iter().filter_map(|panel| Some((panel, panel.y.as_ref()?))) {
-            let never = canvas.height + 26.0;
+            canvas.height += 8.0;
+            write_lines(canvas, &format!("{}{}", panel.heading, if y.is_log { " (log)" } else { "" }), HEADING, 18.0);
+            let never = canvas.height;
             let top = never + if panel.has_never() { 18.0 } else { 0.0 };
             let frame = Frame { left, right, top, bottom: top + HEIGHT };
-            canvas.text(
-                &format!("{}{}", panel.heading, if y.is_log { " (log)" } else { "" }),
-                (left, canvas.height + 8.0),
-                Align::Left,
-                HEADING,
-            );
             draw_levels(canvas, panel, (x, y), frame, panel.has_never().then_some(never), true);
             canvas.height = frame.bottom + draw_x_axis(canvas, x, frame) + 6.0;
             self.draw_data(canvas, panel, (x, y), frame, never);

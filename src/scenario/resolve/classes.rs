@@ -1,13 +1,16 @@
 //! The lengths of requests that are drawn: those of `[workload]`, of `[classes]` and of `[background]`.
 
-use ttft_sim::workload::{Class, Conversation, Distribution, Prefix};
+use ttft_sim::workload::{Class, Compaction, Contents, Conversation, Distribution, Prefix, Subagents};
 
 use super::{Notes, check_name};
 use crate::error::Problem;
 use crate::scenario::spec::{self, Spec};
-use crate::scenario::values::{Tokens, Whole};
+use crate::scenario::values::{Fraction, Tokens, Whole};
 
 const MAX_CLASSES: usize = 64;
+/// The default share of the context at which a history is compacted, and the summary's length. Both are assumptions.
+const COMPACTED_AT: f64 = 0.8;
+const SUMMARY_TOKENS: u64 = 2000;
 /// The keys that a class takes from `[workload]` unless it has its own.
 const INHERITED: [&str; 5] = ["prompt_tokens", "reasoning_tokens", "answer_tokens", "prefix", "conversation"];
 
@@ -65,6 +68,13 @@ pub fn background(given: &spec::Background, workload: &spec::Workload) -> Result
     })
 }
 
+/// Gives each compaction that states no length its default, which depends on the provider's `context`.
+pub fn fit_compactions(contents: &mut Contents, context: u32) {
+    let Contents::Drawn(classes) = contents else { return };
+    let compactions = classes.iter_mut().filter_map(|class| class.conversation.as_mut()?.compaction.as_mut());
+    compactions.filter(|its| its.at == u32::MAX).for_each(|its| its.at = (COMPACTED_AT * f64::from(context)) as u32);
+}
+
 fn share(given: &spec::Class) -> f64 {
     given.share.map_or(1.0, |share| share.0)
 }
@@ -94,6 +104,16 @@ fn class(
             pause: notes.or_zero(&format!("{key}.pause"), given.pause.clone().map(|pause| pause.0)),
             added: given.added_tokens.0.clone(),
             keeps_reasoning: notes.or(&format!("{key}.keep_reasoning"), given.keep_reasoning, false),
+            subagents: given.subagents.as_ref().and_then(|its| its.0.as_ref()).map(|its| Subagents {
+                share: its.share.unwrap_or(Fraction(1.0)).0,
+                count: its.count.0 as u16,
+                turns: its.turns.0.clone(),
+                forks: its.fork.unwrap_or(true),
+            }),
+            compaction: given.compaction.as_ref().and_then(|its| its.0.as_ref()).map(|its| Compaction {
+                at: its.at.map_or(u32::MAX, Whole::u32),
+                summary: lengths(&its.summary_tokens, &None).unwrap_or(Distribution::Fixed(SUMMARY_TOKENS)),
+            }),
         }
     });
     Ok(Class {

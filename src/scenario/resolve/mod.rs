@@ -139,10 +139,12 @@ pub fn resolve(
     let primary = provider::resolve(PRIMARY, &spec, &workload, calibration, files, &mut notes)?;
     let fallbacks = fallback::resolve(&spec, &workload, calibration, files, &mut notes)?;
     let (providers, subjects) = std::iter::once(primary).chain(fallbacks).unzip();
-    let (reasoning, heartbeat) = path::reasoning(&spec.reasoning, &workload, &mut notes);
+    let (reasoning, heartbeat, summary) = path::reasoning(&spec.reasoning, &workload, &mut notes);
     let (client, gateway) =
         (path::client(&spec.client, &workload, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
-    let mut setup = Setup { seed, repeats, workload, reasoning, heartbeat, client, gateway, providers };
+    let mut setup = Setup { seed, repeats, workload, reasoning, heartbeat, summary, client, gateway, providers };
+    let context = setup.primary().context();
+    classes::fit_compactions(&mut setup.workload.contents, context);
     setup.workload.leads_in = traffic::leads_in(&spec.workload, &setup, &mut notes);
     limits::check(&setup)?;
     path::note_unused(&setup, &mut notes);

@@ -1,6 +1,6 @@
 //! `[client]`, `[gateway]` and `[reasoning]`: the part of a request's path that all providers share.
 
-use ttft_sim::cluster::{BreakerConfig, Client, Gateway, Provider, ReasoningPolicy, Setup};
+use ttft_sim::cluster::{BreakerConfig, Client, Gateway, Provider, ReasoningPolicy, Setup, Summaries};
 use ttft_sim::engine::MaxTokens;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Workload;
@@ -40,6 +40,7 @@ pub fn client(given: &spec::Client, workload: &Workload, notes: &mut Notes) -> R
         streams: notes.or("client.stream", given.stream, poll.is_none()),
         poll,
         first_byte_timeout: Timeout::or_never(given.first_byte_timeout),
+        patience: given.patience.as_ref().and_then(|patience| times(&patience.0)),
         retries,
         backoff,
         backoff_factor: notes
@@ -80,14 +81,26 @@ pub fn gateway(given: &spec::Gateway, notes: &mut Notes) -> Gateway {
     }
 }
 
-/// The policy, and the time between heartbeats.
-pub fn reasoning(given: &spec::Reasoning, workload: &Workload, notes: &mut Notes) -> (ReasoningPolicy, Nanos) {
+/// The policy, the time between heartbeats, and the summaries.
+pub fn reasoning(
+    given: &spec::Reasoning,
+    workload: &Workload,
+    notes: &mut Notes,
+) -> (ReasoningPolicy, Nanos, Summaries) {
     let policy = notes.or("reasoning.policy", given.policy, ReasoningPolicy::Stream);
     let (reasons, none_does) = (workload.contents.has_reasoning(), "no request has reasoning tokens");
-    notes.unused_unless(reasons || policy != ReasoningPolicy::Hide, "reasoning.policy", none_does);
+    notes.unused_unless(
+        reasons || ![ReasoningPolicy::Hide, ReasoningPolicy::Summary].contains(&policy),
+        "reasoning.policy",
+        none_does,
+    );
     notes.unused_unless(reasons, "reasoning.budget", none_does);
     let (beats, second) = (policy == ReasoningPolicy::Heartbeat, Interval(Nanos::from_secs(1.0)));
-    (policy, notes.or_if(beats, "reasoning.heartbeat", "the policy is not heartbeat", given.heartbeat, second).0)
+    let heartbeat = notes.or_if(beats, "reasoning.heartbeat", "the policy is not heartbeat", given.heartbeat, second).0;
+    let (summarizes, other) = (policy == ReasoningPolicy::Summary, "the policy is not summary");
+    let every = notes.or_if(summarizes, "reasoning.summary_every", other, given.summary_every, Whole(200)).u32();
+    notes.unused_unless(summarizes, "reasoning.summary_delay", other);
+    (policy, heartbeat, Summaries { every, delay: given.summary_delay.unwrap_or_default().0 })
 }
 
 /// Notes the keys whose effect depends on what the providers do.
@@ -98,7 +111,7 @@ pub fn note_unused(setup: &Setup, notes: &mut Notes) {
             || provider.failures.iter().any(|failure| failure.incident.slowdown.is_none())
             || provider.incident.is_some_and(|incident| incident.slowdown.is_none())
     });
-    let times_out = setup.patience() != Nanos::NEVER;
+    let times_out = setup.silence_limit() != Nanos::NEVER;
     let nothing_fails = "nothing times out or is refused: see client.first_byte_timeout and [limits]";
     notes.unused_unless(times_out || refuses || setup.client.retries == 0, "client.retries", nothing_fails);
     let is_told = setup.client.retries > 0 && any(|provider| provider.limits.has_rates());
@@ -110,7 +123,9 @@ pub fn note_unused(setup: &Setup, notes: &mut Notes) {
     notes.unused_unless(!(is_set && gives_up_first), "gateway.fallback_after", "client.first_byte_timeout comes first");
     let has_stream = setup.client.streams || setup.reasoning == ReasoningPolicy::Heartbeat;
     notes.unused_unless(has_stream, "gateway.buffer_tokens", "the response is not streamed");
-
+    for key in ["reasoning.summary_every", "reasoning.summary_delay"] {
+        notes.unused_unless(setup.client.streams, key, "the response is not streamed");
+    }
     notes.unused_unless(
         setup.gateway.buffer_tokens == 1,
         "reasoning.heartbeat",

@@ -83,6 +83,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         sustain,
         prompt_scale: spec.prompt_scale.map_or(1.0, |scale| scale.0),
         reasoning_scale: spec.reasoning_scale.map_or(1.0, |scale| scale.0),
+        answer_scale: spec.answer_scale.map_or(1.0, |scale| scale.0),
         arrivals,
         curve,
         start,

@@ -164,7 +164,9 @@ fn reasoning(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
         return;
     }
     remedies.offer(setup.hides_reasoning(), "stream the reasoning", Edit::Reasoning(ReasoningPolicy::Stream));
-    let is_cut_off = summary.requests.timed_out > 0 && setup.pulse() == Nanos::NEVER && setup.hides_reasoning();
+    let shows_nothing = setup.hides_reasoning() && setup.reasoning != ReasoningPolicy::Summary;
+    remedies.offer(shows_nothing, "summarize the reasoning", Edit::Reasoning(ReasoningPolicy::Summary));
+    let is_cut_off = summary.requests.cut_off() > 0 && setup.pulse() == Nanos::NEVER && setup.hides_reasoning();
     remedies.offer(is_cut_off, "send heartbeats", Edit::Reasoning(ReasoningPolicy::Heartbeat));
     let mut lengths: Vec<u32> = setup.openings().take(SAMPLE).map(|request| request.reasoning).collect();
     lengths.sort_unstable();
@@ -232,7 +234,7 @@ fn path(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
     remedies.offer(has(Part::Connection), "reuse connections", Edit::Handshakes(0));
     remedies.offer(!provider.aborts, "cancel what is given up", PoolEdit::AbortOnDisconnect);
     let patient = vec![Edit::FirstByteTimeout(Nanos::NEVER), Edit::IdleTimeout(Nanos::NEVER)];
-    remedies.offer_together(has(Part::Retry) || summary.requests.timed_out > 0, "do not give up", patient);
+    remedies.offer_together(has(Part::Retry) || summary.requests.cut_off() > 0, "do not give up", patient);
 
     let refused = summary.providers[0].refused;
     let unlimited = [Edit::NoRequestLimit, Edit::NoTokenLimit, Edit::NoInputLimit, Edit::NoOutputLimit];

@@ -13,6 +13,7 @@ mod steady;
 #[cfg(test)]
 mod tests;
 
+pub use candidates::{edits as layout_edits, possible_layouts};
 pub use cheaper::Cheaper;
 pub use hourly::Stretch;
 use rayon::prelude::*;
@@ -273,12 +274,13 @@ fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
 /// The objective that is missed, and the parts of its wait. Parts end at the first readable token. So for an objective
 /// on the answer, the trial is run again with the reasoning hidden, which makes that token the answer's first.
 fn floor(trial: &Trial, runner: &Runner) -> Result<(Verdict, MeanParts), Error> {
-    let verdict = tightest(trial);
-    if !matches!(verdict.clock, Clock::Ttfat | Clock::E2e) || trial.resolved.setup.hides_reasoning() {
+    let (verdict, setup) = (tightest(trial), &trial.resolved.setup);
+    if !matches!(verdict.clock, Clock::Ttfat | Clock::E2e) || setup.hides_reasoning() && setup.summaries().is_none() {
         return Ok((verdict.clone(), verdict.ttft_parts));
     }
     let patient = [
         Edit::Reasoning(ReasoningPolicy::Hide),
+        Edit::EndlessPatience,
         Edit::FirstByteTimeout(Nanos::NEVER),
         Edit::IdleTimeout(Nanos::NEVER),
         Edit::FallbackAfter(Nanos::NEVER),

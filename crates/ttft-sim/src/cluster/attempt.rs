@@ -58,6 +58,8 @@ pub struct Clocks {
     pub end: Nanos,
     /// The time that each token takes from the engine to the wire.
     delivery: Nanos,
+    /// When the first thing to read is ready at the server: a token, or the summary that ends with it.
+    ready: Nanos,
 }
 
 impl Attempt {
@@ -102,21 +104,30 @@ impl Attempt {
         let broken = self.refusal.map_or(Nanos::NEVER, |(_, time)| time);
         let seen =
             |sent: Nanos| if sent > broken { Nanos::NEVER } else { self.polled(sent + delivery + self.inbound, setup) };
-        let first_readable = seen(sequence.output.first_readable.sent);
+        let output = &sequence.output;
+        let finished = if output.is_finished() { output.last_token } else { Nanos::NEVER };
+        let ready = match output.first_readable.sent {
+            Nanos::NEVER => Nanos::NEVER,
+            // The answer does not wait for a summary that is still being written.
+            sent => (sent + setup.summaries().map_or(Nanos::ZERO, |summaries| summaries.delay))
+                .min(output.first_answer.sent.min(finished).max(sent)),
+        };
+        let first_readable = seen(ready);
         let end = match self.refusal {
             Some(_) => broken + self.inbound,
-            None => seen(if sequence.output.is_finished() { sequence.output.last_token } else { Nanos::NEVER }),
+            None => seen(finished),
         };
         let first_pulse = Some(self.first_pulse(setup)).filter(|&pulse| pulse <= end);
         let first_byte = first_readable.min(first_pulse.unwrap_or(Nanos::NEVER));
-        Clocks { first_byte, first_readable, first_answer: seen(sequence.output.first_answer.sent), end, delivery }
+        Clocks { first_byte, first_readable, first_answer: seen(output.first_answer.sent), end, delivery, ready }
     }
 
     /// When the gateway last got a byte of this attempt, as of `now`. `last_chunk` is when the engine last sent tokens.
     pub fn last_byte(&self, clocks: &Clocks, last_chunk: Nanos, setup: &Setup, now: Nanos) -> Nanos {
         let (from, pulse) = (self.pulses_from(setup), setup.pulse());
         let pulsed = if now >= from + pulse { from + pulse * ((now - from).0 / pulse.0) } else { self.sent };
-        pulsed.max(if clocks.first_readable <= now { last_chunk + clocks.delivery + self.inbound } else { self.sent })
+        let read = last_chunk.max(clocks.ready) + clocks.delivery + self.inbound;
+        pulsed.max(if clocks.first_readable <= now { read } else { self.sent })
     }
 
     /// The parts of TTFT from the attempt's sending to its first readable token.
@@ -129,7 +140,8 @@ impl Attempt {
         if clocks.first_readable != Nanos::NEVER {
             let token = sequence.output.first_readable;
             parts[Part::Buffering] = token.sent - token.sampled;
-            parts[Part::Polling] = clocks.first_readable - (token.sent + clocks.delivery + self.inbound);
+            parts[Part::Summary] = clocks.ready - token.sent;
+            parts[Part::Polling] = clocks.first_readable - (clocks.ready + clocks.delivery + self.inbound);
         }
         // Sampling takes a fixed time for each token. That time moves out of the part whose step made the token.
         for (part, tokens) in [(Part::Prefill, 1), (Part::Reasoning, sequence.output.hidden())] {

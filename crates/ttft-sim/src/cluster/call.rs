@@ -12,7 +12,7 @@ new_key_type! { pub struct CallKey; }
 
 #[derive(Debug)]
 pub enum State {
-    /// The call is a later turn of a conversation, and waits for the pause before that turn to end.
+    /// The call is a later turn of a conversation, and waits for its pause and its sub-agents to end.
     Pausing,
     /// The client has made a try, and the gateway has not yet sent it on.
     Forwarding,
@@ -38,6 +38,12 @@ pub struct Call {
     pub task_start: Nanos,
     pub sent: Nanos,
     pub orchestration: Nanos,
+    /// When the user leaves. This is `Nanos::NEVER` once the user has read something.
+    pub leaves_at: Nanos,
+    pub is_abandoned: bool,
+    /// For a sub-agent's call, the turn that waits for the sub-agent. That turn counts its sub-agents in `waits_for`.
+    pub parent: Option<CallKey>,
+    pub waits_for: u8,
     /// The client's latest try: its number from 0, when it reached and left the gateway, and its first byte.
     pub retry: u32,
     pub tried: Nanos,
@@ -74,6 +80,10 @@ impl Call {
             task_start,
             sent,
             orchestration: Nanos::ZERO,
+            leaves_at: Nanos::NEVER,
+            is_abandoned: false,
+            parent: None,
+            waits_for: 0,
             retry: 0,
             tried: sent,
             forwarded: sent,
@@ -93,14 +103,17 @@ impl Call {
 
     /// A record in which no clock has stopped, with the `work` of the attempt that responded.
     pub fn record(&self, outcome: Outcome, work: Work) -> Record {
+        let (turn, agent) = self.request_key.place();
         Record {
             id: self.id,
             task: self.request_key.task,
-            turn: self.request_key.turn,
+            turn,
+            agent,
             class: self.request.class,
             arrival: self.sent,
             task_start: self.task_start,
             outcome,
+            is_abandoned: self.is_abandoned,
             provider: None,
             attempts: self.attempts,
             fell_back: self.fell_back,

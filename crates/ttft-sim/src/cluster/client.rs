@@ -1,4 +1,4 @@
-//! The clients send requests, wait, retry or give up, and go on with their conversations.
+//! The clients send requests, wait, and retry or give up.
 
 use rand::RngExt;
 
@@ -62,7 +62,7 @@ impl World<'_> {
 
     /// Plans a closed-loop client's next task. `draw` picks the think time: it is the client's number for the first
     /// task, and a number made from the previous task's after that.
-    fn plan_closed_task(&mut self, client: u32, free: Nanos, draw: u64) {
+    pub(super) fn plan_closed_task(&mut self, client: u32, free: Nanos, draw: u64) {
         if let Arrivals::Closed { think_time, .. } = &self.setup.workload.arrivals {
             self.plan_task(client, free + Nanos(think_time.draw(self.seed, Purpose::Think, draw)));
         }
@@ -106,7 +106,7 @@ impl World<'_> {
             self.fleets.iter_mut().for_each(Fleet::note_task);
         }
         self.tasks += 1;
-        self.open_task(RequestKey { task: self.tasks as u32 - 1, turn: 0 }, client, is_extra, now);
+        self.open_task(RequestKey::opening(self.tasks as u32 - 1), client, is_extra, now);
         Ok(())
     }
 
@@ -152,8 +152,17 @@ impl World<'_> {
         self.sent += u64::from(!call.is_extra);
         call.orchestration =
             Nanos(self.setup.client.orchestration.draw(self.seed, Purpose::Orchestration, call.request_key.draw()));
+        if let Some(patience) = &self.setup.client.patience {
+            call.leaves_at = now + Nanos(patience.draw(self.seed, Purpose::Patience, call.request_key.draw()));
+        }
         let tried = now + call.orchestration;
         self.receive(key, tried, now);
+    }
+
+    /// Ends the call of a user who has had nothing to read for too long. Nobody is left to retry it.
+    pub(super) fn leave(&mut self, key: CallKey, now: Nanos) {
+        self.calls[key].is_abandoned = true;
+        self.retry_or_give_up(key, TryFailure { may_retry: false, ..TryFailure::timeout(now) }, now);
     }
 
     pub(super) fn retry_or_give_up(&mut self, key: CallKey, failure: TryFailure, now: Nanos) {
@@ -208,27 +217,11 @@ impl World<'_> {
 
     /// Ends a call at time `at`. The client then goes on with the next turn or the next task.
     fn end_call(&mut self, key: CallKey, mut record: Record, at: Nanos) {
-        let Call { request_key, client, is_extra, task_start, ref request, .. } = self.calls[key];
-        let is_completed = record.outcome == Outcome::Completed;
-        let generated = (record.reasoning, record.answer);
-        let next =
-            is_completed.then(|| self.setup.workload.follow_up(self.seed, request_key.next_turn(), request, generated));
+        let is_extra = self.calls[key].is_extra;
         if at > self.stop {
             record = record.unfinished();
-        } else if let Some((pause, request)) = next.flatten() {
-            let next = self.calls.insert(Call::new(
-                request_key.next_turn(),
-                client,
-                is_extra,
-                request,
-                task_start,
-                at + pause,
-            ));
-            self.plan_due(next, at + pause);
-        } else {
-            record.task_time = Some(if is_completed { at - task_start } else { Nanos::NEVER });
-            self.open_tasks -= u64::from(!is_extra);
-            self.plan_closed_task(client, at, MAX_REQUESTS + u64::from(request_key.task));
+        } else if record.outcome != Outcome::Completed || !self.go_on(key, &record, at) {
+            self.end_conversation(key, &mut record, at);
         }
         if !is_extra {
             self.end = self.end.max(at.min(self.stop));

@@ -18,9 +18,9 @@ impl World<'_> {
             self.setup.gateway.overhead.draw(self.seed, Purpose::Gateway, call.request_key.attempt(call.retry));
         (call.state, call.tried, call.forwarded, call.first_byte) =
             (State::Forwarding, at, at + Nanos(overhead), Nanos::NEVER);
-        let due = call.forwarded.min(at + self.setup.client.first_byte_timeout);
+        let due = call.forwarded.min(at + self.setup.client.first_byte_timeout).min(call.leaves_at);
         // A retry goes through the event queue even if it is due now, so that a thousand retries do not nest calls.
-        if due == now && call.retry == 0 { self.forward(key, 0, now) } else { self.plan_due(key, due) }
+        if call.forwarded == now && call.retry == 0 { self.forward(key, 0, now) } else { self.plan_due(key, due) }
     }
 
     pub(super) fn plan_due(&mut self, key: CallKey, time: Nanos) {
@@ -35,6 +35,7 @@ impl World<'_> {
         call.due = Nanos::NEVER;
         match call.state {
             State::Pausing => self.send(key, now),
+            State::Forwarding if call.leaves_at <= now => self.leave(key, now),
             State::Forwarding if now < call.tried + self.setup.client.first_byte_timeout => self.forward(key, 0, now),
             State::Forwarding => self.retry_or_give_up(key, TryFailure::timeout(now), now),
             State::Awaiting { provider, key: attempt } => self.watch(key, provider, attempt, now),
@@ -70,6 +71,10 @@ impl World<'_> {
         if clocks.first_byte <= now {
             call.first_byte = call.first_byte.min(clocks.first_byte);
         }
+        let is_read = clocks.first_readable <= now;
+        if is_read {
+            call.leaves_at = Nanos::NEVER;
+        }
         if clocks.end <= now {
             return self.respond(key, provider, attempt, &clocks, now);
         }
@@ -78,8 +83,13 @@ impl World<'_> {
         let client = unless(call.first_byte <= now, call.tried + self.setup.client.first_byte_timeout);
         let late = unless(is_last || call.is_judged, fleet.get(attempt).0.sent + gateway.fallback_after);
         let idle = fleet.idle_deadline(attempt, &clocks, self.setup, now);
-        let is_read = clocks.first_readable <= now;
-        if client <= now {
+        let leaves_at = call.leaves_at;
+        if leaves_at <= now {
+            // A user's leaving does not count against the provider.
+            call.is_judged = true;
+            self.abandon(key, provider, attempt, now);
+            self.leave(key, now);
+        } else if client <= now {
             self.abandon(key, provider, attempt, now);
             self.retry_or_give_up(key, TryFailure::timeout(now), now);
         } else if idle <= now || late <= now && !is_read {
@@ -89,7 +99,7 @@ impl World<'_> {
             if late <= now {
                 self.judge(key, provider, attempt, true, now);
             }
-            self.plan_due(key, clocks.end.min(client).min(idle).min(unless(late <= now, late)));
+            self.plan_due(key, clocks.end.min(leaves_at).min(client).min(idle).min(unless(late <= now, late)));
         }
     }
 

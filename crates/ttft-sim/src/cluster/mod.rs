@@ -11,6 +11,7 @@ mod billing;
 mod breaker;
 mod call;
 mod client;
+mod conversation;
 mod error;
 mod events;
 mod fleet;
@@ -34,7 +35,7 @@ use lead_in::LeadIn;
 pub use limits::Limits;
 pub use setup::{
     Background, BreakerConfig, Client, Failure, Gateway, Incident, Network, Pool, Prefill, Provider, ReasoningPolicy,
-    Setup,
+    Setup, Summaries,
 };
 use slotmap::SlotMap;
 

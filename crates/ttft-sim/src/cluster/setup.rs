@@ -18,6 +18,7 @@ pub struct Setup {
     pub workload: Workload,
     pub reasoning: ReasoningPolicy,
     pub heartbeat: Nanos,
+    pub summary: Summaries,
     pub client: Client,
     pub gateway: Gateway,
     /// The providers, in the order in which the gateway tries them. The first provider is the scenario's own.
@@ -31,10 +32,18 @@ pub enum ReasoningPolicy {
     Stream,
     Hide,
     Heartbeat,
+    Summary,
+}
+
+/// The summaries of `ReasoningPolicy::Summary`. Each covers `every` tokens of reasoning, and takes `delay` to write.
+#[derive(Clone, Copy, Debug)]
+pub struct Summaries {
+    pub every: u32,
+    pub delay: Nanos,
 }
 
 impl ReasoningPolicy {
-    pub const ALL: [Self; 3] = [Self::Stream, Self::Hide, Self::Heartbeat];
+    pub const ALL: [Self; 4] = [Self::Stream, Self::Hide, Self::Heartbeat, Self::Summary];
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +53,8 @@ pub struct Client {
     pub streams: bool,
     pub poll: Option<Nanos>,
     pub first_byte_timeout: Nanos,
+    /// How long a user waits for something to read, or `None` if users never leave.
+    pub patience: Option<Distribution>,
     pub retries: u32,
     pub backoff: Distribution,
     pub backoff_factor: f64,
@@ -169,9 +180,20 @@ impl Setup {
         self.reasoning != ReasoningPolicy::Stream
     }
 
+    /// The summaries that the user reads. A response that is not streamed has none.
+    pub fn summaries(&self) -> Option<Summaries> {
+        (self.reasoning == ReasoningPolicy::Summary && self.client.streams).then_some(self.summary)
+    }
+
     pub fn output(&self) -> OutputConfig {
         let buffer = if self.client.streams { self.gateway.buffer_tokens } else { UNLIMITED };
-        OutputConfig { max_tokens: self.client.max_tokens, hides_reasoning: self.hides_reasoning(), buffer }
+        let summary_every = self.summaries().map(|summaries| summaries.every);
+        OutputConfig {
+            max_tokens: self.client.max_tokens,
+            hides_reasoning: self.hides_reasoning(),
+            summary_every,
+            buffer,
+        }
     }
 
     /// The time between bytes that hold no token. A proxy that buffers holds heartbeats back.
@@ -206,13 +228,13 @@ impl Setup {
     }
 
     /// The longest silence that both the client and the gateway accept.
-    pub fn patience(&self) -> Nanos {
+    pub fn silence_limit(&self) -> Nanos {
         self.client.first_byte_timeout.min(self.gateway.idle_timeout)
     }
 
-    /// Whether a timeout or a fallback may act on a request between its sending and its response's arrival.
+    /// Whether a user, a timeout or a fallback may act on a request between its sending and its response's arrival.
     pub fn is_watched(&self) -> bool {
-        self.patience() != Nanos::NEVER || self.providers.len() > 1
+        self.client.patience.is_some() || self.silence_limit() != Nanos::NEVER || self.providers.len() > 1
     }
 }
 
@@ -331,6 +353,7 @@ impl Default for Client {
             streams: true,
             poll: None,
             first_byte_timeout: Nanos::NEVER,
+            patience: None,
             retries: 0,
             backoff: Distribution::default(),
             backoff_factor: 1.0,

@@ -33,6 +33,8 @@ pub struct OutputConfig {
     pub max_tokens: MaxTokens,
     /// If the reasoning is hidden, TTFT runs on through it.
     pub hides_reasoning: bool,
+    /// The reasoning tokens that each summary covers, if the reader gets summaries.
+    pub summary_every: Option<u32>,
     /// So many readable tokens gather before they are passed on; `UNLIMITED` for a response in one piece.
     pub buffer: u32,
 }
@@ -40,7 +42,8 @@ pub struct OutputConfig {
 impl OutputConfig {
     /// The tokens of this much reasoning that come before the first readable one.
     pub fn hidden(self, reasoning: u32) -> u32 {
-        if self.hides_reasoning { reasoning } else { 0 }
+        let unsent = if self.hides_reasoning { reasoning } else { 0 };
+        self.summary_every.map_or(unsent, |every| unsent.min(every - 1))
     }
 }
 
@@ -93,13 +96,15 @@ pub struct Output {
 impl Output {
     pub(super) fn new(request: &Request, max_tokens: u32, output: OutputConfig, config: &SchedulerConfig) -> Self {
         let Request { reasoning, answer, .. } = *request;
-        let (total, hidden) =
-            ((reasoning + answer).min(max_tokens), if output.hides_reasoning { reasoning } else { 0 });
+        let (total, hidden) = ((reasoning + answer).min(max_tokens), output.hidden(reasoning));
+        let unsent = if output.hides_reasoning { reasoning } else { 0 };
+        // A summary is a whole paragraph, so no buffer holds it back.
+        let first_buffer = if hidden < unsent { 1 } else { output.buffer };
         Self {
             generated: 0,
             first_token: Nanos::NEVER,
-            first_readable: Awaited::new(hidden, hidden, total, output.buffer, config),
-            first_answer: Awaited::new(reasoning, hidden, total, output.buffer, config),
+            first_readable: Awaited::new(hidden, hidden, total, first_buffer, config),
+            first_answer: Awaited::new(reasoning, unsent, total, output.buffer, config),
             last_token: Nanos::NEVER,
             neighbours: 0,
             reasoning,
@@ -152,9 +157,14 @@ impl Output {
         (self.generated.min(self.reasoning), self.generated.saturating_sub(self.reasoning))
     }
 
-    /// The tokens so far that no reader sees.
+    /// The tokens so far that came before the first readable one.
     pub fn hidden(&self) -> u32 {
         self.hidden.min(self.generated)
+    }
+
+    /// Whether the reasoning is still going on after so many tokens.
+    pub fn is_reasoning(&self, generated: u32) -> bool {
+        generated <= self.reasoning
     }
 
     /// When a `chunk` of tokens was last sent, if so many have been `generated` by the time of the `last_token`.

@@ -161,8 +161,10 @@ impl Sequence {
     }
 
     /// The prefix that the sequence has in common with the other turns of its conversation, or with other requests.
+    /// A sub-agent that begins with its parent's history belongs to its parent's session.
     pub fn session(&self) -> Option<PrefixId> {
-        self.prefix.last().map(|segment| segment.prefix_id)
+        let last_two = self.prefix.iter().rev().take(2).map(|segment| segment.prefix_id);
+        last_two.reduce(|own, inherited| if inherited.is_history() { inherited } else { own })
     }
 
     /// What a cache may hold of the sequence: the shared prefix and, after a preemption, its own blocks.

@@ -29,6 +29,10 @@ impl PrefixId {
     pub fn history(task: u64) -> Self {
         Self(1 << 62 | task)
     }
+
+    pub fn is_history(self) -> bool {
+        self.0 >> 62 == 1
+    }
 }
 
 /// A stretch of a prompt whose tokens are those of `prefix_id`.

@@ -47,6 +47,7 @@ parts! {
     StageWait "stage_wait",
     Degraded "degraded",
     Preempted "preempted",
+    Summary "summary",
     Serialization "serialization",
     Buffering "buffering",
     Polling "polling",

@@ -8,7 +8,7 @@ pub enum Outcome {
     Completed,
     /// The prompt was too long, or the request was over a provider's limit.
     Rejected,
-    /// The client or the gateway gave up waiting.
+    /// The user, the client or the gateway gave up waiting.
     TimedOut,
     /// The provider was down.
     Failed,
@@ -36,13 +36,17 @@ impl Outcome {
 pub struct Record {
     pub id: u64,
     pub task: u32,
-    /// The turn within the task, counted from 0.
+    /// The turn within the task, counted from 0. A sub-agent's requests have the turn that started the sub-agent.
     pub turn: u16,
+    /// The sub-agent's number among those of its turn, counted from 1. The main conversation has 0.
+    pub agent: u8,
     pub class: u8,
     pub arrival: Nanos,
     /// When the first turn of the request's task was sent.
     pub task_start: Nanos,
     pub outcome: Outcome,
+    /// Whether the user ran out of patience. The outcome is then `TimedOut`.
+    pub is_abandoned: bool,
     /// The provider that responded.
     pub provider: Option<u8>,
     pub attempts: u32,
@@ -86,6 +90,10 @@ impl Record {
         self.reasoning.saturating_add(self.answer)
     }
 
+    pub fn opens_task(&self) -> bool {
+        (self.turn, self.agent) == (0, 0)
+    }
+
     /// Moves the record's moments to a clock that starts at `origin`.
     pub fn shift(&mut self, origin: Nanos) {
         let Stay { enqueued, admitted, first_token, left, .. } = &mut self.stay;
@@ -98,7 +106,7 @@ impl Record {
     pub fn unfinished(self) -> Self {
         let never = Nanos::NEVER;
         let clockless = Self { ttfb: never, ttft: never, ttfat: never, e2e: never, generating: never, ..self };
-        Self { outcome: Outcome::Unfinished, wasted_prompt: 0, wasted: 0, ..clockless }
+        Self { outcome: Outcome::Unfinished, is_abandoned: false, wasted_prompt: 0, wasted: 0, ..clockless }
     }
 
     /// The time per output token.

@@ -1,11 +1,10 @@
-//! A class of requests whose lengths are drawn at random, and the conversations that those requests may open.
+//! A class of requests whose lengths are drawn at random.
 
 use rand::RngExt;
 
-use super::{Distribution, MAX_TOKENS, Request, RequestKey, scaled};
+use super::{Conversation, Distribution, History, MAX_TOKENS, Request, RequestKey};
 use crate::kv::{PrefixId, PrefixSegment};
 use crate::rng::{Purpose, Seed};
-use crate::time::Nanos;
 
 #[derive(Clone, Debug)]
 pub struct Class {
@@ -29,16 +28,6 @@ pub struct Prefix {
     pub family: u32,
 }
 
-/// How a class's conversations go on. Each later prompt is the previous prompt, its answer, and some added tokens.
-#[derive(Clone, Debug)]
-pub struct Conversation {
-    pub turns: Distribution,
-    /// The time from one turn's last token to the next turn's sending, in which a user thinks or a tool works.
-    pub pause: Distribution,
-    pub added: Distribution,
-    pub keeps_reasoning: bool,
-}
-
 impl Prefix {
     pub fn segment(self, group: u32) -> PrefixSegment {
         PrefixSegment { prefix_id: PrefixId(u64::from(self.family) << 32 | u64::from(group)), end: self.tokens }
@@ -56,7 +45,8 @@ pub fn longest(lengths: &Distribution) -> u32 {
 impl Class {
     /// The class's longest reasoning and longest answer, in tokens.
     pub fn longest(&self) -> (u32, u32) {
-        (longest(&self.reasoning), longest(&self.answer))
+        let compaction = self.conversation.as_ref().and_then(|conversation| conversation.compaction.as_ref());
+        (longest(&self.reasoning), longest(&self.answer).max(compaction.map_or(0, |its| longest(&its.summary))))
     }
 
     /// The index of the class that a task belongs to.
@@ -78,44 +68,25 @@ impl Class {
             let group = seed.stream(Purpose::Prefix, request_key.draw()).random_range(0..prefix.groups);
             PrefixSegment { end: prefix.tokens.min(prompt), ..prefix.segment(group) }
         });
-        self.request(seed, request_key, prompt, shared)
+        self.request(seed, request_key, prompt, shared, History::default())
     }
 
-    /// The pause before the turn that `request_key` names, and that turn's request. Returns `None` if the conversation
-    /// has no such turn. `reasoning` and `answer` are the tokens that the previous turn generated.
-    pub fn follow_up(
+    pub(super) fn request(
         &self,
         seed: Seed,
         request_key: RequestKey,
-        last: &Request,
-        (reasoning, answer): (u32, u32),
-        prompt_scale: f64,
-    ) -> Option<(Nanos, Request)> {
-        let conversation = self.conversation.as_ref()?;
-        (u64::from(request_key.turn)
-            < conversation.turns.draw(seed, Purpose::Turns, request_key.task.into()).min(RequestKey::MAX_TURNS))
-        .then(|| {
-            let kept = answer + if conversation.keeps_reasoning { reasoning } else { 0 };
-            let prompt = (last.prompt
-                + kept
-                + scaled(tokens(&conversation.added, seed, Purpose::Prompt, request_key), prompt_scale))
-            .min(MAX_TOKENS);
-            let pause = Nanos(conversation.pause.draw(seed, Purpose::Pause, request_key.draw()));
-            (pause, self.request(seed, request_key, prompt, self.prefix.map(|_| last.prefix[0])))
-        })
-    }
-
-    fn request(&self, seed: Seed, request_key: RequestKey, prompt: u32, shared: Option<PrefixSegment>) -> Request {
-        let history = self
-            .conversation
-            .as_ref()
-            .map(|_| PrefixSegment { prefix_id: PrefixId::history(request_key.task.into()), end: prompt });
+        prompt: u32,
+        shared: Option<PrefixSegment>,
+        history: History,
+    ) -> Request {
+        let own = self.conversation.iter().flat_map(|_| history.segments(request_key, prompt));
         Request {
             prompt,
             reasoning: tokens(&self.reasoning, seed, Purpose::Reasoning, request_key),
             answer: tokens(&self.answer, seed, Purpose::Answer, request_key).max(1),
             priority: self.priority,
-            prefix: shared.into_iter().chain(history).collect(),
+            prefix: shared.into_iter().chain(own).collect(),
+            history,
             ..Request::default()
         }
     }

@@ -6,34 +6,55 @@
 pub struct RequestKey {
     /// A task is one request, or one conversation.
     pub task: u32,
-    /// The turn within the task, counted from 0.
+    /// The turn within the conversation, counted from 0.
     pub turn: u16,
+    /// Which of the task's conversations the request belongs to: 0 for the main one, and otherwise a sub-agent's.
+    pub agent: u16,
 }
 
 impl RequestKey {
     pub const MAX_TURNS: u64 = 1000;
+    /// The most sub-agents that one turn starts.
+    pub const MAX_SUBAGENTS: u16 = 16;
+
+    pub fn opening(task: u32) -> Self {
+        Self { task, turn: 0, agent: 0 }
+    }
 
     /// The key of another tenant's request. The scenario's own tasks number fewer than 2^27, so the keys never collide.
     pub fn background(provider: u8, count: u32) -> Self {
-        Self { task: 1 << 27 | count, turn: provider.into() }
+        Self { task: 1 << 27 | count, turn: provider.into(), agent: 0 }
     }
 
     /// The key of a task of the lead-in. These keys count down from 2^27 - 1, which no counted task reaches.
     pub fn lead_in(count: u32) -> Self {
-        Self { task: (1 << 27) - 1 - count, turn: 0 }
+        Self::opening((1 << 27) - 1 - count)
     }
 
     pub fn next_turn(self) -> Self {
         Self { turn: self.turn + 1, ..self }
     }
 
+    /// The key of the first request of a sub-agent that this turn starts. `number` counts from 1.
+    pub fn subagent(self, number: u16) -> Self {
+        Self { task: self.task, turn: 0, agent: self.turn * Self::MAX_SUBAGENTS + number }
+    }
+
+    /// The turn of the main conversation that the request belongs to, and the number of its sub-agent or else 0.
+    pub fn place(self) -> (u16, u8) {
+        let of_subagent = |agent: u16| (agent / Self::MAX_SUBAGENTS, (agent % Self::MAX_SUBAGENTS) as u8 + 1);
+        self.agent.checked_sub(1).map_or((self.turn, 0), of_subagent)
+    }
+
     /// The index of the request's random streams.
+    /// An index has no bits to spare for the agent, so the agent's number is scattered over the bits above the task's.
     pub fn draw(self) -> u64 {
-        u64::from(self.turn) << 28 | u64::from(self.task)
+        let agent = u64::from(self.agent).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36;
+        (agent ^ u64::from(self.turn)) << 28 | u64::from(self.task)
     }
 
     /// The index of the random streams of one attempt. A request has fewer than 2^18 attempts.
     pub fn attempt(self, attempt: u32) -> u64 {
-        u64::from(attempt) << 38 | self.draw()
+        u64::from(attempt) << 38 ^ self.draw()
     }
 }

@@ -1,6 +1,7 @@
 //! The traffic: when requests are sent, and what each asks for.
 
 mod class;
+mod conversation;
 mod curve;
 mod distribution;
 mod key;
@@ -9,7 +10,9 @@ mod trace;
 
 use std::sync::Arc;
 
-pub use class::{Class, Conversation, Prefix};
+pub use class::{Class, Prefix};
+use conversation::Answered;
+pub use conversation::{Compaction, Conversation, History, Subagents};
 pub use curve::Curve;
 pub use distribution::{Distribution, Knot};
 pub use key::RequestKey;
@@ -35,6 +38,7 @@ pub struct Request {
     pub priority: i32,
     /// The start of the prompt that other requests may share.
     pub prefix: Box<[PrefixSegment]>,
+    pub history: History,
     /// The number of tokens at the prompt's start that count as cached, whatever the cache holds.
     pub precomputed: u32,
     /// Whether the next turn's prompt contains this request's output, token for token.
@@ -60,6 +64,7 @@ pub struct Workload {
     /// Factors on the lengths that are drawn or read.
     pub prompt_scale: f64,
     pub reasoning_scale: f64,
+    pub answer_scale: f64,
     /// The most reasoning tokens that a request generates.
     pub budget: u32,
     /// The least length of every output, for a client that ignores the end-of-sequence token. Other clients have 0.
@@ -122,6 +127,7 @@ impl Default for Workload {
             cached_share: None,
             prompt_scale: 1.0,
             reasoning_scale: 1.0,
+            answer_scale: 1.0,
             budget: u32::MAX,
             least_output: 0,
             requests: None,
@@ -189,7 +195,8 @@ impl Workload {
 
     /// The lowest limit on reasoning and answer tokens together that cuts no request short.
     pub fn longest_output(&self) -> u32 {
-        let output = |(reasoning, answer)| scaled(reasoning, self.reasoning_scale).min(self.budget) + answer;
+        let output =
+            |(reasoning, answer)| scaled(reasoning, self.reasoning_scale).min(self.budget) + self.scaled_answer(answer);
         let longest = match &self.contents {
             Contents::Drawn(classes) => classes.iter().map(|class| output(class.longest())).max(),
             Contents::Trace { trace, reasoning, .. } => {
@@ -252,14 +259,39 @@ impl Workload {
         self.finished(self.with_scaled_prompt(request))
     }
 
-    /// All the turns of a task, assuming that each turn is answered in full.
+    /// All the requests of a task, its sub-agents' included, assuming that each is answered in full.
     pub fn task(&self, seed: Seed, task: u32) -> impl Iterator<Item = Request> {
-        let first = RequestKey { task, turn: 0 };
-        let next = move |(request_key, last): &(RequestKey, Request)| {
-            let (_, request) = self.follow_up(seed, request_key.next_turn(), last, (last.reasoning, last.answer))?;
-            Some((request_key.next_turn(), request))
+        let turns = move |first: (RequestKey, Request)| {
+            std::iter::successors(Some(first), move |(key, last)| {
+                let (_, request) = self.follow_up(seed, key.next_turn(), last, (last.reasoning, last.answer))?;
+                Some((key.next_turn(), request))
+            })
         };
-        std::iter::successors(Some((first, self.opening(seed, first))), next).map(|(_, request)| request)
+        let first = RequestKey::opening(task);
+        turns((first, self.opening(seed, first))).flat_map(move |(key, request)| {
+            let subagents = self.subagents(seed, key, &request, (request.reasoning, request.answer));
+            std::iter::once(request).chain(subagents.into_iter().flat_map(turns).map(|(_, request)| request))
+        })
+    }
+
+    /// The first request of each sub-agent that the turn `last` starts, once it has `generated` its output.
+    pub fn subagents(
+        &self,
+        seed: Seed,
+        request_key: RequestKey,
+        last: &Request,
+        generated: (u32, u32),
+    ) -> Vec<(RequestKey, Request)> {
+        let openings = self.answered(seed, last, generated).into_iter().flat_map(|turn| turn.subagents(request_key));
+        openings.map(|(key, request)| (key, self.finished(Request { class: last.class, ..request }))).collect()
+    }
+
+    fn answered<'a>(&'a self, seed: Seed, last: &'a Request, generated: (u32, u32)) -> Option<Answered<'a>> {
+        Answered::new(self.contents.classes().get(usize::from(last.class))?, last, generated, seed, self.prompt_scale)
+    }
+
+    fn scaled_answer(&self, tokens: u32) -> u32 {
+        if self.answer_scale == 1.0 { tokens } else { scaled(tokens, self.answer_scale).max(tokens.min(1)) }
     }
 
     fn with_scaled_prompt(&self, mut request: Request) -> Request {
@@ -282,9 +314,7 @@ impl Workload {
         generated: (u32, u32),
     ) -> Option<(Nanos, Request)> {
         let (pause, request) = match &self.contents {
-            Contents::Drawn(classes) => {
-                classes[usize::from(last.class)].follow_up(seed, request_key, last, generated, self.prompt_scale)?
-            }
+            Contents::Drawn(_) => self.answered(seed, last, generated)?.follow_up(request_key)?,
             Contents::Trace { trace, .. } if !trace.has_turns => return None,
             Contents::Trace { .. } => {
                 let (pause, request) = self.contents.replayed(seed, request_key)?;
@@ -303,7 +333,7 @@ impl Workload {
             request.reasoning = scaled(request.reasoning, self.reasoning_scale).max(least);
         }
         (request.reasoning_cut, request.reasoning) = (request.reasoning > budget, request.reasoning.min(budget));
-        request.answer = request.answer.max(self.least_output.saturating_sub(request.reasoning));
+        request.answer = self.scaled_answer(request.answer).max(self.least_output.saturating_sub(request.reasoning));
         let class = self.contents.classes().get(usize::from(request.class));
         let conversation = class.and_then(|class| class.conversation.as_ref());
         let has_history = conversation.is_some() || request.keeps_output;
@@ -311,7 +341,7 @@ impl Workload {
             has_history && (request.reasoning == 0 || conversation.is_some_and(|turns| turns.keeps_reasoning));
         if let Some(share) = self.cached_share.filter(|_| has_history) {
             (request.precomputed, request.keeps_output) = ((share * f64::from(request.prompt)) as u32, false);
-            request.prefix = request.prefix[..request.prefix.len() - 1].into();
+            request.prefix = request.prefix[..request.prefix.len() - request.history.segment_count()].into();
         }
         request
     }

@@ -73,9 +73,16 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
             plan.questions.len()
         )
     });
-    let choice = (!chosen.params.is_empty()).then(|| format!("Candidate: {}.", describe(&chosen.params)));
-    let setting: Vec<String> = [choice, basis::replica(&trial.resolved), which].into_iter().flatten().collect();
-    let mut blocks = vec![Block::Text(setting), Block::Text(text), Block::Table(table(plan)), Block::Text(unfit(plan))];
+    let choice = (!chosen.params.is_empty()).then(|| format!("The best candidate is {}.", describe(&chosen.params)));
+    let traffic = basis::traffic_served(&trial.resolved, trial.summary());
+    let setting = Vec::from_iter([choice, basis::replica(&trial.resolved), Some(traffic), which].into_iter().flatten());
+    let mut blocks = vec![Block::Text([vec![setting.join(" ")], text].concat())];
+    blocks.extend(small_print(std::slice::from_ref(&trial.point), &plan.warnings));
+    if let Answer::Fleet(margins) = &plan.answer {
+        let method = margins.model_range.iter().map(range::in_words).chain([judged_on(trial)]);
+        blocks.push(Block::Detail(vec![Block::Text(method.collect())]));
+    }
+    blocks.extend([Block::Table(table(plan)), Block::Text(unfit(plan))]);
     if let Answer::Fleet(margins) = &plan.answer {
         let search = plan.search.as_ref().map(|progress| alternatives::search(plan, progress));
         let is_as_given =
@@ -88,11 +95,10 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     }
     let stretches = if let Answer::Fleet(margins) = &plan.answer { &margins.schedule[..] } else { &[] };
     blocks.extend(schedule::blocks(stretches, trial));
-    blocks.extend(small_print(std::slice::from_ref(&trial.point), &plan.warnings));
     let again = format!("ttft run {}", quoted(&out.join("plan.toml").display().to_string()));
     blocks.push(Block::Commands(is_met.then_some(again).into_iter().collect()));
     if matches!(&plan.answer, Answer::Fleet(margins) if margins.model_range.is_some()) {
-        blocks.extend(range::how_to_narrow(trial, out));
+        blocks.push(Block::Detail(range::how_to_narrow(trial, out)));
     }
     let scenario = is_met.then(|| trial.scenario.to_toml(&format!("The plan for {name}\n{title}")));
     let figures = [plot::schedule(stretches), plot::throughput_against_speed(plan), plot::fleets_tried(plan)]
@@ -169,7 +175,7 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
 
 fn outcome(verdict: &Verdict) -> String {
     format!(
-        "{} is {}{}, against {}",
+        "{} is {}{}, against a limit of {}",
         verdict.figure(),
         with_interval(verdict.value_ms, verdict.interval),
         verdict.when(),
@@ -200,12 +206,15 @@ fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding
 
 fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     let (summary, workload) = (trial.summary(), &trial.resolved.setup.workload);
-    let mut text: Vec<String> = summary.slo.iter().map(|verdict| format!("Met: {}.", outcome(verdict))).collect();
-    let nearest = format!("Nearest its limit is {}.", tightest(trial).figure());
+    let mut text: Vec<String> = summary.slo.iter().map(|verdict| format!("The {}.", outcome(verdict))).collect();
+    let nearest = format!("The figure nearest its limit is {}.", tightest(trial).figure());
     text.push(match binding(trial, margins, is_rate) {
-        Binding::Objective(verdict) => format!("What binds: {}.", verdict.objective()),
-        Binding::Capacity => "What binds: capacity, before any objective.".to_owned(),
-        Binding::Recovery => "What binds: recovery. With more load on each replica, a burst or a cold cache brings a collapse that lasts.".to_owned(),
+        Binding::Objective(verdict) => format!("The objective that binds is {}.", verdict.objective()),
+        Binding::Capacity => "Capacity binds before any objective does.".to_owned(),
+        Binding::Recovery => {
+            "Recovery binds. With more load on each replica, a burst or a cold cache brings a collapse that lasts."
+                .to_owned()
+        }
         Binding::Nothing if is_rate => format!("Nothing binds at any rate that was tried. {nearest}"),
         Binding::Nothing => format!("Nothing binds, as the scenario allows no smaller fleet. {nearest}"),
     });
@@ -215,23 +224,26 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         .zip(&summary.pools)
         .filter_map(|(fewer, pool)| Some((fewer.as_ref()?, pool.role.as_str())));
     text.extend(pools.map(|(fewer, role)| {
-        let one =
-            if summary.pools.len() > 1 { format!("One {role} replica fewer") } else { "One replica fewer".to_owned() };
+        let one = if summary.pools.len() > 1 {
+            format!("With one {role} replica fewer")
+        } else {
+            "With one replica fewer".to_owned()
+        };
         let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
         match fewer.summary().is_overloaded() {
-            true => format!("{one}: the load is {load} of its capacity, and the backlog grows without end."),
+            true => format!("{one}, the load is {load} of its capacity, and the backlog grows without end."),
             false if fewer.summary().warns_of(&[Code::Cliff]) => {
                 format!(
-                    "{one}: the load is {load} of its capacity, but a burst or a cold cache makes it collapse for good."
+                    "{one}, the load is {load} of its capacity, but a burst or a cold cache makes it collapse for good."
                 )
             }
             false if fewer.summary().warns_of(&[Code::MissesLater]) => {
-                format!("{one}: this run meets the objectives, but the fleet misses one once it has filled.")
+                format!("{one}, this run meets the objectives, but the fleet misses one once it has filled.")
             }
             false if verdict.met => {
-                format!("{one}: {}. That may do, but its interval's safe side does not.", outcome(verdict))
+                format!("{one}, {}. That is too close to call.", outcome(verdict))
             }
-            false => format!("{one}: {}.", outcome(verdict)),
+            false => format!("{one}, {}.", outcome(verdict)),
         }
     }));
     let more = margins.highest.as_ref().zip(headroom(trial, margins)).map_or(String::new(), |(highest, share)| {
@@ -243,7 +255,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         )
     });
     text.push(format!(
-        "Headroom: the {}load is {}.{more}",
+        "The {}load is {}.{more}",
         if workload.curve.is_some() { "mean " } else { "" },
         match &summary.pools[..] {
             [decode, prefill] => format!(
@@ -255,23 +267,27 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         }
     ));
     text.extend(margins.colocated.iter().map(|colocated| beside_colocated(trial, colocated.as_ref())));
-    text.extend(margins.model_range.iter().map(range::in_words));
-    let requests = grouped(summary.requests.offered);
-    text.push(match workload.arrivals {
+    text
+}
+
+fn judged_on(trial: &Trial) -> String {
+    let (workload, requests) = (&trial.resolved.setup.workload, grouped(trial.summary().requests.offered));
+    match workload.arrivals {
         Arrivals::Trace(_) => format!(
-            "Judged on the trace's {requests} requests as they are; another day may be worse. Loads and rates are its means, \
+            "The fleet is judged on the trace's {requests} requests as they are; another day may be worse. Loads and rates are its means, \
              and the fleet must keep up with those, however short the trace.{}",
             if tightest(trial).window_s.is_none() { " Set slo.window to size for its worst minutes." } else { "" }
         ),
         _ if tightest(trial).interval.high.is_nan() => {
-            format!("Judged on one run of {requests} requests, which gives no interval for sampling error. Set repeats = 5 for one.")
+            format!(
+                "The fleet is judged on one run of {requests} requests, which gives no interval for sampling error. Set repeats = 5 for one."
+            )
         }
         _ => format!(
-            "Judged on the safe side of 95% intervals for sampling error, from {requests} requests{}.",
+            "The fleet is judged on the safe side of 95% intervals for sampling error, from {requests} requests{}.",
             if workload.leads_in { " in the steady state" } else { "" }
         ),
-    });
-    text
+    }
 }
 
 fn beside_colocated(trial: &Trial, colocated: Option<&Trial>) -> String {

@@ -161,8 +161,10 @@ impl<'a> Fleet<'a> {
             }
             _ => (self.shared.sequences[key].output.generated, self.shared.sequences[key].output.last_token),
         };
-        let chunk = self.provider.pool.scheduler.stream_interval.max(self.shared.output.buffer);
-        let last_chunk = self.shared.sequences[key].output.last_chunk(generated, last_token, chunk);
+        let (config, output) = (self.shared.output, &self.shared.sequences[key].output);
+        let gathered = config.summary_every.filter(|_| output.is_reasoning(generated)).unwrap_or(config.buffer);
+        let last_chunk =
+            output.last_chunk(generated, last_token, self.provider.pool.scheduler.stream_interval.max(gathered));
         self.attempts[key].last_byte(clocks, last_chunk, setup, now) + setup.gateway.idle_timeout
     }
 

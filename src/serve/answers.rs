@@ -1,0 +1,165 @@
+//! The page's four questions about a setting, and their answers as JSON. Times are milliseconds, and null is "never".
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde_json::{Value, json};
+use ttft_sim::record::Part;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Arrivals;
+
+use super::knobs::{self, Knobs};
+use super::length;
+use super::menu::Setting;
+use crate::error::Error;
+use crate::metrics::{Code, Summary, Verdict, Warning, meaning};
+use crate::report;
+use crate::scenario::{Edit, Resolved, Scenario};
+use crate::study::plan::{Answer, Choices, Question, Sought};
+use crate::study::{self, Options, Runner};
+use crate::units::significant;
+
+type Route = (&'static str, fn(&Setting) -> Result<Value, Error>);
+pub const ALL: [Route; 4] = [("/estimate", estimate), ("/point", point), ("/curve", curve), ("/plan", plan)];
+
+/// The most requests of an estimate, of a load on the curve, and of a full run.
+const ESTIMATE_REQUESTS: f64 = 1000.0;
+const CURVE_REQUESTS: f64 = 6000.0;
+const MOST_REQUESTS: f64 = 1e6;
+/// The most replicas that an estimate simulates, and that the curve does.
+const ESTIMATE_REPLICAS: u32 = 2;
+const CURVE_REPLICAS: u32 = 8;
+/// The curve's loads: shares of an open loop's capacity, or a closed loop's clients for each replica.
+const LOADS: [f64; 10] = [0.02, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.87, 0.93, 0.97];
+const CLIENTS: [f64; 9] = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0];
+const HISTOGRAM_POINTS: usize = 400;
+
+/// The figures of a short run from an empty fleet, which nothing is judged by.
+fn estimate(setting: &Setting) -> Result<Value, Error> {
+    let scenario = setting.scenario()?;
+    let brief = shortened(&scenario, ESTIMATE_REPLICAS, ESTIMATE_REQUESTS)?.with(&[Edit::Warmup(Nanos::ZERO)])?;
+    let (summary, _) = study::run_point(&brief, 0, &brief.sole()?, false, &())?;
+    Ok(figures(&scenario.sole()?, &summary))
+}
+
+fn shortened(scenario: &Scenario, replicas: u32, requests: f64) -> Result<Scenario, Error> {
+    let small = scenario.with(&length::smaller_fleet(&scenario.sole()?.setup, replicas))?;
+    small.with(&length::at_most(&small.sole()?.setup, requests).map_or(Vec::new(), |cut| cut.edits))
+}
+
+/// The figures that `ttft run` gives, with its verdicts and warnings.
+fn point(setting: &Setting) -> Result<Value, Error> {
+    let whole = setting.scenario()?;
+    let (edits, note) = length::at_most(&whole.sole()?.setup, MOST_REQUESTS).map(|cut| (cut.edits, cut.note)).unzip();
+    let scenario = whole.with(&edits.unwrap_or_default())?;
+    let resolved = scenario.points()?;
+    let results = study::run(&scenario, &resolved, Options::default(), &())?;
+    let (summary, trust) = (&results.points()[0].summary, report::Trust::of(results.points()));
+    let verdict = |its: &Verdict| json!({ "objective": its.objective(), "value": its.value_ms, "met": its.met });
+    // The page sets keys for every scenario alike, so some have no effect. The model's error has its own paragraph.
+    let is_telling = |its: &&Warning| ![Code::UnusedKey, Code::SetAside, Code::Uncalibrated].contains(&its.code);
+    let judged = json!({
+        "layouts": Vec::from_iter(knobs::fitting_layouts(&whole).iter().map(|its| knobs::degrees(its.0))),
+        "traffic": report::traffic_served(&resolved[0], summary),
+        "objectives": Vec::from_iter(summary.slo.iter().map(verdict)),
+        "met": summary.slo_met,
+        "is_safely_met": summary.is_safely_met(),
+        "is_overloaded": summary.is_overloaded(),
+        "gpus": resolved[0].subjects[0].deployed.as_ref().map(|_| summary.gpus),
+        "usd_per_hour": summary.cost.total_usd / summary.cost.hours,
+        "cut": note,
+        "trust": trust.verdicts,
+        "caveats": trust.caveats,
+        "warnings": Vec::from_iter(summary.warnings.iter().filter(is_telling)),
+        "toml": scenario.to_toml(&format!("A setting of {}, from ttft serve", scenario.name())),
+    });
+    let mut json = figures(&resolved[0], summary);
+    json["judged"] = judged;
+    Ok(json)
+}
+
+fn figures(resolved: &Resolved, summary: &Summary) -> Value {
+    let part = |part: Part| {
+        let (median, tail) = (summary.ttft_median_parts_ms.ms(part), summary.ttft_tail_parts_ms.ms(part));
+        let (name, meaning, colour) = (part.name(), meaning(part), report::colour_of(part));
+        (median > 0.0 || tail > 0.0)
+            .then(|| json!({ "name": name, "meaning": meaning, "colour": colour, "median": median, "tail": tail }))
+    };
+    let (setup, times) = (&resolved.setup, &summary.ttft_curve);
+    let (count, has_patience) = (times.len().min(HISTOGRAM_POINTS), setup.client.patience.is_some());
+    // By Little's law, the tasks in flight are the rate times a task's duration.
+    let rate = setup
+        .workload
+        .mean_rate()
+        .unwrap_or(summary.throughput.requests_per_s * summary.tasks.ended as f64 / summary.requests.completed as f64);
+    let task_ms = Some(summary.tasks.e2e_all_ms.mean).filter(|ms| ms.is_finite()).unwrap_or(summary.e2e_ms.mean);
+    json!({
+        "knobs": Knobs::of(resolved),
+        "has": {
+            "conversations": setup.workload.contents.has_conversations(),
+            "trace": matches!(setup.workload.arrivals, Arrivals::Trace(_)),
+            "two_pools": setup.primary().prefill.is_some(),
+            "autoscaler": setup.primary().pool.autoscale.is_some(),
+        },
+        "similar_load": { "rate": significant(rate, 2), "concurrency": (rate * task_ms / 1e3).round().max(1.0) },
+        "replica": report::replica(resolved),
+        "why": report::why(summary),
+        "ttft": summary.ttft_all_ms,
+        "intervals": summary.intervals.ttft_all_ms,
+        "ttfat": summary.ttfat_all_ms.p50,
+        "tokens_per_s": summary.user_tokens_per_s,
+        "utilization": summary.utilization,
+        "hits": (summary.tokens.cached > 0).then(|| summary.tokens.cached as f64 / summary.tokens.prompt as f64),
+        "stayed": has_patience.then(|| summary.requests.stayed()),
+        "gpu_time_on_leavers": has_patience.then_some(summary.abandoned_gpu_share),
+        "requests": summary.requests.offered,
+        "times": Vec::from_iter((0..count).map(|at| times[(2 * at + 1) * times.len() / (2 * count)])),
+        "parts": Vec::from_iter(Part::ALL.into_iter().filter_map(part)),
+    })
+}
+
+/// The p50 and p95 of TTFT from a light load to a full one, from short runs. An open loop also gets its capacity.
+fn curve(setting: &Setting) -> Result<Value, Error> {
+    let runner = Runner::default();
+    let run = |knobs: Knobs| {
+        let mut brief = shortened(&knobs.apply(setting.case)?, CURVE_REPLICAS, CURVE_REQUESTS)?;
+        let setup = brief.sole()?.setup;
+        if setup.is_stationary() {
+            let tasks = length::affordable(&setup, CURVE_REQUESTS) as u64;
+            brief = brief.with(&[Edit::Requests(tasks), Edit::Repeats(1), Edit::SteadyState])?;
+        }
+        runner.run_resolved(brief.clone(), brief.sole()?)
+    };
+    let own = Knobs::of(&setting.scenario()?.sole()?);
+    let capacity =
+        own.rate.map(|rate| run(setting.knobs.clone()).map(|trial| rate / trial.summary().utilization)).transpose()?;
+    let loads: Vec<f64> = match capacity {
+        Some(capacity) => {
+            LOADS.iter().map(|share| significant(share * capacity, 3)).filter(|rate| rate.is_normal()).collect()
+        }
+        None => {
+            CLIENTS.iter().map(|each| each * own.replicas.unwrap_or(1.0)).filter(|&all| all <= CURVE_REQUESTS).collect()
+        }
+    };
+    let spot = |&load: &f64| {
+        let mut knobs = setting.knobs.clone();
+        *if capacity.is_some() { &mut knobs.rate } else { &mut knobs.concurrency } = Some(load);
+        let trial = run(knobs).ok().filter(|trial| !trial.summary().is_overloaded())?;
+        Some(json!({ "load": load, "p50": trial.summary().ttft_all_ms.p50, "p95": trial.summary().ttft_all_ms.p95 }))
+    };
+    Ok(json!({ "capacity": capacity, "spots": loads.par_iter().filter_map(spot).collect::<Vec<_>>() }))
+}
+
+/// The smallest fleet, as `ttft plan` finds it.
+fn plan(setting: &Setting) -> Result<Value, Error> {
+    let question =
+        Question { sought: Sought::Replicas, choices: Choices::Given, wants_curves: false, down: None, every: None };
+    let plan = study::plan::plan(&setting.scenario()?, question, &Runner::default(), &|_| ControlFlow::Continue(()))?;
+    let fleet = plan.chosen().trial().filter(|_| matches!(plan.answer, Answer::Fleet(_))).map(|trial| trial.replicas());
+    let document = report::plan(&plan, setting.case.name(), Path::new(""));
+    let (title, paragraphs) = document.in_brief();
+    // The page has no control for the size of a prefill pool.
+    let replicas = fleet.and_then(|[decode, prefill]| (prefill == 0).then_some(decode));
+    Ok(json!({ "title": title, "paragraphs": paragraphs, "replicas": replicas }))
+}

@@ -1,0 +1,77 @@
+//! What the page can choose from, and the setting that an address names.
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::knobs::Knobs;
+use crate::error::Error;
+use crate::presets::{ENGINES, GPUS, MODELS};
+use crate::scenario::{BUILT_IN, Scenario, Single};
+
+pub struct Menu(IndexMap<String, Entry>);
+
+struct Entry {
+    question: String,
+    /// Each case at the middle of its sweep. A scenario without cases has one, whose name is empty.
+    cases: IndexMap<String, Scenario>,
+}
+
+/// One case of the menu, and the knobs that the user has turned.
+#[derive(Clone)]
+pub struct Setting<'a> {
+    pub case: &'a Scenario,
+    pub knobs: Knobs,
+}
+
+impl Menu {
+    pub fn new(first: &Scenario) -> Result<Self, Error> {
+        first.points()?;
+        let mut entries = IndexMap::from([(first.name().to_owned(), Entry::new(first)?)]);
+        for (name, _) in BUILT_IN.iter().filter(|(name, _)| *name != first.name()) {
+            entries.insert((*name).to_owned(), Entry::new(&Scenario::built_in(name).expect("it is built in")?)?);
+        }
+        Ok(Self(entries))
+    }
+
+    pub fn json(&self) -> Value {
+        let entry = |(name, entry): (&String, &Entry)| json!({ "name": name, "question": entry.question, "cases": Vec::from_iter(entry.cases.keys()) });
+        json!({
+            "scenarios": Vec::from_iter(self.0.iter().map(entry)),
+            "model": Vec::from_iter(MODELS.keys()),
+            "gpu": Vec::from_iter(GPUS.keys()),
+            "engine": Vec::from_iter(ENGINES.keys()),
+        })
+    }
+
+    /// Reads a query. Without `scenario` or `case`, the setting has the first one.
+    pub fn setting(&self, query: &str) -> Result<Setting<'_>, Error> {
+        let (mut knobs, mut entry, mut case) = (Knobs::default(), Some(&self.0[0]), None);
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            match name.as_ref() {
+                "scenario" => entry = self.0.get(value.as_ref()),
+                "case" => case = Some(value),
+                name => knobs.set(name, &value)?,
+            }
+        }
+        let case = entry.and_then(|entry| case.map_or(Some(&entry.cases[0]), |case| entry.cases.get(case.as_ref())));
+        let case = case.ok_or_else(|| Error::input("there is no such scenario or case", "take one from the menu"))?;
+        Ok(Setting { case, knobs })
+    }
+}
+
+impl Entry {
+    fn new(scenario: &Scenario) -> Result<Self, Error> {
+        let singles = scenario.singles()?;
+        let name =
+            |single: &Single| single.params.get("case").and_then(toml::Value::as_str).unwrap_or_default().to_owned();
+        let middle = |points: &[Single]| (name(&points[0]), points[(points.len() - 1) / 2].scenario.clone());
+        let cases = singles.chunk_by(|a, b| name(a) == name(b)).map(middle).collect();
+        Ok(Self { question: scenario.question().0, cases })
+    }
+}
+
+impl Setting<'_> {
+    pub fn scenario(&self) -> Result<Scenario, Error> {
+        self.knobs.apply(self.case)
+    }
+}

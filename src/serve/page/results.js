@@ -1,0 +1,86 @@
+// The verdict, the figures, how far to trust them, and the pictures.
+
+import { COLOURS, againstLoad, distribution, parts, swatch } from "./charts.js";
+import { difference, loadKey, loadName, valueOf } from "./controls.js";
+import { byId, make, percent, short, time } from "./dom.js";
+
+/** @typedef {import("./page.js").View} View @typedef {import("./page.js").Point} Point */
+
+/** In px. Any narrower, and the pictures' labels leave no room for their bars. */
+const NARROWEST = 240;
+
+const orNothing = (value, format) => (value === null || value === undefined ? null : format(value));
+
+/** @type {[string, (point: Point) => string | null, string?][]} Each figure's name, its text if it has one, and its interval. */
+const FIGURES = [
+  ["TTFT p50", (point) => time(point.ttft.p50), "p50"],
+  ["TTFT p95", (point) => time(point.ttft.p95), "p95"],
+  ["Users who stay", (point) => orNothing(point.stayed, percent)],
+  ["GPU time on leavers", (point) => orNothing(point.gpu_time_on_leavers, percent)],
+  ["Answer starts, p50", (point) => time(point.ttfat)],
+  ["A user's pace", (point) => orNothing(point.tokens_per_s, (pace) => `${short(pace)} tokens/s`)],
+  ["Load, of capacity", (point) => orNothing(point.utilization, percent)],
+  ["Prompt tokens cached", (point) => orNothing(point.hits, percent)],
+  ["GPUs", (point) => orNothing(point.judged?.gpus, String)],
+  ["Cost", (point) => orNothing(point.judged?.usd_per_hour, (usd) => `$${short(usd)} an hour`)],
+];
+
+/** @param {Point} point @returns {string} */
+function verdict({ judged, ttft }) {
+  if (!judged) return "These figures are a quick estimate. The full run is on its way.";
+  if (judged.is_overloaded) return "The fleet is overloaded: its queue grows for as long as the traffic lasts.";
+  const missed = judged.objectives.find((its) => !its.met);
+  if (missed) return `The objective ${missed.objective} is missed: the figure is ${time(missed.value)}.`;
+  if (judged.met === false) return "This run meets the objectives, but a longer one would miss them.";
+  if (judged.met) return judged.is_safely_met ? "The objectives are met." : "The objectives are met in this run, but not safely. See the warnings below.";
+  return ttft.p95 === null ? "More than 5 users in 100 never see a token." : `95 users in 100 have something to read within ${time(ttft.p95)}.`;
+}
+
+/** @param {Point} point @param {Point | null} pinned @returns {Element[]} */
+function tiles(point, pinned) {
+  return FIGURES.filter(([, text]) => text(point) !== null).map(([name, text, percentile]) => {
+    const [value, high] = [point.ttft[percentile], point.judged && point.intervals[percentile]?.high];
+    const error = !value || !high ? "" : high > 1.5 * value ? ` up to ${time(high)}` : ` ±${Math.ceil(100 * (high / value - 1))}%`;
+    const other = pinned ? [make("dd", { className: "pinned" }, `pinned: ${text(pinned) ?? "none"}`)] : [];
+    return make("div", {}, make("dt", {}, name), make("dd", {}, make("b", {}, text(point)), error), ...other);
+  });
+}
+
+/** @param {Point} point @returns {Element[]} */
+function trust({ judged, requests }) {
+  if (!judged) return [make("p", {}, "Do not rely on an estimate. It comes from a short run on an empty fleet.")];
+  const sampling = `A ± is a 95% interval for the sampling error of ${requests.toLocaleString("en-US")} requests. The model's error comes on top.`;
+  const warnings = [...(judged.cut ? [{ code: "shortened", message: judged.cut }] : []), ...judged.warnings];
+  return [
+    ...judged.trust.map((text) => make("p", {}, text)),
+    ...[sampling, ...judged.caveats].map((text) => make("p", { className: "note" }, text)),
+    ...warnings.map(({ code, message }) => make("p", { className: "warning" }, make("b", {}, code), ` ${message}`)),
+  ];
+}
+
+/** @param {View} now @param {View | null} pinned */
+export function showResults(now, pinned) {
+  const { point } = now;
+  const { judged } = point;
+  Object.assign(byId("verdict"), { textContent: verdict(point), className: judged?.met === false || judged?.is_overloaded ? "missed" : "" });
+  byId("figures").replaceChildren(...tiles(point, pinned?.point ?? null));
+  const named = pinned ? [["Now", now, pinned], ["Pinned", pinned, now]] : [];
+  byId("legend").replaceChildren(...named.map(([name, view, other], at) => make("li", {}, swatch(COLOURS[at]), `${name}: ${difference(view, other)}`)));
+  byId("why").textContent = point.why;
+  const objective = ({ objective, value, met }) => make("li", { className: met ? "" : "missed" }, `${objective} is ${met ? "met" : "missed"}, at ${time(value)}.`);
+  byId("objectives").replaceChildren(...(judged?.objectives ?? []).map(objective));
+  byId("trust").replaceChildren(...trust(point));
+  byId("setting").textContent = [point.replica, judged?.traffic].filter(Boolean).join(" ");
+  byId("toml").textContent = judged?.toml ?? "";
+  byId("save").href = `data:application/toml,${encodeURIComponent(judged?.toml ?? "")}`;
+
+  const width = Math.max(byId("curve").clientWidth, NARROWEST);
+  // Two settings share the picture of load only if their loads are of one kind.
+  const lines = [now, ...(pinned && loadName(pinned) === loadName(now) ? [pinned] : [])].map((view) => ({
+    ...(view.curve ?? { spots: [], capacity: null }),
+    own: { load: Number(valueOf(view, loadKey(view))), ...view.point.ttft },
+  }));
+  byId("curve").replaceChildren(againstLoad(lines, loadName(now), 1000 * Number(valueOf(now, "ttft")), width));
+  byId("distribution").replaceChildren(distribution(point, pinned?.point ?? null, width));
+  byId("parts").replaceChildren(...parts(point, pinned?.point ?? null, width));
+}
