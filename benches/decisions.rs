@@ -7,6 +7,8 @@ use std::time::Instant;
 
 const TTFT: &str = env!("CARGO_BIN_EXE_ttft");
 const WIDE: [&str; 4] = ["engine.kind=vllm", "engine.tp=1", "engine.dp=8", "engine.ep=8"];
+const RANKS: [&str; 6] =
+    ["engine.tp=1", "engine.dp=64", "engine.ep=64", "workload.requests=10", "workload.warmup=0", "slo={}"];
 /// Five layouts of one node, two engines, two KV formats and five batch limits.
 const HUNDRED: [&str; 8] = [
     "cases.tp8={}",
@@ -20,15 +22,20 @@ const HUNDRED: [&str; 8] = [
 ];
 
 fn plan(changes: &[&str]) -> Result<f64> {
+    time("plan", changes)
+}
+
+fn time(command: &str, changes: &[&str]) -> Result<f64> {
     let (out, start) = (tempfile::tempdir()?, Instant::now());
     let sets = changes.iter().flat_map(|change| ["--set", change]);
+    let plots = (command == "run").then_some("--no-plots");
     let done =
-        Command::new(TTFT).args(["plan", "r1-fleet", "--jobs", "2", "--out"]).arg(out.path()).args(sets).output()?;
+        Command::new(TTFT).args([command, "r1-fleet", "--jobs", "2", "--out"]).arg(out.path()).args(sets).args(plots).output()?;
     assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
     Ok(start.elapsed().as_secs_f64())
 }
 
-/// The milliseconds of each answer, in rising order, as four sliders of the flagship are moved in turn.
+/// The milliseconds of each quick estimate, in rising order, as four sliders of the flagship are moved in turn.
 fn sliders() -> Result<Vec<f64>> {
     let mut server = Command::new(TTFT).args(["serve", "--port", "0"]).stdout(Stdio::piped()).spawn()?;
     let line =
@@ -39,7 +46,7 @@ fn sliders() -> Result<Vec<f64>> {
     let ask = |(knob, value)| {
         let (start, mut stream, mut answer) = (Instant::now(), TcpStream::connect(host)?, String::new());
         stream
-            .write_all(format!("GET /point?policy=hide&{knob}={value} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
+            .write_all(format!("GET /estimate?policy=hide&{knob}={value} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
         stream.read_to_string(&mut answer)?;
         assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
         Ok(1e3 * start.elapsed().as_secs_f64())
@@ -55,7 +62,8 @@ fn sliders() -> Result<Vec<f64>> {
 fn main() -> Result<()> {
     println!("a plan: {:.1} s; under vLLM at dp 8, {:.1} s", plan(&[])?, plan(&WIDE)?);
     println!("a plan among a hundred candidates: {:.0} s", plan(&HUNDRED)?);
+    println!("the capacity of a replica of 64 ranks, in a run of ten requests: {:.2} s", time("run", &RANKS)?);
     let times = sliders()?;
-    println!("a slider's answer: median {:.0} ms, at most {:.0} ms", times[times.len() / 2], times[times.len() - 1]);
+    println!("a slider's estimate: median {:.0} ms, at most {:.0} ms", times[times.len() / 2], times[times.len() - 1]);
     Ok(())
 }

@@ -30,13 +30,14 @@ impl Import {
         let imported = scenario::import(&deployment::read(&self.files)?, self.interval, &self.set)?;
         let (text, assumed) = (report::printable(&imported.to_toml()), imported.assumed());
         if json {
-            let json = json!({ "scenario": imported.table, "not_modelled": imported.not_modelled, "assumed": assumed, "toml": text });
+            let json = json!({ "scenario": imported.table, "not_modelled": imported.not_modelled, "assumed": assumed, "without_value": imported.unknown, "toml": text });
             return Ok(Reply::saying(format!("{json:#}\n")));
         }
         // The scenario usually goes to a file, so the terminal says what in it needs a look.
         let lists = [
             ("These keys are assumed", assumed.join(", ")),
             ("These settings are not modelled", imported.not_modelled.join(", ")),
+            ("The files give no value for these, so the engine's defaults are assumed", imported.unknown.join(", ")),
         ];
         let notes = lists
             .iter()

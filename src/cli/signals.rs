@@ -26,6 +26,9 @@ pub fn watch() {
             if signal > 0 && (CAUGHT.swap(signal, Ordering::Relaxed) > 0 || !IS_DEFERRED.load(Ordering::Relaxed)) {
                 report::exit_tidily(128 + signal as i32);
             }
+            if signal > 0 {
+                super::note("The work so far is being finished and saved. A second Ctrl-C ends the command at once.\n");
+            }
             std::thread::sleep(Duration::from_millis(20));
         }
     });

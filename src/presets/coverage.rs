@@ -65,9 +65,9 @@ impl Nearness {
     /// What holds for a set-up of this class.
     pub fn in_words(self) -> &'static str {
         match self {
-            Self::Near => "is like a set-up that was measured",
-            Self::OtherRelease => "is like a set-up that was measured, but this release was not measured on this GPU",
-            Self::Far => "is unlike any set-up that was measured",
+            Self::Near => "resembles a measured set-up",
+            Self::OtherRelease => "resembles a measured set-up, though not in this release",
+            Self::Far => "is unlike any measured set-up",
             Self::TwoPools => "has two pools, whose waits are hard to predict",
             Self::OldRelease => "is an old release, whose scheduler and kernels are modelled only roughly",
         }
@@ -139,10 +139,12 @@ impl Errors {
     pub fn in_words(self, missed: &str) -> String {
         let Self { ttft_p50, ttft_p90, tpot_p50, tpot_p90 } = self;
         if ttft_p50.is_nan() {
-            format!("{missed} by a median {tpot_p50:.0}% in token time (one in ten: {tpot_p90:.0}%); none gives a TTFT")
+            format!(
+                "{missed} by a median {tpot_p50:.0}% in token time ({tpot_p90:.0}% in one case of ten); none gives a TTFT"
+            )
         } else {
             format!(
-                "{missed} by a median {ttft_p50:.0}% in TTFT and {tpot_p50:.0}% in token time (one in ten: {ttft_p90:.0}% and {tpot_p90:.0}%)"
+                "{missed} by a median {ttft_p50:.0}% in TTFT and {tpot_p50:.0}% in token time ({ttft_p90:.0}% and {tpot_p90:.0}% in one case of ten)"
             )
         }
     }

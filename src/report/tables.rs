@@ -34,6 +34,16 @@ impl Table {
         (0..self.header.len()).map(|at| width(at) + 2).sum::<usize>() <= WIDTH + 2
     }
 
+    /// Drops the columns of these headings, one after the other, until the table fits the terminal.
+    pub fn narrowed(mut self, dispensable: &[&str]) -> Self {
+        for start in dispensable {
+            if let Some(at) = self.header.iter().position(|heading| heading.starts_with(start)).filter(|_| !self.is_narrow()) {
+                self.rows.iter_mut().chain([&mut self.header]).for_each(|row| drop(row.remove(at)));
+            }
+        }
+        self
+    }
+
     /// The table as text, at most `WIDTH` characters wide. Labels may wrap, but figures never do.
     pub fn to_text(&self) -> String {
         if self.rows.is_empty() {

@@ -7,6 +7,9 @@ use super::findings::Findings;
 use super::tables::{self, WIDTH};
 use super::{Report, basis, details};
 
+/// The headline's columns that give way if the terminal has no room for them. The report has them all.
+const DISPENSABLE: [&str; 3] = ["p95/", "ttft\n>", "ttft\np99"];
+
 impl Report<'_> {
     /// One table, the findings, how far to trust them, and the warnings. With `verbose`, the details follow each.
     pub fn terminal(&self, out: &Path, written: &[String], verbose: bool) -> String {
@@ -18,7 +21,7 @@ impl Report<'_> {
         let (headline, intervals, sampling) = match with_intervals.is_narrow() {
             true => (with_intervals, String::new(), paragraphs(tables::sampling_note(points))),
             false => (
-                tables::headline(points, false),
+                tables::headline(points, false).narrowed(&DISPENSABLE),
                 tables::intervals(points).to_text(),
                 more(paragraphs(tables::sampling_note(points))),
             ),
@@ -67,8 +70,8 @@ pub fn files(out: &Path, files: &[String], verbose: bool) -> String {
     if !files.iter().any(|file| file == "report.html") {
         return paragraph(&format!("{} has {data}.{more}", out.display()));
     }
-    format!("Report: {}\n", out.join("report.html").display())
-        + &paragraph(&format!("Beside it are its plots, {data}.{more}"))
+    let beside = if verbose { &data } else { "data" };
+    format!("Report: {}\n", out.join("report.html").display()) + &paragraph(&format!("Beside it are its plots and {beside}.{more}"))
 }
 
 /// Replaces the characters that could steer a terminal.

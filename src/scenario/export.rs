@@ -17,7 +17,9 @@ impl Scenario {
     /// The script for a scenario whose points all have one deployment.
     pub(crate) fn export(&self) -> Result<String, Error> {
         let singles = self.singles()?;
-        let engines = |scenario: &Self| ["model", "engine", "prefill"].map(|table| scenario.given(table).cloned());
+        let engines = |scenario: &Self| {
+            ["model", "hardware", "engine", "fleet", "prefill"].map(|table| scenario.given(table).cloned())
+        };
         if singles.iter().any(|single| engines(&single.scenario) != engines(&singles[0].scenario)) {
             let remedy = "choose one with --case NAME or --set KEY=VALUE";
             return Err(Error::input(format!("{} has several deployments", self.name), remedy));
@@ -99,6 +101,9 @@ impl Scenario {
                     keys::remove(&mut table, &format!("{own}.{key}"));
                 }
             }
+        }
+        if stated.iter().all(|settings| settings.keys.get("model.kv") == keys::get(&table, "model.kv")) {
+            keys::remove(&mut table, "model.kv");
         }
         table.remove("description");
         let line = |key: String, value: &Value| format!("#: {key} = {}\n", keys::on_one_line(value));

@@ -1,4 +1,4 @@
-// The page of `ttft serve` in Chromium. It needs a release build, `chromium` on PATH and playwright-core: see .ci/run.
+// The page of `ttft serve` and the reports in Chromium. It needs a build, `chromium` on PATH and playwright-core: see .ci/run.
 // Screenshots go to target/browser.
 
 import assert from "node:assert/strict";
@@ -7,7 +7,7 @@ import { once } from "node:events";
 import { mkdirSync } from "node:fs";
 import { createRequire } from "node:module";
 import { after, test } from "node:test";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 
 const target = fileURLToPath(new URL("../../target/", import.meta.url));
 const { chromium } = createRequire(`${target}browser/`)("playwright-core");
@@ -25,90 +25,155 @@ after(async () => {
   server.kill();
 });
 
-async function open(width, height) {
+const ttft = (...words) => execFileSync(binary, words, { encoding: "utf8" });
+const STARTER = "?scenario=starter&rate=5";
+
+async function open(query, width = 1280, height = 900) {
   const page = await browser.newPage({ viewport: { width, height } });
   const faults = [];
+  page.setDefaultTimeout(180_000);
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
   page.on("request", (request) => request.url().startsWith(url) || faults.push(`it asked for ${request.url()}`));
-  await page.goto(url);
+  await page.goto(url + query);
   const settled = () => page.waitForSelector('#results[aria-busy="false"]', { state: "attached" });
   await settled();
-  const tile = (name) => page.locator("#figures div", { hasText: name }).locator("dd").allTextContents();
-  return { page, faults, settled, tile };
+  const tile = (name) => page.locator("#figures div", { hasText: name }).locator("b, .pinned").allTextContents();
+  const type = async (id, value) => {
+    await page.fill(`#${id}`, value);
+    await page.press(`#${id}`, "Enter");
+    await settled();
+  };
+  return { page, faults, settled, tile, type };
 }
 
-test("hiding the reasoning moves the figures, and the setting before is pinned", async () => {
-  const { page, faults, settled, tile } = await open(1280, 900);
-  const [streamed] = await tile("ttft p95");
-  await page.getByLabel("hidden", { exact: true }).check();
+test("a link, a reload and Back all give the setting and its figures", async () => {
+  const { page, faults, settled, tile, type } = await open(STARTER);
+  await type("replicas", "9");
+  const before = await tile("TTFT p95");
+  await page.selectOption("#gpu", "l40s");
   await settled();
-  const [hidden, was] = await tile("ttft p95");
-  assert.match(streamed, / ms$/);
-  assert.match(hidden, / s$/);
-  assert.equal(was, `was ${streamed}`);
-  assert.match(await page.textContent("#why"), /reasoning/);
-  assert.match(await page.textContent("#pinned"), /policy stream/);
-  assert.equal(await page.locator("#distribution .pinned").count(), 1);
-  await page.screenshot({ path: `${target}browser/desktop.png`, fullPage: true });
+  const after = await tile("TTFT p95");
+  assert.notDeepEqual(after, before);
+  assert.doesNotMatch(await page.textContent("#question"), /H100/);
 
-  await page.getByText("This setting as a scenario").click();
-  const [download] = await Promise.all([page.waitForEvent("download"), page.click("#save")]);
-  await download.saveAs(`${target}browser/setting.toml`);
-  const run = execFileSync(binary, ["run", `${target}browser/setting.toml`, "--no-plots", "--out", `${target}browser/run`], { encoding: "utf8" });
-  assert.ok(run.includes(hidden), `${hidden} is not in\n${run}`);
+  const linked = await open(new URL(page.url()).search);
+  assert.deepEqual(await linked.tile("TTFT p95"), after);
+  await page.reload();
+  await settled();
+  assert.deepEqual([await page.inputValue("#replicas"), await page.inputValue("#gpu"), await tile("TTFT p95")], ["9", "l40s", after]);
+  await page.goBack();
+  await page.waitForFunction(() => document.getElementById("gpu").value === "h100");
+  await settled();
+  assert.deepEqual(await tile("TTFT p95"), before);
   assert.deepEqual(faults, []);
 });
 
-test("a drag ends on its last value, and pins the setting before it", async () => {
-  const { page, faults, settled, tile } = await open(1280, 900);
-  const [before] = await tile("fleet's load");
-  const box = await page.locator("#replicas").boundingBox();
-  await page.mouse.move(box.x + 0.2 * box.width, box.y + box.height / 2);
+test("pinning keeps what is on screen, and the legend names both settings", async () => {
+  const { page, faults, settled, tile, type } = await open("?rate=0.5");
+  await type("rate", "1");
+  const [[streamed], [load]] = [await tile("TTFT p50"), await tile("Load")];
+  await page.click("#pin");
+  await page.getByLabel("hidden", { exact: true }).check();
+  await settled();
+  const [hidden, pinned] = await tile("TTFT p50");
+  assert.match(streamed, / ms$/);
+  assert.match(hidden, / s$/);
+  assert.equal(pinned, `pinned: ${streamed}`);
+  assert.deepEqual(await tile("Load"), [load, `pinned: ${load}`]);
+  assert.deepEqual(await page.locator("#legend li").allTextContents(), ["Now: reasoning hidden", "Pinned: reasoning streamed"]);
+  assert.equal(await page.locator("#distribution .pinned").count(), 1);
+  await page.screenshot({ path: `${target}browser/desktop.png`, fullPage: true });
+  assert.deepEqual(faults, []);
+});
+
+test("at a high load the figures are those of a full run, and an estimate cannot be saved", async () => {
+  const { page, faults, settled, tile } = await open("?patience=0&rate=1");
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  await page.route("**/point?*", (route) => held.then(() => route.continue()));
+  await page.fill("#rate", "8");
+  await page.press("#rate", "Enter");
+  await page.getByText("These figures are a quick estimate").waitFor();
+  assert.ok((await page.locator("#saving").isHidden()) && (await page.isDisabled("#pin")));
+  release();
+  await settled();
+
+  const sets = ["--set", "workload.rate=8", "--set", "client.patience=none"];
+  const run = ttft("run", "--case", "stream", ...sets, "--no-plots", "--no-requests", "--json", "--out", `${target}browser/run`);
+  const seconds = JSON.parse(run).points[0].ttft_all_ms.p95 / 1000;
+  assert.ok(seconds > 10);
+  assert.deepEqual(await tile("TTFT p95"), [`${Number(seconds.toPrecision(3)).toLocaleString("en-US")} s`]);
+  assert.match(await page.textContent("#verdict"), /overloaded/);
+  assert.deepEqual(faults, []);
+});
+
+test("a planner sets an objective, and gets a fleet that meets it", async () => {
+  const { page, faults, settled, type } = await open("?scenario=starter&rate=40");
+  await type("ttft", "0.4");
+  assert.doesNotMatch(await page.textContent("#verdict"), /are met/);
+  await page.click("#find-fleet");
+  await page.getByRole("button", { name: "Use this fleet" }).click();
+  await settled();
+  assert.equal(await page.textContent("#verdict"), "The objectives are met.");
+  assert.deepEqual(faults, []);
+});
+
+test("clients that wait keep a similar load, and a drag is one step of Back", async () => {
+  const { page, faults, settled, tile } = await open(STARTER);
+  const pace = async () => parseFloat((await tile("A user's tokens/s"))[0]);
+  const before = await pace();
+  await page.getByLabel("clients that wait").check();
+  await settled();
+  assert.ok(Math.abs((await pace()) / before - 1) < 0.1);
+
+  const steps = await page.evaluate(() => history.length);
+  const box = await page.locator("#prompt-slider").boundingBox();
+  await page.mouse.move(box.x + 0.3 * box.width, box.y + box.height / 2);
   await page.mouse.down();
   await page.mouse.move(box.x - 20, box.y + box.height / 2, { steps: 8 });
   await page.mouse.up();
   await settled();
-  const [now, was] = await tile("fleet's load");
-  assert.equal(await page.textContent("#replicas-value"), "1");
-  assert.equal(was, `was ${before}`);
-  assert.ok(Math.abs(parseInt(now) - 4 * parseInt(before)) <= 3, `${now} is not four times ${before}`);
+  assert.deepEqual([await page.inputValue("#prompt"), await page.evaluate(() => history.length)], ["20", steps + 1]);
   assert.deepEqual(faults, []);
 });
 
-test("every control can be worked by keyboard", async () => {
-  const { page, faults, settled } = await open(1280, 900);
-  const keys = { load: "ArrowRight", concurrency: "ArrowLeft", prompt: "ArrowRight", reasoning: "ArrowLeft", cache: "ArrowRight", replicas: "ArrowRight", policy: "ArrowRight" };
-  await page.keyboard.press("Tab");
-  for (const [control, key] of Object.entries(keys)) {
-    const before = await page.textContent("#toml");
-    await page.keyboard.press("Tab");
-    assert.equal(await page.evaluate(() => document.activeElement.id || document.activeElement.name), control);
-    await page.keyboard.press(key);
+test("each lesson runs, and leads to the next", async () => {
+  const { page, faults, settled } = await open(STARTER);
+  await page.click("#first-lesson");
+  for (let lesson = 1; lesson <= 5; lesson++) {
+    await page.getByText(`Step ${lesson} of 5`).waitFor();
     await settled();
-    assert.notEqual(await page.textContent("#toml"), before, control);
+    assert.ok(await page.locator("#error").isHidden());
+    await page.screenshot({ path: `${target}browser/lesson-${lesson}.png` });
+    if (lesson < 5) await page.getByText(/^Next: /).click();
   }
-  await page.focus("#entry");
-  await page.keyboard.press("End");
-  await settled();
-  assert.doesNotMatch(await page.textContent("#question"), /hide or stream/);
   assert.deepEqual(faults, []);
 });
 
-test("a phone needs no scrolling sideways", async () => {
-  const { page, faults, settled } = await open(375, 720);
-  await page.getByLabel("hidden", { exact: true }).check();
-  await settled();
+test("on a phone, each control is in view together with the picture", async () => {
+  const { page, faults } = await open(`${STARTER}&pin=scenario%3Dstarter`, 375, 720);
+  for (const id of ["rate-slider", "replicas-slider", "ttft"]) {
+    await page.locator(`#${id}`).evaluate((control) => control.scrollIntoView());
+    const [picture, control] = [await page.locator("#curve svg").boundingBox(), await page.locator(`#${id}`).boundingBox()];
+    assert.ok(picture.y >= 0 && picture.y + picture.height <= control.y && control.y + control.height <= 720, id);
+  }
+  await page.screenshot({ path: `${target}browser/phone.png` });
+  await page.getByText("Ask another question").click();
   await page.getByText("This setting as a scenario").click();
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375);
-  await page.evaluate(() => scrollTo(0, 0));
-  await page.screenshot({ path: `${target}browser/phone.png`, fullPage: true });
   assert.deepEqual(faults, []);
 });
 
-test("a window narrower than the pictures' margins draws no broken shape", async () => {
-  const { page, faults } = await open(100, 720);
-  const widths = await page.locator("#parts > svg rect").evaluateAll((bars) => bars.map((bar) => Number(bar.getAttribute("width"))));
-  assert.ok(widths.length > 0 && widths.every((width) => width > 0), String(widths));
-  assert.deepEqual(faults, []);
+test("on a phone, reports need no scrolling sideways, and their plots can be read", async () => {
+  for (const command of ["run", "plan", "explain"]) {
+    const out = `${target}browser/${command}`;
+    ttft(command, "starter", ...(command === "run" ? [] : ["--set", "workload.rate=10"]), "--out", out);
+    const page = await browser.newPage({ viewport: { width: 375, height: 720 } });
+    await page.goto(pathToFileURL(`${out}/report.html`).href);
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, command);
+    const heights = await page.locator("figure text:visible").evaluateAll((texts) => texts.map((text) => parseFloat(getComputedStyle(text).fontSize) * Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)));
+    assert.ok(heights.length > 0 && Math.min(...heights) >= 10, `${command}: ${Math.min(...heights)} px`);
+    await page.screenshot({ path: `${out}-phone.png`, fullPage: true });
+  }
 });

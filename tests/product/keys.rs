@@ -19,6 +19,8 @@ const TRACE: &str = "arrival_s,prompt_tokens,output_tokens,priority\n0,100,50,0\
 const INCIDENT: &str = "incident={duration='2s',slowdown=2}";
 const BREAKER: &str = "gateway={fallback=['b'],fallback_after='30ms',breaker={failures=1,cooldown='1s'}}";
 const TURNS: &str = "workload.conversation={turns=2,added_tokens=5}";
+const AGENTS: &str = "workload.conversation={turns=3,added_tokens=5,subagents={count=1,turns=1},\
+    compaction={at=150,summary_tokens=9}}";
 const DRAFTS: &str = "engine.speculation={draft_tokens=1,acceptance_length=1.8}";
 const SCALING: &str = "fleet={cold_start=0,autoscale={queue=0.1,max=9,interval='200ms'}}";
 const FAILING: [&str; 3] = ["fleet.replicas=2", "prefill={}", "failures.b.slowdown=2"];
@@ -74,7 +76,7 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
         "engine.max_prefill_tokens=64",
     ),
     (BUSY, &[], "engine.max_model_len=1500"),
-    (BUSY, &[], "engine.gpu_memory_utilization=0.178"),
+    (BUSY, &[], "engine.gpu_memory_utilization=0.19"),
     (BUSY, &[], "engine.block_size=64"),
     (BUSY, &[], "engine.kv_blocks=200"),
     (BUSY, &[], "engine.prefix_caching=false"),
@@ -90,6 +92,17 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (BUSY, &[], "reasoning.policy=hide"),
     (BUSY, &["reasoning.policy=heartbeat"], "reasoning.heartbeat=10ms"),
     (BUSY, &[], "client.first_byte_timeout=30ms"),
+    (BUSY, &[], "client.patience=30ms"),
+    (BUSY, &["reasoning.policy=summary"], "reasoning.summary_every=5"),
+    (BUSY, &["reasoning={policy='summary',summary_every=5}"], "reasoning.summary_delay=9ms"),
+    (BUSY, &[], "workload.answer_scale=2"),
+    (TIMED, &[AGENTS], "workload.conversation.subagents.count=2"),
+    (TIMED, &[AGENTS], "workload.conversation.subagents.turns=2"),
+    (TIMED, &[AGENTS], "workload.conversation.subagents.share=0.3"),
+    (TIMED, &[AGENTS], "workload.conversation.subagents.fork=false"),
+    (TIMED, &[AGENTS], "workload.conversation.compaction.at=200"),
+    (TIMED, &[AGENTS], "workload.conversation.compaction.summary_tokens=7"),
+    (TIMED, &[], "slo.user_tokens_per_s.p50=30"),
     (BUSY, &[], "workload.rate=10"),
     (BUSY, &[], "workload.arrivals=constant"),
     (BUSY, &[], "workload.requests=100"),

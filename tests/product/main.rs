@@ -25,6 +25,7 @@ mod memory;
 mod models;
 mod output;
 mod path;
+mod people;
 mod pitfalls;
 mod pools;
 #[cfg(feature = "probe")]

@@ -12,7 +12,8 @@ fn words(command: &str) -> Vec<&str> {
     unquoted.filter(|word| *word != "\\").collect()
 }
 
-/// Each figure in bold must be in the report of the next command. A block of TOML or text is saved under the name in its first line.
+/// Each figure in bold must be in the report of the next command, or in the file that the command's output goes to.
+/// A block of TOML or text is saved under the name in its first line.
 fn check(page: &str) {
     let (_, sections) = page.split_once("\n## ").unwrap();
     let (case, pieces) = (Case::new(&[]), sections.split("```").collect::<Vec<_>>());
@@ -28,15 +29,21 @@ fn check(page: &str) {
             .unwrap()
             .split_once("# exit status ")
             .map_or((&pair[1][8..], 0), |(command, status)| (command, status.trim().parse().unwrap()));
-        let output = case.call(&[&words(command)[..], &["--no-requests"]].concat());
+        let (command, target) =
+            command.split_once(" > ").map_or((command, None), |(own, file)| (own, Some(file.trim())));
+        let output = case.call(&[words(command), Vec::from_iter(target.is_none().then_some("--no-requests"))].concat());
         assert_eq!(output.status.code(), Some(status), "ttft {command}: {}", String::from_utf8_lossy(&output.stderr));
         let printed = String::from_utf8(output.stdout).unwrap();
-        let report = case.read(printed.split_once("Report: ").unwrap().1.lines().next().unwrap());
+        target.into_iter().for_each(|file| std::fs::write(case.folder.path().join(file), &printed).unwrap());
+        let report =
+            case.read(target.unwrap_or_else(|| printed.split_once("Report: ").unwrap().1.lines().next().unwrap()));
         // The words of the plots do not count, nor a figure that is the end of a longer one.
         let text: String = report.split("<svg").map(|piece| piece.rsplit("</svg>").next().unwrap()).collect();
         let is_there = |figure: &str| {
             [">", " ", "("].iter().any(|before| {
-                ["<", " ", ".", ",", ")", ":"].iter().any(|after| text.contains(&format!("{before}{figure}{after}")))
+                ["<", " ", ".", ",", ")", ":", "\n"]
+                    .iter()
+                    .any(|after| text.contains(&format!("{before}{figure}{after}")))
             })
         };
         let missing: Vec<_> = figures.drain(..).filter(|figure| !is_there(figure)).collect();
@@ -76,4 +83,9 @@ fn the_guide_to_a_real_day() {
 #[test]
 fn the_guide_from_a_benchmark_to_a_plan() {
     check(include_str!("../../docs/guides/benchmark-to-plan.md"));
+}
+
+#[test]
+fn the_guide_to_a_cheaper_launch_line() {
+    check(include_str!("../../docs/guides/a-cheaper-launch-line.md"));
 }

@@ -55,26 +55,65 @@ impl Drop for Server {
 #[test]
 fn the_knobs_turn_and_the_scenario_that_comes_back_gives_the_same_figures() {
     let server = Server::start(&Case::new(&[LLAMA, ONE_REQUEST]));
-    let point = server.json("/point?rate=3&prompt=2000&reasoning=300&cache=50&replicas=2&policy=hide");
-    assert_eq!(
-        ["rate", "prompt", "cache", "replicas"].map(|knob| figure(&point["knobs"], knob)),
-        [3.0, 2000.0, 50.0, 2.0]
-    );
+    let point =
+        server.json("/point?rate=3&prompt=2000&reasoning=300&answer=70&cache=50&replicas=9&policy=hide&ttft=0.5");
+    let knobs = ["rate", "prompt", "answer", "cache", "replicas", "ttft"].map(|knob| figure(&point["knobs"], knob));
+    assert_eq!(knobs, [3.0, 2000.0, 70.0, 50.0, 9.0, 0.5]);
     assert_near(figure(&point, "knobs.reasoning"), 300.0, 0.15);
     assert_near(figure(&point, "hits"), 992.0 / 2000.0, 1e-9);
-    assert!(point["why"].as_str().unwrap().contains("reasoning"));
-    assert_eq!(Case::new(&[point["toml"].as_str().unwrap()]).point(&[])["ttft_all_ms"], point["ttft"]);
+    assert!(point["why"].as_str().unwrap().contains("reasoning") && point["judged"]["met"] == false);
+    assert_eq!(Case::new(&[point["judged"]["toml"].as_str().unwrap()]).point(&[])["ttft_all_ms"], point["ttft"]);
 }
 
 #[test]
-fn every_entry_of_the_menu_runs() {
+fn another_model_keeps_the_traffic_and_gets_a_layout_that_fits() {
     let server = Server::start(&Case::new(&[MD1]));
-    let entries = server.json("/menu").as_array().unwrap().len();
-    assert!(entries > 40);
-    for entry in 0..entries {
-        let requests = figure(&server.json(&format!("/point?entry={entry}")), "requests");
-        assert!((100.0..=150_000.0).contains(&requests), "entry {entry} has {requests} requests");
+    let [small, large] =
+        ["", "&model=llama-3.1-70b"].map(|model| server.json(&format!("/estimate?scenario=starter{model}")));
+    // 141 GB of weights leave two H100s of 80 GB next to no room for KV.
+    assert_eq!([&small, &large].map(|point| figure(point, "knobs.layout.0")), [1.0, 4.0]);
+    assert!(["rate", "prompt", "answer"].iter().all(|knob| small["knobs"][knob] == large["knobs"][knob]));
+}
+
+#[test]
+fn the_curve_and_the_plan_of_a_single_server_follow_queueing_theory() {
+    let queue = "timing.step = '100ms'\nengine = { max_num_seqs = 1, async_scheduling = false }\n\
+                 workload = { rate = 5, requests = 3000, prompt_tokens = 1, answer_tokens = 1 }";
+    let server = Server::start(&Case::new(&[queue]));
+    let curve = server.json("/curve");
+    assert_near(figure(&curve, "capacity"), 10.0, 0.01);
+    // At 2% of capacity, 98 requests in 100 find the server idle.
+    assert_eq!(figure(&curve, "spots.0.p95"), 100.0);
+    assert!(figure(&curve, "spots.7.p95") > 500.0);
+    // Two servers do at most 20 requests a second.
+    assert_eq!(server.json("/plan?rate=21&ttft=5")["replicas"], 3);
+}
+
+#[test]
+fn a_trace_is_replayed_whole() {
+    let rows: String = (0..7000).map(|row| format!("{row},10,1\n")).collect();
+    let case = Case::new(&["timing.step = '1ms'\nworkload.trace = 'day.csv'"]);
+    std::fs::write(case.folder.path().join("day.csv"), format!("arrival_s,prompt_tokens,answer_tokens\n{rows}"))
+        .unwrap();
+    let point = Server::start(&case).json("/point");
+    assert!(point["requests"] == 7000 && point["judged"]["cut"].is_null());
+}
+
+#[test]
+fn every_case_of_the_menu_has_an_estimate() {
+    let server = Server::start(&Case::new(&[MD1]));
+    let (menu, mut count) = (server.json("/menu"), 0);
+    for scenario in menu["scenarios"].as_array().unwrap() {
+        for case in scenario["cases"].as_array().unwrap() {
+            let pairs =
+                [("scenario", &scenario["name"]), ("case", case)].map(|(key, name)| (key, name.as_str().unwrap()));
+            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+            let requests = figure(&server.json(&format!("/estimate?{query}")), "requests");
+            assert!((10.0..=3000.0).contains(&requests), "{query} has {requests} requests");
+            count += 1;
+        }
     }
+    assert!(count > 40);
 }
 
 #[test]
@@ -102,8 +141,10 @@ fn other_hosts_and_origins_files_keys_and_endless_work_are_refused() {
         assert_eq!(server.get(target, "").0, 404, "{target}");
     }
     for query in [
-        "entry=case.toml",
-        "entry=9999",
+        "scenario=case.toml",
+        "case=case.toml",
+        "model=../config.json",
+        "layout=1-1-1",
         "workload.trace=case.toml",
         "rate=1e9",
         "rate=NaN",
@@ -112,8 +153,9 @@ fn other_hosts_and_origins_files_keys_and_endless_work_are_refused() {
     ] {
         assert_eq!(server.get(&format!("/point?{query}"), "").0, 400, "{query}");
     }
-    let largest = server.json("/point?rate=500&prompt=131072&reasoning=8192&replicas=64");
-    assert!(figure(&largest, "requests") <= 5000.0);
+    let largest = server.json("/estimate?rate=5000&prompt=131072&reasoning=65536&replicas=512");
+    assert!(figure(&largest, "requests") <= 1000.0);
+    assert_eq!(server.get("/?scenario=starter", "Sec-Fetch-Site: cross-site\r\n").0, 200);
 }
 
 #[test]

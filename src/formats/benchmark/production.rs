@@ -12,7 +12,7 @@ pub fn between(dumps: &[Dump], interval: Option<Nanos>, replicas: u32) -> Result
     let by_replica = by_replica(dumps)?;
     let Some(interval) = interval.filter(|_| by_replica.iter().all(|dumps| dumps.len() > 1)) else {
         let remedy = "give two or more dumps of one engine, and the time between them as --interval";
-        return Err(complaint("one dump of metrics does not show the load", remedy));
+        return Err(complaint("metrics show the load only as the change between two dumps, over a known time", remedy));
     };
     let pairs = by_replica.iter().flat_map(|dumps| dumps.windows(2));
     pairs.map(|pair| run(&pair[1].plus(pair[0], -1.0), f64::from(replicas) / interval.secs())).collect()

@@ -9,7 +9,7 @@ use wildmatch::WildMatch;
 use super::shell::Command;
 use super::{Findings, MOST_WRITTEN, Place, Worker, base_name, manifests};
 use crate::formats::text;
-use crate::presets::{Dialect, FLAGS, Flag};
+use crate::presets::{self, Dialect, FLAGS, Flag};
 use crate::units::{Complaint, complaint};
 
 /// Commands that may mention an engine without starting it.
@@ -28,7 +28,7 @@ impl Findings {
         for (at, command) in commands.iter().enumerate() {
             let (words, first) = (&command.words, command.words.first().map_or("", String::as_str));
             let line = if command.line > 0 { format!("line {}: ", command.line) } else { String::new() };
-            if follows_launch && first.starts_with("--") {
+            if follows_launch && is_flag(first) {
                 let fault = format!("{line}a command begins with a flag, which a shell would not pass to the engine");
                 return Err(complaint(
                     fault,
@@ -122,9 +122,13 @@ impl Worker {
             let is_list = flag.is_none_or(|flag| flag.key == "engine.graph_batch_sizes" || flag.key == "served_name");
             // A secret may begin with a dash, and must not be taken for a flag.
             let is_secret = ["key", "token", "password", "secret"].iter().any(|ending| name.ends_with(ending));
+            // Nothing says how many values a flag takes that is not in `flags.toml`, so a known model's name ends them.
+            let may_name_model = ["tokenizer", "model", "path"].iter().any(|word| name.contains(word));
+            let lacks_model = flag.is_none() && !is_secret && !may_name_model && !self.has("model");
             let mut values: Vec<Value> = attached.into_iter().map(Value::from).collect();
             while let Some(value) = words.next_if(|word| match flag.is_some_and(Flag::is_switch) {
                 true => values.is_empty() && word.to_lowercase().parse::<bool>().is_ok(),
+                false if lacks_model && presets::checkpoint(word).is_some() => false,
                 false if values.is_empty() => !is_flag(word) || is_secret && !word.starts_with("--"),
                 false => is_list && attached.is_none() && !is_flag(word) && !word.starts_with('$'),
             }) {

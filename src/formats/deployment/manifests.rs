@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value};
 
-use super::shell::{self, Command, Variables};
+use super::shell::{self, Command};
 use super::{Findings, Place};
 use crate::presets::{self, GPUS};
 use crate::units::{Complaint, complaint};
@@ -93,7 +93,7 @@ fn gpu(selector: &Value) -> Option<&'static str> {
             presets::find(&name.replace("-tesla", "").replace("-mega", ""), &GPUS).map(|found| found.0)
         }
         Value::Array(list) => list.iter().find_map(gpu),
-        Value::Object(fields) => fields.values().find_map(gpu),
+        Value::Object(fields) if selector["operator"] != "NotIn" => fields.values().find_map(gpu),
         _ => None,
     }
 }
@@ -104,7 +104,7 @@ fn word(value: &Value) -> String {
 
 /// The commands that a container runs. Its image is the first word, since that may be all that names the program.
 fn commands(container: &Map<String, Value>, found: &mut Findings) -> Result<Vec<Command>, Complaint> {
-    let mut variables = Variables::default();
+    let mut variables = found.variables.clone();
     for (name, value) in ["env", "environment"].into_iter().filter_map(|key| container.get(key)).flat_map(environment) {
         let value = variables.fill(&value, str::to_owned);
         variables.values.insert(name, value);

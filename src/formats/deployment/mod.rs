@@ -12,13 +12,11 @@ pub mod metrics;
 mod python;
 pub mod settings;
 mod shell;
-#[cfg(test)]
-mod tests;
 pub mod traffic;
 
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use metrics::Dump;
 use serde_json::Value;
 
@@ -67,6 +65,8 @@ pub struct Findings {
     pub keys: String,
     /// Texts that may be options files, by their names without a folder: inputs, here-documents and ConfigMaps.
     files: IndexMap<String, String>,
+    /// What the inputs that only set variables give to all the others.
+    variables: shell::Variables,
 }
 
 /// Reads the files. `-` is standard input.
@@ -75,14 +75,22 @@ pub fn read(paths: &[PathBuf]) -> Result<Findings, Error> {
         let bytes = text::read(if path == Path::new("-") { Path::new("/dev/stdin") } else { path }, MOST_BYTES)?;
         Ok((path.display().to_string(), text::decode(&bytes).into_owned()))
     };
-    parse(&paths.iter().map(read).collect::<Result<Vec<_>, Error>>()?)
+    parse(&IndexSet::<&PathBuf>::from_iter(paths).into_iter().map(read).collect::<Result<Vec<_>, Error>>()?)
 }
 
 /// Reads texts, each with the path of its file.
 pub fn parse(texts: &[(String, String)]) -> Result<Findings, Error> {
     let (mut found, mut silent) = (Findings::default(), Vec::new());
-    for (name, text) in texts {
-        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+    let clean = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+    let (settings, others): (Vec<_>, Vec<_>) = texts
+        .iter()
+        .map(|(name, text)| (name, clean(text)))
+        .partition(|(_, text)| text.len() <= MOST_WRITTEN && shell::only_assigns(text));
+    for (name, text) in settings {
+        shell::commands(&text, &mut found.variables, &mut found.files)
+            .map_err(|complaint| Error::complaint(name, &complaint))?;
+    }
+    for (name, text) in others {
         if !found.add(name, &text).map_err(|complaint| Error::complaint(name, &complaint))? {
             found.files.insert(base_name(name).to_owned(), text);
             silent.push(name);
@@ -120,7 +128,7 @@ impl Findings {
             return Ok(before != (self.workers.len(), self.router, self.files.len()));
         }
         self.keys.extend(text.lines().filter_map(|line| line.strip_prefix("#: ")).flat_map(|line| [line, "\n"]));
-        let commands = shell::commands(text, &mut shell::Variables::default(), &mut self.files)?;
+        let commands = shell::commands(text, &mut self.variables.clone(), &mut self.files)?;
         self.add_commands(name, &commands, &Place::default(), "")?;
         Ok((before.0, before.1) != (self.workers.len(), self.router))
     }

@@ -37,7 +37,8 @@ impl Worker {
                 Some(flag) if value.to_string().contains('$') => settings
                     .unknown
                     .extend((!["model", "served_name", "node_rank"].contains(&flag.key.as_str())).then_some(shown)),
-                Some(flag) => match meaning(flag, value) {
+                // Engines take -1 for "no limit", and no number below it.
+                Some(flag) => match meaning(flag, value).filter(|value| value.as_integer().is_none_or(|it| it >= -1)) {
                     Some(value) if value.as_str() == Some("") => {}
                     Some(value) => drop(settings.keys.insert(flag.key.clone(), value)),
                     None if flag.words.is_some() => settings.not_modelled.push(shown),

@@ -100,13 +100,31 @@ impl Variables {
     }
 }
 
+/// Whether a text only sets variables, as a `.env` file does.
+pub fn only_assigns(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();
+    let assigns = |line: &str| {
+        let words = shlex::split(line.trim_start_matches("export ")).unwrap_or_default();
+        words.len() == 1 && ASSIGNMENT.is_match(&words[0])
+    };
+    lines.peek().is_some() && lines.all(assigns)
+}
+
 /// The simple commands of a script, in order. Its here-documents go to `files`, under the names that they are written to.
 pub fn commands(
     script: &str,
     variables: &mut Variables,
     files: &mut IndexMap<String, String>,
 ) -> Result<Vec<Command>, Complaint> {
-    let mut reader = Reader { variables, files, text: String::new(), array: None, branches: 0, found: Vec::new() };
+    let mut reader = Reader {
+        variables,
+        files,
+        text: String::new(),
+        array: None,
+        branches: 0,
+        follows_test: false,
+        found: Vec::new(),
+    };
     let (script, mut at, mut line, mut first_line) = (format!("{script}\n"), 0, 1, 1);
     let (mut document, mut target): (Option<&str>, Option<String>) = (None, None);
     while let Some(piece) = PIECE.find_at(&script, at).map(|piece| piece.as_str()) {
@@ -119,6 +137,7 @@ pub fn commands(
             "\n" if reader.array.is_some() => reader.text.push(' '),
             "\n" | ";" | "&" | "|" | "(" | ")" => {
                 target = reader.end_command(first_line)?.or(target);
+                reader.follows_test &= !["\n", ";"].contains(&piece);
                 if let Some(opening) = document.take_if(|_| piece == "\n") {
                     at += reader.here_document(opening, &script[at..], target.take());
                 }
@@ -170,6 +189,8 @@ struct Reader<'a> {
     array: Option<String>,
     /// The `if` and `case` statements that are open.
     branches: u32,
+    /// Whether a test stands earlier in this list of commands, as in `[ -n "$BIG" ] && TP=8`.
+    follows_test: bool,
     found: Vec<Command>,
 }
 
@@ -184,7 +205,7 @@ impl Reader<'_> {
         let (opening, words) = (self.array.take().unwrap_or_default(), std::mem::take(&mut self.text));
         let Some(found) = opening.split_whitespace().last().and_then(|word| ASSIGNMENT.captures(word)) else { return };
         let before = self.variables.arrays.shift_remove(&found[1]).filter(|_| !found[2].is_empty()).unwrap_or_default();
-        let own = if self.branches > 0 { format!("${}", &found[1]) } else { words };
+        let own = if self.branches > 0 || self.follows_test { format!("${}", &found[1]) } else { words };
         self.variables.arrays.insert(found[1].to_owned(), format!("{before} {own}"));
     }
 
@@ -200,8 +221,9 @@ impl Reader<'_> {
             None => return Ok(None),
             Some("if" | "case") => self.branches += 1,
             Some("fi" | "esac") => self.branches = self.branches.saturating_sub(1),
+            Some("[" | "[[" | "test") => self.follows_test = true,
             Some("tee") => target = words.last().cloned(),
-            Some(_) => self.variables.assign(&words, self.branches > 0),
+            Some(_) => self.variables.assign(&words, self.branches > 0 || self.follows_test),
         }
         let own = words.iter().filter_map(|word| Some(ASSIGNMENT.captures(word)?[1].to_owned()));
         let environment = self.variables.values.keys().cloned().chain(own).collect();

@@ -44,12 +44,14 @@ fn distribution(lengths: &Lengths) -> Value {
     leaning(lean).unwrap_or(exponential.into())
 }
 
-/// The prefix that makes up this share of the prompts' tokens.
+/// The prefix that makes up this share of the prompts' tokens. Engines cache whole blocks, so it is a multiple of one.
 fn prefix(prompts: &Value, share: f64) -> Value {
+    const USUAL_BLOCK: f64 = 16.0;
     let draws = draws(prompts);
     let cached = |tokens: f64| draws.iter().map(|prompt| prompt.min(tokens)).sum::<f64>() / draws.iter().sum::<f64>();
     let tokens = bisect(0.0, draws.iter().copied().fold(0.0, f64::max), |tokens| cached(tokens) < share);
-    Table::from_iter([("tokens".to_owned(), (tokens.round() as i64).into()), ("warm".to_owned(), true.into())]).into()
+    let tokens = USUAL_BLOCK * (tokens / USUAL_BLOCK).round().max(1.0);
+    Table::from_iter([("tokens".to_owned(), (tokens as i64).into()), ("warm".to_owned(), true.into())]).into()
 }
 
 fn draws(lengths: &Value) -> Vec<f64> {

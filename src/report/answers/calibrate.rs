@@ -243,6 +243,8 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
         );
         doubts.push(Warning::new(Code::BenchmarkSetup, message));
     }
+    // A replica's metrics have been scaled to the whole fleet already.
+    let are_metrics = rows.iter().all(|row| row.benchmark.tool == "metrics");
     let is_felt = |value: &toml::Value, nothing: &[&str]| !nothing.contains(&plain(value).as_str());
     let keys = [
         ("fleet.replicas", &["1"][..]),
@@ -255,7 +257,7 @@ fn doubts(Calibrated { point, fit, rows, .. }: &Calibrated) -> Vec<Warning> {
     let (has, flags): (Vec<String>, Vec<String>) = taken
         .into_iter()
         .flatten()
-        .filter(|(key, ..)| *key != "fleet.replicas" || !fit.unknowns.are_times)
+        .filter(|(key, ..)| *key != "fleet.replicas" || !(fit.unknowns.are_times || are_metrics))
         .map(|(key, value, nothing)| (format!("{key} = {value}"), format!("--set {key}={nothing}")))
         .unzip();
     if !has.is_empty() {

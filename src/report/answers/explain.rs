@@ -30,7 +30,7 @@ pub fn explain(explanation: &Explanation, name: &str, asks_for_story: bool) -> D
     ];
     let waits = waits.into_iter().filter(|wait| wait.1.is_finite()).map(|(which, ms, interval, parts)| {
         format!(
-            "The {which} request waits {} for its first token. Such requests spend on average {}.",
+            "The {which} request waits {} for its first token. Such a wait has on average {}.",
             with_interval(ms, interval),
             made_of(parts)
         )

@@ -11,6 +11,7 @@ use super::{Resolved, Scenario, keys};
 use crate::error::Error;
 use crate::formats::deployment::metrics::{Dump, by_replica};
 use crate::formats::deployment::{Findings, traffic};
+use crate::presets;
 use crate::units::{grouped, percent, significant};
 
 const ASSUMED: &str = "Assumed: ";
@@ -24,7 +25,7 @@ pub struct Imported {
     remarks: IndexMap<String, String>,
     pub not_modelled: Vec<String>,
     /// The flags whose values the files do not give.
-    unknown: Vec<String>,
+    pub unknown: Vec<String>,
 }
 
 /// `interval` is the time between two dumps of one engine's metrics, and `changes` are those of `--set`.
@@ -32,8 +33,7 @@ pub fn import(found: &Findings, interval: Option<Nanos>, changes: &[String]) -> 
     let (mut draft, pools) = (Imported::default(), pools::Pools::of(found)?);
     pools.state(&mut draft);
     found.router.into_iter().for_each(|router| draft.put("fleet.router", router));
-    let exported = Scenario::from_toml("the lines that begin with #:", &found.keys)?;
-    keys::overlay(&mut draft.table, &exported.base);
+    draft.add_exported(&found.keys, pools.decode.settings.text("model"))?;
     let rate = draft.add_metrics(&found.dumps, interval)?;
     draft.change(changes)?;
     draft.assume_traffic(rate);
@@ -80,6 +80,18 @@ impl Imported {
 
     fn point(&self) -> Result<Resolved, Error> {
         self.scenario()?.sole()
+    }
+
+    /// Adds the keys that `ttft export` has left in a script. Their model gives way if the script now launches another.
+    fn add_exported(&mut self, text: &str, launched: Option<&str>) -> Result<(), Error> {
+        let mut exported = Scenario::from_toml("the lines that begin with #:", text)?.base;
+        let source = |name: &str| presets::checkpoint(name).map(|checkpoint| checkpoint.model.source);
+        let stated = keys::get(&exported, "model.preset").and_then(Value::as_str).and_then(source);
+        if stated.is_some() && launched.is_some_and(|name| source(name) != stated) {
+            exported.remove("model");
+        }
+        keys::overlay(&mut self.table, &exported);
+        Ok(())
     }
 
     fn change(&mut self, changes: &[String]) -> Result<(), Error> {

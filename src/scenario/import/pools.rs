@@ -40,7 +40,7 @@ impl Pools {
                 "give the decode pool's file too",
             )),
             [decode, _] if decode.is_empty() => {
-                Err(Error::input("the files start no engine", "give the launch line of one"))
+                Err(Error::input("the files start no engine, or only with 0 replicas", "give the launch line of one"))
             }
             [decode, prefill] => Ok(Self {
                 decode: Found::of(decode)?,
@@ -63,6 +63,9 @@ impl Pools {
                 let is_inherited = self.decode.settings.keys.get(key) == Some(value) || key.contains(".speculation");
                 match key.strip_prefix("engine.").filter(|_| engine == "prefill") {
                     Some(name) if !is_inherited => draft.put(&format!("prefill.{name}"), value.clone()),
+                    None if engine == "prefill" && key == "model.kv" && !is_inherited => {
+                        draft.not_modelled.push("the prefill pool's own KV format".to_owned())
+                    }
                     None if draft.get(key).is_none() => draft.put(key, value.clone()),
                     _ => {}
                 }
@@ -160,10 +163,10 @@ impl Found {
         if let Some((other, _)) =
             launched.iter().find(|(_, settings)| what_matters(settings) != what_matters(&launched[0].1))
         {
-            let message = format!(
-                "{} and {} start engines that differ in more than their role",
-                launched[0].0.source, other.source
-            );
+            let message = match [&launched[0].0.source, &other.source] {
+                [one, other] if one == other => format!("{one} starts engines that differ in more than their role"),
+                [one, other] => format!("{one} and {other} start engines that differ in more than their role"),
+            };
             return Err(Error::input(
                 message,
                 "a pool has one kind of replica, so keep the command that you want to simulate",

@@ -53,7 +53,8 @@ export function againstLoad(lines, name, limit, width) {
   for (let load = 0; load <= most; load += step) svg.append(rule(`M${x(load)},${never}V${bottom + 4}`), label(short(load), x(load), bottom + 16, "middle"));
   if (limit) svg.append(rule(`M${left},${y(limit)}H${right}`, "#555", "2 3"), label("objective", left + 4, y(limit) - 4));
 
-  lines.forEach(({ spots, capacity, own }, at) => {
+  // The present setting is drawn last, so that it shows where the two lines are one.
+  [...lines.entries()].reverse().forEach(([at, { spots, capacity, own }]) => {
     const stroke = COLOURS[at];
     if (capacity) {
       const isLeft = x(capacity) < left + 70;

@@ -18,7 +18,7 @@ const LESSONS = [
   {
     title: "Memory that runs out",
     text: "Each running request keeps all its tokens in the KV cache, which is the GPU's spare memory. Long reasoning fills that cache long before the batch is full. A newcomer then waits until another request has finished, which the bars below call kv_wait. Shorten the reasoning, and the tail goes away.",
-    setting: "scenario=kv-pressure&rate=0.3",
+    setting: "scenario=kv-pressure&rate=0.32",
     pin: "scenario=kv-pressure&rate=0.1",
   },
   {

@@ -16,21 +16,27 @@ const FIGURES = [
   ["TTFT p50", (point) => time(point.ttft.p50), "p50"],
   ["TTFT p95", (point) => time(point.ttft.p95), "p95"],
   ["Users who stay", (point) => orNothing(point.stayed, percent)],
-  ["GPU time on leavers", (point) => orNothing(point.gpu_time_on_leavers, percent)],
+  ["GPU time, leavers", (point) => orNothing(point.gpu_time_on_leavers, percent)],
   ["Answer starts, p50", (point) => time(point.ttfat)],
-  ["A user's pace", (point) => orNothing(point.tokens_per_s, (pace) => `${short(pace)} tokens/s`)],
+  ["A user's tokens/s", (point) => orNothing(point.tokens_per_s, short)],
   ["Load, of capacity", (point) => orNothing(point.utilization, percent)],
-  ["Prompt tokens cached", (point) => orNothing(point.hits, percent)],
+  ["Cache hits, tokens", (point) => orNothing(point.hits, percent)],
   ["GPUs", (point) => orNothing(point.judged?.gpus, String)],
-  ["Cost", (point) => orNothing(point.judged?.usd_per_hour, (usd) => `$${short(usd)} an hour`)],
+  ["Cost of an hour", (point) => orNothing(point.judged?.usd_per_hour, (usd) => `$${short(usd)}`)],
 ];
+
+/** @param {{ objective: string, value: number | null, met: boolean }} verdict @returns {string} */
+function outcome({ objective, value, met }) {
+  const reason = value === null ? "too many requests never get that far" : `the figure is ${time(value)}`;
+  return `The objective ${objective} is ${met ? "met" : "missed"}: ${reason}.`;
+}
 
 /** @param {Point} point @returns {string} */
 function verdict({ judged, ttft }) {
   if (!judged) return "These figures are a quick estimate. The full run is on its way.";
   if (judged.is_overloaded) return "The fleet is overloaded: its queue grows for as long as the traffic lasts.";
   const missed = judged.objectives.find((its) => !its.met);
-  if (missed) return `The objective ${missed.objective} is missed: the figure is ${time(missed.value)}.`;
+  if (missed) return outcome(missed);
   if (judged.met === false) return "This run meets the objectives, but a longer one would miss them.";
   if (judged.met) return judged.is_safely_met ? "The objectives are met." : "The objectives are met in this run, but not safely. See the warnings below.";
   return ttft.p95 === null ? "More than 5 users in 100 never see a token." : `95 users in 100 have something to read within ${time(ttft.p95)}.`;
@@ -40,7 +46,7 @@ function verdict({ judged, ttft }) {
 function tiles(point, pinned) {
   return FIGURES.filter(([, text]) => text(point) !== null).map(([name, text, percentile]) => {
     const [value, high] = [point.ttft[percentile], point.judged && point.intervals[percentile]?.high];
-    const error = !value || !high ? "" : high > 1.5 * value ? ` up to ${time(high)}` : ` ±${Math.ceil(100 * (high / value - 1))}%`;
+    const error = !value || !high ? "" : high > 1.5 * value ? ` to\u00a0${time(high).replace(" ", "\u00a0")}` : ` ±${Math.ceil(100 * (high / value - 1))}%`;
     const other = pinned ? [make("dd", { className: "pinned" }, `pinned: ${text(pinned) ?? "none"}`)] : [];
     return make("div", {}, make("dt", {}, name), make("dd", {}, make("b", {}, text(point)), error), ...other);
   });
@@ -67,7 +73,7 @@ export function showResults(now, pinned) {
   const named = pinned ? [["Now", now, pinned], ["Pinned", pinned, now]] : [];
   byId("legend").replaceChildren(...named.map(([name, view, other], at) => make("li", {}, swatch(COLOURS[at]), `${name}: ${difference(view, other)}`)));
   byId("why").textContent = point.why;
-  const objective = ({ objective, value, met }) => make("li", { className: met ? "" : "missed" }, `${objective} is ${met ? "met" : "missed"}, at ${time(value)}.`);
+  const objective = (its) => make("li", { className: its.met ? "" : "missed" }, outcome(its));
   byId("objectives").replaceChildren(...(judged?.objectives ?? []).map(objective));
   byId("trust").replaceChildren(...trust(point));
   byId("setting").textContent = [point.replica, judged?.traffic].filter(Boolean).join(" ");

@@ -46,7 +46,7 @@ pub fn cheaper(chosen: &Trial, judge: &Judge) -> Result<Option<Cheaper>, Error> 
     others.retain(|(design, _)| hopeful * design.least_cost(false) <= cap / MUCH_CHEAPER.sqrt());
     others.sort_by(|a, b| a.0.least_cost(false).total_cmp(&b.0.least_cost(false)));
 
-    let screen = Screen { runner: judge.runner, is_priced: false };
+    let screen = Screen { runner: judge.runner, is_priced: false, engine: &point.subjects[0].engine };
     for (design, edits) in routed.into_iter().chain(others).take(MOST_TRIED) {
         if screen.fleet(&design, Some(cap))?.is_some() {
             let judge = Judge::new(design.single.scenario, judge.runner)?;

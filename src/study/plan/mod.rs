@@ -127,7 +127,7 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Wat
     let sought = question.sought;
     let keys = if sought == Sought::Rate { &["workload.rate"][..] } else { &["fleet.replicas", "prefill.replicas"] };
     let mut rivals = candidates::by_question(scenario, keys, question.choices == Choices::Layouts)?;
-    let mut searches = Vec::new();
+    let (mut searches, engine) = (Vec::new(), screen::own_engine(&rivals[0][0]));
     for rivals in rivals.iter_mut().filter(|_| question.choices == Choices::Designs) {
         let (finalists, progress) = screen::finalists(rivals, question, runner, watch)?;
         *rivals = finalists;
@@ -149,7 +149,11 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Wat
     let autoscales =
         rivals.iter().flatten().any(|single| !candidates::without_autoscaling(&single.scenario).is_empty());
     let warnings = warnings(trials(), is_priced, autoscales);
-    let rank = |candidate: &Candidate| candidate.rank(sought, is_priced);
+    let rank = |candidate: &Candidate| {
+        let ((fate, cost, strain), trial) = (candidate.rank(sought, is_priced), candidate.trial());
+        let is_design = question.choices == Choices::Designs && fate == 0;
+        (fate, cost, trial.filter(|_| is_design).map(|trial| screen::upheaval(trial, &engine)), strain)
+    };
     let by_rank = |a: &Candidate, b: &Candidate| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal);
     searched.iter_mut().for_each(|rivals| rivals.sort_by(|a, b| by_rank(&a.0, &b.0)));
     let hardest = (0..searched.len()).max_by(|&a, &b| by_rank(&searched[a][0].0, &searched[b][0].0)).unwrap_or(0);
@@ -157,9 +161,10 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Wat
         (Candidate { fate: Fate::Holds(trial), .. }, Some(search)) => {
             let schedule = question.every.map(|every| hourly::schedule(&search.judge, every)).transpose()?;
             let may_be_cheaper = question.choices == Choices::Given && sought == Sought::Replicas;
-            let cheaper = || if may_be_cheaper { cheaper::cheaper(trial, &search.judge) } else { Ok(None) };
+            // The cheaper layout is only a hint, so the plan stands even if that cannot be simulated.
+            let cheaper = || may_be_cheaper.then(|| cheaper::cheaper(trial, &search.judge).ok()?).flatten();
             let (margins, cheaper) = rayon::join(|| margins(trial, search, sought), cheaper);
-            Answer::Fleet(Margins { schedule: schedule.unwrap_or_default(), cheaper: cheaper?, ..margins? }.into())
+            Answer::Fleet(Margins { schedule: schedule.unwrap_or_default(), cheaper, ..margins? }.into())
         }
         (candidate, _) => Answer::Floor(floor(candidate.trial().expect("some candidate fits"), runner)?.into()),
     };

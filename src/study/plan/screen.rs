@@ -46,6 +46,8 @@ pub type Watcher<'a> = &'a (dyn Fn(&Progress) -> ControlFlow<()> + Sync);
 pub struct Screen<'a> {
     pub runner: &'a Runner,
     pub is_priced: bool,
+    /// The scenario's own engine, which wins a tie.
+    pub engine: &'a str,
 }
 
 /// The designs that are worth a full plan. `rivals` are the scenario's own points for one question.
@@ -67,7 +69,7 @@ pub fn finalists(
         own.extend(Design::new(given, &demands[at]).map(|design| (design, at)));
     }
     let is_priced = open.iter().chain(&own).all(|(design, _)| design.pools().all(|pool| pool.gpu_hour_price.is_some()));
-    let screen = Screen { runner, is_priced };
+    let screen = Screen { runner, is_priced, engine: &own_engine(&rivals[0]) };
     let by_estimate =
         |a: &(Design, usize), b: &(Design, usize)| a.0.least_cost(is_priced).total_cmp(&b.0.least_cost(is_priced));
     own.sort_by(by_estimate);
@@ -120,6 +122,15 @@ pub fn finalists(
     Ok((finalists, progress))
 }
 
+pub fn own_engine(given: &Single) -> String {
+    given.scenario.given("engine.kind").and_then(toml::Value::as_str).unwrap_or("vllm").to_owned()
+}
+
+/// What a design asks of its user beyond its cost: two pools to run, and another `engine` to learn.
+pub fn upheaval(trial: &Trial, engine: &str) -> [bool; 2] {
+    [trial.replicas()[1] > 0, trial.resolved.subjects[0].engine != engine]
+}
+
 impl Progress {
     fn report(&mut self, held: &[(Design, usize, Trial)], open: usize, watch: Watcher) {
         (self.open, self.best) =
@@ -129,10 +140,10 @@ impl Progress {
 }
 
 impl Screen<'_> {
-    /// Sorts by cost and then by latency, and returns the lowest cost.
+    /// Sorts by cost, then by how much the user would have to change, and then by latency, and returns the lowest cost.
     fn rank(&self, held: &mut [(Design, usize, Trial)]) -> f64 {
         let key = |(design, _, trial): &(Design, usize, Trial)| {
-            (design.cost_of(trial.replicas(), self.is_priced), tightest(trial).strain())
+            (design.cost_of(trial.replicas(), self.is_priced), upheaval(trial, self.engine), tightest(trial).strain())
         };
         held.sort_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(std::cmp::Ordering::Equal));
         held.first().map_or(f64::INFINITY, |best| key(best).0)

@@ -93,7 +93,7 @@ impl Trust {
         let gpu = own.map_or(deployed.gpu.clone(), |deployment| format!("{},", deployment.gpu.source));
         let changed = if subject.is_custom_gpu { " with changed figures" } else { "" };
         let what = format!("{engine} with {} on {gpu}{changed}", deployed.kind.plural());
-        let missed = format!("On {} such held-out benchmarks, predictions were off", grouped(tier.runs as u64));
+        let missed = format!("Going by {} held-out benchmarks, expect it to be off", grouped(tier.runs as u64));
         trust.verdict = format!("{what} {}. {}.", nearness.in_words(), tier.error_pct.in_words(&missed));
         // Replicas that span several nodes have been measured only in fleets of two pools.
         let is_multi_node = subject.prefill.is_none() && subject.tags.iter().any(|tag| tag == "multi_node");
@@ -147,15 +147,14 @@ fn notes(point: &Resolved, provider: &Provider, summary: &Summary) -> Vec<String
     let mean_prompt = (summary.tokens.prompt - summary.tokens.cached).checked_div(summary.requests.completed);
     let is_launch_bound = mean_prompt
         .is_some_and(|tokens| entry.cost.is_launch_bound((tokens as u32).min(entry.scheduler.max_num_batched_tokens)));
-    let notes = [(
-        is_launch_bound,
+    let launches = is_launch_bound.then_some(
         "Prefills this short are bound by the CPU's kernel launches. Their time depends on the engine's release and the host, so do not rank GPUs by it.",
-    )];
+    );
     let assumed = point.assumptions.iter().map(|assumption| format!("Assumed: {assumption}."));
     assumed
         .chain(provider.pool.cost.deployment().into_iter().flat_map(|deployment| unmeasured_layers(&deployment.model)))
         .chain(stated)
-        .chain(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()))
+        .chain(launches.map(String::from))
         .collect()
 }
 

@@ -18,7 +18,7 @@ use serde_json::json;
 use ttft_sim::workload::Arrivals;
 
 use super::{Block, Document, quoted, small_print, with_interval};
-use crate::metrics::{Code, Verdict};
+use crate::metrics::{Clock, Code, Verdict};
 use crate::report::labels::describe;
 use crate::report::tables::or_dash;
 use crate::report::{basis, plot};
@@ -174,8 +174,13 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
 }
 
 fn outcome(verdict: &Verdict) -> String {
+    let pace = if verdict.clock == Clock::Tpot {
+        format!(" ({} tokens/s)", short(1e3 / verdict.limit_ms))
+    } else {
+        String::new()
+    };
     format!(
-        "{} is {}{}, against a limit of {}",
+        "{} is {}{}, against a limit of {}{pace}",
         verdict.figure(),
         with_interval(verdict.value_ms, verdict.interval),
         verdict.when(),
@@ -210,7 +215,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     let nearest = format!("The figure nearest its limit is {}.", tightest(trial).figure());
     text.push(match binding(trial, margins, is_rate) {
         Binding::Objective(verdict) => format!("The objective that binds is {}.", verdict.objective()),
-        Binding::Capacity => "Capacity binds before any objective does.".to_owned(),
+        Binding::Capacity => "Capacity binds: a smaller fleet or a higher rate is overloaded.".to_owned(),
         Binding::Recovery => {
             "Recovery binds. With more load on each replica, a burst or a cold cache brings a collapse that lasts."
                 .to_owned()

@@ -10,7 +10,7 @@ use crate::report::answers::{Block, quoted};
 use crate::report::tables::or_dash;
 use crate::study::Trial;
 use crate::study::plan::ModelRange;
-use crate::units::{percent, short};
+use crate::units::short;
 
 /// The fleets or rates at the hopeful end and at the other. Chance cannot put either beyond the plan's own answer.
 fn ends<'a>(range: &'a ModelRange, chosen: &'a Trial) -> (&'a Trial, Option<&'a Trial>) {
@@ -32,11 +32,11 @@ pub fn in_brief(range: &ModelRange, chosen: &Trial, is_rate: bool) -> String {
 }
 
 pub fn in_words(range: &ModelRange) -> String {
-    let [prefill, decode] = [range.pace.prefill, range.pace.decode].map(|factor| percent(factor - 1.0));
+    let [prefill, decode] = [range.pace.prefill, range.pace.decode].map(|factor| format!("{factor:.1}"));
     let floor =
         if range.slower.is_none() { " At the slow end, even a request that is alone misses an objective." } else { "" };
     format!(
-        "The range is for prefill that is {prefill} slower or faster, and decode {decode}: one run in ten is missed by more.{floor}"
+        "The range is for prefill that is {prefill} times as slow or as fast, and decode {decode} times. The model is further off than that in one case of ten.{floor}"
     )
 }
 
@@ -79,7 +79,8 @@ pub fn how_to_narrow(chosen: &Trial, out: &Path) -> Vec<Block> {
     let calibrate =
         format!("ttft calibrate {plan} light.json heavy.json --set fleet.replicas=1{one_prefill} --set network.rtt=0");
     let commands = [("light", heavy / 8), ("heavy", heavy)].map(benchmark).into_iter().chain([calibrate]);
+    let target = if provider.prefill.is_some() { "one prefill and one decode replica" } else { "one replica" };
     let text =
-        "To narrow the range, run these on the machine of one replica, and plan again with the profile that they give:";
-    vec![Block::Text(vec![text.to_owned()]), Block::Commands(commands.collect())]
+        format!("To narrow the range, run these against {target}, and plan again with the profile that they give:");
+    vec![Block::Text(vec![text]), Block::Commands(commands.collect())]
 }
