@@ -29,8 +29,12 @@ fn time(command: &str, changes: &[&str]) -> Result<f64> {
     let (out, start) = (tempfile::tempdir()?, Instant::now());
     let sets = changes.iter().flat_map(|change| ["--set", change]);
     let plots = (command == "run").then_some("--no-plots");
-    let done =
-        Command::new(TTFT).args([command, "r1-fleet", "--jobs", "2", "--out"]).arg(out.path()).args(sets).args(plots).output()?;
+    let done = Command::new(TTFT)
+        .args([command, "r1-fleet", "--jobs", "2", "--out"])
+        .arg(out.path())
+        .args(sets)
+        .args(plots)
+        .output()?;
     assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
     Ok(start.elapsed().as_secs_f64())
 }
@@ -45,8 +49,9 @@ fn sliders() -> Result<Vec<f64>> {
         .flat_map(|step| [("rate", step), ("prompt", 100 * step), ("reasoning", 100 * step), ("replicas", step)]);
     let ask = |(knob, value)| {
         let (start, mut stream, mut answer) = (Instant::now(), TcpStream::connect(host)?, String::new());
-        stream
-            .write_all(format!("GET /estimate?policy=hide&{knob}={value} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
+        stream.write_all(
+            format!("GET /estimate?policy=hide&{knob}={value} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes(),
+        )?;
         stream.read_to_string(&mut answer)?;
         assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
         Ok(1e3 * start.elapsed().as_secs_f64())

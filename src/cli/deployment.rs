@@ -10,7 +10,8 @@ use super::Reply;
 use super::arguments::{Chosen, interval};
 use crate::error::Error;
 use crate::formats::deployment;
-use crate::{report, scenario};
+use crate::report;
+use crate::scenario;
 
 #[derive(Args)]
 pub struct Import {

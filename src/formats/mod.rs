@@ -4,6 +4,7 @@ pub mod benchmark;
 pub mod deployment;
 pub mod json;
 pub mod model_config;
+pub mod numbers;
 pub mod profile;
 pub mod text;
 pub mod trace;

@@ -37,7 +37,9 @@ impl Table {
     /// Drops the columns of these headings, one after the other, until the table fits the terminal.
     pub fn narrowed(mut self, dispensable: &[&str]) -> Self {
         for start in dispensable {
-            if let Some(at) = self.header.iter().position(|heading| heading.starts_with(start)).filter(|_| !self.is_narrow()) {
+            if let Some(at) =
+                self.header.iter().position(|heading| heading.starts_with(start)).filter(|_| !self.is_narrow())
+            {
                 self.rows.iter_mut().chain([&mut self.header]).for_each(|row| drop(row.remove(at)));
             }
         }

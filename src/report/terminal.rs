@@ -71,7 +71,8 @@ pub fn files(out: &Path, files: &[String], verbose: bool) -> String {
         return paragraph(&format!("{} has {data}.{more}", out.display()));
     }
     let beside = if verbose { &data } else { "data" };
-    format!("Report: {}\n", out.join("report.html").display()) + &paragraph(&format!("Beside it are its plots and {beside}.{more}"))
+    format!("Report: {}\n", out.join("report.html").display())
+        + &paragraph(&format!("Beside it are its plots and {beside}.{more}"))
 }
 
 /// Replaces the characters that could steer a terminal.

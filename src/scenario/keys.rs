@@ -8,6 +8,7 @@ use ttft_sim::engine::Role;
 
 use super::{Edit, PoolEdit};
 use crate::error::Problem;
+pub use crate::formats::numbers::plain;
 use crate::presets::{self, GPUS};
 
 /// Keys whose values are paths.
@@ -227,15 +228,6 @@ pub fn anchor(value: &mut Value, folder: &Path) {
     {
         let joined = located(folder, Path::new(path));
         *path = std::path::absolute(&joined).unwrap_or(joined).display().to_string();
-    }
-}
-
-/// A value as a label: words without their quotes.
-pub fn plain(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Float(number) => number.to_string(),
-        other => other.to_string(),
     }
 }
 

@@ -36,7 +36,6 @@ pub use subject::{Deployed, Subject};
 use sweep::{Assignment, Sweep};
 use toml::{Table, Value};
 use ttft_sim::cluster::RunError;
-pub use values::tokens;
 
 use crate::error::{Error, Problem, suggest};
 use crate::formats::text;

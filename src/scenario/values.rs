@@ -5,9 +5,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::{Table, Value};
 use ttft_sim::engine::MaxTokens;
 use ttft_sim::time::Nanos;
-use ttft_sim::workload::{Distribution, Knot, MAX_TOKENS, RequestKey};
+use ttft_sim::workload::{Distribution, RequestKey};
 
-use crate::units::{Complaint, Speed, Time, complaint, duration, number, via_value};
+use crate::formats::numbers::{by_percentile, distribution, real, tokens, whole};
+use crate::units::{Complaint, Speed, Time, complaint, duration, via_value};
 
 /// A whole number within bounds. A float such as `1e6` counts as whole.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -161,99 +162,6 @@ fn names(value: &Value) -> Result<Names, Complaint> {
     names.map(Names).ok_or_else(|| complaint(format!("{value} is not a list of names"), "write it like [\"backup\"]"))
 }
 
-/// A value as an error message shows it. TOML's own formatting would write all the digits of 1e300.
-fn shown(value: &Value) -> String {
-    value.as_float().map_or_else(|| value.to_string(), |number| format!("{number:?}"))
-}
-
-fn whole(value: &Value, min: u64, max: u64) -> Result<u64, Complaint> {
-    let whole = value.as_integer().or(number(value).filter(|number| number.fract() == 0.0).map(|number| number as i64));
-    let fault = if whole.is_some() { "is out of range" } else { "is not a whole number" };
-    let within = whole.and_then(|whole| u64::try_from(whole).ok()).filter(|whole| (min..=max).contains(whole));
-    within.ok_or_else(|| {
-        complaint(format!("{} {fault}", shown(value)), format!("use a whole number from {min} to {max}"))
-    })
-}
-
-fn real(value: &Value, allowed: impl Fn(f64) -> bool, remedy: &str) -> Result<f64, Complaint> {
-    let fault = if number(value).is_some() { "is out of range" } else { "is not a number" };
-    number(value)
-        .filter(|&number| allowed(number))
-        .ok_or_else(|| complaint(format!("{} {fault}", shown(value)), remedy))
-}
-
-/// The percentile that a key such as `median`, `p95` or `p99.9` names.
-fn percentile(key: &str) -> Option<f64> {
-    let percent = if key == "median" { 50.0 } else { key.strip_prefix('p')?.parse().ok()? };
-    (0.0..=100.0).contains(&percent).then_some(percent)
-}
-
-/// The entries of a table that name percentiles, in rising order.
-fn by_percentile<'a>(
-    entries: impl Iterator<Item = (&'a String, &'a Value)>,
-    others: &[&str],
-) -> Result<Vec<(f64, &'a Value)>, Complaint> {
-    let named = entries.filter(|(key, _)| !others.contains(&key.as_str())).map(|(key, value)| match percentile(key) {
-        Some(_) if value.is_table() => {
-            Err(complaint(format!("the dot after {key} makes a table"), "put such a percentile in quotes: \"p99.9\""))
-        }
-        Some(percent) => Ok((percent, value)),
-        None => Err(complaint(
-            format!("unknown key `{key}`"),
-            format!("use keys such as {}", [&["median", "p95"], others].concat().join(", ")),
-        )),
-    });
-    let mut named: Vec<(f64, &Value)> = named.collect::<Result<_, _>>()?;
-    named.sort_by(|a, b| a.0.total_cmp(&b.0));
-    match named.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        Some(pair) => Err(complaint(format!("p{} is given twice", pair[0].0), "remove one")),
-        None => Ok(named),
-    }
-}
-
-/// Reads a distribution.
-/// `exact` reads a value that can be drawn, and `typical` reads one that only shapes the distribution.
-fn distribution(
-    value: &Value,
-    exact: impl Fn(&Value) -> Result<u64, Complaint>,
-    typical: impl Fn(&Value) -> Result<f64, Complaint>,
-    most: u64,
-) -> Result<Distribution, Complaint> {
-    const FORMS: &str =
-        "use one value, { min, max }, { exponential }, or two or more quantiles such as { median, p95 }";
-    let Value::Table(table) = value else { return exact(value).map(Distribution::Fixed) };
-    let bound = |key| table.get(key).map(&exact).transpose();
-    let bounds = (bound("min")?, bound("max")?);
-    let (min, max) = (bounds.0.unwrap_or(0), bounds.1.unwrap_or(most));
-    if min > max {
-        return Err(complaint("min is above max", "swap them"));
-    }
-    match (table.get("exponential"), by_percentile(table.iter(), &["min", "max", "exponential"])?.as_slice(), bounds) {
-        (None, [], (Some(_), Some(_))) => Ok(Distribution::Uniform { min, max }),
-        (Some(mean), [], _) => Ok(Distribution::Exponential { mean: typical(mean)?, min, max }),
-        (None, quantiles @ [first, .., last], _) => {
-            if first.0 == 0.0 || last.0 == 100.0 {
-                return Err(complaint("p0 and p100 are not quantiles of this form", "write min or max"));
-            }
-            let values: Vec<f64> = quantiles.iter().map(|quantile| typical(quantile.1)).collect::<Result<_, _>>()?;
-            if !values.is_sorted() {
-                return Err(complaint(
-                    "a higher percentile has a lower value",
-                    "make the values rise with the percentile",
-                ));
-            }
-            let knots = quantiles.iter().zip(values).map(|(quantile, value)| Knot::new(quantile.0 / 100.0, value));
-            Ok(Distribution::Quantiles { knots: knots.collect(), min, max })
-        }
-        _ => Err(complaint(format!("{value} is not a distribution"), FORMS)),
-    }
-}
-
-/// Reads a distribution of tokens, or returns `None` if the value is not one.
-pub fn tokens(value: &Value) -> Option<Distribution> {
-    Tokens::<1>::deserialize(value.clone()).ok().map(|tokens| tokens.0)
-}
-
 fn interval(value: &Value) -> Result<Nanos, Complaint> {
     Some(duration(value)?)
         .filter(|&time| time > Nanos::ZERO)
@@ -347,11 +255,7 @@ deserialize!(Interval; |value| interval(value).map(Self));
 deserialize!(Timeout; |value| if value.as_str() == Some("none") { Ok(Nanos::NEVER) } else { interval(value) }.map(Self));
 deserialize!(Limits; limits);
 deserialize!(Paces; paces);
-deserialize!(Tokens<MIN>, const MIN; |value| {
-    let most = MAX_TOKENS.into();
-    let typical = |value: &Value| real(value, |tokens| tokens > 0.0 && tokens <= most as f64, "use a number of tokens above 0");
-    distribution(value, |value| whole(value, MIN, most), typical, most).map(Self)
-});
+deserialize!(Tokens<MIN>, const MIN; |value| tokens(value, MIN).map(Self));
 deserialize!(Durations; |value| {
     distribution(value, |value| Ok(duration(value)?.0), |value| Ok(interval(value)?.0 as f64), Nanos::YEAR.0).map(Self)
 });

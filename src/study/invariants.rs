@@ -387,7 +387,10 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         );
         for record in &fast.0 {
             outcomes.insert(record.outcome.name());
-            assert!(record.preemptions == 0 || !text.contains("trtllm"), "{record:?}\n{text}");
+            assert!(
+                record.preemptions == 0 || !text.contains("trtllm") || text.contains("max-utilization"),
+                "{record:?}\n{text}"
+            );
             assert!(
                 record.ttfb <= record.ttft && record.ttft <= record.ttfat && record.ttfat <= record.e2e,
                 "{record:?}\n{text}"

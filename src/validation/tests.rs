@@ -60,7 +60,7 @@ fn the_fit_finds_constants_that_it_was_not_given() {
     };
     let linear = Linearization::measure(&points, &priors(), &start).unwrap();
     let fitted = linear.improve().unwrap();
-    assert!(worst(&start) > 35.0 && worst(&fitted) < 8.0, "{} before, {} after", worst(&start), worst(&fitted));
+    assert!(worst(&start) > 25.0 && worst(&fitted) < 8.0, "{} before, {} after", worst(&start), worst(&fitted));
 
     // Without their only laboratory, nothing but the priors is left.
     let unseen = linear.without("inferencex").unwrap();

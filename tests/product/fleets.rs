@@ -20,11 +20,11 @@ fn a_stale_router_sends_a_herd_to_one_replica() {
 
 #[test]
 fn a_hit_is_worth_some_load_but_not_any() {
-    // With 96 of 100 tokens cached, a load of n costs (n + 4) / 1.48, against 4 for the idle replica: 1 wins, 2 loses.
+    // With 96 of 100 tokens cached and a weight of 0.5, a load of n costs (n + 4) / 1.48, against 4 for the idle replica: 1 wins, 2 loses.
     let rows: String = (0..3).map(|at| format!("{at},100,1000,1,96\n")).collect();
     let case =
         Case::replaying(&[TEN_MS, "fleet = { replicas = 2, router = 'cache-aware' }"], &format!("{PREFIXED}{rows}"));
-    assert_eq!(case.run(&[]).column("cached_tokens"), [0.0, 96.0, 0.0]);
+    assert_eq!(case.run(&["fleet.cache_weight=0.5"]).column("cached_tokens"), [0.0, 96.0, 0.0]);
     assert_eq!(case.run(&["fleet.cache_weight=1"]).column("cached_tokens"), [0.0, 96.0, 96.0]);
     assert_eq!(case.run(&["fleet.router=least-loaded"]).column("cached_tokens"), [0.0, 0.0, 96.0]);
 }
@@ -184,5 +184,6 @@ fn a_plan_names_the_router_that_no_fleet_makes_up_for() {
     ];
     let output = case
         .call(&[&["plan", "case.toml", "--no-plots"], &pinned.map(|change| ["--set", change]).concat()[..]].concat());
-    assert!(output.status.code() == Some(3) && String::from_utf8_lossy(&output.stdout).contains("router crowds"));
+    let printed = String::from_utf8_lossy(&output.stdout).replace("\n  ", " ");
+    assert!(output.status.code() == Some(3) && printed.contains("router crowds"), "{printed}");
 }

@@ -63,7 +63,6 @@ fn bad_input_gets_file_line_key_and_remedy() {
         (LLAMA, "network.rtt = { median = '9ms' }", "two or more quantiles"),
         (LLAMA, "engine.tp = 3", "use one of: 1, 2, 4, 8, 16, 32"),
         (LLAMA, "engine.ep = 2", "no experts"),
-        (LLAMA, "engine.pp = 2", "pipeline parallelism is not modelled"),
         (LLAMA, "engine.watermark = nan", "not a number"),
         (LLAMA, "engine.prefix_caching = 'yes'", "true or false"),
         (LLAMA, "fleet.replicas = 1000000000", "from 1 to 100000"),

@@ -102,7 +102,6 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (TIMED, &[AGENTS], "workload.conversation.subagents.fork=false"),
     (TIMED, &[AGENTS], "workload.conversation.compaction.at=200"),
     (TIMED, &[AGENTS], "workload.conversation.compaction.summary_tokens=7"),
-    (TIMED, &[], "slo.user_tokens_per_s.p50=30"),
     (BUSY, &[], "workload.rate=10"),
     (BUSY, &[], "workload.arrivals=constant"),
     (BUSY, &[], "workload.requests=100"),

@@ -20,7 +20,7 @@ fn kv_pools_agree_with_the_logs() {
         let log: Value = serde_json::from_str(line).unwrap();
         let case = Case::new(&[ONE_REQUEST, &toml::to_string(&log["scenario"]).unwrap()]);
         if log["kv_tokens"] == 0 {
-            assert!(case.refusal(&[]).contains("does not fit"));
+            assert!(case.refusal(&[]).contains("no room"));
             continue;
         }
         let ours = shown(&case, &[]);

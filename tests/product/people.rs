@@ -33,7 +33,12 @@ fn patience_runs_on_through_retries_and_their_backoff() {
 #[test]
 fn the_gpu_time_of_leavers_is_their_share_of_the_tokens() {
     // Half the users wait the 4 s for their answers, which take 401 steps.
-    let changes = ["reasoning.policy=hide", "workload.requests=4000", "workload.reasoning_tokens=400", "workload.answer_tokens=1"];
+    let changes = [
+        "reasoning.policy=hide",
+        "workload.requests=4000",
+        "workload.reasoning_tokens=400",
+        "workload.answer_tokens=1",
+    ];
     let point = Case::new(&[THINKER, "client.patience = { min = '1s', max = '7s' }"]).point(&changes);
     // Leavers have a patience of 1 to 4 s, and so take 250 steps on average.
     assert_near(figure(&point, "requests.abandoned"), 2000.0, 0.05);
@@ -42,7 +47,8 @@ fn the_gpu_time_of_leavers_is_their_share_of_the_tokens() {
 
 #[test]
 fn a_summary_ends_the_wait_unless_the_answer_comes_first() {
-    let case = Case::new(&[THINKER, "reasoning = { policy = 'summary', summary_every = 100, summary_delay = '300ms' }"]);
+    let case =
+        Case::new(&[THINKER, "reasoning = { policy = 'summary', summary_every = 100, summary_delay = '300ms' }"]);
     let run = case.run(&["sweep.workload.reasoning_tokens=[500,110,50]"]);
     assert_eq!(run.column("ttft_ms"), [1300.0, 1110.0, 510.0]);
     assert_eq!(run.column("ttfat_ms"), [5010.0, 1110.0, 510.0]);
@@ -90,7 +96,10 @@ fn warnings_of_one_cause_are_merged_and_verbose_has_them_all() {
         case.print(&[&["run", "case.toml", "--no-plots"], &full[..], more].concat())
     };
     let (brief, verbose) = (print(&[]), print(&["--verbose"]));
-    assert!(brief.contains("warning: overloaded") && brief.contains("kv_full") && !brief.contains("warning: kv_full"), "{brief}");
+    assert!(
+        brief.contains("warning: overloaded") && brief.contains("kv_full") && !brief.contains("warning: kv_full"),
+        "{brief}"
+    );
     assert!(verbose.contains("warning: kv_full") && verbose.len() > brief.len(), "{verbose}");
 }
 
@@ -99,7 +108,10 @@ fn headings_give_the_verdict_and_never_name_a_replaced_gpu() {
     let case = Case::new(&["description = 'How fast is an H100?'", LLAMA, ONE_REQUEST]);
     let heading = |words: &[&str]| case.print(&[words, &["--no-plots"]].concat()).lines().next().unwrap().to_owned();
     assert_eq!(heading(&["run", "case.toml", "--set", "seed=2"]), "How fast is an H100?");
-    assert_eq!(heading(&["run", "case.toml", "--set", "hardware.gpu=b200"]), "The scenario case, with hardware.gpu=b200");
+    assert_eq!(
+        heading(&["run", "case.toml", "--set", "hardware.gpu=b200"]),
+        "The scenario case, with hardware.gpu=b200"
+    );
     let compared = heading(&["compare", "case.toml", "--set", "workload.requests=400", "--set-b", "network.rtt=1s"]);
     assert!(compared.starts_with("case.toml (network.rtt=1s) has a longer ttft p95 than case.toml"), "{compared}");
 }

@@ -160,7 +160,7 @@ fn every_run_names_its_engine_and_says_how_far_to_trust_it() {
     let case = Case::new(&[R1, ONE_REQUEST, "engine.tp = 8"]);
     let printed = |changes: &[&str]| {
         let sets = changes.iter().flat_map(|change| ["--set", change]);
-        case.print(&["run", "case.toml", "--no-plots"].into_iter().chain(sets).collect::<Vec<_>>())
+        case.print(&["run", "case.toml", "--no-plots", "--verbose"].into_iter().chain(sets).collect::<Vec<_>>())
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ")

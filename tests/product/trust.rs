@@ -17,7 +17,7 @@ fn the_error_grows_with_the_distance_from_the_measurements() {
     assert!(errors[0] < errors[1] && errors[1] < errors[2], "{errors:?}");
     // vLLM 0.15 was measured on H100s, but not on H800s.
     let borrowed = trust(&["engine.version=0.15.1", "hardware.gpu=h800"]);
-    assert!(borrowed["verdict"].as_str().unwrap().contains("not measured on this GPU"));
+    assert!(borrowed["verdict"].as_str().unwrap().contains("not in this release"));
     assert!([near, far, borrowed].iter().all(|trust| !trust["verdict"].as_str().unwrap().contains("calibrated")));
 }
 

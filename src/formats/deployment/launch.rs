@@ -7,8 +7,8 @@ use ttft_sim::cost::Layout;
 use ttft_sim::engine::Role;
 
 use super::settings::{Keys, dashed};
+use crate::formats::numbers::plain;
 use crate::presets::{FLAGS, Flag, FlagKind, Version};
-use crate::scenario::plain;
 
 /// A command, as lines of a script. It takes its model from the variable `MODEL`.
 pub struct Launch {

@@ -5,7 +5,7 @@ use ttft_sim::rng::{Purpose, Seed};
 
 use super::metrics::{Dump, Lengths};
 use crate::formats::benchmark::{from_quantiles, mean};
-use crate::scenario::tokens;
+use crate::formats::numbers::tokens;
 use crate::units::{Complaint, complaint};
 
 const PERCENTILES: [u32; 9] = [1, 10, 25, 40, 50, 60, 75, 90, 99];
@@ -55,7 +55,7 @@ fn prefix(prompts: &Value, share: f64) -> Value {
 }
 
 fn draws(lengths: &Value) -> Vec<f64> {
-    let lengths = tokens(lengths).unwrap_or_default();
+    let lengths = tokens(lengths, 1).unwrap_or_default();
     (0..20_000).map(|id| lengths.draw(Seed::new(1, 0), Purpose::Prompt, id) as f64).collect()
 }
 

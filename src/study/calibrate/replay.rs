@@ -7,11 +7,12 @@ use ttft_sim::rng::{Purpose, Seed};
 
 use crate::error::Error;
 use crate::formats::benchmark::{Benchmark, Figures, mean};
+use crate::formats::numbers::tokens;
 use crate::formats::profile::Profile;
 use crate::formats::tuning::Tuning;
 use crate::metrics::Summary;
 use crate::presets::{CALIBRATION, Calibration};
-use crate::scenario::{Scenario, tokens};
+use crate::scenario::Scenario;
 use crate::study::run_point;
 use crate::units::{number, short};
 
@@ -139,7 +140,7 @@ fn fill_lengths(benchmark: &mut Benchmark, own: &Table) {
 
 /// Whether `count` draws from `lengths` could plausibly have the mean `seen`.
 fn could_give(lengths: &Value, seen: f64, count: u64) -> bool {
-    let Some(lengths) = tokens(lengths) else { return false };
+    let Ok(lengths) = tokens(lengths, 1) else { return false };
     let draws: Vec<f64> = (0..4000).map(|id| lengths.draw(Seed::new(1, 0), Purpose::Prompt, id) as f64).collect();
     let expected = mean(&draws);
     let variance = mean(&draws.iter().map(|draw| (draw - expected).powi(2)).collect::<Vec<_>>());

@@ -117,7 +117,10 @@ impl Rank<'_> {
         // A hit that shrinks can change the reason: a prompt that must run whole may then lack budget instead.
         let is_stable = |hit_tokens: u32| hit_tokens == 0 || config.chunked_prefill && !pool.is_volatile();
         match self.scheduler.batch.stop {
-            Stop::EmptyQueue | Stop::TokenBudget => true,
+            Stop::EmptyQueue => true,
+            // An empty rank begins a new static batch at its next step.
+            _ if config.static_batching && self.batch_size() == 0 => false,
+            Stop::TokenBudget => true,
             Stop::Slots | Stop::Full => !config.policy.stays_full || self.scheduler.admission.is_shut(),
             Stop::Memory(hit) => is_stable(hit.tokens),
             // An expected reserve shrinks by itself. Evicting a hit's free block can uncover a copy that is held.
