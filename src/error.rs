@@ -24,6 +24,19 @@ impl Error {
         self.is_bad_input
     }
 
+    /// The fault and the remedy as two sentences, for a reader who has no file to look at.
+    pub(crate) fn in_brief(&self) -> String {
+        let parts = self.text.lines().next().into_iter().chain(self.text.split_once("= help: ").map(|parts| parts.1));
+        let sentence = |part: &str| {
+            // A key keeps its spelling.
+            let is_key = part.split(' ').next().is_some_and(|word| word.contains(['.', '_']));
+            let (first, rest) =
+                part.split_at(usize::from(!is_key && part.starts_with(|c: char| c.is_ascii_lowercase())));
+            format!("{}{rest}{}", first.to_uppercase(), if part.ends_with(['.', '?']) { "" } else { "." })
+        };
+        Vec::from_iter(parts.map(sentence)).join(" ")
+    }
+
     pub(crate) fn unfit_because(self, reason: String) -> Self {
         Self { unfit: Some(reason), ..self }
     }

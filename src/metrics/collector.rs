@@ -24,6 +24,7 @@ pub struct Collector<'a> {
     meter: Meter,
     /// The duration of each task, if the workload has conversations.
     task_times: Option<Vec<Nanos>>,
+    abandoned_tasks: u64,
 }
 
 #[derive(Debug, Default)]
@@ -43,6 +44,7 @@ impl<'a> Collector<'a> {
             classes: workload.class_names.iter().map(|_| Totals::default()).collect(),
             meter: Meter::default(),
             task_times: workload.contents.has_conversations().then(Vec::new),
+            abandoned_tasks: 0,
         }
     }
 
@@ -60,6 +62,7 @@ impl<'a> Collector<'a> {
         if record.outcome != Outcome::Unfinished {
             self.log.add(record);
         }
+        self.abandoned_tasks += u64::from(record.is_abandoned && record.task_start >= warmup);
         if let Some(times) = &mut self.task_times {
             times.extend(record.task_time.filter(|_| record.task_start >= warmup));
         }
@@ -103,9 +106,15 @@ impl<'a> Collector<'a> {
             Some(times) => Tasks {
                 ended: times.len() as u64,
                 completed: times.iter().filter(|&&time| time != Nanos::NEVER).count() as u64,
+                abandoned: self.abandoned_tasks,
                 e2e_all_ms: Stats::of(times.clone()),
             },
-            None => Tasks { ended: counts.offered - counts.unfinished, completed: counts.completed, e2e_all_ms: e2e.1 },
+            None => Tasks {
+                ended: counts.offered - counts.unfinished,
+                completed: counts.completed,
+                abandoned: counts.abandoned,
+                e2e_all_ms: e2e.1,
+            },
         };
         Summary {
             requests: counts,

@@ -22,6 +22,7 @@ pub fn meaning(part: Part) -> &'static str {
         Part::Prefill => "computing its own prompt",
         Part::DecodeWait => "waiting for a place in the decode pool",
         Part::KvTransfer => "moving its KV, from a cache tier or the prefill pool",
+        Part::Handover => "the decode pool taking its KV over",
         Part::Reasoning => "decoding its hidden reasoning",
         Part::Speculation => "what drafts add to those steps",
         Part::Sampling => "choosing its tokens from the logits",

@@ -23,6 +23,7 @@ pub struct Sample {
     pub class: u8,
     pub completed: bool,
     has_tpot: bool,
+    is_subagents: bool,
 }
 
 impl Sample {
@@ -36,6 +37,7 @@ impl Sample {
         class: 0,
         completed: false,
         has_tpot: false,
+        is_subagents: false,
     };
 
     pub fn of(record: &Record) -> Self {
@@ -49,6 +51,7 @@ impl Sample {
             class: record.class,
             completed: record.outcome == Outcome::Completed,
             has_tpot: tpot.is_some(),
+            is_subagents: record.agent > 0,
         }
     }
 
@@ -130,15 +133,17 @@ impl Samples<'_> {
         bounds.zip(groups).filter(|(_, times)| !times.is_empty()).map(bucket).collect()
     }
 
+    /// The turns of the main conversations. Sub-agents' requests are left out.
     pub fn by_turn(&self) -> Vec<Turn> {
-        let turns = self.0.iter().map(|sample| usize::from(sample.turn) + 1).max().unwrap_or(0);
+        let own = Vec::from_iter(self.0.iter().filter(|sample| !sample.is_subagents).copied());
+        let turns = own.iter().map(|sample| usize::from(sample.turn) + 1).max().unwrap_or(0);
         let turn = |(turn, group): (usize, Vec<Sample>)| Turn {
             turn,
             requests: group.len(),
             mean_prompt_tokens: group.iter().map(|sample| f64::from(sample.prompt)).sum::<f64>() / group.len() as f64,
             ttft_all_ms: Samples(&group).stats(Clock::Ttft, |_| true),
         };
-        (1..).zip(self.split(turns, |sample| sample.turn.into())).map(turn).collect()
+        (1..).zip(Samples(&own).split(turns, |sample| sample.turn.into())).map(turn).collect()
     }
 
     /// Groups the requests by their time of sending, in equal windows from `start` to the last request.

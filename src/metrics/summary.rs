@@ -168,11 +168,6 @@ impl Counts {
         self.timed_out - self.abandoned
     }
 
-    /// The share of requests whose users did not leave.
-    pub fn stayed(&self) -> f64 {
-        1.0 - self.abandoned as f64 / self.offered as f64
-    }
-
     /// Requests that ended without an answer.
     pub fn lost(&self) -> u64 {
         self.offered - self.completed - self.unfinished
@@ -236,7 +231,16 @@ pub struct Window {
 pub struct Tasks {
     pub ended: u64,
     pub completed: u64,
+    /// The tasks that ended because their user left.
+    pub abandoned: u64,
     pub e2e_all_ms: Stats,
+}
+
+impl Tasks {
+    /// The share of users who do not leave. Each task has one user.
+    pub fn stayed(&self) -> f64 {
+        1.0 - self.abandoned as f64 / self.ended as f64
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

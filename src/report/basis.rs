@@ -2,11 +2,10 @@
 
 use ttft_sim::cluster::Pool;
 use ttft_sim::engine::Role;
-use ttft_sim::workload::{Arrivals, Contents};
+use ttft_sim::workload::{Arrivals, Contents, Request};
 
 use super::Report;
 use super::labels::{describe, listed};
-use crate::metrics::Summary;
 use crate::scenario::{Deployed, Resolved, Subject};
 use crate::study::Point;
 use crate::study::trust::Basis;
@@ -127,11 +126,12 @@ pub fn replica(point: &Resolved) -> Option<String> {
     })
 }
 
-/// The load and the mean lengths of a point that has been run.
-pub fn traffic_served(resolved: &Resolved, summary: &Summary) -> String {
+/// The load, and the mean lengths of the requests as they are offered.
+pub fn traffic_offered(resolved: &Resolved) -> String {
+    const SAMPLE: usize = 20_000;
     let workload = &resolved.setup.workload;
     let load = match (&workload.arrivals, workload.mean_rate().filter(|rate| rate.is_finite())) {
-        (Arrivals::Closed { clients, .. }, _) => format!("{} clients that wait for their answers", grouped(*clients)),
+        (Arrivals::Closed { clients, .. }, _) => format!("a closed loop with a concurrency of {}", grouped(*clients)),
         (_, None) => "one burst".to_owned(),
         (_, Some(rate)) if workload.contents.has_conversations() => format!("{} conversations/s", short(rate)),
         (_, Some(rate)) => format!("{} requests/s", short(rate)),
@@ -144,16 +144,18 @@ pub fn traffic_served(resolved: &Resolved, summary: &Summary) -> String {
     } else {
         String::new()
     };
-    let (tokens, count) = (&summary.tokens, summary.requests.completed.max(1));
-    let kinds = [(tokens.prompt, "prompt"), (tokens.reasoning, "reasoning"), (tokens.answer, "answer")];
-    let means = kinds
-        .iter()
-        .filter(|kind| kind.0 > 0)
-        .map(|(sum, kind)| format!("{} {kind}", grouped((sum + count / 2) / count)));
-    match listed(means.collect()) {
-        means if means.is_empty() => format!("The traffic is {source}{load}{peak}."),
-        means => format!("The traffic is {source}{load}{peak}. The mean request has {means} tokens."),
-    }
+    let rows = if let Arrivals::Trace(replay) = &workload.arrivals { replay.rows().len() } else { SAMPLE };
+    let sample = Vec::from_iter(resolved.setup.tasks().take(rows).flatten().take(SAMPLE));
+    let mean =
+        |tokens: fn(&Request) -> u32| sample.iter().map(tokens).map(f64::from).sum::<f64>() / sample.len() as f64;
+    let kinds = [
+        (mean(|its| its.prompt), "prompt"),
+        (mean(|its| its.reasoning), "reasoning"),
+        (mean(|its| its.answer), "answer"),
+    ];
+    let means =
+        kinds.iter().filter(|kind| kind.0 > 0.0).map(|(mean, kind)| format!("{} {kind}", grouped(mean.round() as u64)));
+    format!("The traffic is {source}{load}{peak}. The mean request has {} tokens.", listed(means.collect()))
 }
 
 fn traffic(point: &Resolved) -> Option<String> {

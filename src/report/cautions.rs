@@ -3,15 +3,18 @@
 use indexmap::IndexSet;
 
 use super::labels::describe;
-use crate::metrics::Code;
+use crate::metrics::{Code, Warning};
 use crate::study::Point;
 
 /// A warning that one or more points have.
+#[derive(Clone)]
 pub struct Caution {
     pub code: Code,
     /// Words that say which points have the warning. They are empty if the scenario has only one point.
     pub place: String,
     pub message: String,
+    /// The numbers of the points that have the warning.
+    pub points: Vec<usize>,
 }
 
 /// One caution for each kind of warning, in the words of the last point that has that warning.
@@ -39,22 +42,33 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
             all if all == points.len() && is_alike => "at every point".to_owned(),
             some => format!("at {some} of {} points, such as {last}", points.len()),
         };
-        Caution { code, place, message: message.to_owned() }
+        let numbers = (0..points.len()).filter(|&at| points[at].summary.warns_of(&[code]));
+        Caution { code, place, message: message.to_owned(), points: numbers.collect() }
     };
     kinds.into_iter().map(caution).collect()
 }
 
 /// One caution for each cause. The caution that says most about the cause is kept, and it names the codes of the others.
+/// A caution stays if some point has it without that other one.
 pub fn merged(cautions: &[Caution]) -> Vec<Caution> {
-    let is_explained = |caution: &&Caution| cautions.iter().any(|other| other.code.explains(caution.code));
-    let merge = |&Caution { code, ref place, ref message }: &Caution| {
-        let others: IndexSet<&str> =
-            cautions.iter().filter(|other| code.explains(other.code)).map(|other| other.code.name()).collect();
-        let message = match Vec::from_iter(others).join(", ") {
-            others if others.is_empty() => message.clone(),
-            others => format!("{message} Related warnings: {others}."),
-        };
-        Caution { code, place: place.clone(), message }
+    let explains = |one: &Caution, other: &Caution| {
+        one.code.explains(other.code) && other.points.iter().all(|point| one.points.binary_search(point).is_ok())
     };
-    cautions.iter().filter(|caution| !is_explained(caution)).map(merge).collect()
+    let merge = |caution: &Caution| {
+        let others: IndexSet<&str> =
+            cautions.iter().filter(|other| explains(caution, other)).map(|other| other.code.name()).collect();
+        let message = match Vec::from_iter(others).join(", ") {
+            others if others.is_empty() => caution.message.clone(),
+            others => format!("{} Related warnings: {others}.", caution.message),
+        };
+        Caution { message, ..caution.clone() }
+    };
+    cautions.iter().filter(|caution| !cautions.iter().any(|other| explains(other, caution))).map(merge).collect()
+}
+
+impl From<&Warning> for Caution {
+    /// A warning that belongs to no point.
+    fn from(warning: &Warning) -> Self {
+        Self { code: warning.code, place: String::new(), message: warning.message.clone(), points: Vec::new() }
+    }
 }

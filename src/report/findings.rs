@@ -30,7 +30,7 @@ impl Findings {
 
 /// Gives the share of users who stay at the point that loses most, and at the points that differ only in their policy.
 fn users_who_stay(resolved: &[Resolved], points: &[Point]) -> Option<String> {
-    let stayed = |point: &Point| point.summary.requests.stayed();
+    let stayed = |point: &Point| point.summary.tasks.stayed();
     let worst = points.iter().filter(|point| stayed(point) < 1.0).min_by(|a, b| stayed(a).total_cmp(&stayed(b)))?;
     let setting = |point: &Point| {
         let mut params = point.params.clone();

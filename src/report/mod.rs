@@ -19,7 +19,7 @@ mod trace;
 #[cfg(feature = "probe")]
 pub use answers::probe;
 pub use answers::{Document, best_so_far, calibrate, compare, explain, plan, why};
-pub use basis::{Trust, replica, traffic_served};
+pub use basis::{Trust, replica, traffic_offered};
 pub use csv::{RequestsCsv, request_rows};
 pub use folder::{Folder, exit_tidily};
 pub use list::list;

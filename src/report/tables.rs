@@ -148,7 +148,7 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
         columns.push(column(format!("ttft\n>{}", readable_ms(limit)), |s| or_dash(still_waiting(s), percent)));
     }
     if any(&|s| s.requests.abandoned > 0) {
-        columns.push(column("users\nstay", |s| or_dash(s.requests.stayed(), percent)));
+        columns.push(column("users\nstay", |s| or_dash(s.tasks.stayed(), percent)));
         columns.push(column("GPU time\non leavers", |s| or_dash(s.abandoned_gpu_share, percent)));
     }
     if any(&|s| s.requests.lost() > s.requests.abandoned) {

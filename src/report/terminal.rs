@@ -52,7 +52,7 @@ pub fn paragraph(text: &str) -> String {
 
 /// Each warning if `verbose`, and otherwise one for each cause.
 pub fn warnings(cautions: &[Caution], verbose: bool) -> String {
-    let warning = |Caution { code, place, message }: &Caution| {
+    let warning = |Caution { code, place, message, .. }: &Caution| {
         paragraph(&format!("{}: {message}", format!("warning: {code} {place}").trim_end()))
     };
     if verbose { cautions.iter().map(warning).collect() } else { merged(cautions).iter().map(warning).collect() }

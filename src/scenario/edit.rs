@@ -111,7 +111,7 @@ edits! {
     /// An objective on the p95 of a clock. Without a limit, all objectives on that clock go.
     Objective(clock: Clock, limit: Option<Nanos>) => match limit {
         Some(limit) => (format!("slo.{}.p95", clock.name()), time(limit)),
-        None => (format!("slo.{}", clock.name()), table([]).into()),
+        None => (format!("slo.{}", clock.name()), NONE.into()),
     },
     /// A key and a value that are taken from a scenario.
     Copied(key: String, value: Value) => (key, value),

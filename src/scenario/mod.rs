@@ -306,7 +306,7 @@ impl Scenario {
         }
         self.set_aside.extend(self.sweep.forget_other_gpus(key, value));
         if self.sweep.is_in_cases(key) {
-            self.set_aside.push(format!("each case's own {key}, whatever its name says"));
+            self.set_aside.push(format!("{key} of each case (whose name may no longer fit)"));
         }
         self.sweep.forget(key);
         if !self.sweep.change_within(key, value)? {

@@ -807,7 +807,7 @@ pub struct Client {
     /// Default: none.
     pub first_byte_timeout: Option<Timeout>,
     /// A user leaves who has had nothing to read for so long since sending. It is drawn for each request. Heartbeats do
-    /// not count, and there is no retry.
+    /// not count, and there is no retry. A sub-agent's requests have no user.
     ///
     /// Default: none.
     pub patience: Option<OrNone<Durations>>,
@@ -1141,18 +1141,18 @@ pub struct Prefix {
 #[serde(deny_unknown_fields)]
 pub struct Slo {
     /// Limits on the time to the first byte.
-    ttfb: Option<Limits>,
+    ttfb: Option<OrNone<Limits>>,
     /// Limits on the time to the first readable token, such as `{ p95 = "2s", "p99.9" = "9s" }`.
-    ttft: Option<Limits>,
+    ttft: Option<OrNone<Limits>>,
     /// Limits on the time to the first token of the answer.
-    ttfat: Option<Limits>,
+    ttfat: Option<OrNone<Limits>>,
     /// Limits on the time for each output token.
-    tpot: Option<Limits>,
+    tpot: Option<OrNone<Limits>>,
     /// The least output tokens a second that a user gets. `{ p95 = 30 }` asks for 30 in 95% of the requests, and is
     /// judged as a `tpot` of 1/30 s.
     user_tokens_per_s: Option<Paces>,
     /// Limits on the time to the last token.
-    e2e: Option<Limits>,
+    e2e: Option<OrNone<Limits>>,
     /// Each objective must hold for the requests that are sent in every stretch of this length.
     ///
     /// Default: none; where the rate varies, a tenth of the run or 5 minutes, whichever is less.
@@ -1163,6 +1163,10 @@ impl Slo {
     pub fn by_clock(&self) -> impl Iterator<Item = (Clock, &Limits)> {
         let limits = [&self.ttfb, &self.ttft, &self.ttfat, &self.tpot, &self.e2e];
         let paces = self.user_tokens_per_s.iter().map(|paces| (Clock::Tpot, &paces.0));
-        Clock::ALL.into_iter().zip(limits).filter_map(|(clock, limits)| Some((clock, limits.as_ref()?))).chain(paces)
+        Clock::ALL
+            .into_iter()
+            .zip(limits)
+            .filter_map(|(clock, limits)| Some((clock, limits.as_ref()?.0.as_ref()?)))
+            .chain(paces)
     }
 }

@@ -61,7 +61,7 @@ fn point(setting: &Setting) -> Result<Value, Error> {
     let is_telling = |its: &&Warning| ![Code::UnusedKey, Code::SetAside, Code::Uncalibrated].contains(&its.code);
     let judged = json!({
         "layouts": Vec::from_iter(knobs::fitting_layouts(&whole).iter().map(|its| knobs::degrees(its.0))),
-        "traffic": report::traffic_served(&resolved[0], summary),
+        "traffic": report::traffic_offered(&resolved[0]),
         "objectives": Vec::from_iter(summary.slo.iter().map(verdict)),
         "met": summary.slo_met,
         "is_safely_met": summary.is_safely_met(),
@@ -93,7 +93,8 @@ fn figures(resolved: &Resolved, summary: &Summary) -> Value {
         .workload
         .mean_rate()
         .unwrap_or(summary.throughput.requests_per_s * summary.tasks.ended as f64 / summary.requests.completed as f64);
-    let task_ms = Some(summary.tasks.e2e_all_ms.mean).filter(|ms| ms.is_finite()).unwrap_or(summary.e2e_ms.mean);
+    let durations = [summary.tasks.e2e_all_ms.mean, summary.tasks.e2e_all_ms.p50, summary.e2e_ms.mean];
+    let task_ms = durations.into_iter().find(|ms| ms.is_finite()).unwrap_or(0.0);
     json!({
         "knobs": Knobs::of(resolved),
         "has": {
@@ -111,7 +112,8 @@ fn figures(resolved: &Resolved, summary: &Summary) -> Value {
         "tokens_per_s": summary.user_tokens_per_s,
         "utilization": summary.utilization,
         "hits": (summary.tokens.cached > 0).then(|| summary.tokens.cached as f64 / summary.tokens.prompt as f64),
-        "stayed": has_patience.then(|| summary.requests.stayed()),
+        "finished": setup.workload.contents.has_conversations().then(|| summary.tasks.completed as f64 / summary.tasks.ended as f64),
+        "stayed": has_patience.then(|| summary.tasks.stayed()),
         "gpu_time_on_leavers": has_patience.then_some(summary.abandoned_gpu_share),
         "requests": summary.requests.offered,
         "times": Vec::from_iter((0..count).map(|at| times[(2 * at + 1) * times.len() / (2 * count)])),
@@ -132,8 +134,13 @@ fn curve(setting: &Setting) -> Result<Value, Error> {
         runner.run_resolved(brief.clone(), brief.sole()?)
     };
     let own = Knobs::of(&setting.scenario()?.sole()?);
-    let capacity =
-        own.rate.map(|rate| run(setting.knobs.clone()).map(|trial| rate / trial.summary().utilization)).transpose()?;
+    let capacity_at = |rate: f64| Ok::<_, Error>(rate / run(setting.knobs.at_rate(rate))?.summary().utilization);
+    // Conversations hit the cache less under overload, so their capacity is measured again at a load that they hold.
+    let has_turns = setting.scenario()?.sole()?.setup.workload.contents.has_conversations();
+    let mut capacity = own.rate.map(capacity_at).transpose()?;
+    if let Some(rough) = capacity.filter(|rate| has_turns && rate.is_normal()) {
+        capacity = Some(capacity_at(rough / 2.0)?);
+    }
     let loads: Vec<f64> = match capacity {
         Some(capacity) => {
             LOADS.iter().map(|share| significant(share * capacity, 3)).filter(|rate| rate.is_normal()).collect()

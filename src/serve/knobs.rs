@@ -88,7 +88,7 @@ impl Knobs {
         };
         let remedy = format!("use a number from {} to {}", range.start(), range.end());
         let number = value.parse().ok().filter(|number| range.contains(number));
-        *knob = Some(number.ok_or_else(|| Error::input(format!("{name} is out of range"), remedy))?);
+        *knob = Some(number.ok_or_else(|| Error::input(format!("the value of {name} is out of range"), remedy))?);
         Ok(())
     }
 
@@ -129,6 +129,10 @@ impl Knobs {
             ttfat: Some(limit(Clock::Ttfat)),
             tpot_ms: Some(significant(1e3 * limit(Clock::Tpot), 6)),
         }
+    }
+
+    pub fn at_rate(&self, rate: f64) -> Self {
+        Self { rate: Some(rate), ..self.clone() }
     }
 
     pub fn apply(&self, case: &Scenario) -> Result<Scenario, Error> {

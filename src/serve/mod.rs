@@ -111,7 +111,7 @@ impl Server {
         };
         match json {
             Ok(json) => Response::ok("application/json", json.to_string()),
-            Err(error) => Response::refusal("400 Bad Request", error.to_string()),
+            Err(error) => Response::refusal("400 Bad Request", error.in_brief()),
         }
     }
 }

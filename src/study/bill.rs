@@ -139,5 +139,5 @@ pub fn abandoned_share(summary: &Summary, provider: &Provider, usage: &Usage) ->
         left += gpus * (prefill * of_prompts + (total - prefill) * rest);
         all += gpus * total;
     }
-    left / all
+    if all > 0.0 { left / all } else { 0.0 }
 }

@@ -51,6 +51,8 @@ fn few(summary: &Summary, longer: &str) -> Option<Warning> {
     let needs = |percentile: f64| (100.0 * ENOUGH_BEYOND / (100.0 - percentile)).round() as u64;
     let (class, percentile) =
         objectives.chain([(None, 99.0)]).find(|&(class, percentile)| judged(class) < needs(percentile))?;
+    let longer =
+        if summary.requests.offered == 0 { "All requests fall into workload.warmup, so shorten that." } else { longer };
     let message = format!(
         "Too few requests{} were counted for a reliable p{percentile}: the run has {}, and needs {}. {longer}",
         class.map_or(String::new(), |class| format!(" of the class {class}")),

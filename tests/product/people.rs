@@ -46,6 +46,26 @@ fn the_gpu_time_of_leavers_is_their_share_of_the_tokens() {
 }
 
 #[test]
+fn a_user_who_leaves_a_conversation_counts_once_and_sub_agents_have_no_user() {
+    // Each of two turns takes 10 ms to its first token, and outlasts the patience with a chance of a half.
+    let changes = ["client.patience={min='5ms',max='15ms'}", "workload.requests=4000", "workload.think_time=1s"];
+    let point =
+        Case::new(&[AGENT]).point(&[&changes[..], &["workload.conversation.subagents={count=2,turns=1}"]].concat());
+    assert_near(figure(&point, "tasks.abandoned"), 3000.0, 0.03);
+    assert_eq!(point["requests"]["abandoned"], point["tasks"]["abandoned"]);
+}
+
+#[test]
+fn a_compaction_that_cannot_work_and_a_boundless_task_are_named() {
+    let case = Case::new(&[AGENT]);
+    assert!(case.refusal(&["workload.conversation.compaction={at=1000}"]).contains("the summary alone have 2000"));
+    let late = case.point(&["workload.conversation.compaction={at=9000}", "engine.max_model_len=300"]);
+    assert!(warning(&late, "unused_key").unwrap().contains("compaction.at"));
+    let huge = ["workload.conversation.turns=1000", "workload.conversation.subagents={count=16,turns=1000}"];
+    assert!(case.refusal(&huge).contains("more than 20,000 requests"));
+}
+
+#[test]
 fn a_summary_ends_the_wait_unless_the_answer_comes_first() {
     let case =
         Case::new(&[THINKER, "reasoning = { policy = 'summary', summary_every = 100, summary_delay = '300ms' }"]);

@@ -26,12 +26,7 @@ fn transfers_take_turns_on_their_replicas_link() {
         &format!("{PLAIN}0,1000,2\n0,1000,2\n"),
     );
     let shared = case.run(&[]);
-    // Each hand-over also takes a fixed time, so the link's share is what a link of half the speed adds.
-    assert_near(
-        case.run(&["prefill.link=0.5GB/s"]).part("kv_transfer")[0] - shared.part("kv_transfer")[0],
-        131.072,
-        1e-6,
-    );
+    assert_near(shared.part("kv_transfer")[0], 131.072, 1e-6);
     let [first, second] = shared.column("ttft_ms")[..] else { panic!("there are two requests") };
     assert_near(second - first, 131.072, 0.15);
     assert_eq!(case.run(&["prefill.replicas=2"]).part("kv_transfer"), [131.072; 2]);

@@ -90,6 +90,18 @@ fn the_curve_and_the_plan_of_a_single_server_follow_queueing_theory() {
 }
 
 #[test]
+fn each_control_works_at_its_lowest_value() {
+    let server = Server::start(&Case::new(&[MD1]));
+    let zeros = ["reasoning", "cache", "patience", "ttft", "ttfat", "tpot_ms"].map(|knob| (knob, 0));
+    for (knob, value) in
+        zeros.into_iter().chain(["replicas", "batch", "concurrency", "prompt", "answer"].map(|knob| (knob, 1)))
+    {
+        let point = server.json(&format!("/estimate?scenario=starter&{knob}={value}"));
+        assert_eq!(figure(&point["knobs"], knob), f64::from(value), "{knob}");
+    }
+}
+
+#[test]
 fn a_trace_is_replayed_whole() {
     let rows: String = (0..7000).map(|row| format!("{row},10,1\n")).collect();
     let case = Case::new(&["timing.step = '1ms'\nworkload.trace = 'day.csv'"]);

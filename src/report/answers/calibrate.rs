@@ -34,11 +34,7 @@ pub fn calibrate(calibrated: &Calibrated, scenario: &str, out: &Path, mut warnin
     let Calibrated { point, fit, rows, profile } = calibrated;
     warnings.extend(doubts(calibrated));
     let notes: IndexSet<&str> = rows.iter().flat_map(|row| &row.benchmark.notes).map(String::as_str).collect();
-    let cautions = warnings.iter().map(|warning| Caution {
-        code: warning.code,
-        place: String::new(),
-        message: warning.message.clone(),
-    });
+    let cautions = warnings.iter().map(Caution::from);
     let flag = quoted(&format!("engine.profile={}", out.join("profile.toml").display()));
     let blocks = vec![
         Block::Text(basis::replica(point).into_iter().collect()),

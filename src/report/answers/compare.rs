@@ -17,13 +17,17 @@ pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
         if pairs.iter().all(|pair| pair.other_traffic.is_empty()) { "Both ran on the same requests. " } else { "" };
     let (title, shown) = verdict(pairs, names);
     let of_pair = |pair: &Pair| {
-        let heading = (!pair.params.is_empty()).then(|| format!("The figures at {} are:", describe(&pair.params)));
+        let heading = (!pair.params.is_empty())
+            .then(|| format!("These are the figures of the point \"{}\".", describe(&pair.params)));
         [Block::Text(heading.into_iter().collect()), Block::Table(table(pair))]
     };
     let mut blocks = vec![Block::Text(vec![format!("A is {}. B is {}.", names[0], names[1])])];
     blocks.extend(of_pair(shown));
+    let have_left = [&shown.a, &shown.b].iter().any(|trial| trial.summary().tasks.stayed() < 0.99);
+    let freed =
+        if have_left { "Users who leave free the GPUs, which shortens the times of those who stay. " } else { "" };
     blocks.push(Block::Text(vec![format!(
-        "{same}An interval is 95%, for the sampling error of the paired difference. The model's error is not in it, \
+        "{freed}{same}An interval is 95%, for the sampling error of the paired difference. The model's error is not in it, \
          and cancels only as far as A and B have the same model, GPU and engine."
     )]));
     let labelled = |side: usize, pair: &Pair, trial: &Trial| {

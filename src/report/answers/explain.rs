@@ -20,7 +20,7 @@ pub fn explain(explanation: &Explanation, name: &str, asks_for_story: bool) -> D
     let (summary, place) = (trial.summary(), describe(&explanation.params));
     let which = (explanation.points > 1).then(|| {
         format!(
-            "Of the {} points of {name}, this one has the longest p95: {place}. --case and --set choose another.",
+            "Of {} points, this one has the longest p95: {place}. --case and --set choose another.",
             explanation.points
         )
     });
@@ -57,7 +57,12 @@ pub fn explain(explanation: &Explanation, name: &str, asks_for_story: bool) -> D
         time(shorter_prompts.p95.b),
         flags(shorter_prompts)
     );
-    let setting = which.into_iter().chain(basis::replica(&trial.resolved)).collect::<Vec<_>>().join(" ");
+    let setting = which
+        .into_iter()
+        .chain(basis::replica(&trial.resolved))
+        .chain([basis::traffic_offered(&trial.resolved)])
+        .collect::<Vec<_>>()
+        .join(" ");
     let told = Block::Text(story.iter().map(|story| tell(story, trial)).collect());
     let mut blocks = vec![
         Block::Text(
@@ -120,7 +125,7 @@ pub fn why(summary: &Summary) -> String {
     let (median, tail) = (&summary.ttft_median_parts_ms, &summary.ttft_tail_parts_ms);
     if summary.ttft_all_ms.p95.is_infinite() {
         if 2 * summary.requests.abandoned > summary.requests.lost() {
-            let left = percent(1.0 - summary.requests.stayed());
+            let left = percent(1.0 - summary.tasks.stayed());
             return format!(
                 "The p95 request never sees a token: {left} of users leave before there is anything to read."
             );

@@ -98,21 +98,17 @@ impl Document {
         terminal::join([title].into_iter().chain(blocks).chain([files]))
     }
 
-    /// The title, and the paragraphs that come before any table, warning or detail.
+    /// The title, and the paragraphs without the tables, the warnings and the details.
     pub fn in_brief(&self) -> (&str, Vec<&String>) {
         let texts =
-            self.blocks.iter().map_while(|block| if let Block::Text(texts) = block { Some(texts) } else { None });
+            self.blocks.iter().filter_map(|block| if let Block::Text(texts) = block { Some(texts) } else { None });
         (&self.title, texts.flatten().collect())
     }
 }
 
 /// How far to trust these points, and what else to be warned of.
 fn small_print(points: &[Point], more: &[Warning]) -> [Block; 3] {
-    let more = more.iter().map(|warning| Caution {
-        code: warning.code,
-        place: String::new(),
-        message: warning.message.clone(),
-    });
+    let more = more.iter().map(Caution::from);
     let basis::Trust { verdicts, caveats } = basis::Trust::of(points);
     [
         Block::Text(verdicts),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Block, Document, quoted};
 use crate::error::Error;
-use crate::metrics::Code;
+use crate::metrics::{Code, Warning};
 use crate::probe::{Endpoint, Failure, Measured, Prefix, Probed};
 use crate::report::cautions::{Caution, cautions};
 use crate::report::tables::{Table, labelled, time};
@@ -33,7 +33,7 @@ pub fn probe(probed: &Probed, endpoint: &Endpoint, out: &Path, with_requests: bo
     let points: Vec<Point> = probed.points.iter().map(|measured| measured.point.clone()).collect();
     let failed = failures.into_iter().map(|message| (Code::Failed, message));
     let stopped = stopped.map(|message| (Code::Stopped, message + " Its measurements so far are kept."));
-    let own = failed.chain(stopped).map(|(code, message)| Caution { code, place: String::new(), message });
+    let own = failed.chain(stopped).map(|(code, message)| Caution::from(&Warning::new(code, message)));
     let caching = caching(&probed.points);
     let spent = format!(
         "The probe sent {} requests, and spent at most {} tokens. The table covers completed streams; the plots count \

@@ -126,7 +126,7 @@ fn figure(grid: &Grid, name: &'static str, [title, note]: [&str; 2], y: Option<A
             Axis::swept(key, if is_time { Unit::Milliseconds } else { Unit::Plain }, &positions)
         }
         None if grid.values.is_empty() => Axis::words("", vec![String::new()]),
-        None => Axis::words(key, grid.values.iter().map(|value| tail(&plain(value), 24)).collect()),
+        None => Axis::words(key, grid.values.iter().map(|value| tail(&plain(value), 40)).collect()),
     };
     let lines = lines(grid);
     Figure {

@@ -107,10 +107,8 @@ pub fn measured(points: &[Point]) -> Vec<Figure> {
 }
 
 fn users_who_stay(grid: &Grid) -> Figure {
-    let shares: &[Measure] = &[
-        ("users who stay", &|s| s.requests.stayed()),
-        ("GPU time spent on those who left", &|s| s.abandoned_gpu_share),
-    ];
+    let shares: &[Measure] =
+        &[("users who stay", &|s| s.tasks.stayed()), ("GPU time spent on those who left", &|s| s.abandoned_gpu_share)];
     let figure = alike(grid, "users_who_stay", "Who stays, and what the others cost", ("share", Unit::Share), shares);
     Figure { note: "A user leaves who has had nothing to read for longer than client.patience.".to_owned(), ..figure }
 }

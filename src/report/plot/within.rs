@@ -179,6 +179,7 @@ fn colour(part: Part) -> Colour {
         Part::Queue => COLOURS[1],
         Part::KvWait => COLOURS[3],
         Part::KvTransfer => RGBColor(153, 204, 85),
+        Part::Handover => RGBColor(85, 119, 34),
         Part::Prefill => COLOURS[0],
         Part::DecodeWait => RGBColor(136, 34, 85),
         Part::Speculation => RGBColor(221, 204, 119),

@@ -1,6 +1,7 @@
 //! The lengths of requests that are drawn: those of `[workload]`, of `[classes]` and of `[background]`.
 
-use ttft_sim::workload::{Class, Compaction, Contents, Conversation, Distribution, Prefix, Subagents};
+use ttft_sim::rng::{Purpose, Seed};
+use ttft_sim::workload::{Class, Compaction, Contents, Conversation, Distribution, Prefix, Subagents, Workload};
 
 use super::{Notes, check_name};
 use crate::error::Problem;
@@ -69,10 +70,27 @@ pub fn background(given: &spec::Background, workload: &spec::Workload) -> Result
 }
 
 /// Gives each compaction that states no length its default, which depends on the provider's `context`.
-pub fn fit_compactions(contents: &mut Contents, context: u32) {
-    let Contents::Drawn(classes) = contents else { return };
-    let compactions = classes.iter_mut().filter_map(|class| class.conversation.as_mut()?.compaction.as_mut());
-    compactions.filter(|its| its.at == u32::MAX).for_each(|its| its.at = (COMPACTED_AT * f64::from(context)) as u32);
+/// Refuses a compaction that cannot shorten a prompt.
+pub fn fit_compactions(workload: &mut Workload, context: u32, notes: &mut Notes) -> Result<(), Problem> {
+    const DRAWS: u64 = 32;
+    let Contents::Drawn(classes) = &mut workload.contents else { return Ok(()) };
+    for (at, class) in classes.iter_mut().enumerate() {
+        let Some(compaction) = class.conversation.as_mut().and_then(|its| its.compaction.as_mut()) else { continue };
+        let own = workload.class_names.get(at).map(|name| format!("classes.{name}.conversation.compaction"));
+        let key = own.filter(|key| notes.has(key)).unwrap_or("workload.conversation.compaction".to_owned());
+        if compaction.at == u32::MAX {
+            compaction.at = (COMPACTED_AT * f64::from(context)) as u32;
+        }
+        notes.unused_unless(compaction.at <= context, format!("{key}.at"), "no prompt that long fits the context");
+        let summaries = (0..DRAWS).map(|draw| compaction.summary.draw(Seed::new(0, 0), Purpose::Answer, draw));
+        let left = u64::from(class.prefix.map_or(0, |prefix| prefix.tokens)) + summaries.sum::<u64>() / DRAWS;
+        if left >= compaction.at.into() {
+            let message =
+                format!("it comes at {} tokens, but the prefix and the summary alone have {left}", compaction.at);
+            return Err(Problem::new(key, message, "raise its `at`, or lower its `summary_tokens`"));
+        }
+    }
+    Ok(())
 }
 
 fn share(given: &spec::Class) -> f64 {

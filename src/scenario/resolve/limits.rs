@@ -10,11 +10,21 @@ use crate::error::Problem;
 /// At some nanoseconds a step, these take an hour where no two share one.
 const MOST_TOKENS: f64 = 1e12;
 const SAMPLE: u32 = 32;
+/// The most requests of one task. Only sub-agents can make so many.
+const LARGEST_TASK: usize = 20_000;
 
 pub fn check(setup: &Setup) -> Result<(), Problem> {
     let (workload, provider, seed) = (&setup.workload, setup.primary(), Seed::new(setup.seed, 0));
     let scheduler = &provider.entry().scheduler;
-    let sample: Vec<Request> = setup.tasks().take(SAMPLE as usize).flatten().collect();
+    let mut sample: Vec<Request> = Vec::new();
+    for task in setup.tasks().take(SAMPLE as usize) {
+        let before = sample.len();
+        sample.extend(task.take(LARGEST_TASK + 1));
+        if sample.len() - before > LARGEST_TASK {
+            let remedy = "give it fewer turns, or fewer sub-agents";
+            return Err(Problem::new("workload", "one conversation would have more than 20,000 requests", remedy));
+        }
+    }
     let total = |tokens: fn(&Request) -> u32| {
         sample.iter().map(|request| f64::from(tokens(request).min(provider.context()))).sum::<f64>()
     };

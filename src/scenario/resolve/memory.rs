@@ -115,8 +115,10 @@ impl Allotment<'_> {
     fn does_not_fit(&self, deployment: &Deployment, model_key: &str) -> Problem {
         let layout = deployment.layout;
         if (Self { max_num_seqs: 1, ..*self }).fitting(deployment).is_some() {
-            let message =
-                format!("the GPU has no room for the logits and states of {} requests", grouped(self.max_num_seqs));
+            let message = format!(
+                "the GPU's memory has no room for the logits and states of {} requests",
+                grouped(self.max_num_seqs)
+            );
             return Problem::new("engine.max_num_seqs", message, "lower it, or use more GPUs");
         }
         let message = format!(

@@ -144,7 +144,7 @@ pub fn resolve(
         (path::client(&spec.client, &workload, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
     let mut setup = Setup { seed, repeats, workload, reasoning, heartbeat, summary, client, gateway, providers };
     let context = setup.primary().context();
-    classes::fit_compactions(&mut setup.workload.contents, context);
+    classes::fit_compactions(&mut setup.workload, context, &mut notes)?;
     setup.workload.leads_in = traffic::leads_in(&spec.workload, &setup, &mut notes);
     limits::check(&setup)?;
     path::note_unused(&setup, &mut notes);

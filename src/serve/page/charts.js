@@ -56,7 +56,7 @@ export function againstLoad(lines, name, limit, width) {
   // The present setting is drawn last, so that it shows where the two lines are one.
   [...lines.entries()].reverse().forEach(([at, { spots, capacity, own }]) => {
     const stroke = COLOURS[at];
-    if (capacity) {
+    if (capacity && (at === 0 || capacity !== lines[0].capacity)) {
       const isLeft = x(capacity) < left + 70;
       svg.append(rule(`M${x(capacity)},${never}V${bottom}`, stroke, "2 3"), label("capacity", x(capacity) + (isLeft ? 4 : -4), bottom - 4 - 13 * at, isLeft ? "start" : "end", stroke));
     }
@@ -138,7 +138,7 @@ export function parts(now, pinned, width) {
   const largest = new Map();
   for (const [, point, which] of rows) {
     const own = total(["", point, which]);
-    for (const part of point.parts) if (part[which] > 0.04 * own) largest.set(part.name, part);
+    for (const part of point.parts) if (part[which] > 0.01 * own) largest.set(part.name, part);
   }
   const entry = (part) => make("li", {}, swatch(part.colour), `${part.name}: ${part.meaning}`);
   return [svg, make("ul", { className: "legend" }, ...[...largest.values()].map(entry))];

@@ -99,6 +99,7 @@ export function showControls(view, menu, layouts) {
   form.load.value = load;
   form.policy.value = valueOf(view, "policy");
   byId("loads").hidden = has.trace;
+  byId("two-pools").hidden = !has.two_pools;
 }
 
 /**

@@ -71,6 +71,14 @@ function show() {
   showResults(now, pinned?.point ? pinned : null);
 }
 
+/** Fills the controls of a setting that cannot run, so that the user can change it. @param {View} view @param {View | null} before */
+async function showWayBack(view, before) {
+  byId("verdict").textContent = "";
+  const plain = () => ask("estimate", new URLSearchParams({ scenario: view.scenario.name })).catch(() => null);
+  view.point = (before?.scenario === view.scenario && before.point) || (await plain());
+  if (view === now) showControls(view, menu, layouts);
+}
+
 /** Shows the setting of the address: first an estimate, then the full run, then the pinned setting and the curves. */
 async function load() {
   asking.abort();
@@ -92,24 +100,30 @@ async function load() {
   byId("error").hidden = true;
   byId("plan").replaceChildren();
   byId("results").ariaBusy = "true";
-  try {
-    view.point ??= await ask("estimate", view.setting);
+  // The estimate only bridges the wait, so it is shown if it comes first, and its errors are left to the full run.
+  const bridge = (estimate) => {
+    view.point ??= estimate;
     show();
+  };
+  if (!view.point) ask("estimate", view.setting).then(bridge, () => {});
+  let subject = "This setting";
+  try {
     view.point = await ask("point", view.setting);
     show();
     showProgress(true);
+    subject = "The pinned setting";
+    if (pin) pin.point = await ask("point", pin.setting);
+    subject = "The picture against load";
     for (const each of [view, pin].filter(Boolean)) {
-      each.point = await ask("point", each.setting);
       show();
       each.curve = await ask("curve", ofCurve(each));
-      show();
     }
+    show();
   } catch (error) {
     if (signal.aborted) return;
-    // The controls keep the values of the last setting that ran.
-    view.point ??= before?.point ?? null;
-    Object.assign(byId("error"), { textContent: error.message, hidden: false });
-    if (byId("pin").disabled) byId("verdict").textContent = "This setting cannot run.";
+    Object.assign(byId("error"), { textContent: `${subject} cannot run. ${error.message}`, hidden: false });
+    if (!view.point?.judged) await showWayBack(view, before);
+    if (signal.aborted) return;
   }
   byId("results").ariaBusy = "false";
 }
@@ -125,7 +139,9 @@ function change(changes, goesOn = false) {
 
 /** @param {string} key @param {string} value An empty value gives a control back to the scenario. @param {boolean} goesOn */
 function turn(key, value, goesOn) {
-  if (key === "load") change({ rate: null, concurrency: null, [value]: String(now.point?.similar_load[value] ?? 1) });
+  const isCount = ["replicas", "batch", "groups", "concurrency"].includes(key) && value !== "";
+  if (isCount) change({ [key]: String(Math.round(Number(value))) }, goesOn);
+  else if (key === "load") change({ rate: null, concurrency: null, [value]: String(now.point?.similar_load[value] ?? 1) });
   else if (key === "model" || key === "gpu") change({ [key]: value, layout: null });
   else if (key === "case") change({ case: value, policy: null });
   else change({ [key]: value === "" ? null : value }, goesOn);
@@ -134,11 +150,12 @@ function turn(key, value, goesOn) {
 async function findFleet() {
   const { signal } = asking;
   byId("plan").replaceChildren(make("p", { className: "note" }, "The search is running. It can take half a minute."));
+  byId("plan").scrollIntoView({ block: "nearest" });
   try {
     const { title, paragraphs, replicas } = await ask("plan", now.setting);
     const use = replicas === null ? [] : [make("button", { type: "button", onclick: () => change({ replicas: String(replicas) }) }, "Use this fleet")];
-    byId("plan").replaceChildren(make("p", {}, make("b", {}, title)), ...use, ...paragraphs.map((text) => make("p", { className: "note" }, text)));
-    byId("plan").firstChild.scrollIntoView({ block: "center" });
+    byId("plan").replaceChildren(make("p", {}, make("b", {}, title), " ", ...use), ...paragraphs.map((text) => make("p", { className: "note" }, text)));
+    byId("plan").scrollIntoView({ block: "nearest" });
   } catch (error) {
     if (!signal.aborted) byId("plan").replaceChildren(make("p", { className: "warning" }, error.message));
   }

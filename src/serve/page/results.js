@@ -17,6 +17,7 @@ const FIGURES = [
   ["TTFT p95", (point) => time(point.ttft.p95), "p95"],
   ["Users who stay", (point) => orNothing(point.stayed, percent)],
   ["GPU time, leavers", (point) => orNothing(point.gpu_time_on_leavers, percent)],
+  ["Conversations that finish", (point) => orNothing(point.finished, percent)],
   ["Answer starts, p50", (point) => time(point.ttfat)],
   ["A user's tokens/s", (point) => orNothing(point.tokens_per_s, short)],
   ["Load, of capacity", (point) => orNothing(point.utilization, percent)],
@@ -42,11 +43,17 @@ function verdict({ judged, ttft }) {
   return ttft.p95 === null ? "More than 5 users in 100 never see a token." : `95 users in 100 have something to read within ${time(ttft.p95)}.`;
 }
 
+/** @param {Point} point @returns {string[]} What a percentile of TTFT does not tell. */
+function losses({ judged, stayed, finished }) {
+  if (judged && stayed !== null) return [`${percent(stayed)} of users stay.`];
+  return judged && finished !== null && finished < 1 ? [`${percent(1 - finished)} of conversations end early.`] : [];
+}
+
 /** @param {Point} point @param {Point | null} pinned @returns {Element[]} */
 function tiles(point, pinned) {
   return FIGURES.filter(([, text]) => text(point) !== null).map(([name, text, percentile]) => {
-    const [value, high] = [point.ttft[percentile], point.judged && point.intervals[percentile]?.high];
-    const error = !value || !high ? "" : high > 1.5 * value ? ` to\u00a0${time(high).replace(" ", "\u00a0")}` : ` ±${Math.ceil(100 * (high / value - 1))}%`;
+    const [value, { low, high } = {}] = [point.ttft[percentile], point.judged && point.intervals[percentile]];
+    const error = !value || !high ? "" : high > 1.5 * value ? ` (${time(low)} to ${time(high)})` : ` ±${Math.ceil(100 * (high / value - 1))}%`;
     const other = pinned ? [make("dd", { className: "pinned" }, `pinned: ${text(pinned) ?? "none"}`)] : [];
     return make("div", {}, make("dt", {}, name), make("dd", {}, make("b", {}, text(point)), error), ...other);
   });
@@ -55,7 +62,7 @@ function tiles(point, pinned) {
 /** @param {Point} point @returns {Element[]} */
 function trust({ judged, requests }) {
   if (!judged) return [make("p", {}, "Do not rely on an estimate. It comes from a short run on an empty fleet.")];
-  const sampling = `A ± is a 95% interval for the sampling error of ${requests.toLocaleString("en-US")} requests. The model's error comes on top.`;
+  const sampling = `A ± or a range is a 95% interval for the sampling error of ${requests.toLocaleString("en-US")} requests. The model's error comes on top.`;
   const warnings = [...(judged.cut ? [{ code: "shortened", message: judged.cut }] : []), ...judged.warnings];
   return [
     ...judged.trust.map((text) => make("p", {}, text)),
@@ -68,8 +75,9 @@ function trust({ judged, requests }) {
 export function showResults(now, pinned) {
   const { point } = now;
   const { judged } = point;
-  Object.assign(byId("verdict"), { textContent: verdict(point), className: judged?.met === false || judged?.is_overloaded ? "missed" : "" });
-  byId("figures").replaceChildren(...tiles(point, pinned?.point ?? null));
+  Object.assign(byId("verdict"), { textContent: [verdict(point), ...losses(point)].join(" "), className: judged?.met === false || judged?.is_overloaded ? "missed" : "" });
+  // A phone has room for the first figures above the picture, and shows the others below the controls.
+  for (const id of ["figures", "more-figures"]) byId(id).replaceChildren(...tiles(point, pinned?.point ?? null));
   const named = pinned ? [["Now", now, pinned], ["Pinned", pinned, now]] : [];
   byId("legend").replaceChildren(...named.map(([name, view, other], at) => make("li", {}, swatch(COLOURS[at]), `${name}: ${difference(view, other)}`)));
   byId("why").textContent = point.why;

@@ -152,7 +152,8 @@ impl World<'_> {
         self.sent += u64::from(!call.is_extra);
         call.orchestration =
             Nanos(self.setup.client.orchestration.draw(self.seed, Purpose::Orchestration, call.request_key.draw()));
-        if let Some(patience) = &self.setup.client.patience {
+        // No user reads a sub-agent's output.
+        if let Some(patience) = self.setup.client.patience.as_ref().filter(|_| call.parent.is_none()) {
             call.leaves_at = now + Nanos(patience.draw(self.seed, Purpose::Patience, call.request_key.draw()));
         }
         let tried = now + call.orchestration;

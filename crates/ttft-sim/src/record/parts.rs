@@ -36,6 +36,7 @@ parts! {
     Prefill "prefill",
     DecodeWait "decode_wait",
     KvTransfer "kv_transfer",
+    Handover "handover",
     Reasoning "reasoning",
     Speculation "speculation",
     Sampling "sampling",

@@ -74,7 +74,7 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
         )
     });
     let choice = (!chosen.params.is_empty()).then(|| format!("The best candidate is {}.", describe(&chosen.params)));
-    let traffic = basis::traffic_served(&trial.resolved, trial.summary());
+    let traffic = basis::traffic_offered(&trial.resolved);
     let setting = Vec::from_iter([choice, basis::replica(&trial.resolved), Some(traffic), which].into_iter().flatten());
     let mut blocks = vec![Block::Text([vec![setting.join(" ")], text].concat())];
     blocks.extend(small_print(std::slice::from_ref(&trial.point), &plan.warnings));

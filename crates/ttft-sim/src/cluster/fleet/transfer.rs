@@ -39,7 +39,8 @@ impl Fleet<'_> {
             let (source, sequence) = (&mut self.servers[handoff.source as usize], &mut self.shared.sequences[key]);
             source.link_free = source.link_free.max(now) + prefill.transfer(sequence.prompt);
             let landing = source.link_free + prefill.handover;
-            sequence.charge(Part::KvTransfer, landing - now);
+            sequence.charge(Part::KvTransfer, source.link_free - now);
+            sequence.charge(Part::Handover, prefill.handover);
             let turn = events.turn();
             events.add(landing, Event::Land { provider: self.index, turn, key });
         }
