@@ -50,11 +50,12 @@ fn users_who_stay(resolved: &[Resolved], points: &[Point]) -> Option<String> {
         ));
     }
     twins.sort_by(|a, b| stayed(b.1).total_cmp(&stayed(a.1)));
-    let shares =
-        twins.iter().map(|(policy, point)| format!("{} when it is {}", percent(stayed(point)), treatment(*policy)));
+    let shares = twins
+        .iter()
+        .map(|(policy, point)| format!("{} with the reasoning {}", percent(stayed(point)), treatment(*policy)));
     let place = if setting(worst).is_empty() { String::new() } else { format!(" at {}", describe(&setting(worst))) };
     Some(format!(
-        "The reasoning decides how many users stay{place}: {}. In the last case, those who leave take {waste} of the GPUs' time.",
+        "The share of users who stay{place} is {}. In the last case, those who leave take {waste} of the GPUs' time.",
         listed(shares.collect()),
     ))
 }
@@ -178,6 +179,9 @@ fn tail(points: &[Point]) -> Option<String> {
     let worst = points.iter().filter(|point| ratio(point).is_finite()).max_by(|a, b| ratio(a).total_cmp(&ratio(b)))?;
     let (median, tail) = (&worst.summary.ttft_median_parts_ms, &worst.summary.ttft_tail_parts_ms);
     let (cause, usual) = (worst.summary.tail_cause()?, median.ranked().first()?.0);
+    if ratio(&worst) < 1.05 {
+        return Some("There is no tail: the p95 waits about as long as the median.".to_owned());
+    }
     Some(format!(
         "The p95 is {}{:.1} times the median{}. The median's largest part is {}. The tail's extra wait is mostly {} ({}), which takes {} there and {} at the median.",
         if points.len() > 1 { "up to " } else { "" },

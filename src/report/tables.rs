@@ -166,8 +166,7 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
     };
     columns.push(column("\nutil.", move |s| format!("{}{}", mark(s), or_dash(s.utilization, percent))));
     if any(&|s| s.warns_of(&[Code::Uncalibrated])) && any(&|s| !s.warns_of(&[Code::Uncalibrated])) {
-        columns
-            .push(column("mea-\nsured", |s| if s.warns_of(&[Code::Uncalibrated]) { "no" } else { "yes" }.to_owned()));
+        columns.push(column("\nmeasured", |s| if s.warns_of(&[Code::Uncalibrated]) { "no" } else { "yes" }.to_owned()));
     }
     if any(&|s| s.slo_met.is_some()) {
         columns.push(column("\nslo", |s| {

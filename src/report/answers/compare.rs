@@ -48,13 +48,20 @@ pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
 }
 
 /// The verdict on the first figure that clearly differs at some point, and the last point at which it does.
-/// Lost requests come first, and then the p95 of TTFT.
+/// Lost requests come first, then the p95 of TTFT, and then the objectives.
 fn verdict<'a>(pairs: &'a [Pair], [a, b]: &[String; 2]) -> (String, &'a Pair) {
     let clear = |pair: &'a Pair, figure: &str| {
         pair.differences.iter().find(|its| its.figure == figure && its.verdict != Finding::Unclear)
     };
     let mut figures = [LOST.0, TTFT_P95.0].into_iter().chain(pairs[0].differences.iter().map(|its| its.figure));
     let found = figures.find_map(|figure| pairs.iter().rev().find_map(|pair| Some((pair, clear(pair, figure)?))));
+    let is_minor = found.is_none_or(|(_, its)| ![LOST.0, TTFT_P95.0].contains(&its.figure));
+    let verdicts = |pair: &Pair| pair.a.summary().slo_met.zip(pair.b.summary().slo_met);
+    if let Some(pair) = pairs.iter().rfind(|pair| is_minor && verdicts(pair).is_some_and(|(a, b)| a != b)) {
+        let [meets, misses] = if pair.a.summary().slo_met == Some(true) { [a, b] } else { [b, a] };
+        let place = if pairs.len() > 1 { format!(" at {}", describe(&pair.params)) } else { String::new() };
+        return (format!("{meets} meets the objectives{place}, and {misses} misses them."), pair);
+    }
     let Some((pair, difference)) = found else {
         return (format!("There is no clear difference between {a} and {b}."), &pairs[0]);
     };
