@@ -256,11 +256,14 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
 
 fn model_range(judge: &Judge, sought: Sought, replicas: [u32; 2], pace: Pace) -> Result<ModelRange, Error> {
     let least = if sought == Sought::Rate { replicas } else { judge.least() };
-    // The hopeful end of the range needs no thorough test.
-    let (faster, slower) = rayon::join(
-        || Search::new(judge.at_pace(pace.inverse())).rough_edge(sought, least),
-        || Search::new(judge.at_pace(pace)).edge(sought, replicas),
-    );
+    // The model's error dwarfs the luck of a short trial. The hopeful end of the range needs no thorough test either.
+    let slow_end = || {
+        let mut search = Search::new(judge.at_pace(pace).brief());
+        let edge = search.rough_edge(sought, replicas)?;
+        search.confirm(sought, edge)
+    };
+    let (faster, slower) =
+        rayon::join(|| Search::new(judge.at_pace(pace.inverse()).brief()).rough_edge(sought, least), slow_end);
     Ok(ModelRange { pace, faster: faster?.held(), slower: slower?.held() })
 }
 

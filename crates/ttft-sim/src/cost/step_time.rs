@@ -155,12 +155,17 @@ impl StepTime {
     }
 
     /// The slowest rank's own time, after the same batch has decoded for `ahead` more steps.
-    #[inline]
+    #[inline(always)]
     pub fn slowest(&self, shapes: &[BatchShape], ahead: u64) -> Nanos {
         // One rank is the usual case, and this is the walk's innermost line.
-        if let ([rank], [shape]) = (self.ranks.as_slice(), shapes) {
-            return self.own(rank, shape, ahead);
+        match (self.ranks.as_slice(), shapes) {
+            ([rank], [shape]) => self.own(rank, shape, ahead),
+            _ => self.slowest_of_several(shapes, ahead),
         }
+    }
+
+    #[inline(never)]
+    fn slowest_of_several(&self, shapes: &[BatchShape], ahead: u64) -> Nanos {
         self.ranks
             .iter()
             .zip(shapes)
@@ -177,6 +182,7 @@ impl StepTime {
         duration - self.floor
     }
 
+    #[inline(always)]
     pub fn duration(&self, slowest: Nanos) -> Nanos {
         (slowest + self.shared).max(self.floor)
     }
@@ -196,17 +202,27 @@ impl StepTime {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn own(&self, rank: &RankTime, shape: &BatchShape, ahead: u64) -> Nanos {
         let context = shape.context + ahead * u64::from(shape.decodes);
         // A signed conversion is one instruction; an unsigned one is several.
         let (all, longest) = (context as i64 as f64, (u64::from(shape.longest) + ahead) as i64 as f64);
         let (even, uneven) = (rank.kv_read * all, rank.uneven_read[0] * all + rank.uneven_read[1] * longest);
-        let mut reading = if uneven > even { uneven } else { even };
-        for local in rank.local_reads.clone() {
-            let (reach, nanos) = self.local_reads[local];
-            reading += nanos * reach.attended(context, shape.decodes) as i64 as f64;
-        }
-        rank.total + Nanos::from_f64(reading)
+        let reading = if uneven > even { uneven } else { even };
+        rank.total
+            + Nanos::from_f64(if rank.local_reads.is_empty() {
+                reading
+            } else {
+                self.with_local(rank, reading, context, shape)
+            })
+    }
+
+    /// Adds the layers that attend to a part of the context to the `reading` of the others.
+    #[inline(never)]
+    fn with_local(&self, rank: &RankTime, reading: f64, context: u64, shape: &BatchShape) -> f64 {
+        let add = |sum: f64, &(reach, nanos): &(Reach, f64)| {
+            sum + nanos * reach.attended(context, shape.decodes) as i64 as f64
+        };
+        self.local_reads[rank.local_reads.clone()].iter().fold(reading, add)
     }
 }

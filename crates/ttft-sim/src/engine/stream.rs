@@ -21,7 +21,7 @@ impl OutputStream {
     }
 
     /// Notes that the step ending `now` made `tokens`, each `gap` after the one before it.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, now: Nanos, gap: Nanos, tokens: u32, gaps: &mut Gaps) {
         if self.interval == 1 {
             gaps.record(now, gap, tokens.into());
@@ -32,14 +32,19 @@ impl OutputStream {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_step(&mut self, now: Nanos, gaps: &mut Gaps) {
         self.steps += u32::from(std::mem::take(&mut self.has_tokens));
         if self.steps == self.interval {
-            let chunks = self.tokens / u64::from(self.interval);
-            gaps.record(now, self.waited.share(1, chunks), chunks);
-            gaps.record(now, Nanos::ZERO, self.tokens - chunks);
-            *self = Self::new(self.interval);
+            self.send(now, gaps);
         }
+    }
+
+    #[inline(never)]
+    fn send(&mut self, now: Nanos, gaps: &mut Gaps) {
+        let chunks = self.tokens / u64::from(self.interval);
+        gaps.record(now, self.waited.share(1, chunks), chunks);
+        gaps.record(now, Nanos::ZERO, self.tokens - chunks);
+        *self = Self::new(self.interval);
     }
 }

@@ -40,7 +40,7 @@ impl Gaps {
     }
 
     /// Notes that `tokens` sequences each waited `gap` for a token that came `now`.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, now: Nanos, gap: Nanos, tokens: u64) {
         if now >= self.from && gap == Nanos::ZERO {
             self.at_once += tokens;
@@ -70,6 +70,7 @@ impl Gaps {
         self.histogram.saturating_record_n(0, std::mem::take(&mut self.at_once));
     }
 
+    #[inline(never)]
     fn turn_to(&mut self, gap: Nanos) {
         self.histogram.saturating_record_n(self.bucket.start, std::mem::take(&mut self.gathered));
         self.bucket = self.histogram.lowest_equivalent(gap.0)..self.histogram.next_non_equivalent(gap.0);

@@ -73,15 +73,17 @@ impl EngineCore<'_> {
         let decodes = self.shapes.iter().map(|shape| shape.decodes).sum();
         let (from, mut steps, mut slowest_total) = (step.start, 0, Nanos::ZERO);
         let mut slowest = self.time.slowest(&self.shapes, 0);
-        while step.end < now {
-            self.stream.add(step.end, step.end - step.start, decodes, &mut shared.gaps);
-            self.stream.end_step(step.end, &mut shared.gaps);
+        let (mut length, mut end) = (step.end - step.start, step.end);
+        while end < now {
+            self.stream.add(end, length, decodes, &mut shared.gaps);
+            self.stream.end_step(end, &mut shared.gaps);
             slowest_total += slowest;
             steps += 1;
             slowest = self.time.slowest(&self.shapes, steps);
-            (step.start, step.end) = (step.end, step.end + self.time.duration(slowest));
+            length = self.time.duration(slowest);
+            end += length;
         }
-        step.repeats -= steps;
+        (step.start, step.end, step.repeats) = (end - length, end, step.repeats - steps);
         self.receiving.pass(steps, || false);
         self.balancing.pass(steps, &self.ranks);
         for (index, (rank, shape)) in self.ranks.iter_mut().zip(&mut self.shapes).enumerate() {
