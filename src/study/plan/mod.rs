@@ -133,9 +133,13 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Wat
         *rivals = finalists;
         searches.push(progress);
     }
+    let search = |at: usize, single: &Single| {
+        search(single, question, runner, searches.get(at).map_or([0; 2], |found| found.least_for(single)))
+    };
     let searched: Vec<Vec<_>> = rivals
         .par_iter()
-        .map(|rivals| rivals.par_iter().with_max_len(1).map(|single| search(single, question, runner)).collect())
+        .enumerate()
+        .map(|(at, rivals)| rivals.par_iter().with_max_len(1).map(|single| search(at, single)).collect())
         .collect();
     let mut searched =
         searched.into_iter().map(|rivals| rivals.into_iter().collect()).collect::<Result<Vec<Vec<_>>, _>>()?;
@@ -181,10 +185,12 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Wat
     Ok(Plan { sought, is_priced, questions, hardest, answer, search: searches.into_iter().nth(hardest), warnings })
 }
 
+/// Plans one candidate. No pool is tried with fewer replicas than `fewest`.
 fn search<'a>(
     single: &Single,
     question: Question,
     runner: &'a Runner,
+    fewest: [u32; 2],
 ) -> Result<(Candidate, Option<Search<'a>>), Error> {
     let candidate = |fate| Candidate { params: single.params.clone(), fate, tried: Vec::new(), curve: Vec::new() };
     let sought = question.sought;
@@ -200,7 +206,11 @@ fn search<'a>(
         return Err(single.scenario.refuse("workload", "--max-rate needs a rate to raise", remedy));
     }
     question.every.map_or(Ok(()), |every| hourly::check(&judge, every))?;
-    let replicas = if sought == Sought::Rate { judge.given.setup.primary().replicas() } else { judge.least() };
+    let replicas = if sought == Sought::Rate {
+        judge.given.setup.primary().replicas()
+    } else {
+        [0, 1].map(|at| judge.least()[at].max(fewest[at]))
+    };
     let mut search = Search::new(judge);
     let fate = match search.edge(sought, replicas)? {
         Edge::Holds(trial) => Fate::Holds(trial),
@@ -256,14 +266,11 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
 
 fn model_range(judge: &Judge, sought: Sought, replicas: [u32; 2], pace: Pace) -> Result<ModelRange, Error> {
     let least = if sought == Sought::Rate { replicas } else { judge.least() };
-    // The model's error dwarfs the luck of a short trial. The hopeful end of the range needs no thorough test either.
-    let slow_end = || {
-        let mut search = Search::new(judge.at_pace(pace).brief());
-        let edge = search.rough_edge(sought, replicas)?;
-        search.confirm(sought, edge)
-    };
-    let (faster, slower) =
-        rayon::join(|| Search::new(judge.at_pace(pace.inverse()).brief()).rough_edge(sought, least), slow_end);
+    // The hopeful end of the range needs no thorough test.
+    let (faster, slower) = rayon::join(
+        || Search::roughly(judge.at_pace(pace.inverse())).rough_edge(sought, least),
+        || Search::roughly(judge.at_pace(pace)).edge(sought, replicas),
+    );
     Ok(ModelRange { pace, faster: faster?.held(), slower: slower?.held() })
 }
 

@@ -38,6 +38,8 @@ pub struct Progress {
     /// The `params` of the scenario's own design, among the finalists.
     pub own: Option<toml::Table>,
     pub is_interrupted: bool,
+    /// Each finalist's `params`, and the fleet that short trials found for it.
+    fleets: Vec<(toml::Table, [u32; 2])>,
 }
 
 /// Is told of a search's progress, and may stop it.
@@ -109,6 +111,7 @@ pub fn finalists(
     held.extend(tuned.into_iter().map(|(_, found)| found));
     screen.rank(&mut held);
 
+    progress.fleets = held.iter().map(|(design, _, trial)| (design.single.params.clone(), trial.replicas())).collect();
     let most = if progress.is_interrupted { 1 } else { FINALISTS };
     let mut finalists: Vec<Single> = held.into_iter().take(most).map(|(design, ..)| design.single).collect();
     finalists.extend(hopeful.filter(|_| finalists.is_empty()));
@@ -132,6 +135,12 @@ pub fn upheaval(trial: &Trial, engine: &str) -> [bool; 2] {
 }
 
 impl Progress {
+    /// The fleet that a finalist's full plan starts from. Short trials err by less than a fifth.
+    pub fn least_for(&self, finalist: &Single) -> [u32; 2] {
+        let found = self.fleets.iter().find(|(params, _)| *params == finalist.params);
+        found.map_or([0; 2], |(_, fleet)| fleet.map(|replicas| replicas * 4 / 5))
+    }
+
     fn report(&mut self, held: &[(Design, usize, Trial)], open: usize, watch: Watcher) {
         (self.open, self.best) =
             (open, held.first().map(|(design, _, trial)| (design.single.params.clone(), trial.clone())));

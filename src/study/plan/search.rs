@@ -44,11 +44,23 @@ pub struct Search<'a> {
     pub tried: Vec<Trial>,
     /// Whether the highest load that was tried holds.
     pub is_unbounded: bool,
+    /// The share of its replicas by which the fleet that is found may be too large.
+    slack: f64,
 }
 
 impl<'a> Search<'a> {
     pub fn new(judge: Judge<'a>) -> Self {
-        Self { judge, tried: Vec::new(), is_unbounded: false }
+        Self { judge, tried: Vec::new(), is_unbounded: false, slack: 0.0 }
+    }
+
+    /// A search for an end of the model's range, where the last replicas of a large fleet do not matter.
+    pub fn roughly(judge: Judge<'a>) -> Self {
+        Self { slack: 0.08, ..Self::new(judge) }
+    }
+
+    /// The most replicas that would be worth a trial, once `held` are known to do.
+    fn below(&self, held: u32) -> u32 {
+        held - (self.slack * f64::from(held)).max(1.0) as u32
     }
 
     /// Finds the smallest fleet or the highest load.
@@ -172,6 +184,9 @@ impl<'a> Search<'a> {
                     self.fewest_along(resized, least[at]..=held[at], Some(best))?;
                 best = *trial;
             }
+            if self.slack > 0.0 {
+                return Ok(best);
+            }
             for (from, to) in [(0, 1), (1, 0)] {
                 let (mut traded, fewer) = (best.replicas(), gpus[to] / gpus[from] + 1);
                 traded[to] += (fewer * gpus[from] - 1) / gpus[to];
@@ -201,7 +216,7 @@ impl<'a> Search<'a> {
         let (mut too_few, mut enough, mut bracket) = (count - 1, enough.map(|trial| (most, trial)), Bracket::default());
         if let Some((_, trial)) = &enough {
             bracket.note(1.0 / f64::from(most), trial);
-            count = (most - 1).max(count);
+            count = self.below(most).max(count);
         }
         loop {
             let trial = self.run(size(count))?;
@@ -220,8 +235,8 @@ impl<'a> Search<'a> {
             }
             let guess = (1.0 / bracket.guess()).ceil() as u32;
             count = match enough {
-                Some((held, trial)) if held <= too_few + 1 => return Ok(Edge::Holds(trial.into())),
-                Some((held, _)) => guess.clamp(too_few + 1, held - 1),
+                Some((held, trial)) if self.below(held) <= too_few => return Ok(Edge::Holds(trial.into())),
+                Some((held, _)) => guess.clamp(too_few + 1, self.below(held)),
                 None => guess.clamp(too_few + 1, 4 * too_few).min(most),
             };
         }
