@@ -18,7 +18,7 @@ fn folder() -> Case {
     let case = Case::new(&[]).with("requests.csv", &format!("{PLAIN}{}", rows(0)));
     let week = std::fs::File::create(case.folder.path().join("week.csv.gz")).unwrap();
     write!(flate2::write::GzEncoder::new(week, Default::default()), "{PLAIN}{}{}", rows(0), rows(120_000)).unwrap();
-    case.with("config.json", CONFIG).with("result.json", RESULT)
+    case.with("config.json", CONFIG).with("result.json", RESULT).with("serve.sh", "vllm serve Qwen/Qwen3-32B -tp 2")
 }
 
 /// Each block of shell runs in a shell, with a server of ours in the place of any URL.
