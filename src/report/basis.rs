@@ -47,7 +47,7 @@ impl Trust {
         };
         // The set-up with the largest error speaks for all, until the reader asks for the others.
         let mut ranked = Vec::from_iter(trusts());
-        let error = |trust: &crate::study::trust::Trust| trust.slower.map_or(0.0, |pace| pace.prefill * pace.decode);
+        let error = |trust: &crate::study::trust::Trust| trust.error_pct.ttft_p90.max(0.0);
         ranked.sort_by(|a, b| error(b).total_cmp(&error(a)));
         let all = distinct(ranked.iter().map(|trust| trust.verdict.as_str()));
         let mut verdicts = Vec::from_iter(all.iter().take(MOST_VERDICTS).map(|verdict| labelled(verdict)));
