@@ -257,8 +257,8 @@ fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, E
             raised.is_unbounded,
         ))
     };
-    let (highest, (model_range, decode, prefill, colocated)) =
-        rayon::join(highest, || (model_range(), one_fewer(0), one_fewer(1), colocated(&search.judge)));
+    let (model_range, (highest, decode, prefill, colocated)) =
+        rayon::join(model_range, || (highest(), one_fewer(0), one_fewer(1), colocated(&search.judge)));
     let (highest, is_unbounded) = highest?;
     let (one_fewer, model_range, colocated) = ([decode?, prefill?], model_range?, colocated?);
     Ok(Margins { one_fewer, highest, is_unbounded, model_range, colocated, ..Margins::default() })
