@@ -1,4 +1,4 @@
-//! The figures of `docs/speed.md` for DeepSeek's whole fleet: `cargo bench --bench fleet`.
+//! The time and memory of DeepSeek's whole fleet: `cargo bench --bench fleet`.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! The figures of `docs/speed.md`: `cargo bench --bench speed`.
+//! Speed, memory and scaling of single runs: `cargo bench --bench speed`.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! The figures of `docs/speed.md` for a week's trace: `cargo bench --bench week`. It needs 1.2 GB of disk.
+//! The time and memory of a week's trace: `cargo bench --bench week`. It needs 1.2 GB of disk.
 
 use std::io::{BufWriter, Write};
 use std::time::Instant;
