@@ -60,7 +60,7 @@ enum Command {
     /// Measure a live OpenAI-compatible endpoint, for calibrate
     #[cfg(feature = "probe")]
     Probe(probe::Probe),
-    /// Serve a page with sliders, on this machine
+    /// Serve a page that simulates, compares and plans a fleet, on this machine
     Serve {
         #[command(flatten)]
         chosen: Chosen,
