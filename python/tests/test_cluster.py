@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import threading
+import time
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -98,7 +100,11 @@ def test_a_workers_error_is_the_local_one():
     assert str(spread.value) == str(local.value)
 
 
-def test_ctrl_c_cancels_the_batches_that_wait():
+@pytest.mark.parametrize("delay", [0, 0.3])
+def test_ctrl_c_cancels_the_batches_that_wait(monkeypatch, delay):
+    # On a busy machine, a new thread may get far before the thread that started it goes on.
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: (start(thread), time.sleep(delay)))
     waiting = []
 
     class Stuck(Executor):

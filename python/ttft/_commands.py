@@ -193,6 +193,8 @@ def call(
     interrupt = _native.Interrupt()
     spread = None if executor is None else partial(_cluster.spread, executor, interrupt)
     with ThreadPoolExecutor(1) as thread:
+        # The pool does not wait for a thread whose start Ctrl-C cut short, so the thread starts before it has work.
+        thread.submit(lambda: None)
         try:
             reply = thread.submit(_native.call, arguments, text, interrupt, spread, batch_size)
             # On Windows, a wait without a timeout is deaf to Ctrl-C.
