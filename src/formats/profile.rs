@@ -127,9 +127,7 @@ impl Profile {
             );
         }
         match (&profile.factors, profile.timing()) {
-            (None, Some(timing)) if timing.step == Nanos::ZERO => {
-                refuse("timing.step is no time at all".to_owned(), REMEDY)
-            }
+            (None, Some(timing)) if timing.step == Nanos::ZERO => refuse("timing.step is 0".to_owned(), REMEDY),
             (Some(_), None) | (None, Some(_)) => Ok(profile),
             _ => refuse("it must have either [factors] or [timing]".to_owned(), REMEDY),
         }

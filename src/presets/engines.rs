@@ -88,6 +88,7 @@ struct Changes {
     async_scheduling: Option<bool>,
     reserve_full_prompt: Option<bool>,
     async_with_drafts: Option<bool>,
+    async_in_prefill_pool: Option<bool>,
     prompt_graphs: Option<Vec<PromptGraphs>>,
     overhead: Option<Overhead>,
     dp_reserve_gib: Option<f64>,
@@ -123,6 +124,7 @@ pub struct Release<'a> {
     pub async_scheduling: bool,
     pub reserve_full_prompt: bool,
     pub async_with_drafts: bool,
+    pub async_in_prefill_pool: bool,
     prompt_graphs: &'a [PromptGraphs],
     pub overhead: Overhead,
     /// What the default memory fraction leaves aside for each data-parallel rank.
@@ -167,6 +169,7 @@ impl Engine {
             async_scheduling: latest_first().find_map(|release| release.async_scheduling).unwrap_or_default(),
             reserve_full_prompt: latest_first().find_map(|release| release.reserve_full_prompt).unwrap_or_default(),
             async_with_drafts: latest_first().find_map(|release| release.async_with_drafts).unwrap_or_default(),
+            async_in_prefill_pool: latest_first().find_map(|release| release.async_in_prefill_pool).unwrap_or(true),
             prompt_graphs: latest_first().find_map(|release| release.prompt_graphs.as_deref()).unwrap_or_default(),
             overhead: latest_first().find_map(|release| release.overhead).unwrap_or_default(),
             dp_reserve_gib: latest_first().find_map(|release| release.dp_reserve_gib).unwrap_or_default(),

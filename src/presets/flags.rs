@@ -27,6 +27,8 @@ pub struct Common {
 #[serde(deny_unknown_fields)]
 pub struct Router {
     pub flag: String,
+    /// The environment variable that stands in for the flag.
+    pub variable: Option<String>,
     pub default: String,
     pub words: IndexMap<String, String>,
 }
@@ -41,6 +43,8 @@ pub struct Dialect {
     /// The beginnings of its environment variables.
     pub variables: Vec<String>,
     harmless: String,
+    /// Before this release, an options file overrides the flags. Otherwise the flags override the file.
+    pub options_win_before: Option<Version>,
     /// The text that marks each start in a log.
     pub start: String,
     pub logged: Vec<(String, String)>,
@@ -112,8 +116,12 @@ impl Flag {
         self.words.iter().flatten().find(|(known, _)| known.eq_ignore_ascii_case(word)).map(|(_, value)| value)
     }
 
+    pub fn comes_after(&self, version: Version) -> bool {
+        self.from.is_some_and(|from| version < from)
+    }
+
     pub fn is_written_for(&self, version: Version) -> bool {
-        !self.read_only && self.from.is_none_or(|from| version >= from) && self.before.is_none_or(|end| version < end)
+        !self.read_only && !self.comes_after(version) && self.before.is_none_or(|end| version < end)
     }
 }
 

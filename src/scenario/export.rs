@@ -99,6 +99,9 @@ impl Scenario {
             {
                 if keys::get(&table, &format!("{own}.{key}")) == Some(value) {
                     keys::remove(&mut table, &format!("{own}.{key}"));
+                } else if key == "all_to_all" && self.given("engine.all_to_all").is_none() {
+                    // The engine must be told one kernel, although the scenario leaves the choice open.
+                    keys::insert(&mut table, &format!("{own}.{key}"), "auto".into()).ok();
                 }
             }
         }
@@ -153,14 +156,9 @@ fn pool_notes(pool: &Pool, subject: &Subject, launch: &Launch) -> Vec<String> {
         pool.gpus_each(),
         pool.most_replicas()
     )];
-    notes.extend((launch.nodes > 1).then(|| {
-        let how = match subject.engine.as_str() {
-            "vllm" => "Run the script on each, with HEAD set to the first node's address and NODE_RANK to the node's number from 0. Set HEADLESS=1 on all but the first.",
-            "sglang" => "Run the script on each, with HEAD set to the first node's address and NODE_RANK to the node's number from 0.",
-            _ => "Run the script under mpirun or srun, with one task for each GPU.",
-        };
-        format!("That replica spans {} nodes. {how}", launch.nodes)
-    }));
+    notes.extend((launch.nodes > 1).then(|| format!("That replica spans {} nodes. {}", launch.nodes, launch.on_nodes)));
+    let lacks = |key| format!("This release has no flag for {key}, so the engine runs with its own default.");
+    notes.extend(launch.too_new.iter().map(lacks));
     let drafts = "The drafts come from the model's own multi-token prediction. A model without that needs a draft model's flags.";
     notes.extend(pool.scheduler.speculation.map(|_| drafts.to_owned()));
     notes

@@ -157,7 +157,7 @@ pub fn get<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {
 pub fn insert(table: &mut Table, key: &str, value: Value) -> Result<(), Problem> {
     if key.matches('.').count() >= DEEPEST {
         let start: String = key.chars().take(40).collect();
-        return Err(Problem::new(start, "it has too many dots", format!("keep a key to {DEEPEST} steps")));
+        return Err(Problem::new(start, "the key has too many dots", format!("use a key of at most {DEEPEST} parts")));
     }
     let (mut table, mut rest) = (table, key);
     while let (name, Some(after)) = split(rest) {

@@ -82,7 +82,7 @@ impl Scenario {
         }
         if path.extension().is_some_and(|ending| ["csv", "tsv", "jsonl", "gz"].iter().any(|known| ending == *known)) {
             let remedy = format!("to replay it, write --set workload.trace={shown} after a scenario");
-            return Err(Error::input(format!("{shown} is no scenario"), remedy));
+            return Err(Error::input(format!("{shown} is not a scenario"), remedy));
         }
         let bytes = text::read(path, MOST_BYTES)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -127,7 +127,7 @@ impl Scenario {
     }
 
     /// Changes one key, as `--set KEY=VALUE` does. The value holds for every point: a sweep over
-    /// that key ends, and keys that it cannot stand beside are dropped.
+    /// that key ends, and keys that conflict with it are dropped.
     pub fn set(&mut self, assignment: &str) -> Result<&mut Self, Error> {
         self.apply(Assignment::from_flag(assignment)?)
     }
@@ -292,7 +292,7 @@ impl Scenario {
         if value.is_array() && !keys::LISTS.iter().any(|ending| key.ends_with(ending)) {
             return Err(Problem::new(
                 key,
-                "it takes one value",
+                "this key takes one value",
                 format!("to sweep it, write --set 'sweep.{key}={value}'"),
             ));
         }

@@ -46,7 +46,7 @@ fn reworded(key: String, message: &str) -> Problem {
     } else if message.starts_with("unknown variant") {
         Problem::new(key, format!("`{name}` is not known"), nearest())
     } else if message.starts_with("missing field") {
-        Problem::new(format!("{key}.{name}"), "it is missing", format!("add {name} to {key}"))
+        Problem::new(format!("{key}.{name}"), "this key is missing", format!("add {name} to {key}"))
     } else if let Some((fault, remedy)) = message.split_once('\n') {
         Problem::new(key, fault, remedy)
     } else {

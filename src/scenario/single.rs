@@ -31,7 +31,7 @@ impl Scenario {
         let names = self.case_names();
         if !names.iter().any(|known| known == name) {
             let remedy = if names.is_empty() {
-                "it has no [cases]".to_owned()
+                "leave --case out, since the scenario has no [cases]".to_owned()
             } else {
                 suggest(name, names.iter().map(String::as_str))
             };

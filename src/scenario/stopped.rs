@@ -14,7 +14,7 @@ pub fn problem(error: RunError, setup: &Setup) -> Problem {
         RunError::TooManyRequests => Problem::new(
             if setup.workload.requests.is_some() { "workload.requests" } else { "workload.duration" },
             "more than 100 million requests are sent",
-            "make it smaller",
+            "lower this value",
         ),
         RunError::EndlessRefusals => Problem::new(
             "workload.concurrency",
@@ -23,7 +23,7 @@ pub fn problem(error: RunError, setup: &Setup) -> Problem {
         ),
         RunError::TooManyTicks => Problem::new(
             "fleet.autoscale",
-            "the autoscaler looks more than ten million times",
+            "the autoscaler would check the load more than ten million times",
             "lengthen its interval, or shorten the run",
         ),
         RunError::BackgroundOverflow { provider } => Problem::new(

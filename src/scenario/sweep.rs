@@ -173,7 +173,11 @@ impl Sweep {
         let points =
             self.axes.iter().fold(self.cases.len().max(1), |points, axis| points.saturating_mul(values(axis).len()));
         if points > MAX_POINTS {
-            return Err(Problem::new("sweep", format!("it has {points} points"), format!("keep it to {MAX_POINTS}")));
+            return Err(Problem::new(
+                "sweep",
+                format!("the sweep has {points} points"),
+                format!("use at most {MAX_POINTS}"),
+            ));
         }
         for (name, assignments) in &self.cases {
             if let Some(both) = assignments.iter().find(|own| self.axes.iter().any(|axis| axis.key == own.key)) {

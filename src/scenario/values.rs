@@ -83,7 +83,9 @@ fn output_limit(value: &Value) -> Result<MaxTokens, Complaint> {
     match value.as_str() {
         Some("exact") => Ok(MaxTokens::Exact),
         Some("none") => Ok(MaxTokens::None),
-        Some(_) => Err(complaint(format!("{value} is no limit"), "use a number of tokens, \"none\" or \"exact\"")),
+        Some(_) => {
+            Err(complaint(format!("{value} is not a limit on tokens"), "use a number of tokens, \"none\" or \"exact\""))
+        }
         None => whole(value, 1, 1_000_000_000).map(|limit| MaxTokens::Given(limit as u32)),
     }
 }
@@ -153,7 +155,7 @@ fn storage(value: &Value) -> Result<Storage, Complaint> {
     let remedy = "use network, nvme, page-cache, or a speed such as \"2GB/s\"";
     named
         .or(Speed::deserialize(value.clone()).ok().map(Storage))
-        .ok_or_else(|| complaint(format!("{value} is no storage"), remedy))
+        .ok_or_else(|| complaint(format!("{value} is not a kind of storage"), remedy))
 }
 
 fn names(value: &Value) -> Result<Names, Complaint> {
@@ -165,7 +167,7 @@ fn names(value: &Value) -> Result<Names, Complaint> {
 fn interval(value: &Value) -> Result<Nanos, Complaint> {
     Some(duration(value)?)
         .filter(|&time| time > Nanos::ZERO)
-        .ok_or_else(|| complaint(format!("{value} is no time at all"), "use a time above 0"))
+        .ok_or_else(|| complaint(format!("{value} is too short"), "use a time above 0"))
 }
 
 fn limits(value: &Value) -> Result<Limits, Complaint> {
@@ -200,7 +202,7 @@ fn curve(value: &Value) -> Result<Curve, Complaint> {
         }
         _ => Ok((duration(&time.as_str().into())?, real(factor, |factor| (0.0..=1e6).contains(&factor), form)?)),
     };
-    let points = table.ok_or_else(|| complaint(format!("{value} is no curve"), form))?.iter().map(point);
+    let points = table.ok_or_else(|| complaint(format!("{value} is not a curve"), form))?.iter().map(point);
     let mut points: Vec<(Nanos, f64)> = points.collect::<Result<_, _>>()?;
     points.sort_by_key(|point| point.0);
     match points.windows(2).find(|pair| pair[0].0 == pair[1].0) {

@@ -74,27 +74,27 @@ slo.ttft.p95 = '50ms'
 workload = { rate = 45, arrivals = 'constant', requests = 200, prompt_tokens = 1000, answer_tokens = 10 }
 "#;
 
-fn file(text: &str) -> Case {
+pub fn file(text: &str) -> Case {
     Case::new(&[]).with("input", text)
 }
 
-fn import(case: &Case, arguments: &[&str]) -> Value {
+pub fn import(case: &Case, arguments: &[&str]) -> Value {
     serde_json::from_str(&case.print(&[&["import", "--json"], arguments].concat())).unwrap()
 }
 
 /// The values that an import gives to these dotted keys. A key without one is `null`.
-fn keys(imported: &Value, names: &str) -> Value {
+pub fn keys(imported: &Value, names: &str) -> Value {
     let value = |name: &str| name.split('.').fold(&imported["scenario"], |table, step| &table[step]).clone();
     names.split(' ').map(value).collect()
 }
 
-fn keys_in(text: &str, names: &str) -> Value {
+pub fn keys_in(text: &str, names: &str) -> Value {
     keys(&import(&file(text), &["input"]), names)
 }
 
 /// vLLM's metrics after so many short and long requests, with prompts of 150 and 750 tokens, and outputs of 15. A sixth
 /// of the prompts' tokens were cached.
-fn dump(short: u32, long: u32) -> String {
+pub fn dump(short: u32, long: u32) -> String {
     let (all, tokens) = (short + long, 150 * short + 750 * long);
     let series = [
         ("request_prompt_tokens_bucket", ",le=\"100.0\"", 0),

@@ -41,7 +41,9 @@ fn lengths_without_times_take_a_load() {
     );
     assert_eq!(case.run(&["workload.concurrency=1"]).column("e2e_ms"), [10.0, 20.0]);
     assert!(
-        case.with("trace.csv", &format!("{PLAIN}0,1,1\n")).refusal(&[]).contains("cannot stand beside workload.rate")
+        case.with("trace.csv", &format!("{PLAIN}0,1,1\n"))
+            .refusal(&[])
+            .contains("cannot be combined with workload.rate")
     );
 }
 

@@ -19,6 +19,15 @@ fn a_stale_router_sends_a_herd_to_one_replica() {
 }
 
 #[test]
+fn a_stale_router_has_an_old_reading_of_the_kv_too() {
+    let llm_d = "fleet = { replicas = 2, router = 'llm-d' }\nengine.kv_blocks = 100";
+    let case = replay(&[llm_d], "0.1,10,100\n0.2,10,1\n0.3,10,1\n");
+    assert_eq!(case.run(&[]).column("ttft_ms"), [10.0, 10.0, 10.0]);
+    // Both replicas still seem empty, so the third request takes its turn on the first, which is busy until 1.1 s.
+    assert_eq!(case.run(&["fleet.load_refresh=10s"]).column("ttft_ms"), [10.0, 10.0, 810.0]);
+}
+
+#[test]
 fn a_hit_is_worth_some_load_but_not_any() {
     // With 96 of 100 tokens cached and a weight of 0.5, a load of n costs (n + 4) / 1.48, against 4 for the idle replica: 1 wins, 2 loses.
     let rows: String = (0..3).map(|at| format!("{at},100,1000,1,96\n")).collect();
@@ -127,11 +136,11 @@ fn explain_finds_the_failure_the_autoscaler_and_the_stale_router() {
 fn a_fleet_that_cannot_be_is_refused() {
     let case = Case::new(&[EVEN]);
     for (change, words) in [
-        ("fleet.down=1", "it leaves no replica"),
+        ("fleet.down=1", "no replica would be left"),
         ("failures.a.replica=1", "the last is 0"),
         ("failures.a.duration=1s", "add fleet.cold_start"),
-        ("fleet.autoscale={max=3}", "it takes one target"),
-        ("fleet.autoscale={queue=1,min=4,max=3}", "above max"),
+        ("fleet.autoscale={max=3}", "exactly one target"),
+        ("fleet.autoscale={queue=1,min=4,max=3}", "above the maximum"),
         ("fleet.autoscale={utilization=70,max=3}", "such as 0.7"),
     ] {
         assert!(case.refusal(&[change]).contains(words), "{change}");

@@ -72,7 +72,7 @@ fn bad_input_gets_file_line_key_and_remedy() {
         (LLAMA, "sweep.'fleet.replica' = [1]", "did you mean `replicas`?"),
         (LLAMA, "slo.ttft = '1s'", "slo.ttft: \"1s\" names no percentile"),
         (LLAMA, "rate = 4", "did you mean `workload.rate`?"),
-        (LLAMA, "sweep.'workload.rate' = [1]", "cannot stand beside workload.concurrency"),
+        (LLAMA, "sweep.'workload.rate' = [1]", "cannot be combined with workload.concurrency"),
         (LLAMA, "engine.version = 0.10", "all three numbers"),
         (LLAMA, "engine.kind = 'tgi'", "sglang, trtllm, vllm"),
         (LLAMA, "sweep.seed = []", "no list of values"),

@@ -19,6 +19,7 @@ mod input;
 mod intervals;
 mod keys;
 #[cfg(unix)]
+mod launch_lines;
 mod limits;
 mod manual;
 mod memory;

@@ -15,7 +15,9 @@ pub fn between(dumps: &[Dump], interval: Option<Nanos>, replicas: u32) -> Result
         return Err(complaint("metrics show the load only as the change between two dumps, over a known time", remedy));
     };
     let pairs = by_replica.iter().flat_map(|dumps| dumps.windows(2));
-    pairs.map(|pair| run(&pair[1].plus(pair[0], -1.0), f64::from(replicas) / interval.secs())).collect()
+    pairs
+        .map(|pair| run(&pair[1].plus(pair[0], -1.0), f64::from(replicas) / pair[1].replicas() / interval.secs()))
+        .collect()
 }
 
 /// `scale` turns the dump's requests into the fleet's rate.

@@ -1,29 +1,22 @@
 //! From the words of a command to the engine that it starts, and that engine's flags.
 
-use std::path::Path;
-
-use indexmap::IndexMap;
 use serde_json::Value;
 use wildmatch::WildMatch;
 
+use super::files::Files;
 use super::shell::Command;
-use super::{Findings, MOST_WRITTEN, Place, Worker, base_name, manifests};
-use crate::formats::text;
-use crate::presets::{self, Dialect, FLAGS, Flag};
+use super::{Findings, Place, Worker, base_name, manifests};
+use crate::presets::{self, Dialect, FLAGS, Flag, Version};
 use crate::units::{Complaint, complaint};
 
 /// Commands that may mention an engine without starting it.
 const BYSTANDERS: [&str; 8] = ["echo", "printf", "pkill", "pgrep", "grep", "pip", "which", "command"];
+/// The endings of flags whose values are secrets.
+const SECRETS: [&str; 9] = ["key", "token", "password", "pass", "passwd", "pwd", "secret", "credential", "credentials"];
 
 impl Findings {
-    /// Adds the engines and the router that these commands start. `image` is that of their container, if they have one.
-    pub(super) fn add_commands(
-        &mut self,
-        source: &str,
-        commands: &[Command],
-        place: &Place,
-        image: &str,
-    ) -> Result<(), Complaint> {
+    /// Adds the engines and the router that these commands start.
+    pub(super) fn add_commands(&mut self, source: &str, commands: &[Command], place: &Place) -> Result<(), Complaint> {
         let mut follows_launch = false;
         for (at, command) in commands.iter().enumerate() {
             let (words, first) = (&command.words, command.words.first().map_or("", String::as_str));
@@ -35,9 +28,12 @@ impl Findings {
                     "end the line before it with a backslash, and leave no comment between them",
                 ));
             }
-            self.router = router(words).or(self.router);
+            self.add_router(command);
             let launch = launch(words).filter(|_| !BYSTANDERS.contains(&first));
             follows_launch = launch.is_some();
+            if !follows_launch && !BYSTANDERS.contains(&first) {
+                self.proxy.add(source, words);
+            }
             // The same command in two branches of a script starts one engine.
             let is_repeated = commands[..at].iter().any(|earlier| earlier.words == *words);
             let Some((kind, arguments)) = launch.filter(|_| !is_repeated) else { continue };
@@ -49,10 +45,10 @@ impl Findings {
             }
             let mut worker = Worker { place: place.clone(), ..Worker::new(source, kind) };
             let dialect = worker.dialect();
-            let mut images = words.iter().map(String::as_str).chain([image]).filter(|word| is_image(dialect, word));
-            worker.version = images.find_map(|image| Some(image.rsplit_once(':')?.1.to_owned()));
+            let mut images = words.iter().chain(&command.around).filter(|word| is_image(dialect, word));
+            worker.version = images.find_map(|image| Some(image.split('@').next()?.rsplit_once(':')?.1.to_owned()));
             let is_own = |name: &&String| dialect.variables.iter().any(|start| name.starts_with(start));
-            worker.variables = command.environment.iter().filter(is_own).cloned().collect();
+            worker.variables = command.environment.keys().filter(is_own).cloned().collect();
             worker.add_words(arguments);
             self.workers.push(worker);
         }
@@ -87,18 +83,12 @@ fn launch(words: &[String]) -> Option<(&'static str, &[String])> {
         .filter(|(_, rest)| rest.first().is_some_and(|word| !word.starts_with("disaggregated") && word != "--help"))
 }
 
-fn router(words: &[String]) -> Option<&'static str> {
-    let router = words.iter().find_map(|word| FLAGS.common.routers.get(word))?;
-    let mut parts = words.iter().flat_map(|word| word.split('=')).skip_while(|word| spelt(word) != router.flag);
-    parts.nth(1).map_or(Some(&router.default), |policy| router.words.get(policy)).map(String::as_str)
-}
-
 /// A flag's name as `flags.toml` spells it.
-fn spelt(flag: &str) -> String {
+pub(super) fn spelt(flag: &str) -> String {
     flag.trim_start_matches('-').replace('-', "_")
 }
 
-fn is_flag(word: &str) -> bool {
+pub(super) fn is_flag(word: &str) -> bool {
     word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic)
 }
 
@@ -121,7 +111,7 @@ impl Worker {
             let flag = self.dialect().flag(name.strip_prefix("no_").unwrap_or(&name));
             let is_list = flag.is_none_or(|flag| flag.key == "engine.graph_batch_sizes" || flag.key == "served_name");
             // A secret may begin with a dash, and must not be taken for a flag.
-            let is_secret = ["key", "token", "password", "secret"].iter().any(|ending| name.ends_with(ending));
+            let is_secret = SECRETS.iter().any(|ending| name.ends_with(ending));
             // Nothing says how many values a flag takes that is not in `flags.toml`, so a known model's name ends them.
             let may_name_model = ["tokenizer", "model", "path"].iter().any(|word| name.contains(word));
             let lacks_model = flag.is_none() && !is_secret && !may_name_model && !self.has("model");
@@ -140,6 +130,7 @@ impl Worker {
 
     fn note_unset(&mut self, word: &str) {
         let name = word.trim_start_matches(['$', '{']).split(|c: char| !c.is_alphanumeric() && c != '_').next();
+        let name = if word.starts_with("$(") { Some("(...)") } else { name };
         self.unset.extend(name.filter(|name| word.starts_with('$') && !name.is_empty()).map(String::from));
     }
 
@@ -159,7 +150,7 @@ impl Worker {
                     self.set(&if name.is_empty() { spelt(&key) } else { format!("{name}.{}", spelt(&key)) }, value);
                 }
             }
-            Value::Null => {}
+            Value::Null if self.dialect().flag(name).is_none_or(|flag| flag.meaning("null").is_none()) => {}
             value => {
                 let dialect = self.dialect();
                 let (flag, value) = match name.strip_prefix("no_").and_then(|name| dialect.flag(name)) {
@@ -171,14 +162,12 @@ impl Worker {
         }
     }
 
-    /// Adds the options file that the flags name, if it is among `files` or beside the script. Flags take precedence.
-    /// Returns the file's name.
-    pub(super) fn add_options(&mut self, files: &IndexMap<String, String>) -> Result<Option<String>, Complaint> {
+    /// Adds the options file that the flags name, and returns the file's name.
+    pub(super) fn add_options(&mut self, files: &Files) -> Result<Option<String>, Complaint> {
         let flag = self.dialect().flags.iter().find(|flag| flag.key == "options").map_or("", Flag::name);
         let Some(Value::String(path)) = self.flags.shift_remove(flag) else { return Ok(None) };
         let name = base_name(&path);
-        let beside = || text::read(&Path::new(&self.source).with_file_name(name), MOST_WRITTEN as u64).ok();
-        let Some(text) = files.get(name).cloned().or_else(|| Some(text::decode(&beside()?).into_owned())) else {
+        let Some(text) = files.read(&path, &self.source)? else {
             return Err(complaint(
                 format!("its engine reads options from {name}, which is not here"),
                 "give that file too",
@@ -194,7 +183,13 @@ impl Worker {
             }
             self.set("", options);
         }
-        self.flags.extend(own);
+        let version = self.version.as_deref().and_then(Version::parse);
+        let file_wins = version.zip(self.dialect().options_win_before).is_some_and(|(own, end)| own < end);
+        for (name, value) in own {
+            if !(file_wins && self.flags.contains_key(&name)) {
+                self.flags.insert(name, value);
+            }
+        }
         Ok(Some(name.to_owned()))
     }
 }

@@ -16,7 +16,11 @@ pub struct Launch {
     pub lines: Vec<String>,
     /// The YAML of the options file that the variable `OPTIONS` is to name.
     pub options: Option<String>,
+    /// The nodes of a replica, and how to start it if there are several.
     pub nodes: u32,
+    pub on_nodes: &'static str,
+    /// The keys for which only a later release has a flag.
+    pub too_new: Vec<String>,
 }
 
 /// Why an engine cannot be launched in a layout, if it cannot.
@@ -42,28 +46,51 @@ pub fn launch(kind: &str, version: Version, pool: &Pool, mut keys: Keys) -> Laun
             nest(if flag.in_file { &mut options } else { &mut flags }, flag.name(), value);
         }
     }
+    let has_flag = |key: &str, is_it: &dyn Fn(&Flag) -> bool| {
+        FLAGS.engines[kind].flags.iter().any(|flag| flag.key == key && is_it(flag))
+    };
+    let is_too_new = |key: &str| {
+        has_flag(key, &|flag| flag.comes_after(version)) && !has_flag(key, &|flag| flag.is_written_for(version))
+    };
     // A rack of Grace Blackwell has four GPUs in a node.
     let per_node = if deployment.gpu.scale_up_domain > 8 { 4 } else { 8 };
     let nodes = deployment.layout.gpus().div_ceil(per_node);
-    let (program, across_nodes) = match kind {
-        "vllm" => {
-            ("vllm serve \"$MODEL\"", "--node-rank \"$NODE_RANK\" --master-addr \"$HEAD\" ${HEADLESS:+--headless}")
-        }
-        "sglang" => (
-            "python3 -m sglang.launch_server --model-path \"$MODEL\"",
-            "--node-rank \"$NODE_RANK\" --dist-init-addr \"$HEAD:5000\"",
-        ),
-        _ if nodes > 1 => ("trtllm-llmapi-launch trtllm-serve \"$MODEL\"", ""),
-        _ => ("trtllm-serve \"$MODEL\"", ""),
+    let too_new = keys.into_keys().filter(|key| key.contains('.') && is_too_new(key)).collect();
+    let program = match kind {
+        "vllm" => "vllm serve \"$MODEL\"",
+        "sglang" => "python3 -m sglang.launch_server --model-path \"$MODEL\"",
+        _ if nodes > 1 => "trtllm-llmapi-launch trtllm-serve \"$MODEL\"",
+        _ => "trtllm-serve \"$MODEL\"",
     };
+    let (across_nodes, on_nodes) = across_nodes(kind, nodes, deployment.layout, is_too_new("nodes"));
     let mut lines = vec![program.to_owned()];
     lines.extend(flags.iter().filter_map(|(name, value)| line(kind, name, value)));
     let by_priority = kind == "sglang" && pool.scheduler.by_priority;
     lines.extend(by_priority.then(|| "--schedule-low-priority-values-first".to_owned()));
-    lines.extend((nodes > 1 && !across_nodes.is_empty()).then(|| format!("--nnodes {nodes} {across_nodes}")));
+    lines.extend(across_nodes.filter(|_| nodes > 1));
     let options = (!options.is_empty()).then(|| serde_saphyr::to_string(&options).expect("options are plain data"));
     lines.extend(options.iter().map(|_| "--extra_llm_api_options \"$OPTIONS\"".to_owned()));
-    Launch { lines, options, nodes }
+    Launch { lines, options, nodes, on_nodes, too_new }
+}
+
+/// The flags that spread a replica over several nodes, and how to run the script then.
+fn across_nodes(kind: &str, nodes: u32, layout: Layout, needs_ray: bool) -> (Option<String>, &'static str) {
+    let ranked = format!("--nnodes {nodes} --node-rank \"$NODE_RANK\"");
+    match kind {
+        "vllm" if needs_ray => (
+            Some(format!("--{}-backend ray", if layout.dp > 1 { "data-parallel" } else { "distributed-executor" })),
+            "Join the nodes in a Ray cluster, and run the script on one of them.",
+        ),
+        "vllm" => (
+            Some(format!("{ranked} --master-addr \"$HEAD\" ${{HEADLESS:+--headless}}")),
+            "Run the script on each, with HEAD set to the first node's address and NODE_RANK to the node's number from 0. Set HEADLESS=1 on all but the first.",
+        ),
+        "sglang" => (
+            Some(format!("{ranked} --dist-init-addr \"$HEAD:5000\"")),
+            "Run the script on each, with HEAD set to the first node's address and NODE_RANK to the node's number from 0.",
+        ),
+        _ => (None, "Run the script under mpirun or srun, with one task for each GPU."),
+    }
 }
 
 fn restate_layout(kind: &str, version: Version, Layout { tp, dp, ep, pp }: Layout, keys: &mut Keys) {
@@ -95,13 +122,24 @@ fn restate_others(kind: &str, pool: &Pool, keys: &mut Keys) {
             put("engine.max_num_batched_tokens", (-1).into());
         }
     }
-    if !given.contains_key("engine.graph_batch_sizes") {
-        whole("engine.max_num_seqs").into_iter().for_each(|batch| put("graph_batch", batch.into()));
+    // TensorRT-LLM captures graphs only for small batches unless it is told more.
+    let batch = whole("engine.max_num_seqs").or((kind == "trtllm").then_some(config.max_num_seqs.into()));
+    if given.get("engine.cuda_graphs") != Some(&false.into()) {
+        put("graph_padding", true.into());
+        let largest = batch.filter(|_| !given.contains_key("engine.graph_batch_sizes"));
+        largest.into_iter().for_each(|batch| put("graph_batch", batch.into()));
     }
-    put("graph_padding", true.into());
+    // vLLM overlaps two batches only with one of DeepEP's kernels.
+    let is_open = given.get("engine.all_to_all").is_none_or(|kernel| kernel.as_str() == Some("auto"));
+    if kind == "vllm" && is_open && given.get("engine.two_batch_overlap") == Some(&true.into()) {
+        put("engine.all_to_all", if config.role == Role::Prefill { "normal" } else { "low-latency" }.into());
+    }
+    if kind == "trtllm" && config.role == Role::Prefill && !config.async_scheduling {
+        put("engine.async_scheduling", false.into());
+    }
     whole("engine.kv_blocks")
         .into_iter()
-        .for_each(|blocks| put("kv_tokens", (blocks * i64::from(config.block_size)).into()));
+        .for_each(|blocks| put("most_kv_tokens", (blocks * i64::from(config.block_size)).into()));
     let offloaded = pool.cost.deployment().map_or(0.0, |deployment| deployment.offloaded / f64::from(1 << 30));
     if offloaded > 0.0 {
         put("offload_gib", (offloaded.ceil() as i64).into());
@@ -138,7 +176,7 @@ fn written(flag: &Flag, value: &Value) -> Option<Json> {
     match (&flag.words, flag.kind) {
         (Some(words), _) => {
             let (word, _) = words.iter().find(|(_, meaning)| *meaning == value)?;
-            Some(word.parse::<bool>().map_or_else(|_| word.as_str().into(), Json::from))
+            Some(word.parse::<Json>().unwrap_or_else(|_| word.as_str().into()))
         }
         (_, FlagKind::OffSwitch) => (!value.as_bool()?).then_some(true.into()),
         _ if value.as_str() == Some("none") => None,

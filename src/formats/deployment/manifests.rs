@@ -2,9 +2,11 @@
 //!
 //! All three nest containers in the things that count and name them, so one walk reads them all.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
-use super::shell::{self, Command};
+use super::shell::{self, Command, Variables};
 use super::{Findings, Place};
 use crate::presets::{self, GPUS};
 use crate::units::{Complaint, complaint};
@@ -26,15 +28,27 @@ pub fn documents(text: &str) -> Result<Vec<Value>, Complaint> {
 }
 
 pub fn read(name: &str, text: &str, found: &mut Findings) -> Result<(), Complaint> {
-    for document in documents(text)? {
-        walk(name, &document, &Place::default(), found)?;
-    }
-    Ok(())
+    let documents = documents(text)?;
+    let listed = documents.iter().filter_map(|document| document["items"].as_array()).flatten();
+    let config_maps = documents.iter().chain(listed).filter(|document| document["kind"] == "ConfigMap").collect();
+    let (manifest, variables) = (Manifest { name, config_maps }, found.variables.clone());
+    documents.iter().try_for_each(|document| walk(&manifest, document, &Place::default(), &variables, found))
 }
 
-fn walk(name: &str, node: &Value, around: &Place, found: &mut Findings) -> Result<(), Complaint> {
+struct Manifest<'a> {
+    name: &'a str,
+    config_maps: Vec<&'a Value>,
+}
+
+fn walk(
+    manifest: &Manifest,
+    node: &Value,
+    around: &Place,
+    inherited: &Variables,
+    found: &mut Findings,
+) -> Result<(), Complaint> {
     let fields = match node {
-        Value::Array(list) => return list.iter().try_for_each(|node| walk(name, node, around, found)),
+        Value::Array(list) => return list.iter().try_for_each(|node| walk(manifest, node, around, inherited, found)),
         Value::Object(fields) => fields,
         _ => return Ok(()),
     };
@@ -42,15 +56,21 @@ fn walk(name: &str, node: &Value, around: &Place, found: &mut Findings) -> Resul
         Some("Secret") => return Ok(()),
         Some("InferencePool" | "EndpointPickerConfig") => found.router = Some("llm-d"),
         Some("ConfigMap") => {
-            let files = node["data"].as_object().into_iter().flatten();
-            found.files.extend(files.map(|(file, text)| (file.clone(), word(text))));
+            for (file, text) in node["data"].as_object().into_iter().flatten() {
+                found.files.write(&format!("{}/{file}", word(&node["metadata"]["name"])), word(text));
+            }
         }
         _ => {}
     }
-    let place = around.within(node);
+    let (place, mut variables) = (around.within(node), Cow::Borrowed(inherited));
+    let lists = ["envFrom", "envs", "env", "environment"].into_iter().filter_map(|key| fields.get(key));
+    for (name, value) in lists.flat_map(|list| manifest.environment(list)) {
+        let value = variables.fill(&value, str::to_owned);
+        variables.to_mut().values.insert(name, value);
+    }
     if ["image", "command", "args", "entrypoint"].iter().any(|key| fields.contains_key(*key)) {
-        let commands = commands(fields, found)?;
-        found.add_commands(name, &commands, &place, node["image"].as_str().unwrap_or_default())?;
+        let commands = commands(fields, &variables, found)?;
+        found.add_commands(manifest.name, &commands, &place)?;
     }
     // The workers of a LeaderWorkerSet belong to their leader's replica.
     let is_skipped = |key: &str| {
@@ -59,7 +79,8 @@ fn walk(name: &str, node: &Value, around: &Place, found: &mut Findings) -> Resul
             || key == "workerTemplate" && fields.contains_key("leaderTemplate")
     };
     for (key, inner) in fields.iter().filter(|(key, _)| !is_skipped(key)) {
-        walk(name, inner, &Place { is_prefill: is_prefill(key).unwrap_or(place.is_prefill), ..place.clone() }, found)?;
+        let place = Place { is_prefill: is_prefill(key).unwrap_or(place.is_prefill), ..place.clone() };
+        walk(manifest, inner, &place, &variables, found)?;
     }
     Ok(())
 }
@@ -74,6 +95,7 @@ impl Place {
         let selectors = [&node["nodeSelector"], &node["affinity"]["nodeAffinity"]];
         Self {
             replicas: count.map(|count| count.min(u32::MAX.into()) as u32).or(self.replicas),
+            counts_nodes: self.counts_nodes || node["kind"] == "StatefulSet",
             gpu: selectors.into_iter().find_map(gpu).or(self.gpu),
             is_prefill: role.unwrap_or(self.is_prefill),
         }
@@ -90,6 +112,8 @@ fn is_prefill(name: &str) -> Option<bool> {
 fn gpu(selector: &Value) -> Option<&'static str> {
     match selector {
         Value::String(name) => {
+            // Google Cloud has the first name for the smaller A100.
+            let name = if name == "nvidia-tesla-a100" { "a100-40gb" } else { name };
             presets::find(&name.replace("-tesla", "").replace("-mega", ""), &GPUS).map(|found| found.0)
         }
         Value::Array(list) => list.iter().find_map(gpu),
@@ -98,17 +122,16 @@ fn gpu(selector: &Value) -> Option<&'static str> {
     }
 }
 
-fn word(value: &Value) -> String {
+pub fn word(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// The commands that a container runs. Its image is the first word, since that may be all that names the program.
-fn commands(container: &Map<String, Value>, found: &mut Findings) -> Result<Vec<Command>, Complaint> {
-    let mut variables = found.variables.clone();
-    for (name, value) in ["env", "environment"].into_iter().filter_map(|key| container.get(key)).flat_map(environment) {
-        let value = variables.fill(&value, str::to_owned);
-        variables.values.insert(name, value);
-    }
+fn commands(
+    container: &Map<String, Value>,
+    variables: &Variables,
+    found: &mut Findings,
+) -> Result<Vec<Command>, Complaint> {
     let mut words = Vec::new();
     for part in ["image", "entrypoint", "command", "args"].into_iter().filter_map(|key| container.get(key)) {
         let unclosed = || complaint("a container's command has a quote that is not closed", "close it");
@@ -120,19 +143,35 @@ fn commands(container: &Map<String, Value>, found: &mut Findings) -> Result<Vec<
         // Compose writes `$$` for a dollar sign that the container's own shell is to see.
         words.extend(own.iter().map(|word| variables.fill(&word.replace("$$", "$"), str::to_owned)));
     }
-    let (environment, mut commands) = (variables.values.keys().cloned().collect(), Vec::new());
-    shell::add(Command { line: 0, words, environment }, &variables, &mut found.files, &mut commands)?;
+    let command = Command { line: 0, words, environment: variables.values.clone(), around: Vec::new() };
+    let mut commands = Vec::new();
+    shell::add(command, variables, &mut found.files, &mut commands)?;
     Ok(commands)
 }
 
-/// A container's variables, which may be a map, a list of `NAME=value` or a list of names with values.
-fn environment(variables: &Value) -> Vec<(String, String)> {
-    let entry = |entry: &Value| match entry.as_str() {
-        Some(text) => text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())),
-        None => Some((word(entry.get("name")?), word(entry.get("value")?))),
-    };
-    match variables {
-        Value::Object(map) => map.iter().map(|(name, value)| (name.clone(), word(value))).collect(),
-        list => list.as_array().into_iter().flatten().filter_map(entry).collect(),
+impl Manifest<'_> {
+    /// The variables of a map or of a list. A list's entry may be `NAME=value`, a name with a value, or a reference
+    /// to one of this manifest's ConfigMaps.
+    fn environment(&self, variables: &Value) -> Vec<(String, String)> {
+        let data = |reference: &Value| {
+            let is_named = |map: &&&Value| reference.get("name") == Some(&map["metadata"]["name"]);
+            self.config_maps.iter().find(is_named).map_or(&Value::Null, |map| &map["data"])
+        };
+        let one = |entry: &Value| match (entry.as_str(), &entry["valueFrom"]["configMapKeyRef"]) {
+            (Some(text), _) => text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())),
+            (None, from) => {
+                let value = entry.get("value").or_else(|| data(from).get(from["key"].as_str()?))?;
+                Some((word(entry.get("name")?), word(value)))
+            }
+        };
+        let all = |map: &Value| {
+            Vec::from_iter(map.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), word(value))))
+        };
+        match variables {
+            Value::Array(list) => {
+                list.iter().flat_map(|entry| all(data(&entry["configMapRef"])).into_iter().chain(one(entry))).collect()
+            }
+            map => all(map),
+        }
     }
 }

@@ -24,6 +24,8 @@ pub struct Dump {
     process: Option<String>,
     models: BTreeSet<String>,
     ranks: BTreeSet<String>,
+    /// The labels that tell replicas apart, if Prometheus has gathered several in this dump.
+    instances: BTreeSet<String>,
     settings: BTreeMap<String, String>,
 }
 
@@ -57,18 +59,20 @@ impl Dump {
     }
 
     fn add(&mut self, name: &str, labels: &str, value: f64) {
-        let mut name = name.to_owned();
+        let (mut name, mut instance) = (name.to_owned(), String::new());
         for label in LABEL.captures_iter(labels) {
             match &label[1] {
                 "le" => name = format!("{name} {}", &label[2]),
                 "model_name" => drop(self.models.insert(label[2].to_owned())),
                 "engine" => drop(self.ranks.insert(label[2].to_owned())),
+                "instance" | "pod" => instance += &label[0],
                 _ if name == "cache_config_info" => {
                     drop(self.settings.insert(label[1].to_owned(), label[2].to_owned()))
                 }
                 _ => {}
             }
         }
+        self.instances.insert(instance);
         // This gauge is a recent mean, which every rank reports.
         let is_mean = name == "spec_accept_length";
         let total = self.totals.entry(name).or_default();
@@ -89,6 +93,11 @@ impl Dump {
         let drafts = self.ratio(&["spec_decode_num_draft_tokens_total"], &["spec_decode_num_drafts_total"]);
         worker.set("num_speculative_tokens", drafts.map(f64::round).into());
         worker
+    }
+
+    /// The number of replicas whose counts this dump adds up.
+    pub fn replicas(&self) -> f64 {
+        self.instances.len() as f64
     }
 
     pub fn model(&self) -> Option<String> {

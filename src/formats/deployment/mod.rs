@@ -2,22 +2,29 @@
 //!
 //! `shell` and `manifests` find the commands, and `arguments` makes a `Worker` of each that starts an engine. `logs` and
 //! `metrics` make one of what a running engine reports. `settings` turns a worker's flags into a scenario's keys, and
-//! `launch` turns keys into a command again. `traffic` gives the workload of some metrics.
+//! `launch` turns keys into a command again. `traffic` gives the workload of some metrics. `files` holds the options
+//! files, and `routers` reads what stands before the engines.
 
 mod arguments;
+mod branches;
+mod files;
 pub mod launch;
 mod logs;
 mod manifests;
 pub mod metrics;
 mod python;
+mod routers;
 pub mod settings;
 mod shell;
 pub mod traffic;
 
 use std::path::{Path, PathBuf};
 
+use files::Files;
 use indexmap::{IndexMap, IndexSet};
 use metrics::Dump;
+use regex_lite::Regex;
+use routers::Proxy;
 use serde_json::Value;
 
 use super::text;
@@ -50,8 +57,10 @@ pub struct Worker {
 #[derive(Clone, Debug, Default)]
 pub struct Place {
     pub replicas: Option<u32>,
+    /// Whether that number counts nodes, of which one replica may take several.
+    pub counts_nodes: bool,
     pub gpu: Option<&'static str>,
-    /// Whether the container's names say that it belongs to a prefill pool.
+    /// Whether the container's names, or a proxy, say that it belongs to a prefill pool.
     pub is_prefill: bool,
 }
 
@@ -63,8 +72,8 @@ pub struct Findings {
     pub dumps: Vec<Dump>,
     /// The lines of TOML that `ttft export` has left in a script.
     pub keys: String,
-    /// Texts that may be options files, by their names without a folder: inputs, here-documents and ConfigMaps.
-    files: IndexMap<String, String>,
+    proxy: Proxy,
+    files: Files,
     /// What the inputs that only set variables give to all the others.
     variables: shell::Variables,
 }
@@ -81,7 +90,11 @@ pub fn read(paths: &[PathBuf]) -> Result<Findings, Error> {
 /// Reads texts, each with the path of its file.
 pub fn parse(texts: &[(String, String)]) -> Result<Findings, Error> {
     let (mut found, mut silent) = (Findings::default(), Vec::new());
-    let clean = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
+    let colours = Regex::new(r"\x1b\[[0-9;]*m").expect("the pattern is valid");
+    let clean = |text: &str| {
+        let plain = if text.contains('\x1b') { colours.replace_all(text, "") } else { text.into() };
+        plain.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
+    };
     let (settings, others): (Vec<_>, Vec<_>) = texts
         .iter()
         .map(|(name, text)| (name, clean(text)))
@@ -92,14 +105,19 @@ pub fn parse(texts: &[(String, String)]) -> Result<Findings, Error> {
     }
     for (name, text) in others {
         if !found.add(name, &text).map_err(|complaint| Error::complaint(name, &complaint))? {
-            found.files.insert(base_name(name).to_owned(), text);
+            found.files.write(name, text);
             silent.push(name);
         }
+    }
+    for (path, script) in std::mem::take(&mut found.proxy.configs) {
+        found.proxy.add_config(&found.files.read(&path, &script).ok().flatten().unwrap_or_default());
+        silent.retain(|name| base_name(name) != base_name(&path));
     }
     for worker in &mut found.workers {
         let used =
             worker.add_options(&found.files).map_err(|complaint| Error::complaint(&worker.source, &complaint))?;
         silent.retain(|name| Some(base_name(name)) != used.as_deref());
+        worker.place.is_prefill |= found.proxy.sends_prefills_to(worker);
     }
     match silent.first() {
         Some(name) => Err(Error::input(format!("{name} starts no engine, and no launch line names it"), KINDS)),
@@ -120,17 +138,20 @@ impl Findings {
             return Ok(true);
         }
         if text.len() > MOST_WRITTEN {
-            return Err(format!("it is no log or dump that is known, and too long for a script or manifest\n{KINDS}"));
+            return Err(format!(
+                "the file is not a known log or dump, and is too long for a script or manifest\n{KINDS}"
+            ));
         }
-        let before = (self.workers.len(), self.router, self.files.len());
+        let before = (self.workers.len(), self.router, self.files.count());
         if manifests::is_manifest(text) {
             manifests::read(name, text, self)?;
-            return Ok(before != (self.workers.len(), self.router, self.files.len()));
+            return Ok(before != (self.workers.len(), self.router, self.files.count()));
         }
         self.keys.extend(text.lines().filter_map(|line| line.strip_prefix("#: ")).flat_map(|line| [line, "\n"]));
         let commands = shell::commands(text, &mut self.variables.clone(), &mut self.files)?;
-        self.add_commands(name, &commands, &Place::default(), "")?;
-        Ok((before.0, before.1) != (self.workers.len(), self.router))
+        let proxy = self.proxy.clone();
+        self.add_commands(name, &commands, &Place::default())?;
+        Ok((before.0, before.1, &proxy) != (self.workers.len(), self.router, &self.proxy))
     }
 }
 

@@ -22,7 +22,7 @@ impl<'a> Reader<'a> {
             self.skip(quote);
             return text.into();
         }
-        let word = self.until(&[',', ':', '=', ' ', '\n', '(', ')', '[', ']', '{', '}']);
+        let word = self.until(&[',', ':', '=', ' ', '\n', '(', ')', '[', ']', '{', '}', '\\']);
         match [('(', ')'), ('[', ']'), ('{', '}')].into_iter().find(|(open, _)| self.rest.starts_with(*open)) {
             Some((open, close)) if depth < DEEPEST => {
                 self.skip(open);

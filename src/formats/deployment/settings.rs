@@ -9,6 +9,9 @@ use crate::presets::{ENGINES, Flag, FlagKind, Version};
 use crate::units::{Complaint, complaint, significant};
 
 const GIB: f64 = (1_u64 << 30) as f64;
+/// The most requests that SGLang and TensorRT-LLM run by default, and the largest batch for which the latter has a graph.
+const USUAL_BATCH: i64 = 2048;
+const TRTLLM_GRAPH_BATCH: i64 = 128;
 
 /// Values by a scenario's dotted key, or by one of the words without a dot in `flags.toml`.
 pub type Keys = IndexMap<String, Value>;
@@ -34,9 +37,9 @@ impl Worker {
                 }
                 None if dialect.is_harmless(name.strip_prefix("no_").unwrap_or(name)) => {}
                 None => settings.not_modelled.push(shown),
-                Some(flag) if value.to_string().contains('$') => settings
-                    .unknown
-                    .extend((!["model", "served_name", "node_rank"].contains(&flag.key.as_str())).then_some(shown)),
+                Some(flag) if value.to_string().contains('$') => settings.unknown.extend(
+                    (!["model", "served_name", "node_rank", "nodes"].contains(&flag.key.as_str())).then_some(shown),
+                ),
                 // Engines take -1 for "no limit", and no number below it.
                 Some(flag) => match meaning(flag, value).filter(|value| value.as_integer().is_none_or(|it| it >= -1)) {
                     Some(value) if value.as_str() == Some("") => {}
@@ -53,7 +56,7 @@ impl Worker {
         settings.keys.extend(version.map(|version| ("engine.version".to_owned(), version.to_string().into())));
         settings.lay_out(self.kind, self.is_reported)?;
         settings.speculate(self.kind);
-        settings.settle(self.kind);
+        settings.settle(self.kind, self.is_reported);
         Ok(settings)
     }
 }
@@ -165,7 +168,7 @@ impl Settings {
     }
 
     /// Turns the remaining words into keys.
-    fn settle(&mut self, kind: &str) {
+    fn settle(&mut self, kind: &str, is_reported: bool) {
         let size = |key: &str| self.keys.get(key).and_then(crate::units::number).filter(|&size| size > 0.0);
         let (offload, kv_gib) = (size("offload_gib"), size("kv_gib"));
         self.keys.extend(offload.map(|gib| ("engine.cpu_offload".to_owned(), format!("{gib}GiB").into())));
@@ -180,11 +183,13 @@ impl Settings {
                 self.put(key, given.unwrap_or(usual.into()));
             }
         }
-        // Graphs that reach the largest batch are the default.
-        let is_short =
-            |largest: i64| largest > 0 && self.whole("engine.max_num_seqs").is_none_or(|batch| largest < batch);
-        let listed = self.keys.get("engine.graph_batch_sizes").and_then(Value::as_array).and_then(|sizes| sizes.last());
-        if let Some(largest) = self.whole("graph_batch").filter(|&largest| listed.is_none() && is_short(largest)) {
+        // In a scenario, graphs reach the largest batch by default. TensorRT-LLM's own default stops short of that.
+        let batch = self.whole("engine.max_num_seqs").unwrap_or(USUAL_BATCH);
+        let usual = (kind == "trtllm" && !is_reported).then_some(TRTLLM_GRAPH_BATCH);
+        let is_settled =
+            ["engine.graph_batch_sizes", "engine.cuda_graphs"].iter().any(|key| self.keys.contains_key(*key));
+        let largest = self.whole("graph_batch").filter(|&largest| largest > 0).or(usual);
+        if let Some(largest) = largest.filter(|&largest| !is_settled && largest < batch) {
             self.put("engine.graph_batch_sizes", ENGINES[kind].graph_sizes(largest.min(1 << 20) as u32));
         }
     }

@@ -6,13 +6,15 @@ use indexmap::IndexMap;
 use regex_lite::{Captures, Regex};
 
 use super::base_name;
+use super::branches::Branches;
+use super::files::Files;
 use crate::units::{Complaint, complaint};
 
 /// Scripts within scripts, and what variables make of a command, are followed only so far.
 const DEEPEST: usize = 8;
 const LONGEST_COMMAND: usize = 1_000_000;
-/// Stands in for a redirection while a command is split into words.
-const REDIRECTION: &str = "\u{1}";
+/// These stand in for a redirection while a command is split into words. The second appends to its file.
+const REDIRECTIONS: [&str; 2] = ["\u{1}", "\u{2}"];
 
 /// The smallest parts of a script that must stay whole.
 static PIECE: LazyLock<Regex> = LazyLock::new(|| {
@@ -43,8 +45,18 @@ pub struct Variables {
 pub struct Command {
     pub line: usize,
     pub words: Vec<String>,
-    /// The names of the variables that are set when the command runs.
-    pub environment: Vec<String>,
+    /// The variables that are set when the command runs.
+    pub environment: IndexMap<String, String>,
+    /// The words of the commands that have handed this one to a shell, such as a `docker run`.
+    pub around: Vec<String>,
+}
+
+/// The file that a command writes to.
+struct Target {
+    path: String,
+    appends: bool,
+    /// Whether the command runs, if the script settles that.
+    is_reached: Option<bool>,
 }
 
 impl Variables {
@@ -87,10 +99,9 @@ impl Variables {
         }
     }
 
-    /// Carries out a command that only assigns. A value that depends on a branch is not known.
+    /// Carries out a command that only assigns. A value that depends on an unsettled branch is not known.
     fn assign(&mut self, words: &[String], is_in_branch: bool) {
-        let words =
-            words.iter().skip_while(|word| ["then", "else", "export", "local", "readonly"].contains(&word.as_str()));
+        let words = words.iter().skip_while(|word| ["export", "local", "readonly"].contains(&word.as_str()));
         for found in words.map(|word| ASSIGNMENT.captures(word)).collect::<Option<Vec<_>>>().unwrap_or_default() {
             let before = self.values.shift_remove(&found[1]).filter(|_| !found[2].is_empty());
             if !is_in_branch {
@@ -110,23 +121,19 @@ pub fn only_assigns(text: &str) -> bool {
     lines.peek().is_some() && lines.all(assigns)
 }
 
-/// The simple commands of a script, in order. Its here-documents go to `files`, under the names that they are written to.
-pub fn commands(
-    script: &str,
-    variables: &mut Variables,
-    files: &mut IndexMap<String, String>,
-) -> Result<Vec<Command>, Complaint> {
+/// The simple commands of a script, in order. Its here-documents go to `files`, under the paths that they are written to.
+pub fn commands(script: &str, variables: &mut Variables, files: &mut Files) -> Result<Vec<Command>, Complaint> {
     let mut reader = Reader {
         variables,
         files,
         text: String::new(),
         array: None,
-        branches: 0,
+        branches: Branches::default(),
         follows_test: false,
         found: Vec::new(),
     };
     let (script, mut at, mut line, mut first_line) = (format!("{script}\n"), 0, 1, 1);
-    let (mut document, mut target): (Option<&str>, Option<String>) = (None, None);
+    let (mut document, mut target): (Option<&str>, Option<Target>) = (None, None);
     while let Some(piece) = PIECE.find_at(&script, at).map(|piece| piece.as_str()) {
         let (start, is_word_start) = (at, reader.text.is_empty() || reader.text.ends_with(char::is_whitespace));
         at += piece.len();
@@ -145,7 +152,8 @@ pub fn commands(
             _ if piece.starts_with('\\') && piece.ends_with('\n') => {}
             _ if piece.starts_with("<<") && !piece.ends_with('<') => document = Some(piece),
             _ if piece.trim_start_matches(|c: char| c == '&' || c.is_ascii_digit()).starts_with(['<', '>']) => {
-                reader.text += &format!(" {REDIRECTION} {}", if piece.contains(">&") { "- " } else { "" })
+                let mark = REDIRECTIONS[usize::from(piece.ends_with(">>"))];
+                reader.text += &format!(" {mark} {}", if piece.contains(">&") { "- " } else { "" })
             }
             _ => reader.add(piece),
         }
@@ -162,39 +170,46 @@ pub fn commands(
 pub fn add(
     command: Command,
     variables: &Variables,
-    files: &mut IndexMap<String, String>,
+    files: &mut Files,
     found: &mut Vec<Command>,
 ) -> Result<(), Complaint> {
     let is_shell = |word: &String| ["sh", "bash", "zsh"].contains(&base_name(word));
     let takes_script = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
     let mut after_shell =
         command.words.iter().skip_while(|word| !is_shell(word)).skip_while(|word| !takes_script(word));
-    let Some(script) = after_shell.nth(1).filter(|_| variables.depth < DEEPEST) else {
+    let evaluated = command.words.split_first().filter(|(first, _)| *first == "eval").map(|(_, rest)| rest.join(" "));
+    let Some(script) = evaluated.or(after_shell.nth(1).cloned()).filter(|_| variables.depth < DEEPEST) else {
         found.push(command);
         return Ok(());
     };
     let mut inner = Variables { depth: variables.depth + 1, ..variables.clone() };
     // The words before the script, such as `docker run -e TP=8`, may set variables for it.
     command.words.iter().for_each(|word| inner.assign(std::slice::from_ref(word), false));
-    found.extend(commands(script, &mut inner, files)?.into_iter().map(|own| Command { line: command.line, ..own }));
+    let around = [command.around, command.words].concat();
+    let nested = |own: Command| Command { line: command.line, around: [&around[..], &own.around].concat(), ..own };
+    found.extend(commands(&script, &mut inner, files)?.into_iter().map(nested));
     Ok(())
 }
 
 struct Reader<'a> {
     variables: &'a mut Variables,
-    files: &'a mut IndexMap<String, String>,
+    files: &'a mut Files,
     /// The command so far, in the shell's syntax.
     text: String,
     /// While the words of an array are read, the `NAME=` or `NAME+=` before them.
     array: Option<String>,
-    /// The `if` and `case` statements that are open.
-    branches: u32,
+    branches: Branches,
     /// Whether a test stands earlier in this list of commands, as in `[ -n "$BIG" ] && TP=8`.
     follows_test: bool,
     found: Vec<Command>,
 }
 
 impl Reader<'_> {
+    /// Whether the present command runs, if the script settles that.
+    fn is_reached(&self) -> Option<bool> {
+        self.branches.is_reached().filter(|&is_reached| !(is_reached && self.follows_test))
+    }
+
     fn add(&mut self, piece: &str) {
         let word = self.text.rsplit(' ').next().unwrap_or_default();
         let is_assigned = piece.starts_with('$') && ASSIGNMENT.is_match(word);
@@ -203,41 +218,64 @@ impl Reader<'_> {
 
     fn end_array(&mut self) {
         let (opening, words) = (self.array.take().unwrap_or_default(), std::mem::take(&mut self.text));
-        let Some(found) = opening.split_whitespace().last().and_then(|word| ASSIGNMENT.captures(word)) else { return };
+        let opening: Vec<String> = opening.split_whitespace().map(String::from).collect();
+        let name = self.branches.follow(&opening).last().filter(|_| self.is_reached() != Some(false));
+        let Some(found) = name.and_then(|word| ASSIGNMENT.captures(word)) else { return };
         let before = self.variables.arrays.shift_remove(&found[1]).filter(|_| !found[2].is_empty()).unwrap_or_default();
-        let own = if self.branches > 0 || self.follows_test { format!("${}", &found[1]) } else { words };
+        let own = if self.is_reached().is_none() { format!("${}", &found[1]) } else { words };
         self.variables.arrays.insert(found[1].to_owned(), format!("{before} {own}"));
     }
 
     /// Ends the command. Returns the file that it writes to, if there is one.
-    fn end_command(&mut self, line: usize) -> Result<Option<String>, Complaint> {
+    fn end_command(&mut self, line: usize) -> Result<Option<Target>, Complaint> {
         let unclosed = || complaint(format!("line {line}: a quote is not closed"), "close it, or remove that line");
         let (mut all, mut words, mut target) =
             (shlex::split(&std::mem::take(&mut self.text)).ok_or_else(unclosed)?.into_iter(), Vec::new(), None);
         while let Some(word) = all.next() {
-            if word == REDIRECTION { target = all.next() } else { words.push(word) }
+            match REDIRECTIONS.iter().position(|mark| *mark == word) {
+                Some(kind) => target = all.next().map(|path| (path, kind == 1)),
+                None => words.push(word),
+            }
         }
-        match words.first().map(String::as_str) {
+        let words = self.branches.follow(&words).to_vec();
+        let is_reached = self.is_reached();
+        match words.first().map(String::as_str).filter(|_| is_reached != Some(false)) {
             None => return Ok(None),
-            Some("if" | "case") => self.branches += 1,
-            Some("fi" | "esac") => self.branches = self.branches.saturating_sub(1),
             Some("[" | "[[" | "test") => self.follows_test = true,
-            Some("tee") => target = words.last().cloned(),
-            Some(_) => self.variables.assign(&words, self.branches > 0 || self.follows_test),
+            Some("tee") => target = words.last().map(|path| (path.clone(), words.iter().any(|word| word == "-a"))),
+            Some(_) => self.variables.assign(&words, is_reached.is_none()),
         }
-        let own = words.iter().filter_map(|word| Some(ASSIGNMENT.captures(word)?[1].to_owned()));
-        let environment = self.variables.values.keys().cloned().chain(own).collect();
-        add(Command { line, words, environment }, self.variables, self.files, &mut self.found)?;
+        let own = words.iter().filter_map(|word| ASSIGNMENT.captures(word));
+        let mut environment = self.variables.values.clone();
+        environment.extend(own.map(|found| (found[1].to_owned(), found[3].to_owned())));
+        let target = target.map(|(path, appends)| Target { path, appends, is_reached });
+        if let (Some(target), [echo, text @ ..]) = (&target, &words[..])
+            && echo == "echo"
+        {
+            target.write(text.join(" ") + "\n", self.files);
+        }
+        add(Command { line, words, environment, around: Vec::new() }, self.variables, self.files, &mut self.found)?;
         Ok(target)
     }
 
     /// Reads the here-document at the start of `rest`, and returns its length.
-    fn here_document(&mut self, opening: &str, rest: &str, target: Option<String>) -> usize {
+    fn here_document(&mut self, opening: &str, rest: &str, target: Option<Target>) -> usize {
         let end = opening.trim_matches(|c: char| !c.is_alphanumeric() && c != '_');
         let body: String = rest.split_inclusive('\n').take_while(|line| line.trim() != end).collect();
         let length = body.len() + rest[body.len()..].find('\n').unwrap_or(0);
         let text = if opening.ends_with(['"', '\'']) { body } else { self.variables.fill(&body, str::to_owned) };
-        self.files.extend(target.map(|target| (base_name(&target).to_owned(), text)));
+        if let Some(target) = target {
+            target.write(text, self.files);
+        }
         length
+    }
+}
+
+impl Target {
+    fn write(&self, text: String, files: &mut Files) {
+        match self.appends {
+            true => files.append(&self.path, &text, self.is_reached.is_some()),
+            false => files.write(&self.path, text),
+        }
     }
 }

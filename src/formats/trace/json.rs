@@ -75,7 +75,7 @@ impl Objects<'_> {
                     return Err(Fault::new(line, "the object does not end", "complete it, or remove it"));
                 }
                 Some((b'{', _)) => {}
-                Some(_) => return Err(Fault::new(line, "this is no JSON object", SHAPE)),
+                Some(_) => return Err(Fault::new(line, "this is not a JSON object", SHAPE)),
                 None if !self.read_more()? => return Ok(None),
                 None => {}
             }

@@ -100,7 +100,11 @@ impl<'a> Rows<'a> {
             (true, _) => self.times.read(record, self.file.reading, format, &self.conventions)?,
             (false, false) => Nanos::ZERO,
             (false, true) => {
-                return Err(Fault::new(record.line, "the row has a time, and the first has none", "give one to all"));
+                return Err(Fault::new(
+                    record.line,
+                    "this row has a time, but the first row has none",
+                    "give every row a time",
+                ));
             }
         };
         if extra != self.extras[0] {

@@ -36,6 +36,10 @@ pub fn import(found: &Findings, interval: Option<Nanos>, changes: &[String]) -> 
     draft.add_exported(&found.keys, pools.decode.settings.text("model"))?;
     let rate = draft.add_metrics(&found.dumps, interval)?;
     draft.change(changes)?;
+    let gathered = found.dumps.iter().map(Dump::replicas).fold(1.0, f64::max);
+    if gathered > 1.0 {
+        draft.assume("fleet.replicas", gathered as i64, "the metrics have the series of so many replicas.");
+    }
     draft.assume_traffic(rate);
     draft.assume_acceptance();
     draft.assume_fleet(&pools);
@@ -136,8 +140,8 @@ impl Imported {
         if let Some((length, drafts)) = all.acceptance_length().zip(drafts) {
             self.put("engine.speculation.acceptance_length", significant(length.min(1.0 + drafts as f64), 3));
         }
-        let spans: usize = replicas.iter().map(|dumps| dumps.len() - 1).sum();
-        Ok(interval.map(|interval| all.requests() / interval.secs() / spans as f64))
+        let spans: f64 = replicas.iter().flat_map(|dumps| &dumps[1..]).map(|dump| dump.replicas()).sum();
+        Ok(interval.map(|interval| all.requests() / interval.secs() / spans))
     }
 
     /// Drops the engine's keys that have no effect in this deployment. A log has many of them.

@@ -82,6 +82,10 @@ impl Pools {
                 all.dedup();
             }
         }
+        let settings = &self.decode.settings;
+        if self.prefill.is_none() && settings.text("connector").or(settings.text("pool")).is_some() {
+            draft.not_modelled.push("the transfer of KV, since no file says which engines prefill".to_owned());
+        }
         self.decode.gpu.into_iter().for_each(|gpu| draft.put("hardware.gpu", gpu));
         let own_gpu = self.prefill.as_ref().and_then(|pool| pool.gpu).filter(|&gpu| Some(gpu) != self.decode.gpu);
         own_gpu.into_iter().for_each(|gpu| draft.put("prefill.gpu", gpu));
@@ -126,7 +130,8 @@ impl Pools {
         let point = draft.point()?;
         for (at, (pool, engine, _)) in self.each().enumerate() {
             let key = format!("{engine}.kv_blocks");
-            if let Some(blocks) = pool.kv_blocks(&point, at).filter(|_| draft.get(&key).is_none_or(Value::is_str)) {
+            let blocks = pool.kv_blocks(&point, at).or_else(|| pool.capped_blocks(&point, at));
+            if let Some(blocks) = blocks.filter(|_| draft.get(&key).is_none_or(Value::is_str)) {
                 let tokens = blocks
                     * point.setup.primary().pools().nth(at).map_or(0, |pool| u64::from(pool.scheduler.block_size));
                 draft.put(&key, blocks as i64);
@@ -173,10 +178,11 @@ impl Found {
             ));
         }
         let copies = |settings: &Settings| settings.whole("copies").unwrap_or(1);
-        let count = launched
-            .iter()
-            .map(|(worker, settings)| i64::from(worker.place.replicas.unwrap_or(1)) * copies(settings))
-            .sum();
+        let started = |(worker, settings): &&(&Worker, Settings)| {
+            let nodes = settings.whole("nodes").filter(|_| worker.place.counts_nodes).unwrap_or(1).max(1);
+            (i64::from(worker.place.replicas.unwrap_or(1)) / nodes).max(1) * copies(settings)
+        };
+        let count = launched.iter().map(started).sum();
         let logged = workers.iter().map(|(_, settings)| copies(settings)).max().unwrap_or(1);
         found.replicas = Some(logged.max(count)).filter(|&count| count > 1 || first.place.replicas.is_some());
         found.gpu = workers.iter().find_map(|(worker, _)| worker.place.gpu);
@@ -199,5 +205,12 @@ impl Found {
         let by_tokens = tokens.filter(|_| !is_shared).map(|tokens| tokens / f64::from(pool.block_size));
         Some(by_tokens.or(bytes.map(|bytes| bytes / pool.bytes * pool.blocks as f64))? as u64)
             .filter(|&blocks| blocks > 0)
+    }
+
+    /// The blocks that a flag limits the pool to, if the GPU's memory would hold more.
+    fn capped_blocks(&self, point: &Resolved, at: usize) -> Option<u64> {
+        let scheduler = &point.setup.primary().pools().nth(at)?.scheduler;
+        let blocks = self.settings.whole("most_kv_tokens")? as u64 / u64::from(scheduler.block_size);
+        Some(blocks).filter(|blocks| (1..scheduler.kv_blocks).contains(blocks))
     }
 }

@@ -76,7 +76,7 @@ impl BatchLimits {
             allotment.pool(deployment, if notes.has("model.config") { "model.config" } else { "model.preset" })?;
         if pool.longest_sequence(2) < 2 && pool.window.state_blocks > 0 {
             let message = format!("one request's state alone takes {} blocks", grouped(pool.window.state_blocks));
-            return Err(Problem::new("engine.kv_blocks", message, "raise it, or remove it"));
+            return Err(Problem::new("engine.kv_blocks", message, "raise this value, or remove the key"));
         }
         let max_num_seqs = allotment.max_num_seqs.min(pool.most_sequences);
         if given.max_num_seqs.is_some() && max_num_seqs < allotment.max_num_seqs {

@@ -22,11 +22,11 @@ pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
         return Ok(vec![class("workload", &spec::Class::default(), 0, &spec.workload, notes)?]);
     }
     if spec.classes.len() > MAX_CLASSES {
-        return Err(Problem::new("classes", "there are too many", format!("keep them to {MAX_CLASSES}")));
+        return Err(Problem::new("classes", "the scenario has too many classes", format!("use at most {MAX_CLASSES}")));
     }
     for key in INHERITED {
         let is_inherited = spec.classes.keys().any(|name| !notes.has(&format!("classes.{name}.{key}")));
-        notes.unused_unless(is_inherited, format!("workload.{key}"), "every class has its own");
+        notes.unused_unless(is_inherited, format!("workload.{key}"), "every class sets this key itself");
     }
     let has_share = |(_, class): &(&String, &spec::Class)| class.share.is_some();
     if let Some((name, _)) = spec
@@ -37,8 +37,8 @@ pub fn resolve(spec: &Spec, notes: &mut Notes) -> Result<Vec<Class>, Problem> {
     {
         return Err(Problem::new(
             format!("classes.{name}"),
-            "it has no share, and other classes have",
-            "give one to all, or to none for equal shares",
+            "this class has no share, but other classes have one",
+            "give every class a share, or remove all shares to make them equal",
         ));
     }
     let total: f64 = spec.classes.values().map(share).sum();
@@ -85,8 +85,10 @@ pub fn fit_compactions(workload: &mut Workload, context: u32, notes: &mut Notes)
         let summaries = (0..DRAWS).map(|draw| compaction.summary.draw(Seed::new(0, 0), Purpose::Answer, draw));
         let left = u64::from(class.prefix.map_or(0, |prefix| prefix.tokens)) + summaries.sum::<u64>() / DRAWS;
         if left >= compaction.at.into() {
-            let message =
-                format!("it comes at {} tokens, but the prefix and the summary alone have {left}", compaction.at);
+            let message = format!(
+                "compaction starts at {} tokens, but the prefix and the summary alone have {left} tokens",
+                compaction.at
+            );
             return Err(Problem::new(key, message, "raise its `at`, or lower its `summary_tokens`"));
         }
     }
@@ -153,7 +155,7 @@ fn required(table: &str, key: &str, lengths: Option<Distribution>) -> Result<Dis
     lengths.ok_or_else(|| {
         Problem::new(
             format!("{table}.{key}"),
-            "it is missing",
+            "this key is missing",
             format!("add a length to [{table}], such as {key} = 500"),
         )
     })

@@ -28,7 +28,7 @@ pub fn resolve(given: &spec::Workload, start: Nanos, notes: &mut Notes) -> Resul
     let Some(Interval(duration)) = given.duration else {
         return Err(Problem::new(
             key,
-            "it needs a run of a set length",
+            "a rate that varies with time needs a run of a known duration",
             "give workload.duration in place of workload.requests",
         ));
     };
@@ -39,8 +39,8 @@ pub fn resolve(given: &spec::Workload, start: Nanos, notes: &mut Notes) -> Resul
     if let Some(daily) = daily {
         let period = notes.or("workload.daily.period", daily.period, Interval(DAY)).0;
         if duration.0 / period.0 >= MOST_PERIODS {
-            let message = format!("the run has more than {MOST_PERIODS} of them");
-            return Err(Problem::new("workload.daily.period", message, "lengthen it, or shorten the run"));
+            let message = format!("the run has more than {MOST_PERIODS} periods");
+            return Err(Problem::new("workload.daily.period", message, "lengthen the period, or shorten the run"));
         }
         if duration < period.share(1, 2) && given.start.is_none() {
             let message = "The run covers less than half of workload.daily's period, from a start at 0, which by default is its \
@@ -53,7 +53,11 @@ pub fn resolve(given: &spec::Workload, start: Nanos, notes: &mut Notes) -> Resul
     }
     let (from, until, height) =
         spike.map_or((end, end, 1.0), |spike| (spike.start.0, spike.start.0 + spike.duration.0, spike.factor.0));
-    notes.unused_unless(from < end && start < until || spike.is_none(), "workload.spike", "it lies outside the run");
+    notes.unused_unless(
+        from < end && start < until || spike.is_none(),
+        "workload.spike",
+        "the spike lies outside the run",
+    );
     times.extend([from, until]);
     times.retain(|time| (start..=end).contains(time));
     times.sort_unstable();
@@ -69,7 +73,11 @@ pub fn resolve(given: &spec::Workload, start: Nanos, notes: &mut Notes) -> Resul
         [ends[0], ends[1]].map(|time| ((time - start).secs(), height * smooth(time)))
     }));
     if product.mean() == 0.0 {
-        return Err(Problem::new(key, "the rate is 0 throughout the run", "raise a factor"));
+        return Err(Problem::new(
+            key,
+            "the rate is 0 throughout the run",
+            "give the rate a factor above 0 at some time",
+        ));
     }
     Ok(Some(product))
 }

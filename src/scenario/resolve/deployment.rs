@@ -22,7 +22,7 @@ pub fn resolve(
     let missing = |key, line| {
         Problem::new(
             key,
-            "it is missing",
+            "this table is missing",
             format!("add {line}, or state step times in [timing]; `ttft list` has the names"),
         )
     };
@@ -50,7 +50,11 @@ pub fn resolve(
     let own_layers = deployment.layer_bytes(1.0) * deployment.stage_share();
     if offloaded > own_layers {
         let message = format!("a GPU's layers have only {} of weights", readable_bytes(own_layers));
-        return Err(Fault::Unfit(Problem::new("engine.cpu_offload", message, "offload less: it counts for each GPU")));
+        return Err(Fault::Unfit(Problem::new(
+            "engine.cpu_offload",
+            message,
+            "offload less; the amount is for each GPU",
+        )));
     }
     let Deployment { model, gpu, .. } = &deployment;
     let main = if has_experts { model.weights.experts } else { model.weights.mlp };
@@ -75,7 +79,7 @@ fn model(given: &spec::Model, files: &mut Files, notes: &mut Notes) -> Result<Mo
         let missing = || {
             Problem::new(
                 "model",
-                "it names no model",
+                "the table names no model",
                 "add preset (see `ttft list`), or config with the path of a config.json",
             )
         };

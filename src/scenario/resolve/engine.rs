@@ -44,6 +44,7 @@ pub fn resolve(
     let chunked_prefill = notes.or("engine.chunked_prefill", given.chunked_prefill, engine.chunked_prefill);
     let speculation = speculation(given, role, timing.is_some(), notes)?;
     let overlaps = if speculation.is_some() { release.async_with_drafts } else { release.async_scheduling };
+    let overlaps = overlaps && (role != Role::Prefill || release.async_in_prefill_pool);
     let async_scheduling = notes.or("engine.async_scheduling", given.async_scheduling, overlaps && timing.is_none());
     let stream_interval =
         notes.or("engine.stream_interval", given.stream_interval.filter(|_| role != Role::Prefill), Whole(1)).u32();
@@ -153,14 +154,14 @@ fn specialize(scheduler: &mut SchedulerConfig, notes: &mut Notes) {
             (scheduler.policy.reserve, scheduler.reserve_full_prompt) = (Reserve::None, true);
             (
                 &["speculation", "stream_interval", "serialization", "abort_on_disconnect", "reserve_full_prompt"],
-                "only the decode pool has that",
+                "this setting applies only to the decode pool",
             )
         }
         Role::Decode => {
             (scheduler.prefix_caching, scheduler.balance_steps) = (false, 1);
             (
                 &["prefix_caching", "dp_balance_steps", "dp_batching_steps", "tokenization_per_token"],
-                "only the prefill pool has that, and sets it itself",
+                "this setting applies only to the prefill pool, and [prefill] has its own",
             )
         }
     };
@@ -183,8 +184,9 @@ fn speculation(
     };
     let (drafts, length) = (given.draft_tokens.u32(), given.acceptance_length.0);
     if !(1.0..=f64::from(drafts + 1)).contains(&length) {
-        let message =
-            format!("it counts tokens, and is no rate: a step yields one, and at most its {drafts} drafts more");
+        let message = format!(
+            "this is a number of tokens, not an acceptance rate. A step yields one token and at most {drafts} accepted drafts"
+        );
         let remedy = format!("use a mean from 1 to {}", drafts + 1);
         return Err(Problem::new("engine.speculation.acceptance_length", message, remedy));
     }
@@ -254,12 +256,15 @@ impl Own<'_> {
 /// A profile's times, or else those of `[timing]`. Returns `None` if step times come from the model and its GPUs.
 fn timing(spec: &Spec, profile: Option<&Profile>, notes: &mut Notes) -> Result<Option<Timing>, Problem> {
     let for_gpus = keys::FOR_GPUS.into_iter().find(|key| notes.has(key));
-    let refuse = |message: &str| Err(Problem::new("engine.profile", message, "calibrate with this scenario"));
+    let refuse =
+        |message: &str| Err(Problem::new("engine.profile", message, "run `ttft calibrate` again with this scenario"));
     match (profile.map(Profile::timing), &spec.timing, for_gpus) {
         (Some(Some(_)), None, Some(_)) => {
-            refuse("it was fitted under [timing], and knows nothing of a model or its GPUs")
+            refuse("the profile was fitted under [timing], so it cannot time a model on GPUs")
         }
-        (Some(None), Some(_), _) => refuse("it was fitted with a model and its GPUs, and cannot stand beside [timing]"),
+        (Some(None), Some(_), _) => {
+            refuse("the profile was fitted to a model on GPUs, so it cannot be used with [timing]")
+        }
         (_, Some(_), Some(key)) => {
             Err(Problem::new(key, "[timing] takes the place of the model and its GPUs", "remove one of the two"))
         }

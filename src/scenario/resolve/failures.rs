@@ -20,8 +20,11 @@ pub fn resolve(spec: &Spec, provider: &Provider, notes: &mut Notes) -> Result<Ve
         let first = given.replica.map_or(0, Whole::u32);
         let replicas = first..first + given.count.map_or(1, Whole::u32);
         if replicas.end > hit.most_replicas() {
-            let message =
-                format!("it reaches replica {}, and the last is {}", replicas.end - 1, hit.most_replicas() - 1);
+            let message = format!(
+                "the failure includes replica {}, but the last replica is {}",
+                replicas.end - 1,
+                hit.most_replicas() - 1
+            );
             let remedy = format!(
                 "replicas count from 0: lower its replica or its count, or raise {}.replicas",
                 hit.table("fleet")
@@ -29,11 +32,7 @@ pub fn resolve(spec: &Spec, provider: &Provider, notes: &mut Notes) -> Result<Ve
             return Err(Problem::new(format!("failures.{name}"), message, remedy));
         }
         let is_moot = replicas.clone().all(|replica| hit.is_down(replica));
-        notes.unused_unless(
-            !is_moot,
-            format!("failures.{name}"),
-            "it hits no replica, or only those that are down throughout",
-        );
+        notes.unused_unless(!is_moot, format!("failures.{name}"), "the failure hits no replica that is running");
         let from = given.start.unwrap_or_default().0;
         let (until, slowdown) = (from + Timeout::or_never(given.duration), given.slowdown.map(|factor| factor.0));
         if !replicas.is_empty() {

@@ -53,12 +53,12 @@ fn check(spec: &Spec, names: &[String]) -> Result<(), Problem> {
     if spec.providers.contains_key(PRIMARY) {
         return Err(Problem::new(
             format!("providers.{PRIMARY}"),
-            "that is the name of the scenario's own provider",
-            "choose another",
+            "this is already the name of the scenario's own provider",
+            "choose another name",
         ));
     }
     if names.len() > MAX_FALLBACKS {
-        return refuse("it names too many providers".to_owned(), format!("keep them to {MAX_FALLBACKS}"));
+        return refuse("the list names too many providers".to_owned(), format!("name at most {MAX_FALLBACKS}"));
     }
     for (at, name) in names.iter().enumerate() {
         if !spec.providers.contains_key(name) {
@@ -69,13 +69,17 @@ fn check(spec: &Spec, names: &[String]) -> Result<(), Problem> {
             );
         }
         if names[..at].contains(name) {
-            return refuse(format!("it names `{name}` twice"), "remove one; client.retries tries again".to_owned());
+            return refuse(
+                format!("the list names `{name}` twice"),
+                "name it once; to try a provider again, set client.retries".to_owned(),
+            );
         }
     }
     Ok(())
 }
 
-/// The top's keys, less its own troubles and those that the provider's cannot stand beside, under the provider's.
+/// A fallback provider's keys: its own, laid over those of the scenario. The scenario's incidents and failures are left
+/// out, and so are its keys that conflict with the provider's.
 fn inherit(top: &Table, own: &Table) -> Table {
     let mut table = top.clone();
     let has = |key: &str| keys::get(own, key).is_some();

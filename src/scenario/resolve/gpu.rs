@@ -36,7 +36,11 @@ pub fn resolve(
         (Err(_), None) if has_figures => (name, own(name, given, layout, not_on, notes)?),
         (Err(unknown), None) if given.gpu.is_some() => return Err(unknown),
         (Err(_), None) => {
-            return Err(Problem::new("hardware.gpu", "it is missing", "add gpu = \"h100\"; `ttft list` has the names"));
+            return Err(Problem::new(
+                "hardware.gpu",
+                "this key is missing",
+                "add gpu = \"h100\"; `ttft list` has the names",
+            ));
         }
     };
     Ok((name.to_owned(), changed(given, start, weights, layout, notes)))
@@ -48,7 +52,7 @@ fn own(name: &str, given: &Hardware, layout: Layout, not_on: Option<&str>, notes
         let presets = suggest(name, GPUS.keys().map(String::as_str));
         let remedy =
             format!("add it from the datasheet, or name a similar preset as hardware.like; or use a preset: {presets}");
-        Problem::new(format!("hardware.{key}"), format!("it is missing, and `{name}` is no preset"), remedy)
+        Problem::new(format!("hardware.{key}"), format!("this figure is missing, and `{name}` is not a preset"), remedy)
     };
     let memory = given.memory.ok_or_else(|| missing("memory"))?.0;
     let memory_bandwidth = given.memory_bandwidth.ok_or_else(|| missing("memory_bandwidth"))?.0;

@@ -54,7 +54,7 @@ pub fn check(setup: &Setup) -> Result<(), Problem> {
     let is_estimate = workload.requests.is_none() && workload.rate().is_none();
     match tasks * f64::from(setup.repeats) {
         tasks if tasks * turns > MAX_REQUESTS as f64 * if is_estimate { 10.0 } else { 1.05 } => {
-            Err(Problem::new(key, "one point would have more than 100 million requests", "make it smaller"))
+            Err(Problem::new(key, "one point would have more than 100 million requests", "lower this value"))
         }
         tasks if tasks * steps > MOST_TOKENS => Err(Problem::new(
             "workload",

@@ -32,7 +32,7 @@ pub fn resolve(
         return Err(Problem::new(
             "fleet.prewarmed",
             format!("fleet.replicas is only {replicas}"),
-            "lower it, or raise that",
+            "lower this value, or raise fleet.replicas",
         ));
     }
     let (loads, is_mapped) = (loading.can_be_cold() || started_by.is_some(), given.mmap == Some(true));

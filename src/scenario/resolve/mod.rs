@@ -187,8 +187,8 @@ fn objectives(spec: &Spec, workload: &Workload, notes: &mut Notes) -> Vec<Object
 fn check_name(table: &str, name: &str) -> Result<(), Problem> {
     let is_plain =
         name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c));
-    let remedy = "begin with a letter, and go on with letters, digits, spaces, - and _";
-    if is_plain { Ok(()) } else { Err(Problem::new(format!("{table}.{name}"), "that cannot be a name", remedy)) }
+    let remedy = "start the name with a letter, and use only letters, digits, spaces, - and _";
+    if is_plain { Ok(()) } else { Err(Problem::new(format!("{table}.{name}"), "this name is not allowed", remedy)) }
 }
 
 /// A preset, and its name as we spell it.
@@ -251,7 +251,11 @@ fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
             group.iter().filter(|key| notes.has(key) && **key != "workload.trace").collect::<Vec<_>>()[..]
         {
             let [key, other] = if variant.params.contains_key(*first) { [first, second] } else { [second, first] };
-            return Err(Problem::new(*key, format!("it cannot stand beside {other}"), "remove one of the two"));
+            return Err(Problem::new(
+                *key,
+                format!("this key cannot be combined with {other}"),
+                "remove one of the two",
+            ));
         }
     }
     Ok(notes)

@@ -22,7 +22,10 @@ pub fn client(given: &spec::Client, workload: &Workload, notes: &mut Notes) -> R
     let retries = notes.or("client.retries", given.retries, Whole(0)).u32();
     let backoff = times(&given.backoff).unwrap_or_default();
     notes.unused_unless(retries > 0, "client.backoff", "there are no client.retries");
-    let (waits, no_wait) = (retries > 0 && !backoff.is_zero(), "it takes client.retries and a client.backoff");
+    let (waits, no_wait) = (
+        retries > 0 && !backoff.is_zero(),
+        "the client waits between tries only with client.retries and client.backoff",
+    );
     notes.unused_unless(waits, "client.max_backoff", no_wait);
     let growth = given.backoff_factor.map_or(1.0, |factor| factor.0.powi(retries as i32 - 1));
     if waits && growth > 1e7 && given.max_backoff.is_none() {
@@ -32,7 +35,7 @@ pub fn client(given: &spec::Client, workload: &Workload, notes: &mut Notes) -> R
             "add a client.max_backoff",
         ));
     }
-    let no_second_wait = if waits { "it takes a second retry" } else { no_wait };
+    let no_second_wait = if waits { "the client retries only once" } else { no_wait };
     Ok(Client {
         orchestration: notes.or_zero("client.orchestration", times(&given.orchestration)),
         max_tokens: max_tokens(given, workload)?,
@@ -115,7 +118,7 @@ pub fn note_unused(setup: &Setup, notes: &mut Notes) {
     let nothing_fails = "nothing times out or is refused: see client.first_byte_timeout and [limits]";
     notes.unused_unless(times_out || refuses || setup.client.retries == 0, "client.retries", nothing_fails);
     let is_told = setup.client.retries > 0 && any(|provider| provider.limits.has_rates());
-    notes.unused_unless(is_told, "client.retry_after", "it takes client.retries and a rate limit");
+    notes.unused_unless(is_told, "client.retry_after", "it applies only with client.retries and a rate limit");
     notes.unused_unless(setup.is_watched(), "engine.abort_on_disconnect", "nobody gives up on a request");
     let gives_up_first =
         setup.pulse() == Nanos::NEVER && setup.client.first_byte_timeout <= setup.gateway.fallback_after;

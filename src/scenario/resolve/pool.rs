@@ -40,7 +40,12 @@ pub fn resolve(
     let most = autoscale.map_or(replicas, |scaling| scaling.max);
     let down = given.down.map_or(0, Whole::u32);
     if down >= replicas {
-        return Err(Problem::new("fleet.down", "it leaves no replica", "lower it, or raise fleet.replicas").into());
+        return Err(Problem::new(
+            "fleet.down",
+            "no replica would be left",
+            "lower this value, or raise fleet.replicas",
+        )
+        .into());
     }
     let ranks = u64::from(most) * u64::from(scheduler.ranks);
     if ranks > MAX_RANKS {
@@ -48,13 +53,18 @@ pub fn resolve(
         return Err(Problem::new(
             key,
             format!("the fleet has {ranks} ranks"),
-            format!("keep replicas × dp to {MAX_RANKS}"),
+            format!("keep replicas × dp at or below {MAX_RANKS}"),
         )
         .into());
     }
     if workload.contents.warm().iter().map(|prefix| u64::from(prefix.groups)).sum::<u64>() * ranks > MAX_WARM {
-        let remedy = format!("keep groups × replicas × dp to {MAX_WARM}");
-        return Err(Problem::new("workload.prefix.groups", "too many to cache at the start", remedy).into());
+        let remedy = format!("keep groups × replicas × dp at or below {MAX_WARM}");
+        return Err(Problem::new(
+            "workload.prefix.groups",
+            "there are too many prefixes to put in the caches at the start",
+            remedy,
+        )
+        .into());
     }
 
     // The routers that seek hits choose among a replica's ranks, too.
@@ -101,9 +111,10 @@ pub fn resolve(
             .retain(|(key, _)| !["fleet.cold_start", "fleet.engine_start", "fleet.storage"].contains(&key.as_str()));
     }
     if autoscale.is_some() && (pool.loading.can_be_cold() || pool.loading.prewarmed > 0) {
-        let message =
-            "it cannot stand beside fleet.cold, fleet.idle_timeout or fleet.prewarmed, which start replicas on demand";
-        return Err(Problem::new("fleet.autoscale", message, "remove those; autoscale.min keeps replicas warm").into());
+        let message = "an autoscaler cannot be combined with fleet.cold, fleet.idle_timeout or fleet.prewarmed, which start replicas on demand";
+        return Err(
+            Problem::new("fleet.autoscale", message, "remove those keys; autoscale.min keeps replicas warm").into()
+        );
     }
     Ok((pool, subject))
 }
@@ -134,27 +145,35 @@ fn autoscale(
     let signal = match (given.queue, given.utilization) {
         (Some(waiting), None) => Signal::Queue(waiting.0),
         (None, Some(share)) if share.0 > 1.0 => {
-            return refuse(".utilization", "it is above 1", "use a share, such as 0.7");
+            return refuse(".utilization", "the target is above 1", "use a share, such as 0.7");
         }
         (None, Some(_)) if is_unlimited => {
-            return refuse(".utilization", "a replica has no limit to be a share of", "add engine.max_num_seqs");
+            return refuse(
+                ".utilization",
+                "the target is a share of a replica's limit on requests, but there is no such limit",
+                "add engine.max_num_seqs",
+            );
         }
         (None, Some(share)) => Signal::Utilization(share.0),
         _ => {
             return refuse(
                 "",
-                "it takes one target",
+                "the autoscaler needs exactly one target",
                 "give either queue (waiting requests for each replica) or utilization",
             );
         }
     };
     let (min, max) = (notes.or("fleet.autoscale.min", given.min, Whole(1)).u32(), given.max.u32());
     if min > max {
-        return refuse(".min", "it is above max", "lower it, or raise that");
+        return refuse(".min", "the minimum is above the maximum", "lower min, or raise max");
     }
     if fleet.replicas.is_some_and(|replicas| !(min..=max).contains(&replicas.u32())) {
-        let message = format!("the run starts with so many, which is not within the autoscaler's {min} to {max}");
-        return Err(Problem::new("fleet.replicas", message, "change it, or fleet.autoscale.min and max"));
+        let message = format!("the fleet would start outside the autoscaler's range of {min} to {max} replicas");
+        return Err(Problem::new(
+            "fleet.replicas",
+            message,
+            "change this value, or change fleet.autoscale.min and max",
+        ));
     }
     Ok(Autoscale {
         signal,

@@ -98,9 +98,11 @@ fn incident(given: &spec::Incident, notes: &mut Notes) -> Result<Option<Incident
         (Some(true), _) => incident(None),
         (_, Some(factor)) => incident(Some(factor.0)),
         (Some(false), None) => Ok(None),
-        (None, None) => {
-            Err(Problem::new("incident", "it does not say what happens", "add down = true, or a slowdown such as 4"))
-        }
+        (None, None) => Err(Problem::new(
+            "incident",
+            "the table does not say what happens to the provider",
+            "add down = true, or a slowdown such as 4",
+        )),
     }
 }
 

@@ -29,7 +29,7 @@ pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Resu
     };
     let trace = files.trace(path, reading)?;
     notes.trace = Some(Arc::clone(&trace));
-    notes.unused_unless(trace.needs.time_unit, "workload.time_unit", "the trace's times are no numbers");
+    notes.unused_unless(trace.needs.time_unit, "workload.time_unit", "the trace's times are not numbers");
     notes.unused_unless(trace.needs.date_order, "workload.date_order", "the trace's dates show their order");
     notes.unused_unless(trace.needs.block_tokens, "workload.block_tokens", "the trace has no hash_ids");
     notes.unused_unless(trace.tick.is_some(), "workload.smooth", "the trace's times do not come in ticks");
@@ -37,12 +37,16 @@ pub fn read(spec: &spec::Workload, files: &mut Files, notes: &mut Notes) -> Resu
         (true, Some(load)) => {
             let remedy = "remove one of the two; workload.speedup changes a trace's rate, and with \
                           workload.columns.time = \"none\" it gives only its lengths";
-            Err(Problem::new("workload.trace", format!("it has times, and cannot stand beside {load}"), remedy))
+            Err(Problem::new(
+                "workload.trace",
+                format!("the trace has its own times, so it cannot be combined with {load}"),
+                remedy,
+            ))
         }
         (false, None) => {
             let remedy =
                 "give workload.rate or workload.concurrency beside it; or name its times in workload.columns.time";
-            Err(Problem::new("workload.trace", "it has lengths, but no column of times that is known", remedy))
+            Err(Problem::new("workload.trace", "the trace has lengths, but no known column of times", remedy))
         }
         _ => Ok(Some(trace)),
     }?)
@@ -58,7 +62,7 @@ pub fn contents(
         let remedy = "remove one of the two; a trace can have a priority column";
         return Err(Problem::new(
             "classes",
-            "their requests are drawn, and cannot stand beside workload.trace",
+            "classes generate their own requests, so they cannot be combined with workload.trace",
             remedy,
         ));
     }
@@ -78,7 +82,7 @@ pub fn contents(
     }
     for key in ["workload.prompt_tokens", "workload.answer_tokens", "workload.prefix", "workload.conversation"] {
         let is_inherited = key.ends_with("_tokens") && notes.has("background");
-        notes.unused_unless(is_inherited, key, "the trace gives that");
+        notes.unused_unless(is_inherited, key, "the trace describes the requests");
     }
     notes.unused_unless(!trace.has_reasoning, "workload.reasoning_tokens", "the trace has reasoning tokens of its own");
     notes

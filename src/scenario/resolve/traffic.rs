@@ -48,7 +48,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         (_, None, None) => {
             return Err(Problem::new(
                 "workload",
-                "it does not say when to stop",
+                "the table does not say when the traffic stops",
                 "add requests = 5000, or duration = \"10m\"",
             )
             .into());
@@ -56,13 +56,13 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
     };
     if expected * f64::from(repeats) > MAX_REQUESTS as f64 {
         let key = if spec.duration.is_some() { "workload.duration" } else { "repeats" };
-        return Err(Problem::new(key, "one point would have more than 100 million requests", "make it smaller").into());
+        return Err(Problem::new(key, "one point would have more than 100 million requests", "lower this value").into());
     }
     let warmup = if let Some(Warmup::Stated(time)) = spec.warmup { time } else { Nanos::ZERO };
     if warmup >= duration {
         return Err(Problem::new(
             "workload.warmup",
-            "it leaves no request to count",
+            "the warm-up leaves no request to count",
             "make it shorter than workload.duration",
         )
         .into());
@@ -74,7 +74,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
     if sustain == Some(true) && spec.drain == Some(false) {
         return Err(Problem::new(
             "workload.sustain",
-            "it cannot stand beside workload.drain = false",
+            "this key cannot be combined with workload.drain = false",
             "remove one of the two",
         )
         .into());
@@ -148,7 +148,7 @@ fn arrivals(spec: &spec::Workload, replay: Option<Replay>, notes: &mut Notes) ->
         (.., Some(replay)) => Ok(Arrivals::Trace(replay)),
         _ => Err(Problem::new(
             "workload",
-            "it does not say when requests come",
+            "the table does not say when requests arrive",
             "add rate (requests a second), concurrency or trace to [workload]",
         )),
     }

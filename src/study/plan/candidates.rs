@@ -117,6 +117,7 @@ fn layouts(single: &Single) -> Result<Vec<Single>, Error> {
 /// The sensible layouts, whether the model fits them or not. Every `tp` within a node is among them.
 /// A mixture of experts also gets every `dp`, with its experts either whole on each GPU or sliced over all GPUs.
 /// Pipelines are tried where tensor parallelism is slow: over PCIe, and beyond a node that the model nearly fills.
+/// A model that one node cannot hold also gets `tp` over two nodes.
 pub fn possible_layouts(scenario: &Scenario) -> Result<Vec<Layout>, Error> {
     let roomy = match roomy(scenario, "--layouts") {
         Err(_) if scenario.given("hardware").is_some() => return Ok(Vec::new()),
@@ -131,11 +132,11 @@ pub fn possible_layouts(scenario: &Scenario) -> Result<Vec<Layout>, Error> {
             layouts.extend(splits.into_iter().flatten().map(|ep| Layout { tp, dp: gpus / tp, ep, pp: 1 }));
         }
     }
-    layouts.extend(pipelines(scenario, deployment.gpu.scale_up_bandwidth < SLOWEST_NVLINK));
+    layouts.extend(over_slow_links(scenario, deployment.gpu.scale_up_bandwidth < SLOWEST_NVLINK));
     Ok(layouts)
 }
 
-fn pipelines(scenario: &Scenario, is_over_pcie: bool) -> Vec<Layout> {
+fn over_slow_links(scenario: &Scenario, is_over_pcie: bool) -> Vec<Layout> {
     let layout = |tp, pp| Layout { tp, pp, ..Layout::ONE_GPU };
     let fits = |layout| {
         scenario
@@ -144,8 +145,8 @@ fn pipelines(scenario: &Scenario, is_over_pcie: bool) -> Vec<Layout> {
     };
     let within_node = [(1, 2), (1, 4), (2, 2), (2, 4), (4, 2)].into_iter().filter(|_| is_over_pcie);
     let needs_node = !fits(layout(WIDEST_TP / 2, 1));
-    let over_nodes = [(WIDEST_TP, 2), (WIDEST_TP, 4)]
-        .into_iter()
-        .filter(|&(tp, pp)| needs_node && (pp == 2 || !fits(layout(tp, 1))));
+    let needs_nodes = needs_node && !fits(layout(WIDEST_TP, 1));
+    let over_nodes = [((WIDEST_TP, 2), needs_node), ((WIDEST_TP, 4), needs_nodes), ((2 * WIDEST_TP, 1), needs_nodes)];
+    let over_nodes = over_nodes.into_iter().filter_map(|(degrees, is_tried)| is_tried.then_some(degrees));
     within_node.chain(over_nodes).map(|(tp, pp)| layout(tp, pp)).collect()
 }

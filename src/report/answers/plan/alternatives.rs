@@ -25,7 +25,10 @@ pub fn search(plan: &Plan, progress: &Progress) -> String {
     let own = plan.questions[plan.hardest].iter().find(|candidate| Some(&candidate.params) == progress.own.as_ref());
     let own = match own.map(|own| (&own.fate, std::ptr::eq(own, plan.chosen()))) {
         Some((Fate::Holds(_), true)) => " None beats the scenario's own design.".to_owned(),
-        Some((Fate::Holds(trial), false)) => format!(" The scenario's own design takes {}.", cost(trial)),
+        Some((Fate::Holds(trial), false)) => format!(
+            " The scenario's own design takes {}. The others start from their engine's default limits.",
+            cost(trial)
+        ),
         _ if progress.is_interrupted => " It was interrupted, so a better design may be left.".to_owned(),
         _ => " The scenario's own design cannot meet the objectives.".to_owned(),
     };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
-use super::scoring::{self, Offer};
+use super::scoring::{self, Metrics, Offer};
 use crate::cluster::Pool;
 use crate::engine::RankView;
 use crate::kv::PrefixId;
@@ -65,6 +65,8 @@ pub struct Router<'a> {
     /// The requests that each replica has not finished. `seen` is the router's latest reading of those numbers.
     in_flight: Vec<u32>,
     seen: Vec<u32>,
+    /// Each replica's metrics, as the first request since the latest reading found them.
+    scraped: Vec<Option<Metrics>>,
     /// The time between two readings of the load. If this time is zero, the load is read at every change.
     refresh: Nanos,
     next_reading: Nanos,
@@ -83,6 +85,7 @@ impl<'a> Router<'a> {
             seed,
             in_flight: vec![0; replicas],
             seen: vec![ABSENT; replicas],
+            scraped: vec![None; replicas],
             refresh: pool.load_refresh,
             next_reading: if pool.load_refresh == Nanos::ZERO { Nanos::NEVER } else { Nanos::ZERO },
             members: Vec::new(),
@@ -111,8 +114,8 @@ impl<'a> Router<'a> {
         look: impl FnMut(u32, &mut Vec<RankView>) -> u32,
     ) -> Option<Choice> {
         self.catch_up(now);
-        let (members, count) = (&self.members, self.members.len());
-        let (only, stream) = (*members.first()?, || self.seed.stream(Purpose::Route, id));
+        let (members, count, seed) = (&self.members, self.members.len(), self.seed);
+        let (only, stream) = (*members.first()?, || seed.stream(Purpose::Route, id));
         let any_rank = |replica| Choice { replica, rank: None };
         let choice = match (self.pool.routing, session) {
             (Routing::CacheAware | Routing::LlmD | Routing::Sglang | Routing::Dynamo, _) => {
@@ -141,13 +144,15 @@ impl<'a> Router<'a> {
     }
 
     /// Chooses by what the replicas' caches hold. Ties go round robin, so that new prefixes spread over the replicas.
-    fn best_offer(&self, prompt: u32, mut look: impl FnMut(u32, &mut Vec<RankView>) -> u32) -> Choice {
+    fn best_offer(&mut self, prompt: u32, mut look: impl FnMut(u32, &mut Vec<RankView>) -> u32) -> Choice {
         let (earlier, later) = self.members.split_at(self.routed % self.members.len());
         let mut ranks = Vec::new();
         let offers = later.iter().chain(earlier).map(|&replica| {
             ranks.clear();
-            let (load, seated) = (self.seen[replica as usize], look(replica, &mut ranks));
-            Offer::new(self.pool, replica, prompt, [load, load.saturating_sub(seated)], &ranks)
+            let (at, seated) = (replica as usize, look(replica, &mut ranks));
+            let live = Metrics::new(self.in_flight[at].saturating_sub(seated), &ranks);
+            let metrics = if self.refresh == Nanos::ZERO { live } else { *self.scraped[at].get_or_insert(live) };
+            Offer::new(self.pool, replica, prompt, self.seen[at], metrics, &ranks)
         });
         let Offer { replica, rank, .. } = scoring::best(self.pool, prompt, &Vec::from_iter(offers));
         Choice { replica, rank }
@@ -194,6 +199,7 @@ impl<'a> Router<'a> {
     fn catch_up(&mut self, now: Nanos) {
         if now >= self.next_reading {
             self.members.iter().for_each(|&member| self.seen[member as usize] = self.in_flight[member as usize]);
+            self.scraped.fill(None);
             self.next_reading = self.refresh * (now.0 / self.refresh.0 + 1);
         }
     }

@@ -20,22 +20,37 @@ pub struct Scorers {
     pub queue: f64,
 }
 
+/// What a replica's engine reports of itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Metrics {
+    /// The requests that wait for a slot.
+    waiting: f64,
+    /// The blocks that a rank holds on average.
+    held_blocks: f64,
+}
+
+impl Metrics {
+    pub fn new(waiting: u32, ranks: &[RankView]) -> Self {
+        let held_blocks = ranks.iter().map(|rank| rank.held_blocks as f64).sum::<f64>() / ranks.len() as f64;
+        Self { waiting: waiting.into(), held_blocks }
+    }
+}
+
 /// What a router knows of one replica when a request comes.
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
     pub replica: u32,
     /// The rank that has more of the prompt than others, if the request is to go there.
     pub rank: Option<u32>,
-    /// The replica's requests, and those among them that wait for a slot.
+    /// The replica's requests.
     load: f64,
-    waiting: f64,
-    /// The share of the prompt that the best rank has cached, and the blocks that a rank holds on average.
+    metrics: Metrics,
+    /// The share of the prompt that the best rank has cached.
     hit: f64,
-    held_blocks: f64,
 }
 
 impl Offer {
-    pub fn new(pool: &Pool, replica: u32, prompt: u32, [load, waiting]: [u32; 2], ranks: &[RankView]) -> Self {
+    pub fn new(pool: &Pool, replica: u32, prompt: u32, load: u32, metrics: Metrics, ranks: &[RankView]) -> Self {
         let share = |rank: &RankView| f64::from(rank.cached) / f64::from(prompt);
         let cost = |rank: &RankView| discounted(pool, rank.requests.into(), share(rank));
         let (rank, best) =
@@ -44,9 +59,8 @@ impl Offer {
             replica,
             rank: ranks.iter().any(|other| other.cached < best.cached).then_some(rank),
             load: load.into(),
-            waiting: waiting.into(),
+            metrics,
             hit: share(best),
-            held_blocks: ranks.iter().map(|rank| rank.held_blocks as f64).sum::<f64>() / ranks.len() as f64,
         }
     }
 }
@@ -61,13 +75,13 @@ pub fn best(pool: &Pool, prompt: u32, offers: &[Offer]) -> Offer {
         offers.iter().map(of).fold((f64::MAX, 0.0_f64), |ends, one| (ends.0.min(one), ends.1.max(one)))
     };
     let ((least_load, most_load), (least_waiting, most_waiting)) =
-        (ends(|offer| offer.load), ends(|offer| offer.waiting));
+        (ends(|offer| offer.load), ends(|offer| offer.metrics.waiting));
     let is_uneven = most_load - least_load > SGLANG_IMBALANCE.0 && most_load > SGLANG_IMBALANCE.1 * least_load;
     let (scheduler, weights) = (&pool.scheduler, pool.scorers);
     let cost = |offer: &Offer| match pool.routing {
         Routing::LlmD => {
-            let queue = (offer.waiting - least_waiting) / (most_waiting - least_waiting).max(1.0);
-            weights.queue * queue + weights.kv * offer.held_blocks / scheduler.kv_blocks as f64
+            let queue = (offer.metrics.waiting - least_waiting) / (most_waiting - least_waiting).max(1.0);
+            weights.queue * queue + weights.kv * offer.metrics.held_blocks / scheduler.kv_blocks as f64
                 - weights.prefix * offer.hit
         }
         Routing::Sglang if offer.hit > SGLANG_LEAST_HIT && !is_uneven => -offer.hit,
@@ -75,8 +89,8 @@ pub fn best(pool: &Pool, prompt: u32, offers: &[Offer]) -> Offer {
         // Dynamo counts the tokens that are yet to be computed, and those that are held. It also counts a waiting
         // prompt as held, and such prompts are taken to be as long as this one.
         Routing::Dynamo => {
-            let to_compute = 1.0 - offer.hit + 2.0 * offer.waiting / f64::from(scheduler.ranks);
-            to_compute * f64::from(prompt) + offer.held_blocks * f64::from(scheduler.block_size)
+            let to_compute = 1.0 - offer.hit + 2.0 * offer.metrics.waiting / f64::from(scheduler.ranks);
+            to_compute * f64::from(prompt) + offer.metrics.held_blocks * f64::from(scheduler.block_size)
         }
         _ => discounted(pool, offer.load / f64::from(scheduler.ranks), offer.hit),
     };
