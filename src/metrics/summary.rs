@@ -107,6 +107,11 @@ impl Summary {
         self.pools.iter().map(mean).sum()
     }
 
+    /// The seconds that the mean task takes. If some tasks fail, the mean of the completed requests stands in.
+    pub fn task_life_s(&self) -> Option<f64> {
+        Some([self.tasks.e2e_all_ms.mean, self.e2e_ms.mean].into_iter().find(|ms| ms.is_finite())? / 1e3)
+    }
+
     pub fn warns_of(&self, codes: &[Code]) -> bool {
         self.warnings.iter().any(|warning| codes.contains(&warning.code))
     }

@@ -140,11 +140,11 @@ impl Errors {
         let Self { ttft_p50, ttft_p90, tpot_p50, tpot_p90 } = self;
         if ttft_p50.is_nan() {
             format!(
-                "{missed} by a median {tpot_p50:.0}% in token time ({tpot_p90:.0}% in one case of ten); none gives a TTFT"
+                "{missed} by a median {tpot_p50:.0}% in token time, and by over {tpot_p90:.0}% in one case of ten; none gives a TTFT"
             )
         } else {
             format!(
-                "{missed} by a median {ttft_p50:.0}% in TTFT and {tpot_p50:.0}% in token time ({ttft_p90:.0}% and {tpot_p90:.0}% in one case of ten)"
+                "{missed} by a median {ttft_p50:.0}% in TTFT and {tpot_p50:.0}% in token time, and by over {ttft_p90:.0}% and {tpot_p90:.0}% in one case of ten"
             )
         }
     }

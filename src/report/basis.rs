@@ -81,7 +81,7 @@ fn flips(points: &[Point]) -> Option<String> {
             count => format!(" at {count} points"),
         };
         let (pace, verdict) = if is_met { ("slower", "missed") } else { ("faster", "met") };
-        Some(format!("Within that error the GPUs may be {pace}, and then the objectives are {verdict}{which}."))
+        Some(format!("If the GPUs are {pace} by that error, the objectives are {verdict}{which}."))
     };
     Some(match Vec::from_iter([true, false].into_iter().filter_map(flipping)).join(" ") {
         sentences if sentences.is_empty() => "No verdict on the objectives changes within that error.".to_owned(),
@@ -136,7 +136,7 @@ pub fn traffic_offered(resolved: &Resolved) -> String {
         (_, Some(rate)) if workload.contents.has_conversations() => format!("{} conversations/s", short(rate)),
         (_, Some(rate)) => format!("{} requests/s", short(rate)),
     };
-    let peak = workload.curve.as_ref().map_or(String::new(), |_| {
+    let peak = workload.curve.as_ref().filter(|_| workload.peak_over_mean() > 1.05).map_or(String::new(), |_| {
         format!(" on average, and {} times that at its peak", short(workload.peak_over_mean()))
     });
     let source = if let Contents::Trace { trace, .. } = &workload.contents {

@@ -235,12 +235,11 @@ fn hidden_miss(points: &[Point]) -> Option<String> {
         .filter(is_hidden)
         .find_map(|point| Some((point, point.summary.slo.iter().find(|verdict| !verdict.met)?)))?;
     let (value, limit) = (Some(missed.value_ms).filter(|ms| !ms.is_nan())?, readable_ms(missed.limit_ms));
-    Some(format!(
-        "The objective on {} is missed{}: the figure is {}, and the limit is {limit}.",
-        missed.figure(),
-        in_brackets(point),
-        readable_ms(value)
-    ))
+    let reason = match value.is_finite() {
+        true => format!("the figure is {}, and the limit is {limit}", readable_ms(value)),
+        false => "too many requests never get that far".to_owned(),
+    };
+    Some(format!("The objective on {} is missed{}: {reason}.", missed.figure(), in_brackets(point),))
 }
 
 /// Gives the worst window, if objectives are judged window by window. The table shows only percentiles of whole runs.

@@ -128,7 +128,7 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
             columns.push(column("\n", move |s| match estimate(s).1.high / estimate(s).0 - 1.0 {
                 f64::INFINITY => "or never".to_owned(),
                 // From 50% on, an interval is far from symmetric, so its upper end is shown.
-                0.5.. => format!("to {}", show(estimate(s).1.high)),
+                0.5.. => format!("up to {}", show(estimate(s).1.high)),
                 error if error.is_nan() => String::new(),
                 error => format!("±{:.0}%", (100.0 * error).ceil()),
             }));

@@ -84,7 +84,7 @@ impl Subject {
             among("dp"),
             among("drafts"),
             among("two_pools"),
-            among("multi_node") + if deployed.layout.pp > 1 { "pp" } else { "" },
+            among("multi_node"),
         ];
         Some(Traits(words.join(" ")))
     }
@@ -94,6 +94,8 @@ impl Subject {
         Some(match self.traits()? {
             _ if self.version < ENGINES[&self.engine].current_from => Nearness::OldRelease,
             _ if self.prefill.is_some() => Nearness::TwoPools,
+            // No pipeline has been measured.
+            _ if self.deployed.as_ref()?.layout.pp > 1 => Nearness::Far,
             traits => traits.nearness(measured),
         })
     }

@@ -81,7 +81,9 @@ impl Difference {
             true => batches.len() > 1 && batches.iter().all(|batch| batch * difference > 0.0),
             false => interval.low > 0.0 || interval.high < 0.0,
         };
-        let verdict = match is_clear {
+        // The figures of an overloaded fleet grow with the run's length, so they cannot beat those of a steady one.
+        let [lower, higher] = if difference < 0.0 { [b, a] } else { [a, b] };
+        let verdict = match is_clear && (higher.is_overloaded() || !lower.is_overloaded()) {
             false => Finding::Unclear,
             true if difference < 0.0 => Finding::Lower,
             true => Finding::Higher,

@@ -9,9 +9,17 @@ use crate::metrics::Summary;
 use crate::scenario::Resolved;
 use crate::study::trust::Trust;
 
-const FEWEST_FOR_A_PACE: u64 = 50;
+/// A trace or a closed loop of fewer tasks has no pace that a longer run would keep up.
+pub const FEWEST_FOR_A_PACE: u64 = 50;
 
-pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizations: &[Utilization]) -> Point {
+/// `is_swamped` says that the run started from an empty fleet only because its load is above capacity.
+pub fn judge(
+    point: &Resolved,
+    mut summary: Summary,
+    usages: &[Usage],
+    utilizations: &[Utilization],
+    is_swamped: bool,
+) -> Point {
     let setup = &point.setup;
     // A prompt that is refused as too long counts as taken, since the measurement of capacity gives it no time either.
     let taken = |usage: &Usage| {
@@ -30,7 +38,6 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
     };
     summary.warnings = load::diagnose(&summary, setup, &(0..usages.len()).map(loaded).collect::<Vec<_>>());
     let keeps_up = summary.utilization.is_finite() && !summary.is_overloaded();
-    // A trace of a handful of rows has no rate that a longer run would keep up.
     let has_pace = setup.workload.has_rate() || summary.tasks.ended >= FEWEST_FOR_A_PACE;
     if has_pace {
         summary.miss_if_overloaded();
@@ -41,6 +48,13 @@ pub fn judge(point: &Resolved, mut summary: Summary, usages: &[Usage], utilizati
         && summary.throughput_by_sending.window_s > 0.0
     {
         summary.throughput = summary.throughput_by_sending;
+    }
+    // A short run spends much of its time filling the fleet, which then works at its capacity for good.
+    let serves_all = summary.requests.completed == summary.requests.offered && setup.primary().background.is_none();
+    if let Some(rate) = setup.workload.rate().filter(|_| is_swamped && serves_all && summary.requests.completed > 0) {
+        let output = (summary.tokens.reasoning + summary.tokens.answer) as f64 / summary.requests.completed as f64;
+        summary.throughput.requests_per_s = rate / summary.utilization;
+        summary.throughput.output_tokens_per_s = output * rate / summary.utilization;
     }
     summary.set_goodput_rates();
     let usages = &bill::without_drain(&summary, usages, has_pace && setup.workload.drain);

@@ -120,7 +120,8 @@ fn evaluate(
     // An overloaded fleet has no steady state, so it gets no lead-in.
     let is_swamped = || capacities.foresee(&point.setup).is_some_and(|load| load.with(1.0) >= load::OVERLOADED);
     let mut point = Cow::Borrowed(point);
-    if point.setup.workload.leads_in && !load::may_shed(&point.setup) && is_swamped() {
+    let is_swamped = point.setup.workload.leads_in && !load::may_shed(&point.setup) && is_swamped();
+    if is_swamped {
         point.to_mut().setup.workload.leads_in = false;
     }
     let (summary, usages) = run_point(scenario, index, &point, stepwise, observer)?;
@@ -131,10 +132,10 @@ fn evaluate(
             false => Utilization::default(),
         })
         .collect();
-    Ok(judge::judge(&point, summary, &usages, &utilizations))
+    Ok(judge::judge(&point, summary, &usages, &utilizations, is_swamped))
 }
 
-/// Adds what the point's own run is too short to show: the steady state after its script, and whether the fleet
+/// Adds what the point's own run is too short to show: the steady state of its traffic, and whether the fleet
 /// recovers from a push.
 fn in_the_long_run(
     mut judged: Point,
@@ -145,7 +146,12 @@ fn in_the_long_run(
 ) -> Result<Point, Error> {
     let summary = &mut judged.summary;
     if let Some(steady) = lasting::point(point, summary, rigour) {
-        lasting::amend(summary, &evaluate(scenario, 0, &steady, false, &(), capacities)?.summary);
+        lasting::amend(
+            summary,
+            &point.setup.workload,
+            &evaluate(scenario, 0, &steady, false, &(), capacities)?.summary,
+        );
+        summary.miss_if_overloaded();
     }
     if let Some(warning) = recovery::diagnose(summary, &point.setup, rigour) {
         summary.warnings.insert(0, warning);

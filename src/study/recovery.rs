@@ -44,8 +44,7 @@ enum Collapse {
 pub fn diagnose(summary: &Summary, setup: &Setup, rigour: Rigour) -> Option<Warning> {
     let (misses, retries) = (may_thrash(summary, setup), may_storm(summary, setup));
     let mean_rate = setup.workload.mean_rate().filter(|_| setup.workload.has_rate() && (misses || retries))?;
-    let life = [summary.tasks.e2e_all_ms.mean, summary.e2e_ms.mean].into_iter().find(|ms| ms.is_finite())? / 1e3;
-    let life = life.max(LEAST_TASKS_A_LIFE / mean_rate);
+    let life = summary.task_life_s()?.max(LEAST_TASKS_A_LIFE / mean_rate);
     let (burst, end) = (BURST_LIVES * life, (BURST_LIVES + WATCHED_LIVES) * life);
     let rate = setup.workload.rate()? * setup.workload.curve.as_ref().map_or(1.0, |curve| curve.highest_over(end));
     // A load above capacity has a warning of its own.

@@ -39,6 +39,15 @@ fn a_hit_is_worth_some_load_but_not_any() {
 }
 
 #[test]
+fn with_affinity_sessions_that_pause_are_spread_over_the_replicas() {
+    // Three sessions begin on an idle fleet, and later send at one moment. Each must have a replica to itself.
+    let rows: String = (0..6).map(|at| format!("{},100,1,{},96\n", at.min(3), at % 3)).collect();
+    let fleet = "fleet = { replicas = 3, router = 'session-affinity' }";
+    let case = Case::replaying(&[SINGLY, fleet], &format!("{PREFIXED}{rows}"));
+    assert_eq!(case.run(&[]).column("ttft_ms"), [10.0; 6]);
+}
+
+#[test]
 fn with_affinity_every_later_turn_finds_its_history() {
     let talk = "fleet.replicas = 4\nengine.dp = 2\nworkload = { rate = 20, requests = 200, prompt_tokens = 64, answer_tokens = 16, \
         conversation = { turns = 3, added_tokens = 16, pause = '1s' } }";

@@ -37,6 +37,53 @@ fn an_overloaded_run_starts_empty_and_meets_no_objective() {
 }
 
 #[test]
+fn an_overloaded_fleet_works_at_its_capacity_and_wins_no_comparison() {
+    // Ten requests run at once, and take 2 s. So a replica serves 5 a second, however short the run.
+    let case = Case::new(&[FILLING, "engine.max_num_seqs = 10"]);
+    assert_near(figure(&case.point(&["workload.rate=600"]), "throughput.output_tokens_per_s"), 500.0 * 101.0, 0.03);
+    // With room for more, 15 run at once and a token takes 25 ms. The overloaded run ends while a token takes 13.
+    let sides = ["--set", "workload.rate=600", "--set-b", "engine.max_num_seqs=100"];
+    let compared = case.ask("compare", &sides).1;
+    let differences = compared["pairs"][0]["differences"].as_array().unwrap();
+    let tpot = differences.iter().find(|its| its["figure"] == "tpot_p50_ms").unwrap();
+    assert!(figure(tpot, "difference") > 8.0 && tpot["verdict"] == "unclear", "{tpot}");
+}
+
+#[test]
+fn a_trace_that_ends_before_its_fleet_has_filled_is_judged_on_the_full_fleet() {
+    // This is the traffic of `FILLING`, whose tokens take 13 ms at first and 20 ms in the end.
+    let rows: String = (0..300).map(|at| format!("{},1,101\n", f64::from(at) / 500.0)).collect();
+    let fleet = FILLING.split_once("workload").unwrap().0;
+    let case = Case::replaying(&[fleet], &format!("{PLAIN}{rows}"));
+    let verdicts = |objective| {
+        let point = case.point(&[objective]);
+        json!([point["slo"][0]["met"], point["slo_met"]])
+    };
+    assert_eq!(["slo.tpot.p50=16ms", "slo.tpot.p50=24ms"].map(verdicts), [json!([true, false]), json!([true, true])]);
+}
+
+#[test]
+fn a_closed_loop_is_judged_once_all_its_clients_have_come() {
+    // The 600 clients first come at 6 a second. Later they would come at 12, so each waits 600 / 10 − 50 = 10 s.
+    let clients = ["workload.think_time={min='0s',max='100s'}", "workload.requests=60", "slo.ttft.p50=2s"];
+    let verdicts = |count| {
+        let point = Case::new(&[MD1]).point(&[&[count], &clients[..]].concat());
+        json!([point["slo"][0]["met"], point["slo_met"]])
+    };
+    let counts = ["workload.concurrency=600", "workload.concurrency=200"];
+    assert_eq!(counts.map(verdicts), [json!([true, false]), json!([true, true])]);
+}
+
+#[test]
+fn clients_that_think_equally_long_are_not_in_step_in_the_steady_state() {
+    // A prompt takes 10 ms beside its step's 10. A hundred at once take 1,010 ms.
+    let case = Case::new(&["timing = { step = '10ms', per_prefill_token = '1ms' }\n\
+        workload = { concurrency = 100, think_time = '100s', requests = 300, prompt_tokens = 10, answer_tokens = 1 }"]);
+    let median = |changes: &[&str]| figure(&case.point(changes), "ttft_ms.p50");
+    assert_eq!([median(&[]), median(&["workload.warmup=auto"])], [1010.0, 20.0]);
+}
+
+#[test]
 fn a_bounded_queue_has_filled_before_requests_count() {
     // The server takes 10 of the 25 requests a second, and the others find the queue full.
     let point = Case::new(&[MD1, "limits.queue = 500"]).point(&["workload.rate=25", "workload.requests=300"]);

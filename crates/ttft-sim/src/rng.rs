@@ -28,6 +28,7 @@ pub enum Purpose {
     Restart = 19,
     Patience = 20,
     Subagents = 21,
+    Stagger = 22,
 }
 
 /// The randomness of one run.

@@ -70,6 +70,15 @@ pub fn check(keys: Keys, architecture: &str) -> Result<(), Complaint> {
     if ["mamba", "rwkv", "recurrent", "xlstm"].iter().any(|word| keys.family.contains(word)) {
         return Err(keys.not_modelled("a kind of state-space layer", "model_type"));
     }
+    if ["dream", "llada", "sdar", "diffusion"].iter().any(|word| keys.family.to_lowercase().contains(word)) {
+        return Err(keys.not_modelled("decoding by diffusion", "model_type"));
+    }
+    if keys.is_true("use_cla") {
+        return Err(keys.not_modelled("a KV cache that layers share", "use_cla"));
+    }
+    if keys.or("total_ut_steps", 1)? > 1 {
+        return Err(keys.not_modelled("layers that run several times", "total_ut_steps"));
+    }
     // In MiniMax's `attn_type_list`, 1 is full attention.
     let is_off = |name: &str, value: &Value| match value {
         Value::Array(list) => list.iter().all(|entry| name == "attn_type_list" && entry == 1),

@@ -64,7 +64,7 @@ pub fn experts(keys: Keys, layers: u32) -> Result<Experts, Complaint> {
     if active > count {
         return Err(complaint("num_experts_per_tok is more than the number of experts", "correct one of the two"));
     }
-    let shared = keys.or("n_shared_experts|num_shared_experts|moe_num_shared_experts", 0)?;
+    let shared = keys.or("n_shared_experts|num_shared_expert|num_shared_experts|moe_num_shared_experts", 0)?;
     let shared_width = match keys.is_true("enable_moe_block") {
         // Gemma 4 has its dense MLP beside the experts.
         true => keys.count("intermediate_size")?,

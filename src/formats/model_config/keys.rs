@@ -86,6 +86,10 @@ impl<'a> Keys<'a> {
 }
 
 fn whole(name: &str, value: &Value) -> Result<u32, Complaint> {
+    // A list may repeat one value for each layer.
+    let repeated =
+        value.as_array().and_then(|list| list.first().filter(|first| list.iter().all(|entry| entry == *first)));
+    let value = repeated.unwrap_or(value);
     let count = value.as_f64().filter(|count| count.fract() == 0.0 && (0.0..=LARGEST as f64).contains(count));
     count.map(|count| count as u32).ok_or_else(|| match value {
         Value::Array(_) | Value::Object(_) => complaint(

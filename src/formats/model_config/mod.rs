@@ -57,7 +57,12 @@ pub fn read_config(
     let mut model = shape(source, keys, &layers)?;
     model.vision_params = vision_params(Keys { table: &top["vision_config"], family });
 
-    let described = [&top["quantization_config"], &text["quantization_config"], &beside["quantization"]];
+    let described = [
+        &top["quantization_config"],
+        &text["quantization_config"],
+        &top["compression_config"],
+        &beside["quantization"],
+    ];
     // A config may only name its quantizer, and leave the details to the file beside it.
     let is_bare = |given: &Value| given.as_object().is_none_or(|keys| keys.len() == 1 && !beside.is_null());
     let given = described.into_iter().find(|given| !is_bare(given)).unwrap_or(&beside["quantization"]);

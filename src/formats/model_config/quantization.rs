@@ -34,6 +34,14 @@ impl Quantization {
                 named.add(&expression, scheme(own)?)?;
             }
         }
+        // AutoRound lists the modules whose bits differ from the usual ones.
+        for (name, own) in entries(&given["extra_config"]) {
+            match own["bits"].as_u64() {
+                Some(16..) => left_alone.add(name, ())?,
+                Some(bits) => named.add(name, integers(Some(bits), own["group_size"].as_f64())?)?,
+                None => {}
+            }
+        }
 
         // NVIDIA quantizes DeepSeek's FP8 checkpoints further, and what it leaves alone stays in FP8.
         let was_fp8 = given["quant_method"] == "fp8" && !given["quant_algo"].is_null();

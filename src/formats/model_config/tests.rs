@@ -123,6 +123,10 @@ fn only_the_modules_that_a_quantizer_names_are_narrow() {
             r#""quant_algo": "MIXED_PRECISION", "quantized_layers": { "lm_head": { "quant_algo": "FP8" } }"#,
             [2.0, 2.0, 2.0, 1.0],
         ),
+        (
+            r#""bits": 8, "extra_config": { "model.layers.1.self_attn.o_proj": { "bits": 16 } }"#,
+            [1.0625, 1.0, 1.0, 2.0],
+        ),
         (&groups, [1.0, 1.0, FP4, 2.0]),
     ] {
         assert_eq!(bytes(quantization), expected, "{quantization}");
@@ -130,6 +134,7 @@ fn only_the_modules_that_a_quantizer_names_are_narrow() {
     let beside = r#"{ "quantization": { "quant_algo": "FP8", "kv_cache_quant_algo": "FP8" } }"#;
     let model = read_config("config.json", &format!("{{ {SMALL} }}"), Some(beside), None).unwrap().model;
     assert_eq!((model.format(), model.kv), (Format::Fp8, KvFormat::Fp8));
+    assert_eq!(with(r#""compression_config": { "quant_method": "fp8" }"#).format(), Format::Fp8);
 }
 
 #[test]
@@ -142,9 +147,12 @@ fn a_config_that_cannot_be_modelled_is_refused_by_name() {
         (r#""num_experts": 8"#, "num_experts_per_tok"),
         (r#""num_experts": 8, "moe_topk": [1, 2, 1, 2]"#, "layers that differ"),
         (r#""model_type": "bert""#, "encoder"),
+        (r#""model_type": "Dream""#, "diffusion"),
+        (r#""total_ut_steps": 4"#, "several times"),
         (r#""cross_attention_layers": [3]"#, "cross-attention"),
     ] {
         assert!(config(&format!("{SMALL}, {keys}")).unwrap_err().contains(words), "{keys}");
     }
+    assert_eq!(with(r#""num_experts": 8, "moe_topk": [2, 2, 2, 2]"#), with(r#""num_experts": 8, "moe_topk": 2"#));
     assert!(config("").unwrap_err().contains("num_hidden_layers"));
 }

@@ -17,11 +17,18 @@ pub struct Conventions<'a> {
     marks: [OnceCell<Option<Mark>>; 2],
     order: OnceCell<Option<Order>>,
     caches_apart: OnceCell<bool>,
+    ids_vary: OnceCell<bool>,
 }
 
 impl<'a> Conventions<'a> {
     pub fn new(file: &'a File<'a>) -> Self {
-        Self { file, marks: Default::default(), order: OnceCell::new(), caches_apart: OnceCell::new() }
+        Self {
+            file,
+            marks: Default::default(),
+            order: OnceCell::new(),
+            caches_apart: OnceCell::new(),
+            ids_vary: OnceCell::new(),
+        }
     }
 
     /// Reads a cell as a number. Returns `None` if the cell is no number of the kind that `read` takes.
@@ -85,6 +92,16 @@ impl<'a> Conventions<'a> {
             (cached.unwrap_or(0).saturating_add(written.unwrap_or(0)) > prompt?).then_some(())
         };
         *self.caches_apart.get_or_init(|| self.find(exceeds).is_some())
+    }
+
+    /// Whether the responses have different ids. A mock server may give the same one to all.
+    pub fn ids_vary(&self) -> bool {
+        let mut first = None;
+        let differs = |record: &Record| {
+            let id = record.response_id()?;
+            (first.get_or_insert_with(|| id.to_owned()) != id).then_some(())
+        };
+        *self.ids_vary.get_or_init(|| self.find(differs).is_some())
     }
 
     pub fn has_asked_order(&self) -> bool {

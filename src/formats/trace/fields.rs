@@ -36,6 +36,10 @@ pub enum Field {
     Total,
     /// The tokens that each of the row's hashes stands for.
     BlockSize,
+    /// An id, which may be that of the provider's response.
+    Id,
+    /// The number of requests that a row of totals stands for.
+    Requests,
 }
 
 /// `workload.columns`: the names of a log's own columns.
@@ -71,7 +75,7 @@ const DOUBTFUL: &str = "time requesttime";
 
 /// Each field's key in `workload.columns`, and the names that the field is known by, without case or punctuation.
 /// The names in one list are equally good, and an earlier list takes precedence over a later one.
-const NAMES: [(Field, &str, &[&str]); 19] = [
+const NAMES: [(Field, &str, &[&str]); 21] = [
     (
         Field::Time,
         "time",
@@ -125,10 +129,16 @@ const NAMES: [(Field, &str, &[&str]); 19] = [
     (Field::Repeat, "", &["repeat"]),
     (Field::Total, "", &["totaltokens"]),
     (Field::BlockSize, "", &["blocksize"]),
+    (Field::Id, "", &["responseid", "id"]),
+    (Field::Requests, "", &["nummodelrequests numrequests nrequests requestcount totalrequests apirequests requests"]),
 ];
 /// The endings of dotted names whose last step alone would mislead, each with the name that it stands for.
-/// They come from OpenTelemetry, OpenInference and LangChain.
-const PATHS: [(&str, &str); 11] = [
+/// They come from Bedrock's logs, OpenTelemetry, OpenInference and LangChain.
+const PATHS: [(&str, &str); 15] = [
+    ("cachereadinputtokencount", "cachereadinputtokens"),
+    ("cachewriteinputtokencount", "cachewriteinputtokens"),
+    ("inputtokencount", "inputtokens"),
+    ("outputtokencount", "outputtokens"),
     ("cachereadinputtokens", "cachereadinputtokens"),
     ("cachecreationinputtokens", "cachecreationinputtokens"),
     ("cachewriteinputtokens", "cachewriteinputtokens"),
@@ -167,6 +177,11 @@ pub struct Column {
 }
 
 impl Column {
+    /// The object that holds this column: all but the last step of its dotted name.
+    pub fn parent(&self) -> &str {
+        self.name.rsplit_once('.').map_or("", |(parent, _)| parent)
+    }
+
     /// Whether this is the time column of ttft's own format.
     pub fn is_arrival(&self) -> bool {
         self.field == Field::Time && self.plain.starts_with("arrival")
@@ -275,6 +290,12 @@ impl<'a> Record<'a> {
 
     pub fn get(&self, field: Field) -> Option<&Cell<'a>> {
         self.cells[field as usize].as_ref()
+    }
+
+    /// The id that a provider gave the row's response. Other ids may be those of a user or a session.
+    pub fn response_id(&self) -> Option<&str> {
+        const BEGINNINGS: [&str; 5] = ["chatcmpl-", "cmpl-", "msg_", "resp_", "gen-"];
+        Some(&*self.get(Field::Id)?.text).filter(|id| BEGINNINGS.iter().any(|beginning| id.starts_with(beginning)))
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &'a Column> {

@@ -1,12 +1,14 @@
 //! Turns the cells of a trace's rows into requests.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use ttft_sim::kv::{PrefixId, PrefixSegment};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::{MAX_REQUESTS, MAX_TOKENS, RequestKey};
 
 use super::conventions::Conventions;
-use super::fields::{Field, Record};
+use super::fields::{Cell, Field, Record};
 use super::numbers::{billionths, whole};
 use super::sessions::Sessions;
 use super::times::Times;
@@ -29,6 +31,8 @@ pub struct Rows<'a> {
     /// Equal hashes stand for shared text only if the hashes before them are equal too.
     chains: FxHashMap<(u64, i128), u64>,
     segments: u64,
+    /// The row of each response, by the hash of its id.
+    responses: FxHashMap<u64, u32>,
     sessions: Sessions,
     /// The `point` and the `repeat` of the first row.
     run: [Option<String>; 2],
@@ -48,6 +52,7 @@ impl<'a> Rows<'a> {
             ids: FxHashMap::default(),
             chains: FxHashMap::default(),
             segments: 0,
+            responses: FxHashMap::default(),
             sessions: Sessions::default(),
             run: [None, None],
         }
@@ -62,6 +67,7 @@ impl<'a> Rows<'a> {
             return Err(Fault::new(record.line, message, "cut it into several"));
         }
         self.check_run(record)?;
+        self.check_is_single(record)?;
         let is_aiperfs = self.file.header.is_none() && Format::of(record, self.file.reading).has_sessions();
         for column in record.columns() {
             let is_read = column.field.has_key() || is_aiperfs || column.field == Field::Chat;
@@ -73,6 +79,10 @@ impl<'a> Rows<'a> {
         let (reasoning, answer) = self.output(record)?;
         if prompt == 0 || reasoning + answer == 0 {
             self.skipped = (self.skipped.0 + 1, if self.skipped.0 == 0 { record.line } else { self.skipped.1 });
+            return Ok(());
+        }
+        if let Some(row) = self.earlier_row(record, prompt) {
+            (row.reasoning, row.answer) = (row.reasoning.max(reasoning), row.answer.max(answer));
             return Ok(());
         }
         let has_time = record.get(Field::Time).or(record.get(Field::Day)).is_some();
@@ -113,6 +123,29 @@ impl<'a> Rows<'a> {
         }
         self.rows.push(row);
         Ok(())
+    }
+
+    /// The row that an earlier record of the same response has made. A log may have a record for each streamed chunk, or
+    /// for each block of content.
+    fn earlier_row(&mut self, record: &Record, prompt: u32) -> Option<&mut Row> {
+        let id = FxBuildHasher.hash_one(record.response_id()?);
+        let at = *self.responses.entry(id).or_insert(self.rows.len() as u32);
+        self.rows.get_mut(at as usize).filter(|row| row.prompt == prompt && self.conventions.ids_vary())
+    }
+
+    /// Refuses a row that adds up several requests, as a provider's usage report does.
+    fn check_is_single(&self, record: &Record) -> Result<(), Fault> {
+        let is_of_usage = |cell: &&Cell| cell.column.parent().is_empty() || cell.column.parent().ends_with("usage");
+        let count = self.tokens(record, Field::Requests).ok().flatten();
+        match record.get(Field::Requests).filter(is_of_usage).filter(|_| count > Some(1)) {
+            Some(cell) => Err(record.fault(
+                cell,
+                "shows that the row adds up several requests",
+                "give a log with a row for each request, or state the means in workload.rate, prompt_tokens and \
+                 answer_tokens; if each row is one request, remove this column",
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Refuses a `requests.csv` of several runs, whose requests would be laid over each other.
@@ -185,7 +218,11 @@ impl<'a> Rows<'a> {
         let is_anthropics =
             name(Field::Cached) == "cachereadinputtokens" || name(Field::Written).ends_with("inputtokens");
         let is_doubtful = is_anthropics || name(Field::Cached) == "cachereadtokens" || !name(Field::Written).is_empty();
-        is_anthropics && !prompt.column.name.contains("gen_ai") || is_doubtful && self.conventions.counts_cache_apart()
+        // LangChain keeps Anthropic's own counts beside a prompt count that includes them.
+        let is_beside = |field| record.get(field).is_some_and(|cell| cell.column.parent() == prompt.column.parent());
+        let is_plain =
+            !prompt.column.name.contains("gen_ai") && (is_beside(Field::Cached) || is_beside(Field::Written));
+        is_anthropics && is_plain || is_doubtful && self.conventions.counts_cache_apart()
     }
 
     /// A row's reasoning and answer tokens.

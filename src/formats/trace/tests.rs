@@ -71,6 +71,39 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn the_rows_of_one_response_are_one_request() {
+    let log = |ids: [&str; 3]| {
+        let row =
+            |(at, id)| format!(r#"{{"id": "{id}", "arrival_s": {at}, "input_tokens": 9, "output_tokens": {at}}}"#);
+        rows((1..).zip(ids).map(row).collect::<String>())
+    };
+    assert_eq!(log(["msg_a", "msg_b", "msg_a"]), [(1.0, 9, 0, 3), (2.0, 9, 0, 2)]);
+    // These are the ids of users, and those of a mock server.
+    assert_eq!([["ann", "bo", "ann"], ["chatcmpl-1"; 3]].map(|ids| log(ids).len()), [3, 3]);
+}
+
+#[test]
+fn a_report_of_totals_is_refused() {
+    let report = |count: u32| format!("arrival_s,requests,input_tokens,output_tokens\n0,{count},3000,90\n");
+    assert!(refusal(report(30)).contains("adds up several requests"));
+    assert_eq!(rows(report(1)), [(0.0, 3000, 0, 90)]);
+    assert_eq!(rows(r#"{"limits": {"requests": 500}, "input_tokens": 3, "output_tokens": 1}"#).len(), 1);
+}
+
+#[test]
+fn bedrocks_log_and_langchains_message_count_the_cache_once() {
+    let bedrock = r#"{"input": {"inputTokenCount": 50, "cacheReadInputTokenCount": 800, "cacheWriteInputTokenCount": 150},
+        "output": {"outputTokenCount": 3}}"#;
+    let langchain = r#"{"usage_metadata": {"input_tokens": 1000, "output_tokens": 3, "input_token_details": {"cache_read": 800}},
+        "response_metadata": {"usage": {"input_tokens": 50, "cache_creation_input_tokens": 150, "cache_read_input_tokens": 800}}}"#;
+    for text in [bedrock, langchain] {
+        let trace = trace(text);
+        let request = trace.request(&trace.rows[0]);
+        assert_eq!((request.prompt, request.precomputed, request.answer), (1000, 800, 3), "{text}");
+    }
+}
+
+#[test]
 fn ids_whose_letters_were_lost_are_refused() {
     let ids = b"arrival_s,prompt_tokens,output_tokens,prefix_id,prefix_tokens\n0,9,1,caf\xe9,8\n1,9,1,caf\xe8,8\n";
     assert!(refusal(ids).contains("UTF-8"));

@@ -48,8 +48,14 @@ pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
 }
 
 /// The verdict on the first figure that clearly differs at some point, and the last point at which it does.
-/// Lost requests come first, then the p95 of TTFT, and then the objectives.
+/// An overload of one side comes first, then lost requests, then the p95 of TTFT, and then the objectives.
 fn verdict<'a>(pairs: &'a [Pair], [a, b]: &[String; 2]) -> (String, &'a Pair) {
+    let at = |pair: &Pair| if pairs.len() > 1 { format!(" at {}", describe(&pair.params)) } else { String::new() };
+    if let Some(pair) = pairs.iter().rfind(|pair| pair.a.summary().is_overloaded() != pair.b.summary().is_overloaded())
+    {
+        let [steady, overloaded] = if pair.b.summary().is_overloaded() { [a, b] } else { [b, a] };
+        return (format!("{steady} keeps up with the traffic{}, and {overloaded} is overloaded.", at(pair)), pair);
+    }
     let clear = |pair: &'a Pair, figure: &str| {
         pair.differences.iter().find(|its| its.figure == figure && its.verdict != Finding::Unclear)
     };
@@ -59,8 +65,7 @@ fn verdict<'a>(pairs: &'a [Pair], [a, b]: &[String; 2]) -> (String, &'a Pair) {
     let verdicts = |pair: &Pair| pair.a.summary().slo_met.zip(pair.b.summary().slo_met);
     if let Some(pair) = pairs.iter().rfind(|pair| is_minor && verdicts(pair).is_some_and(|(a, b)| a != b)) {
         let [meets, misses] = if pair.a.summary().slo_met == Some(true) { [a, b] } else { [b, a] };
-        let place = if pairs.len() > 1 { format!(" at {}", describe(&pair.params)) } else { String::new() };
-        return (format!("{meets} meets the objectives{place}, and {misses} misses them."), pair);
+        return (format!("{meets} meets the objectives{}, and {misses} misses them.", at(pair)), pair);
     }
     let Some((pair, difference)) = found else {
         return (format!("There is no clear difference between {a} and {b}."), &pairs[0]);

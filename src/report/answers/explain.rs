@@ -176,6 +176,7 @@ fn table(trial: &Trial, fixes: &[Fix]) -> Table {
             .collect::<Vec<_>>()
     };
     let gain = |fix: &Fix| match fix.p95.a.is_finite() {
+        _ if fix.is_overloaded == [true, false] => "keeps up".to_owned(),
         true => format!(
             "{}{}",
             percent(1.0 - fix.p95.b / fix.p95.a),

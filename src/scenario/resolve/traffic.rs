@@ -98,7 +98,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         requests,
         duration,
         drain: notes.or_if(
-            spec.duration.is_some(),
+            spec.duration.is_some() || spec.drain == Some(true),
             "workload.drain",
             "there is no workload.duration",
             spec.drain,

@@ -38,6 +38,8 @@ pub struct Fix {
     pub trial: Trial,
     pub p95: Difference,
     pub lost: Difference,
+    /// Whether the point is overloaded, and whether it is with this change.
+    pub is_overloaded: [bool; 2],
 }
 
 /// Explains the point with the longest p95. A point whose p95 is "never" is chosen only if every point's is.
@@ -61,7 +63,8 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Re
         let changed = runner.run(trial.scenario.with(&remedy.set)?)?;
         let [p95, lost] =
             [TTFT_P95, LOST].map(|figure| Difference::between(trial.summary(), changed.summary(), figure));
-        Ok::<_, Error>(Fix { remedy, trial: changed, p95, lost })
+        let is_overloaded = [&trial, &changed].map(|trial| trial.summary().is_overloaded());
+        Ok::<_, Error>(Fix { remedy, trial: changed, p95, lost, is_overloaded })
     };
     let tried: Vec<_> = remedies::for_point(&trial)
         .into_par_iter()
@@ -97,14 +100,17 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Re
 impl Fix {
     /// Whether the change cuts the p95 without leaving clearly more requests unanswered.
     /// If the p95 stays "never", the change helps if it leaves fewer requests unanswered.
+    /// An overloaded fleet's waits have no bound, so ending an overload always cuts the p95, and causing one never does.
     fn helps(&self) -> bool {
         match self.p95.b.is_finite() {
+            _ if self.is_overloaded == [false, true] => false,
+            true if self.is_overloaded == [true, false] => self.lost.verdict != Finding::Higher,
             true => self.p95.b < (1.0 - LEAST_GAIN) * self.p95.a && self.lost.verdict != Finding::Higher,
             false => self.p95.a.is_infinite() && self.lost.b < (1.0 - LEAST_GAIN) * self.lost.a,
         }
     }
 
-    fn rank(&self) -> (f64, f64, u64) {
-        (self.p95.b, self.lost.b, self.trial.summary().gpus)
+    fn rank(&self) -> (bool, f64, f64, u64) {
+        (self.is_overloaded[1], self.p95.b, self.lost.b, self.trial.summary().gpus)
     }
 }

@@ -97,7 +97,8 @@ fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
         let Ok(judge) = Judge::new(scenario, judge.runner) else { continue };
         let least = judge.least();
         let found = Search::new(judge).edge(Sought::Replicas, least)?.held();
-        best = Some(found.into_iter().chain(best.flatten()).min_by_key(|trial: &Trial| trial.summary().gpus));
+        let cost = |trial: &Trial| trial.gpu_usd_per_hour().unwrap_or(trial.summary().gpus as f64);
+        best = Some(found.into_iter().chain(best.flatten()).min_by(|a, b| cost(a).total_cmp(&cost(b))));
     }
     Ok(best)
 }

@@ -11,6 +11,7 @@ use ttft_sim::workload::Arrivals;
 use crate::error::Error;
 use crate::metrics::Verdict;
 use crate::scenario::{Edit, PoolEdit, Resolved, Scenario};
+use crate::study::lasting::ROUNDS;
 use crate::study::load::may_shed;
 use crate::study::{Rigour, Runner, Trial};
 use crate::units::significant;
@@ -26,8 +27,6 @@ const THOROUGH: f64 = 3.0;
 const DAY_S: f64 = 86_400.0;
 /// A thorough trial that shows spells of congestion is run again, this many times as long.
 const SPELLS: f64 = 4.0;
-/// Each client of a closed loop sends at least this many counted tasks.
-const ROUNDS: f64 = 5.0;
 
 /// Each pool's replicas, and the factor on the scenario's load.
 #[derive(Clone, Copy, Debug)]

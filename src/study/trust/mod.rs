@@ -92,7 +92,9 @@ impl Trust {
         let own = provider.pool.cost.deployment().filter(|_| !GPUS.contains_key(&deployed.gpu));
         let gpu = own.map_or(deployed.gpu.clone(), |deployment| format!("{},", deployment.gpu.source));
         let changed = if subject.is_custom_gpu { " with changed figures" } else { "" };
-        let what = format!("{engine} with {} on {gpu}{changed}", deployed.kind.plural());
+        let other_gpu = subject.prefill.iter().flat_map(|pool| &pool.deployed).find(|other| other.gpu != deployed.gpu);
+        let beside = other_gpu.map_or(String::new(), |other| format!(" and {}", other.gpu));
+        let what = format!("{engine} with {} on {gpu}{changed}{beside}", deployed.kind.plural());
         let missed = format!("Going by {} held-out benchmarks, expect it to be off", grouped(tier.runs as u64));
         trust.verdict = format!("{what} {}. {}.", nearness.in_words(), tier.error_pct.in_words(&missed));
         // Replicas that span several nodes have been measured only in fleets of two pools.
@@ -103,6 +105,7 @@ impl Trust {
         trust.measurements = field.map_or(0, |field| field.measurements);
         let beyond_field = field.map(|field| beyond(field, subject.version, deployed, setup, provider, usage));
         trust.not_validated = [beyond_field.unwrap_or_default(), never_measured(setup, provider, usage)].concat();
+        trust.not_validated.extend(other_gpu.map(|_| "pools on different GPUs".to_owned()));
         if field.is_none() {
             let lacking = match (is_multi_node, &subject.prefill) {
                 (true, _) => "in a replica of several nodes",

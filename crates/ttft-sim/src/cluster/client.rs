@@ -45,8 +45,14 @@ impl TryFailure {
 impl World<'_> {
     pub(super) fn start_clients(&mut self) {
         self.plan_open_task();
-        if let Arrivals::Closed { clients, .. } = self.setup.workload.arrivals {
-            (0..clients).for_each(|client| self.plan_closed_task(client, Nanos::ZERO, client.into()));
+        let Arrivals::Closed { clients, think_time } = &self.setup.workload.arrivals else { return };
+        for client in (0..*clients).map(u64::from) {
+            // In the steady state, clients are not in step. So a lead-in finds each one partway through its thinking.
+            let mut thinking = think_time.draw(self.seed, Purpose::Think, client);
+            if self.lead_in.is_some() {
+                thinking = self.seed.stream(Purpose::Stagger, client).random_range(0..=thinking);
+            }
+            self.plan_task(client as u32, Nanos(thinking));
         }
     }
 
@@ -60,8 +66,7 @@ impl World<'_> {
         }
     }
 
-    /// Plans a closed-loop client's next task. `draw` picks the think time: it is the client's number for the first
-    /// task, and a number made from the previous task's after that.
+    /// Plans a closed-loop client's next task. `draw` picks the think time, and is made from the previous task's number.
     pub(super) fn plan_closed_task(&mut self, client: u32, free: Nanos, draw: u64) {
         if let Arrivals::Closed { think_time, .. } = &self.setup.workload.arrivals {
             self.plan_task(client, free + Nanos(think_time.draw(self.seed, Purpose::Think, draw)));

@@ -25,6 +25,7 @@ pub fn table(plan: &Plan) -> Table {
         ];
         let standing = match rank {
             _ if !holds => Some("unreachable"),
+            0 if rivals.len() == 1 => None,
             0 if rivals.iter().any(|rival| plan.is_tied(rival, candidate)) => Some("best, tied"),
             0 => Some("best"),
             _ => plan.is_tied(candidate, &rivals[0]).then_some("tied"),

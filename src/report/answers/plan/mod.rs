@@ -67,13 +67,20 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     }
 
     let which = (plan.questions.len() > 1).then(|| {
-        let hardest = if is_met { "the dearest answer" } else { "one that has no answer" };
+        let hardest = if is_met { "the one that costs most" } else { "one that has no answer" };
         format!(
-            "The scenario has {} kinds of traffic or objectives, each with its own candidates. This is {hardest}.",
+            "The scenario varies its traffic or objectives, so it needs {} plans. This is {hardest}.",
             plan.questions.len()
         )
     });
-    let choice = (!chosen.params.is_empty()).then(|| format!("The best candidate is {}.", describe(&chosen.params)));
+    let choice = (!chosen.params.is_empty()).then(|| {
+        let has_rivals = plan.questions[plan.hardest].len() > 1;
+        format!(
+            "{} {}.",
+            if has_rivals { "The best candidate is" } else { "This plan is for" },
+            describe(&chosen.params)
+        )
+    });
     let traffic = basis::traffic_offered(&trial.resolved);
     let setting = Vec::from_iter([choice, basis::replica(&trial.resolved), Some(traffic), which].into_iter().flatten());
     let mut blocks = vec![Block::Text([vec![setting.join(" ")], text].concat())];
@@ -214,14 +221,14 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     let mut text: Vec<String> = summary.slo.iter().map(|verdict| format!("The {}.", outcome(verdict))).collect();
     let nearest = format!("The figure nearest its limit is {}.", tightest(trial).figure());
     text.push(match binding(trial, margins, is_rate) {
-        Binding::Objective(verdict) => format!("The objective that binds is {}.", verdict.objective()),
-        Binding::Capacity => "Capacity binds: a smaller fleet or a higher rate is overloaded.".to_owned(),
+        Binding::Objective(verdict) => format!("The objective that sets the limit is {}.", verdict.objective()),
+        Binding::Capacity => "Capacity is the limit: a smaller fleet or a higher rate is overloaded.".to_owned(),
         Binding::Recovery => {
-            "Recovery binds. With more load on each replica, a burst or a cold cache brings a collapse that lasts."
+            "Recovery is the limit. With more load on each replica, a burst or a cold cache brings a collapse that lasts."
                 .to_owned()
         }
-        Binding::Nothing if is_rate => format!("Nothing binds at any rate that was tried. {nearest}"),
-        Binding::Nothing => format!("Nothing binds, as the scenario allows no smaller fleet. {nearest}"),
+        Binding::Nothing if is_rate => format!("The objectives hold at every rate that was tried. {nearest}"),
+        Binding::Nothing => format!("The scenario allows no smaller fleet. {nearest}"),
     });
     let pools = margins
         .one_fewer
@@ -252,10 +259,14 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
         }
     }));
     let more = margins.highest.as_ref().zip(headroom(trial, margins)).map_or(String::new(), |(highest, share)| {
+        if share < 0.005 {
+            return " It has no room for a higher rate.".to_owned();
+        }
         format!(
-            " It meets the objectives up to {}{}, which is {} more.",
+            " It meets the objectives up to {}{}{}, which is {} more.",
             if margins.is_unbounded { "at least " } else { "" },
             rate_in_words(highest),
+            if workload.curve.is_some() { " before the factors that vary it" } else { "" },
             percent(share)
         )
     });
@@ -297,19 +308,25 @@ fn judged_on(trial: &Trial) -> String {
 
 fn beside_colocated(trial: &Trial, colocated: Option<&Trial>) -> String {
     let Some(colocated) = colocated else {
-        return "Colocated: no fleet of one pool meets the objectives, in either pool's layout.".to_owned();
+        return "No colocated fleet meets the objectives, in either pool's layout.".to_owned();
     };
-    let [split, whole] = [trial, colocated].map(|trial| trial.summary().gpus);
-    let verdict = match split.cmp(&whole) {
-        Ordering::Less => format!("Two pools save {} GPUs.", grouped(whole - split)),
+    let prices = trial.gpu_usd_per_hour().zip(colocated.gpu_usd_per_hour());
+    let (split, whole) = prices.unwrap_or((trial.summary().gpus as f64, colocated.summary().gpus as f64));
+    let gap = match (prices, (split - whole).abs()) {
+        (Some(_), usd) => format!("{} an hour", dollars(usd)),
+        (None, 1.0) => "1 GPU".to_owned(),
+        (None, count) => format!("{} GPUs", grouped(count as u64)),
+    };
+    let verdict = match split.total_cmp(&whole) {
+        Ordering::Less => format!("Two pools save {gap}."),
         Ordering::Equal => "Two pools save nothing.".to_owned(),
-        Ordering::Greater => format!("That is {} GPUs fewer than two pools take.", grouped(split - whole)),
+        Ordering::Greater => format!("One pool saves {gap}."),
     };
     let layout = basis::replica(&colocated.resolved).map_or(String::new(), |layout| layout + " ");
     format!(
-        "Colocated: {} ({} GPUs), where {}. {layout}{verdict}",
+        "A colocated fleet takes {} ({}), and its {}. {layout}{verdict}",
         replicas(colocated),
-        grouped(whole),
+        gpus(colocated),
         outcome(tightest(colocated))
     )
 }

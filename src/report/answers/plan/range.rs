@@ -25,7 +25,7 @@ pub fn in_brief(range: &ModelRange, chosen: &Trial, is_rate: bool) -> String {
     match ends(range, chosen) {
         (hopeful, None) if is_rate => format!("from none at all to {}", figure(hopeful)),
         (hopeful, None) => format!("from {} to no fleet at all", figure(hopeful)),
-        (hopeful, Some(other)) if figure(hopeful) == figure(other) => "the same".to_owned(),
+        (hopeful, Some(other)) if figure(hopeful) == figure(other) => "unchanged".to_owned(),
         (hopeful, Some(other)) if is_rate => format!("{} to {}", figure(other), figure(hopeful)),
         (hopeful, Some(other)) => format!("{} to {}", figure(hopeful), figure(other)),
     }

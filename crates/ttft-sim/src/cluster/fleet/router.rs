@@ -161,7 +161,11 @@ impl<'a> Router<'a> {
     /// A session stays where it began, for as long as that replica takes requests.
     fn home_of(&self, session: PrefixId) -> Choice {
         let known = self.sessions.get(&session.0).copied().filter(|&replica| self.seen[replica as usize] != ABSENT);
-        let replica = known.unwrap_or_else(|| self.least_loaded());
+        // A session that pauses is no load, so new ones take turns among the replicas that look equally free.
+        let in_turn =
+            self.members.iter().cycle().skip(self.sessions.len() % self.members.len()).take(self.members.len());
+        let replica =
+            known.or_else(|| in_turn.copied().min_by_key(|&replica| self.seen[replica as usize])).unwrap_or(0);
         let rank = self.seed.within(session.0).stream(Purpose::Route, 0).random_range(0..self.pool.scheduler.ranks);
         Choice { replica, rank: Some(rank) }
     }
