@@ -146,6 +146,8 @@ impl Worker {
             .and_then(|text| serde_json::from_str(text).ok());
         match object.unwrap_or(value) {
             Value::Object(fields) => {
+                // Dynamo passes these options to TensorRT-LLM as they are.
+                let name = if name == "override_engine_args" { "" } else { name };
                 for (key, value) in fields {
                     self.set(&if name.is_empty() { spelt(&key) } else { format!("{name}.{}", spelt(&key)) }, value);
                 }

@@ -98,6 +98,7 @@ fn shown(difference: &Difference, value: f64) -> String {
 }
 
 fn table(pair: &Pair) -> Table {
+    let overloaded = [&pair.a, &pair.b].map(|trial| trial.summary().is_overloaded());
     let row = |difference: &Difference| {
         let show = |value: f64| shown(difference, value);
         let signed = |value: f64| match value {
@@ -112,6 +113,8 @@ fn table(pair: &Pair) -> Table {
             Finding::Lower => "B is lower",
             Finding::Higher => "B is higher",
             Finding::Unclear if difference.difference.is_nan() => "",
+            Finding::Unclear if overloaded == [true, false] => "A is overloaded",
+            Finding::Unclear if overloaded == [false, true] => "B is overloaded",
             Finding::Unclear => "no clear difference",
         };
         vec![

@@ -2,9 +2,10 @@
 
 use ttft_sim::cluster::Provider;
 
+use crate::metrics::Code;
 use crate::scenario::{Resolved, Scenario};
 use crate::study::capacity::Capacities;
-use crate::study::{Point, evaluate};
+use crate::study::{Point, Rigour, evaluate, in_the_long_run};
 
 /// A longer run is not repeated.
 const MOST_REQUESTS: u64 = 300_000;
@@ -18,8 +19,11 @@ pub fn would_flip(judged: &Point, scenario: &Scenario, point: &Resolved, capacit
     }
     let (mut other, pace) = (point.clone(), if is_met { slower } else { slower.inverse() });
     other.setup.providers.iter_mut().flat_map(Provider::pools_mut).for_each(|pool| pool.cost.scale(pace));
+    let mut then = evaluate(scenario, 0, &other, false, &(), capacities);
+    if judged.summary.warns_of(&[Code::MissesLater]) {
+        then = then.and_then(|then| in_the_long_run(then, scenario, &other, capacities, Rigour::Quick));
+    }
     // A run that is refused has been swamped.
-    let is_met_then =
-        evaluate(scenario, 0, &other, false, &(), capacities).is_ok_and(|then| then.summary.slo_met == Some(true));
+    let is_met_then = then.is_ok_and(|then| then.summary.slo_met == Some(true));
     Some(is_met_then != is_met)
 }

@@ -1,9 +1,11 @@
 //! The prefix cache: an index of keyed blocks, and the order in which the free ones are evicted.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use slotmap::{SlotMap, new_key_type};
+use smallvec::SmallVec;
 
 use super::PrefixId;
 use crate::time::Nanos;
@@ -61,7 +63,8 @@ impl Evicted {
 #[derive(Debug)]
 pub struct Cache {
     runs: SlotMap<RunKey, Run>,
-    index: BTreeMap<(PrefixId, u32, u64), RunKey>,
+    /// Each prefix's runs, ordered by their starts. A router looks into every replica, so a miss must be cheap.
+    index: FxHashMap<PrefixId, SmallVec<[(u32, RunKey); 1]>>,
     /// An empty run that closes the eviction queue into a ring.
     /// This run is the back of the queue, and the run behind it is the front.
     back: RunKey,
@@ -72,28 +75,28 @@ impl Cache {
     pub fn new() -> Self {
         let mut runs = SlotMap::with_key();
         let back = runs.insert_with_key(|key| Run::new(key, PrefixId(0), 0..0, 0));
-        Self { runs, index: BTreeMap::new(), back, keyed: 0 }
+        Self { runs, index: FxHashMap::default(), back, keyed: 0 }
     }
 
     /// Keys blocks that the caller holds.
     pub fn insert(&mut self, prefix_id: PrefixId, blocks: Range<u32>) -> Span {
         self.keyed += 1;
         let run = self.runs.insert_with_key(|key| Run::new(key, prefix_id, blocks.clone(), self.keyed));
-        self.index.insert((prefix_id, blocks.start, self.keyed), run);
+        self.enter(run);
         Span { run, start: blocks.start, end: blocks.end }
     }
 
     /// Appends the cached start of `blocks` to `found`, and returns the first block that missed.
     pub fn find(&self, prefix_id: PrefixId, blocks: Range<u32>, found: &mut Vec<Span>) -> u32 {
-        let runs = self.index.range((prefix_id, 0, 0)..(prefix_id, blocks.end, 0));
-        let mut later = runs.map(|(_, &key)| key).peekable();
-        let mut covering = Vec::new();
+        let Some(runs) = self.index.get(&prefix_id) else { return blocks.start };
+        let mut later = runs.iter().take_while(|(start, _)| *start < blocks.end).peekable();
+        let mut covering = SmallVec::<[RunKey; 4]>::new();
         let mut at = blocks.start;
         while at < blocks.end {
-            covering.extend(std::iter::from_fn(|| later.next_if(|&key| self.runs[key].start <= at)));
-            covering.retain(|&key| self.runs[key].end > at);
+            covering.extend(std::iter::from_fn(|| Some(later.next_if(|(start, _)| *start <= at)?.1)));
+            covering.retain(|&mut key| self.runs[key].end > at);
             let Some(&run) = covering.iter().min_by_key(|&&key| self.runs[key].age) else { break };
-            let end = later.peek().map_or(blocks.end, |&key| self.runs[key].start).min(self.runs[run].end);
+            let end = later.peek().map_or(blocks.end, |(start, _)| *start).min(self.runs[run].end);
             match found.last_mut() {
                 Some(last) if last.run == run => last.end = end,
                 _ => found.push(Span { run, start: at, end }),
@@ -120,6 +123,20 @@ impl Cache {
             self.dequeue(span.run);
         }
         self.runs[span.run].holders += 1;
+    }
+
+    /// Joins a span that has just been taken hold of to the one before it, if nobody else holds either. Returns whether
+    /// it did. A conversation's history is then one run, however many turns have added to it.
+    pub fn join(&mut self, lower: &mut Span, upper: &Span) -> bool {
+        let (first, second) = (self.runs[lower.run], self.runs[upper.run]);
+        let can = first.prefix_id == second.prefix_id && first.holders == 1 && second.holders == 1;
+        if can {
+            self.forget(upper.run);
+            // Each was the oldest copy of its blocks, and the joined run must be that too.
+            self.runs[lower.run] = Run { end: second.end, age: first.age.min(second.age), ..first };
+            lower.end = upper.end;
+        }
+        can
     }
 
     /// Releases a span, and returns the number of blocks that became free.
@@ -198,8 +215,27 @@ impl Cache {
         }
     }
 
+    /// Adds a run to the index.
+    fn enter(&mut self, key: RunKey) {
+        let Run { prefix_id, start, .. } = self.runs[key];
+        let runs = self.index.entry(prefix_id).or_default();
+        runs.insert(runs.partition_point(|(other, _)| *other <= start), (start, key));
+    }
+
+    /// Takes a run out of the index.
+    fn leave(&mut self, key: RunKey) {
+        if let Entry::Occupied(mut runs) = self.index.entry(self.runs[key].prefix_id) {
+            let at = runs.get().iter().rposition(|(_, other)| *other == key).expect("each run is in the index");
+            runs.get_mut().remove(at);
+            if runs.get().is_empty() {
+                runs.remove();
+            }
+        }
+    }
+
     fn forget(&mut self, key: RunKey) {
-        self.runs.remove(key).map(|run| self.index.remove(&(run.prefix_id, run.start, run.age)));
+        self.leave(key);
+        self.runs.remove(key);
     }
 
     /// Splits off the blocks before `at` as a new run, and returns the new run's key.
@@ -207,8 +243,9 @@ impl Cache {
         let run = self.runs[upper];
         let lower = self.runs.insert(Run { end: at, retired: 0, ..run });
         self.runs[upper] = Run { start: at, below: lower, ..run };
-        self.index.insert((run.prefix_id, run.start, run.age), lower);
-        self.index.insert((run.prefix_id, at, run.age), upper);
+        self.leave(upper);
+        self.enter(lower);
+        self.enter(upper);
         if run.holders == 0 {
             self.enqueue_behind(upper, lower);
         }

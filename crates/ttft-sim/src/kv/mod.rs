@@ -16,7 +16,7 @@ use crate::time::Nanos;
 
 /// Identifies a stream of tokens that requests may have in common. Prefixes with the same id agree from the first token
 /// of the prompt on, so a block's key needs only an id and a position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PrefixId(pub u64);
 
 impl PrefixId {
@@ -211,6 +211,7 @@ impl BlockPool {
         for span in &mut hit.spans {
             self.cache.hold(span);
         }
+        hit.spans.dedup_by(|upper, lower| self.cache.join(lower, upper));
         hit.fetched.into_iter().for_each(|(level, span)| self.tiers[level].remove(span));
         self.take(hit.arriving + window);
         BlockTable { tokens: hit.tokens, spare: 0, spans: hit.spans, window }
