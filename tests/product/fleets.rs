@@ -146,7 +146,7 @@ fn a_fleet_that_cannot_be_is_refused() {
     let case = Case::new(&[EVEN]);
     for (change, words) in [
         ("fleet.down=1", "no replica would be left"),
-        ("failures.a.replica=1", "the last is 0"),
+        ("failures.a.replica=1", "the last replica is 0"),
         ("failures.a.duration=1s", "add fleet.cold_start"),
         ("fleet.autoscale={max=3}", "exactly one target"),
         ("fleet.autoscale={queue=1,min=4,max=3}", "above the maximum"),

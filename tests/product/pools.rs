@@ -90,7 +90,7 @@ fn drafts_that_are_always_right_or_always_wrong() {
     let case = Case::replaying(&[drafts], &format!("{PLAIN}0,10,13\n"));
     assert_eq!(case.run(&["engine.speculation.acceptance_length=4"]).column("e2e_ms"), [10.0 + 3.0 * 14.0]);
     assert_eq!(case.run(&["engine.speculation.acceptance_length=1"]).column("e2e_ms"), [10.0 + 12.0 * 14.0]);
-    assert!(case.refusal(&["engine.speculation.acceptance_length=4.1"]).contains("at most its 3 drafts"));
+    assert!(case.refusal(&["engine.speculation.acceptance_length=4.1"]).contains("at most 3 accepted drafts"));
 }
 
 #[test]
