@@ -52,8 +52,12 @@ fn spans(text: &str) -> impl Iterator<Item = String> {
 #[test]
 fn those_of_the_readme_run() {
     let text = read("README.md");
-    // It would serve until it is stopped.
-    run("README.md", blocks(&text).chain(spans(&text).filter(|span| span != "ttft serve")));
+    let guides = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/guides")).unwrap();
+    let guides = guides.map(|entry| read(&format!("docs/guides/{}", entry.unwrap().file_name().display())));
+    let in_guides: Vec<String> = guides.flat_map(|guide| Vec::from_iter(blocks(&guide))).collect();
+    // `ttft serve` would serve until it is stopped.
+    let is_due = |span: &String| span != "ttft serve" && in_guides.iter().all(|block| block.trim() != span);
+    run("README.md", blocks(&text).chain(spans(&text).filter(is_due)));
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn balancing_waits_for_more_prompts_unless_a_rank_is_idle() {
 #[test]
 fn each_router_leaves_a_warm_replica_by_its_own_rule() {
     // One request warms the first replica. Then 100 with its prefix come one a step, and none ends meanwhile.
-    let later: String = (0..100).map(|at| format!("{},1024,5000,p,960\n", 1.0 + f64::from(at) / 100.0)).collect();
+    let later: String = (0..100).map(|at| format!("{},1024,200,p,960\n", 1.0 + f64::from(at) / 100.0)).collect();
     let fleet = "fleet.replicas = 2\nengine.kv_blocks = 1e6\n";
     let case = Case::replaying(&[TEN_MS, fleet], &format!("{PREFIXED}0,1024,1,p,960\n{later}"));
     let stays_for =

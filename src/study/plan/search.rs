@@ -340,9 +340,9 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Whether thousands of requests in flight take next to none of the capacity, as under a `[timing]` without limits.
+/// Whether over a thousand requests in flight take next to none of the capacity, as under a `[timing]` without limits.
 fn is_boundless(trial: &Trial) -> bool {
-    trial.summary().utilization < 1e-3 && on_a_rank(trial) > 2000.0 && !may_shed(&trial.resolved.setup)
+    trial.summary().utilization < 1e-3 && on_a_rank(trial) > 1000.0 && !may_shed(&trial.resolved.setup)
 }
 
 fn most_replicas(pool: &Pool) -> u32 {
