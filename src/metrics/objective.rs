@@ -189,8 +189,8 @@ impl Verdict {
 
     /// The name of the figure that the objective limits, such as "ttft p95".
     pub fn figure(&self) -> String {
-        let class = self.class.as_ref().map_or(String::new(), |class| format!("{class}: "));
-        format!("{class}{} p{}", self.clock.name(), self.percentile)
+        let class = self.class.as_ref().map_or(String::new(), |class| format!(" of {class}"));
+        format!("{} p{}{class}", self.clock.name(), self.percentile)
     }
 
     /// The worst window in words, such as " in the worst window, from 0:05:00 to 0:10:00".

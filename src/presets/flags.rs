@@ -39,9 +39,9 @@ pub struct Router {
 pub struct Dialect {
     /// The words that start the engine, and a pattern of its container images.
     pub programs: Vec<String>,
-    pub image: String,
+    image: String,
     /// The beginnings of its environment variables.
-    pub variables: Vec<String>,
+    variables: Vec<String>,
     harmless: String,
     /// Before this release, an options file overrides the flags. Otherwise the flags override the file.
     pub options_win_before: Option<Version>,
@@ -80,7 +80,23 @@ pub enum FlagKind {
     OffSwitch,
 }
 
+impl Flags {
+    /// Whether some engine or router reads this environment variable.
+    pub fn reads_variable(&self, name: &str) -> bool {
+        self.engines.values().any(|dialect| dialect.reads_variable(name))
+            || self.common.routers.values().any(|router| router.variable.as_deref() == Some(name))
+    }
+}
+
 impl Dialect {
+    pub fn reads_variable(&self, name: &str) -> bool {
+        self.variables.iter().any(|start| name.starts_with(start))
+    }
+
+    pub fn is_image(&self, word: &str) -> bool {
+        WildMatch::new(&self.image).matches(word)
+    }
+
     /// The flag of this name. Like Python's argument parser, it takes any start of a name that only one flag has.
     pub fn flag(&self, name: &str) -> Option<&Flag> {
         const SHORTEST_ABBREVIATION: usize = 6;

@@ -81,7 +81,7 @@ fn flips(points: &[Point]) -> Option<String> {
             count => format!(" at {count} points"),
         };
         let (pace, verdict) = if is_met { ("slower", "missed") } else { ("faster", "met") };
-        Some(format!("If the GPUs are {pace} by that error, the objectives are {verdict}{which}."))
+        Some(format!("If the real steps are {pace}, as that error allows, the objectives are {verdict}{which}."))
     };
     Some(match Vec::from_iter([true, false].into_iter().filter_map(flipping)).join(" ") {
         sentences if sentences.is_empty() => "No verdict on the objectives changes within that error.".to_owned(),

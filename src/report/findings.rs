@@ -42,9 +42,11 @@ fn users_who_stay(resolved: &[Resolved], points: &[Point]) -> Option<String> {
     twins.retain(|(_, point)| setting(point) == setting(worst));
     let policies: IndexSet<&str> = twins.iter().map(|twin| treatment(twin.0)).collect();
     let waste = percent(worst.summary.abandoned_gpu_share);
+    let has_turns = worst.summary.requests.offered > worst.summary.tasks.ended;
+    let how_long = if has_turns { "through all their turns" } else { "until they have something to read" };
     if twins.len() == 1 || policies.len() < twins.len() {
         return Some(format!(
-            "{} of users stay until they have something to read{}. Those who leave take {waste} of the GPUs' time.",
+            "{} of users stay {how_long}{}. Those who leave take {waste} of the GPUs' time.",
             percent(stayed(worst)),
             in_brackets(worst),
         ));

@@ -462,7 +462,7 @@ pub struct Fleet {
     ///
     /// Default: `{ prefix = 3, kv = 2, queue = 2 }`.
     pub scorers: Option<Scorers>,
-    /// The router reads the replicas' load, queues and KV use so often, and does not count what it has sent since.
+    /// The router reads the replicas' load, queues and KV use at this interval, and does not count what it has sent since.
     ///
     /// Default: 0 (always fresh).
     pub load_refresh: Option<Time>,

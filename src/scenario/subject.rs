@@ -140,6 +140,7 @@ impl Subject {
             ("engine.dp", layout.dp.to_string()),
             ("engine.ep", layout.ep.to_string()),
             ("engine.pp", layout.pp.to_string()),
+            ("pools", if self.tags.iter().any(|tag| tag == "two_pools") { "2" } else { "1" }.to_owned()),
             ("engine.speculation.draft_tokens", deployment.draft_tokens.to_string()),
         ];
         self.settings = settings.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();

@@ -43,7 +43,10 @@ impl Capacities {
         // run. The miss rate is rounded in steps of about 5%, so that similar runs share a measurement.
         let missed = 1.0 - summary.tokens.cached as f64 / summary.tokens.prompt.max(1) as f64;
         let cached_share = 1.0 - ((20.0 * missed.ln()).round() / 20.0).exp();
-        self.at(setup, provider, rate, setup.workload.contents.has_conversations().then_some(cached_share))
+        match setup.workload.contents.has_conversations() {
+            true => self.at(setup, provider, rate * share_sent(setup, summary), Some(cached_share)),
+            false => self.at(setup, provider, rate, None),
+        }
     }
 
     /// The first provider's utilization, before a run. Returns `None` if the traffic has no rate, or if it has
@@ -96,6 +99,23 @@ impl Utilization {
         let [decode, prefill] = self.of_pools(1.0);
         usize::from(prefill > decode)
     }
+}
+
+/// The share of the conversations' turns that were sent. A conversation ends at a turn that fails, and its later turns are
+/// no load. The measurement of capacity already leaves out the turns after one that is too long.
+fn share_sent(setup: &Setup, summary: &Summary) -> f64 {
+    const SAMPLE: u64 = 2000;
+    let (counts, tasks) = (&summary.requests, (summary.tasks.ended / u64::from(setup.repeats)).min(SAMPLE));
+    if counts.lost() == 0 || counts.unfinished > 0 || tasks == 0 {
+        return 1.0;
+    }
+    let context = setup.primary().context();
+    let turns = setup.tasks().take(tasks as usize).map(|turns| {
+        let fits: Vec<bool> = turns.map(|turn| turn.prompt < context).collect();
+        fits.iter().position(|fits| !fits).map_or(fits.len(), |last| last + 1)
+    });
+    let planned = turns.sum::<usize>() as f64 / tasks as f64;
+    (counts.offered as f64 / summary.tasks.ended as f64 / planned).min(1.0)
 }
 
 /// The setup that measures a capacity: one replica, one kind of traffic, and no other bottleneck.

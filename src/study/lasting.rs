@@ -1,12 +1,12 @@
-//! What becomes of a run that keeps its own times, if its traffic goes on.
+//! What becomes of a run if its traffic goes on.
 //!
 //! A trace, a closed loop, and a run with a failure, an incident or an autoscaler all begin with an empty fleet.
-//! Such a run may end before the fleet has filled.
+//! Such a run may end before the fleet has filled. A run that does not drain ends before its slowest requests do.
 //! Its verdict is therefore checked by a second run, in the steady state of the fleet that lasts.
 
 use ttft_sim::cluster::{Incident, Setup};
 use ttft_sim::time::Nanos;
-use ttft_sim::workload::{Arrivals, Replay, Workload};
+use ttft_sim::workload::{Arrivals, Workload};
 
 use super::Rigour;
 use super::judge::FEWEST_FOR_A_PACE;
@@ -21,9 +21,10 @@ const MOST_TASKS: u64 = 20_000;
 const SLOWER: f64 = 1.25;
 /// A trace has filled its fleet if it lasts this many times as long as its mean task.
 const LIFETIMES: f64 = 20.0;
-/// A closed loop has filled its fleet if each client sends this many tasks. Its second run counts at most `MOST_CLOSED`.
+/// A closed loop has filled its fleet if each client sends this many tasks. A plan's trials are that long, too.
 pub const ROUNDS: f64 = 5.0;
-const MOST_CLOSED: u64 = 300_000;
+/// The most tasks that a second run counts so as to fill the fleet of a trace or a closed loop.
+const MOST_TO_FILL: u64 = 300_000;
 
 /// The setup of the fleet that lasts: each pool is at its largest, and no replica starts cold.
 /// Incidents and failures that never end apply from the start, and all others are dropped.
@@ -42,33 +43,24 @@ pub fn setup(scripted: &Setup) -> Setup {
     setup
 }
 
-/// The point for the second run. There is one only if the first may have ended before its fleet had filled, and has not
+/// The point for the second run. There is one only if the first may have ended too early, and has not
 /// already shown that the fleet fails.
 pub fn point(first: &Resolved, summary: &Summary, rigour: Rigour) -> Option<Resolved> {
     let (given, tasks) = (&first.setup, summary.tasks.ended);
-    if given.workload.leads_in || given.workload.curve.is_some() || !summary.is_steady() {
+    if given.workload.curve.is_some() || summary.fails_later() {
         return None;
     }
+    let is_cut_off = summary.requests.unfinished > 0;
+    if given.workload.leads_in || is_cut_off && !given.follows_script() && summary.slo_met == Some(true) {
+        let mut drained = first.clone();
+        drained.setup.workload.drain = true;
+        return is_cut_off.then_some(drained);
+    }
     let fewest = if rigour == Rigour::Thorough { MOST_TASKS } else { FEWEST_TASKS };
-    let (own, usual) = (given.workload.arrivals.clone(), tasks.clamp(fewest, MOST_TASKS));
+    let usual = tasks.clamp(fewest, MOST_TASKS);
     let has_verdict = summary.slo_met == Some(true) && tasks >= FEWEST_FOR_A_PACE;
-    let (arrivals, counted) = match &own {
-        Arrivals::Random { .. } | Arrivals::Constant { .. } => given.follows_script().then_some((own, usual))?,
-        Arrivals::Trace(replay) => {
-            let life = summary.task_life_s()?;
-            let is_short = (replay.rows().len() as f64) < LIFETIMES * life * replay.rate();
-            (has_verdict && is_short).then(|| (like(replay), usual))?
-        }
-        // Without a think time, all clients send at once, so the fleet is full from the start.
-        Arrivals::Closed { clients, think_time } => {
-            let enough = (ROUNDS * f64::from(*clients)) as u64;
-            let is_short = tasks < enough && !think_time.is_zero();
-            (has_verdict && is_short).then(|| (own.clone(), enough.clamp(usual, MOST_CLOSED)))?
-        }
-    };
-    let workload = Workload {
-        arrivals,
-        requests: Some(counted),
+    let steady = Workload {
+        requests: Some(usual),
         duration: Nanos::NEVER,
         drain: true,
         sustain: None,
@@ -76,20 +68,27 @@ pub fn point(first: &Resolved, summary: &Summary, rigour: Rigour) -> Option<Reso
         leads_in: true,
         ..given.workload.clone()
     };
+    let workload = match &given.workload.arrivals {
+        Arrivals::Random { .. } | Arrivals::Constant { .. } => given.follows_script().then_some(steady)?,
+        Arrivals::Trace(replay) => {
+            let enough = (LIFETIMES * summary.task_life_s()? * replay.rate()) as u64;
+            let half =
+                (has_verdict && (replay.rows().len() as u64) < enough).then(|| enough.clamp(usual, MOST_TO_FILL))?;
+            let (replay, warmup) = (replay.repeated(2 * half as usize), Nanos::from_secs(half as f64 / replay.rate()));
+            Workload { arrivals: Arrivals::Trace(replay), requests: None, warmup, leads_in: false, ..steady }
+        }
+        // Without a think time, all clients send at once, so the fleet is full from the start.
+        Arrivals::Closed { clients, think_time } => {
+            let enough = (ROUNDS * f64::from(*clients)) as u64;
+            let is_short = has_verdict && tasks < enough && !think_time.is_zero();
+            is_short.then(|| Workload { requests: Some(enough.clamp(usual, MOST_TO_FILL)), ..steady })?
+        }
+    };
     let mut steady = first.clone();
     steady.setup = Setup { workload, repeats: 1, ..setup(given) };
     // Objectives with a window are dropped: the worst window of one run says nothing about that of another.
     steady.objectives.retain(|objective| objective.window == Nanos::NEVER);
     Some(steady)
-}
-
-/// Arrivals without end that have a trace's mean rate. They are random, unless the trace's gaps are more even than that.
-fn like(replay: &Replay) -> Arrivals {
-    const MOST_EVEN: f64 = 100.0;
-    let (rows, rate) = (replay.rows(), replay.rate());
-    let gaps = rows.windows(2).map(|pair| rate * (replay.arrival(&pair[1]) - replay.arrival(&pair[0])).secs());
-    let variance = gaps.map(|gap| (gap - 1.0).powi(2)).sum::<f64>() / rows.len() as f64;
-    Arrivals::Random { rate, burstiness: variance.recip().clamp(1.0, MOST_EVEN) }
 }
 
 /// Adds a warning to the summary of the `first` run, which had this `workload`, if the second run has shown a problem.
@@ -99,6 +98,12 @@ pub fn amend(first: &mut Summary, workload: &Workload, steady: &Summary) {
         let message = format!("{ONLY} A longer run on the final fleet overloads it. {}", overload.message);
         return first.warnings.insert(0, Warning::new(Code::Overloaded, message));
     }
+    // A run that is cut off after its lead-in counts neither the requests in flight at its start nor those at its end.
+    if workload.leads_in {
+        (first.throughput, first.cost) = (steady.throughput, steady.cost);
+        (first.pools, first.providers) = (steady.pools.clone(), steady.providers.clone());
+        first.set_goodput_rates();
+    }
     let missed = steady.slo.iter().find(|verdict| verdict.value_ms > verdict.limit_ms);
     let (code, figure, ms) = match missed.filter(|_| first.slo_met == Some(true)) {
         Some(verdict) => (Code::MissesLater, verdict.figure(), verdict.value_ms),
@@ -107,11 +112,12 @@ pub fn amend(first: &mut Summary, workload: &Workload, steady: &Summary) {
         }
         None => return,
     };
-    let longer =
-        if matches!(workload.arrivals, Arrivals::Trace(_)) { "Use a longer trace" } else { "Lengthen the run" };
-    let message = format!(
-        "{ONLY} Once the final fleet reaches a steady state, {figure} is {}. {longer}, and set workload.warmup.",
-        readable_ms(ms)
-    );
+    let filled = "Once the final fleet reaches a steady state";
+    let (when, remedy) = match workload.arrivals {
+        _ if first.requests.unfinished > 0 => ("Once all requests have ended", "Set workload.drain = true"),
+        Arrivals::Trace(_) => (filled, "Use a longer trace, and set workload.warmup"),
+        _ => (filled, "Lengthen the run, and set workload.warmup"),
+    };
+    let message = format!("{ONLY} {when}, {figure} is {}. {remedy}.", readable_ms(ms));
     first.warnings.insert(0, Warning::new(code, message));
 }

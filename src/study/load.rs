@@ -50,8 +50,8 @@ impl Loaded<'_> {
             (0, role) => format!("the {} pool", role.name()),
             _ => provider.name.clone(),
         };
-        let most = if pool.autoscale.is_some() { " at its largest" } else { "" };
-        let load = format!("The load is {} of what {fleet} can serve{most}", percent(offered));
+        let most = if pool.autoscale.is_some() { ", at its largest," } else { "" };
+        let load = format!("The load is {} of what {fleet}{most} can serve", percent(offered));
         let size = if at == 0 { pool.size_key() } else { format!("providers.{}.{}", provider.name, pool.size_key()) };
         let (peak_over_mean, peak) = self.peak(setup)?;
         let (code, message) = if let Some((cause, remedy)) =

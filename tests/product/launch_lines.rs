@@ -24,6 +24,17 @@ fn a_test_of_known_words_decides_a_branch_and_any_other_leaves_it_open() {
     for unsettled in ["[ $OTHER = 8 ]", "[ -f here ]", "[ $N = 8 ] && [ -f here ]"] {
         assert_eq!(tp(unsettled, "[ a = a ]"), Value::Null, "{unsettled}");
     }
+    for script in [
+        "if [ -z \"${TOKEN:-}\" ]; then exit 1; else LAUNCH 2; fi",
+        "X=''; if [ -z \"${X:-a}\" ]; then TP=4; else TP=2; fi; LAUNCH $TP",
+        "TP=2; if [ a = b ]; then for i in 1; do if true; then :; fi; done; TP=4; fi; LAUNCH $TP",
+    ] {
+        assert_eq!(keys_in(&script.replace("LAUNCH", &format!("{VLLM} -tp")), "engine.tp"), json!([2]), "{script}");
+    }
+    for unknown in ["if [ -f here ]; then N=8; fi", "N=8; read N"] {
+        let script = format!("{unknown}; if [ ${{N:-1}} = 8 ]; then TP=4; else TP=2; fi; {VLLM} -tp $TP");
+        assert_eq!(keys_in(&script, "engine.tp"), json!([null]), "{script}");
+    }
     assert_eq!(keys_in(&format!("LINE='{VLLM} -tp 2'\neval \"$LINE\""), "engine.tp"), json!([2]));
     assert!(file(&format!("{VLLM} -tp 2 $(cat more)")).print(&["import", "input"]).contains("$(...)"));
 }
@@ -40,6 +51,13 @@ fn an_options_file_is_what_the_script_would_have_written() {
     assert_eq!(keys_in(&script("[ a = b ]"), names), json!([32, null, 2000]));
     let unsettled = file(&script("[ $A = b ]")).call(&["import", "input"]);
     assert!(String::from_utf8(unsettled.stderr).unwrap().contains("several texts for o.yml"));
+    let twice = with_options("o.yml", "max_batch_size: 1", &script("[ a = b ]"));
+    assert_eq!(keys_in(&twice, names), json!([32, null, 2000]));
+    let added = file(&format!("echo 'max_seq_len: 2000' >> o.yml; {TRTLLM} --config o.yml"))
+        .with("o.yml", "max_batch_size: 16");
+    for inputs in [&["input"][..], &["input", "o.yml"]] {
+        assert_eq!(keys(&import(&added, inputs), names), json!([16, null, 2000]));
+    }
 
     let pool = |folder: &str, batch: u32, role: &str| {
         let line = format!("{TRTLLM} --server_role {role} --config /work/{folder}/o.yml");
@@ -90,17 +108,22 @@ kind: StatefulSet
 spec:
   replicas: 6
   envs: [{ name: DYN_ROUTER_MODE, value: kv }]
+  volumes: [{ configMap: { name: layout } }]
   containers:
-    - command: [sh, -c, 'vllm serve Qwen/Qwen3-32B -tp ${TP:-1} --max-num-seqs $BATCH --nnodes 2 --node-rank $INDEX']
+    - command: [sh, -c, 'vllm serve Qwen/Qwen3-32B --config /etc/o.yaml -tp ${TP:-1} --max-num-seqs $BATCH --nnodes 2 --node-rank $INDEX']
       envFrom: [{ configMapRef: { name: layout } }]
       env: [{ name: BATCH, valueFrom: { configMapKeyRef: { name: layout, key: BATCH_SIZE } } }]
 ---
 kind: ConfigMap
 metadata: { name: layout }
-data: { TP: "16", BATCH_SIZE: "48" }
+data: { TP: "16", BATCH_SIZE: "48", o.yaml: "max-model-len: 4000" }
+---
+kind: ConfigMap
+metadata: { name: collector }
+data: { o.yaml: "receivers: {}" }
 "#;
-    let names = "fleet.replicas engine.tp engine.max_num_seqs fleet.router";
-    assert_eq!(keys_in(manifest, names), json!([3, 16, 48, "dynamo"]));
+    let names = "fleet.replicas engine.tp engine.max_num_seqs engine.max_model_len fleet.router";
+    assert_eq!(keys_in(manifest, names), json!([3, 16, 48, 4000, "dynamo"]));
 }
 
 #[test]

@@ -63,6 +63,15 @@ fn a_trace_that_ends_before_its_fleet_has_filled_is_judged_on_the_full_fleet() {
 }
 
 #[test]
+fn a_short_trace_keeps_its_own_gaps_when_it_is_played_on() {
+    // Two prompts of 100 ms come each second, so none waits for more than one other. Random gaps would bring more.
+    let rows: String = (0..60).map(|at| format!("{},100,500\n", at / 2)).collect();
+    let fleet = "timing = { step = '10ms', per_prefill_token = '1ms' }\nslo.ttft.p99 = '230ms'";
+    let point = Case::replaying(&[fleet], &format!("{PLAIN}{rows}")).point(&[]);
+    assert_eq!(point["slo_met"], true, "{}", point["warnings"]);
+}
+
+#[test]
 fn a_closed_loop_is_judged_once_all_its_clients_have_come() {
     // The 600 clients first come at 6 a second. Later they would come at 12, so each waits 600 / 10 − 50 = 10 s.
     let clients = ["workload.think_time={min='0s',max='100s'}", "workload.requests=60", "slo.ttft.p50=2s"];
@@ -81,6 +90,32 @@ fn clients_that_think_equally_long_are_not_in_step_in_the_steady_state() {
         workload = { concurrency = 100, think_time = '100s', requests = 300, prompt_tokens = 10, answer_tokens = 1 }"]);
     let median = |changes: &[&str]| figure(&case.point(changes), "ttft_ms.p50");
     assert_eq!([median(&[]), median(&["workload.warmup=auto"])], [1010.0, 20.0]);
+}
+
+#[test]
+fn a_run_that_is_cut_off_keeps_the_rates_and_the_verdict_of_one_that_drains() {
+    // A request comes each second, and takes up to 100 s, evenly. Few long ones end within the run's 100 s.
+    let traffic = "slo.e2e.p90 = '75s'\nrepeats = 10\nworkload = { rate = 1, duration = '100s', drain = false, \
+        prompt_tokens = 1, answer_tokens = { min = 1, max = 10000 } }";
+    let point = Case::new(&[TEN_MS, traffic]).point(&[]);
+    assert_near(figure(&point, "throughput.output_tokens_per_s"), 5000.0, 0.1);
+    assert_eq!(json!([point["slo"][0]["met"], point["slo_met"]]), json!([true, false]));
+}
+
+#[test]
+fn the_turns_after_a_failed_one_are_no_load() {
+    // Each first turn takes 100 ms, and its user has left by then. All twenty turns would be a load of 2.
+    let talk = "client.patience = '1ms'\nworkload.conversation = { turns = 20, added_tokens = 1 }";
+    let point = Case::new(&[MD1, talk]).point(&["workload.rate=1", "workload.requests=500"]);
+    assert_near(figure(&point, "utilization"), 0.1, 0.02);
+}
+
+#[test]
+fn a_plan_counts_enough_requests_of_a_small_class() {
+    // Fifty requests beyond a p90 take 500 of the class, which has one request in forty.
+    let classes = "classes = { many.share = 39, few = { share = 1, slo.ttft.p90 = '1s' } }";
+    let plan = Case::new(&[MD1, classes]).ask("plan", &["--set", "workload.requests=100"]).1;
+    assert!(figure(&plan, "point.classes.few.requests.offered") >= 500.0, "{plan}");
 }
 
 #[test]

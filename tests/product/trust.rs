@@ -65,4 +65,9 @@ fn a_profile_of_another_release_gives_its_own_runs_again() {
     // The run did not come over this network, and was not made on two GPUs.
     assert_near(figure(&case.point(&["network.rtt=300ms"]), "ttft_ms.p50"), 345.0, 0.02);
     assert!(figure(&case.point(&["engine.tp=2"]), "tpot_ms.mean") < 7.5);
+    // Two pools are outside what it measured, and its run is still replayed on one.
+    let profile = case.read("old.toml").replace("'engine.tp' = '1'", "pools = '1'");
+    let split = case.with("old.toml", &profile).point(&["prefill.replicas=1"]);
+    assert!(warning(&split, "outside_profile").is_some() && warning(&split, "stale_profile").is_none(), "{split}");
+    assert_near(figure(&split, "tpot_ms.mean"), 9.0, 0.05);
 }

@@ -1,18 +1,18 @@
 //! From the words of a command to the engine that it starts, and that engine's flags.
 
 use serde_json::Value;
-use wildmatch::WildMatch;
 
 use super::files::Files;
 use super::shell::Command;
 use super::{Findings, Place, Worker, base_name, manifests};
-use crate::presets::{self, Dialect, FLAGS, Flag, Version};
+use crate::presets::{self, FLAGS, Flag, Version};
 use crate::units::{Complaint, complaint};
 
 /// Commands that may mention an engine without starting it.
 const BYSTANDERS: [&str; 8] = ["echo", "printf", "pkill", "pgrep", "grep", "pip", "which", "command"];
 /// The endings of flags whose values are secrets.
-const SECRETS: [&str; 9] = ["key", "token", "password", "pass", "passwd", "pwd", "secret", "credential", "credentials"];
+const SECRETS: [&str; 9] =
+    ["key", "token", "password", "_pass", "passwd", "pwd", "secret", "credential", "credentials"];
 
 impl Findings {
     /// Adds the engines and the router that these commands start.
@@ -45,19 +45,15 @@ impl Findings {
             }
             let mut worker = Worker { place: place.clone(), ..Worker::new(source, kind) };
             let dialect = worker.dialect();
-            let mut images = words.iter().chain(&command.around).filter(|word| is_image(dialect, word));
+            let mut images = words.iter().chain(&command.image).filter(|word| dialect.is_image(word));
             worker.version = images.find_map(|image| Some(image.split('@').next()?.rsplit_once(':')?.1.to_owned()));
-            let is_own = |name: &&String| dialect.variables.iter().any(|start| name.starts_with(start));
-            worker.variables = command.environment.keys().filter(is_own).cloned().collect();
+            worker.variables =
+                command.environment.keys().filter(|name| dialect.reads_variable(name)).cloned().collect();
             worker.add_words(arguments);
             self.workers.push(worker);
         }
         Ok(())
     }
-}
-
-fn is_image(dialect: &Dialect, word: &str) -> bool {
-    WildMatch::new(&dialect.image).matches(word)
 }
 
 /// The engine that a command starts, and the words that the engine gets.
@@ -73,7 +69,7 @@ fn launch(words: &[String]) -> Option<(&'static str, &[String])> {
         .find_map(|(kind, dialect)| Some((kind.as_str(), dialect.programs.iter().find_map(after)?)));
     // vLLM's image starts the engine by itself, so a model or a flag follows it.
     let by_image = || {
-        let rest = &words[words.iter().position(|word| is_image(&FLAGS.engines["vllm"], word))? + 1..];
+        let rest = &words[words.iter().position(|word| FLAGS.engines["vllm"].is_image(word))? + 1..];
         let is_argument = |word: &String| word.starts_with(['-', '$']) || word.contains('/') && !word.contains("bin/");
         rest.first().is_some_and(is_argument).then_some(("vllm", rest))
     };
@@ -169,7 +165,7 @@ impl Worker {
         let flag = self.dialect().flags.iter().find(|flag| flag.key == "options").map_or("", Flag::name);
         let Some(Value::String(path)) = self.flags.shift_remove(flag) else { return Ok(None) };
         let name = base_name(&path);
-        let Some(text) = files.read(&path, &self.source)? else {
+        let Some(text) = files.read(&path, &self.source, &self.place.config_maps)? else {
             return Err(complaint(
                 format!("its engine reads options from {name}, which is not here"),
                 "give that file too",

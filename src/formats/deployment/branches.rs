@@ -1,12 +1,17 @@
 //! Which commands of a script would run if it were started without arguments or variables from outside.
 
 /// The `if` and `case` statements that are open at some place in a script.
-#[derive(Default)]
-pub struct Branches(Vec<Branch>);
+pub struct Branches {
+    open: Vec<Branch>,
+    /// Whether tests are worked out. If not, every branch is unsettled.
+    settles_tests: bool,
+}
 
 /// Each field is `None` if the script alone does not settle it.
 #[derive(Clone, Copy)]
 struct Branch {
+    /// Whether the statement itself is reached.
+    is_reached: Option<bool>,
     is_taken: Option<bool>,
     /// Whether an earlier branch of the same statement was taken.
     follows_taken: Option<bool>,
@@ -15,14 +20,21 @@ struct Branch {
 }
 
 impl Branches {
+    pub fn new(settles_tests: bool) -> Self {
+        Self { open: Vec::new(), settles_tests }
+    }
+
     /// Follows the keywords that a command begins with, and returns the words after them.
     pub fn follow<'a>(&mut self, words: &'a [String]) -> &'a [String] {
         let Some((first, rest)) = words.split_first() else { return words };
-        match (first.as_str(), self.0.last_mut()) {
-            ("if", _) => self.0.push(Branch { is_taken: test(rest), follows_taken: Some(false), awaits_then: true }),
-            ("case", _) => self.0.push(Branch { is_taken: None, follows_taken: None, awaits_then: false }),
-            ("fi" | "esac", _) => drop(self.0.pop()),
-            ("elif", Some(branch)) => *branch = Branch { awaits_then: true, ..branch.next(test(rest)) },
+        let (is_reached, outcome) = (self.is_reached(), test(rest).filter(|_| self.settles_tests));
+        let opened = |is_taken, awaits_then| Branch { is_reached, is_taken, follows_taken: Some(false), awaits_then };
+        match (first.as_str(), self.open.last_mut()) {
+            ("if", _) => self.open.push(opened(outcome, true)),
+            ("case", _) => self.open.push(opened(None, false)),
+            ("do" | "{", _) => return self.follow(rest),
+            ("fi" | "esac", _) => drop(self.open.pop()),
+            ("elif", Some(branch)) => *branch = Branch { awaits_then: true, ..branch.next(outcome) },
             ("else", Some(branch)) => {
                 *branch = branch.next(Some(true));
                 return self.follow(rest);
@@ -40,15 +52,17 @@ impl Branches {
 
     /// Whether a command at this place runs.
     pub fn is_reached(&self) -> Option<bool> {
-        let is_entered = |branch: &Branch| both(branch.is_taken, branch.follows_taken.map(|taken| !taken));
-        self.0.iter().filter(|branch| !branch.awaits_then).map(is_entered).fold(Some(true), both)
+        self.open.last().map_or(Some(true), |branch| {
+            let is_entered = both(branch.is_taken, branch.follows_taken.map(|taken| !taken));
+            if branch.awaits_then { branch.is_reached } else { both(branch.is_reached, is_entered) }
+        })
     }
 }
 
 impl Branch {
     fn next(self, is_taken: Option<bool>) -> Self {
         let [earlier, own] = [self.follows_taken, self.is_taken].map(|taken| taken.map(|taken| !taken));
-        Self { is_taken, follows_taken: both(earlier, own).map(|neither| !neither), awaits_then: false }
+        Self { is_taken, follows_taken: both(earlier, own).map(|neither| !neither), awaits_then: false, ..self }
     }
 }
 

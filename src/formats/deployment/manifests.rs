@@ -57,7 +57,7 @@ fn walk(
         Some("InferencePool" | "EndpointPickerConfig") => found.router = Some("llm-d"),
         Some("ConfigMap") => {
             for (file, text) in node["data"].as_object().into_iter().flatten() {
-                found.files.write(&format!("{}/{file}", word(&node["metadata"]["name"])), word(text));
+                found.files.given.insert(format!("{}/{file}", word(&node["metadata"]["name"])), word(text));
             }
         }
         _ => {}
@@ -93,7 +93,10 @@ impl Place {
         let names = ["/subComponentType", "/metadata/labels/llm-d.ai~1role", "/metadata/name"];
         let role = names.into_iter().find_map(|path| is_prefill(node.pointer(path)?.as_str()?));
         let selectors = [&node["nodeSelector"], &node["affinity"]["nodeAffinity"]];
+        let volumes = node["volumes"].as_array().into_iter().flatten();
+        let mounted = volumes.filter_map(|volume| volume["configMap"]["name"].as_str()).map(String::from);
         Self {
+            config_maps: self.config_maps.iter().cloned().chain(mounted).collect(),
             replicas: count.map(|count| count.min(u32::MAX.into()) as u32).or(self.replicas),
             counts_nodes: self.counts_nodes || node["kind"] == "StatefulSet",
             gpu: selectors.into_iter().find_map(gpu).or(self.gpu),
@@ -143,7 +146,7 @@ fn commands(
         // Compose writes `$$` for a dollar sign that the container's own shell is to see.
         words.extend(own.iter().map(|word| variables.fill(&word.replace("$$", "$"), str::to_owned)));
     }
-    let command = Command { line: 0, words, environment: variables.values.clone(), around: Vec::new() };
+    let command = Command { line: 0, environment: variables.environment(&[]), words, image: None };
     let mut commands = Vec::new();
     shell::add(command, variables, &mut found.files, &mut commands)?;
     Ok(commands)

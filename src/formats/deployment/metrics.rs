@@ -72,7 +72,7 @@ impl Dump {
                 _ => {}
             }
         }
-        self.instances.insert(instance);
+        self.instances.extend(Some(instance).filter(|labels| !labels.is_empty()));
         // This gauge is a recent mean, which every rank reports.
         let is_mean = name == "spec_accept_length";
         let total = self.totals.entry(name).or_default();
@@ -97,7 +97,7 @@ impl Dump {
 
     /// The number of replicas whose counts this dump adds up.
     pub fn replicas(&self) -> f64 {
-        self.instances.len() as f64
+        self.instances.len().max(1) as f64
     }
 
     pub fn model(&self) -> Option<String> {

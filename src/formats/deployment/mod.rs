@@ -60,6 +60,8 @@ pub struct Place {
     /// Whether that number counts nodes, of which one replica may take several.
     pub counts_nodes: bool,
     pub gpu: Option<&'static str>,
+    /// The names of the ConfigMaps that the container's pod mounts.
+    config_maps: Vec<String>,
     /// Whether the container's names, or a proxy, say that it belongs to a prefill pool.
     pub is_prefill: bool,
 }
@@ -105,12 +107,12 @@ pub fn parse(texts: &[(String, String)]) -> Result<Findings, Error> {
     }
     for (name, text) in others {
         if !found.add(name, &text).map_err(|complaint| Error::complaint(name, &complaint))? {
-            found.files.write(name, text);
+            found.files.given.insert(name.clone(), text);
             silent.push(name);
         }
     }
     for (path, script) in std::mem::take(&mut found.proxy.configs) {
-        found.proxy.add_config(&found.files.read(&path, &script).ok().flatten().unwrap_or_default());
+        found.proxy.add_config(&found.files.read(&path, &script, &[]).ok().flatten().unwrap_or_default());
         silent.retain(|name| base_name(name) != base_name(&path));
     }
     for worker in &mut found.workers {
@@ -142,15 +144,23 @@ impl Findings {
                 "the file is not a known log or dump, and is too long for a script or manifest\n{KINDS}"
             ));
         }
-        let before = (self.workers.len(), self.router, self.files.count());
+        let before = (self.workers.len(), self.router, self.files.given.len());
         if manifests::is_manifest(text) {
             manifests::read(name, text, self)?;
-            return Ok(before != (self.workers.len(), self.router, self.files.count()));
+            return Ok(before != (self.workers.len(), self.router, self.files.given.len()));
         }
         self.keys.extend(text.lines().filter_map(|line| line.strip_prefix("#: ")).flat_map(|line| [line, "\n"]));
-        let commands = shell::commands(text, &mut self.variables.clone(), &mut self.files)?;
-        let proxy = self.proxy.clone();
-        self.add_commands(name, &commands, &Place::default())?;
+        let (proxy, files) = (self.proxy.clone(), self.files.clone());
+        // A script that would start no engine by itself is meant to be given some variable, so all its branches count.
+        for leaves_tests_open in [false, true] {
+            let mut variables = self.variables.clone();
+            (variables.leaves_tests_open, self.files) = (leaves_tests_open, files.clone());
+            let commands = shell::commands(text, &mut variables, &mut self.files)?;
+            self.add_commands(name, &commands, &Place::default())?;
+            if self.workers.len() > before.0 {
+                break;
+            }
+        }
         Ok((before.0, before.1, &proxy) != (self.workers.len(), self.router, &self.proxy))
     }
 }

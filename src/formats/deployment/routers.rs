@@ -35,6 +35,9 @@ impl Proxy {
     /// Notes the servers that a command names, if it starts a proxy before two pools.
     pub fn add(&mut self, source: &str, words: &[String]) {
         let is_of_trtllm = words.windows(2).any(|pair| pair[0].ends_with("trtllm-serve") && pair[1] == "disaggregated");
+        if !is_of_trtllm && !words.iter().any(|word| word.contains("proxy") || word.contains("router")) {
+            return;
+        }
         let mut flag = String::new();
         for word in words.iter().flat_map(|word| word.split(['=', ','])) {
             match flag.as_str() {

@@ -8,6 +8,7 @@ use regex_lite::{Captures, Regex};
 use super::base_name;
 use super::branches::Branches;
 use super::files::Files;
+use crate::presets::FLAGS;
 use crate::units::{Complaint, complaint};
 
 /// Scripts within scripts, and what variables make of a command, are followed only so far.
@@ -39,24 +40,26 @@ pub struct Variables {
     pub values: IndexMap<String, String>,
     arrays: IndexMap<String, String>,
     depth: usize,
+    /// Whether every branch is read as one that may be taken, whatever its test says.
+    pub leaves_tests_open: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Command {
     pub line: usize,
     pub words: Vec<String>,
-    /// The variables that are set when the command runs.
+    /// The variables of engines and routers that are set when the command runs.
     pub environment: IndexMap<String, String>,
-    /// The words of the commands that have handed this one to a shell, such as a `docker run`.
-    pub around: Vec<String>,
+    /// The engine's image, if a command that names one has handed this command to a shell.
+    pub image: Option<String>,
 }
 
 /// The file that a command writes to.
 struct Target {
     path: String,
     appends: bool,
-    /// Whether the command runs, if the script settles that.
-    is_reached: Option<bool>,
+    /// Whether it is settled that the command runs.
+    is_sure: bool,
 }
 
 impl Variables {
@@ -74,6 +77,7 @@ impl Variables {
                 .values
                 .get(name)
                 .map(String::as_str)
+                .filter(|value| !(value.is_empty() && default.is_some() && found[0].contains(&format!("{name}:"))))
                 .or(default)
                 .filter(|_| length < LONGEST_COMMAND && found.get(5).is_none());
             length += value.map_or(0, str::len);
@@ -99,15 +103,24 @@ impl Variables {
         }
     }
 
-    /// Carries out a command that only assigns. A value that depends on an unsettled branch is not known.
+    /// Carries out a command that only assigns. A value that depends on an unsettled branch is not known, and so the
+    /// variable stands for itself.
     fn assign(&mut self, words: &[String], is_in_branch: bool) {
         let words = words.iter().skip_while(|word| ["export", "local", "readonly"].contains(&word.as_str()));
         for found in words.map(|word| ASSIGNMENT.captures(word)).collect::<Option<Vec<_>>>().unwrap_or_default() {
-            let before = self.values.shift_remove(&found[1]).filter(|_| !found[2].is_empty());
-            if !is_in_branch {
-                self.values.insert(found[1].to_owned(), before.unwrap_or_default() + &found[3]);
-            }
+            let before = self.values.shift_remove(&found[1]).filter(|_| !found[2].is_empty()).unwrap_or_default();
+            let value = if is_in_branch { format!("${}", &found[1]) } else { before + &found[3] };
+            self.values.insert(found[1].to_owned(), value);
         }
+    }
+
+    /// The variables that an engine or a router reads, with those that a command's own `words` assign.
+    pub fn environment(&self, words: &[String]) -> IndexMap<String, String> {
+        const LONGEST_VALUE: usize = 100;
+        let own = words.iter().filter(|word| ASSIGNMENT.is_match(word)).filter_map(|word| word.split_once('='));
+        let all = self.values.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(own);
+        let read = all.filter(|(name, _)| FLAGS.reads_variable(name));
+        read.map(|(name, value)| (name.to_owned(), value.chars().take(LONGEST_VALUE).collect())).collect()
     }
 }
 
@@ -123,15 +136,9 @@ pub fn only_assigns(text: &str) -> bool {
 
 /// The simple commands of a script, in order. Its here-documents go to `files`, under the paths that they are written to.
 pub fn commands(script: &str, variables: &mut Variables, files: &mut Files) -> Result<Vec<Command>, Complaint> {
-    let mut reader = Reader {
-        variables,
-        files,
-        text: String::new(),
-        array: None,
-        branches: Branches::default(),
-        follows_test: false,
-        found: Vec::new(),
-    };
+    let branches = Branches::new(!variables.leaves_tests_open);
+    let mut reader =
+        Reader { variables, files, text: String::new(), array: None, branches, follows_test: false, found: Vec::new() };
     let (script, mut at, mut line, mut first_line) = (format!("{script}\n"), 0, 1, 1);
     let (mut document, mut target): (Option<&str>, Option<Target>) = (None, None);
     while let Some(piece) = PIECE.find_at(&script, at).map(|piece| piece.as_str()) {
@@ -148,6 +155,7 @@ pub fn commands(script: &str, variables: &mut Variables, files: &mut Files) -> R
                 if let Some(opening) = document.take_if(|_| piece == "\n") {
                     at += reader.here_document(opening, &script[at..], target.take());
                 }
+                target = target.filter(|_| document.is_some());
             }
             _ if piece.starts_with('\\') && piece.ends_with('\n') => {}
             _ if piece.starts_with("<<") && !piece.ends_with('<') => document = Some(piece),
@@ -178,6 +186,7 @@ pub fn add(
     let mut after_shell =
         command.words.iter().skip_while(|word| !is_shell(word)).skip_while(|word| !takes_script(word));
     let evaluated = command.words.split_first().filter(|(first, _)| *first == "eval").map(|(_, rest)| rest.join(" "));
+    let evaluated = evaluated.filter(|script| shlex::split(script).is_some());
     let Some(script) = evaluated.or(after_shell.nth(1).cloned()).filter(|_| variables.depth < DEEPEST) else {
         found.push(command);
         return Ok(());
@@ -185,8 +194,8 @@ pub fn add(
     let mut inner = Variables { depth: variables.depth + 1, ..variables.clone() };
     // The words before the script, such as `docker run -e TP=8`, may set variables for it.
     command.words.iter().for_each(|word| inner.assign(std::slice::from_ref(word), false));
-    let around = [command.around, command.words].concat();
-    let nested = |own: Command| Command { line: command.line, around: [&around[..], &own.around].concat(), ..own };
+    let image = command.words.into_iter().find(|word| FLAGS.engines.values().any(|dialect| dialect.is_image(word)));
+    let nested = |own: Command| Command { line: command.line, image: own.image.or(image.clone()), ..own };
     found.extend(commands(&script, &mut inner, files)?.into_iter().map(nested));
     Ok(())
 }
@@ -242,19 +251,25 @@ impl Reader<'_> {
         match words.first().map(String::as_str).filter(|_| is_reached != Some(false)) {
             None => return Ok(None),
             Some("[" | "[[" | "test") => self.follows_test = true,
+            Some("read" | "for") => {
+                let names = words[1..].iter().take_while(|word| *word != "in");
+                names.for_each(|name| self.variables.assign(&[format!("{name}=")], true));
+            }
             Some("tee") => target = words.last().map(|path| (path.clone(), words.iter().any(|word| word == "-a"))),
             Some(_) => self.variables.assign(&words, is_reached.is_none()),
         }
-        let own = words.iter().filter_map(|word| ASSIGNMENT.captures(word));
-        let mut environment = self.variables.values.clone();
-        environment.extend(own.map(|found| (found[1].to_owned(), found[3].to_owned())));
-        let target = target.map(|(path, appends)| Target { path, appends, is_reached });
+        let environment = self.variables.environment(&words);
+        let target = target.map(|(path, appends)| Target { path, appends, is_sure: is_reached.is_some() });
         if let (Some(target), [echo, text @ ..]) = (&target, &words[..])
             && echo == "echo"
         {
-            target.write(text.join(" ") + "\n", self.files);
+            let text = match text {
+                [flag, text @ ..] if flag == "-e" => text.join(" ").replace("\\n", "\n"),
+                _ => text.join(" "),
+            };
+            self.files.write(&target.path, &(text + "\n"), target.appends, target.is_sure);
         }
-        add(Command { line, words, environment, around: Vec::new() }, self.variables, self.files, &mut self.found)?;
+        add(Command { line, words, environment, image: None }, self.variables, self.files, &mut self.found)?;
         Ok(target)
     }
 
@@ -265,17 +280,8 @@ impl Reader<'_> {
         let length = body.len() + rest[body.len()..].find('\n').unwrap_or(0);
         let text = if opening.ends_with(['"', '\'']) { body } else { self.variables.fill(&body, str::to_owned) };
         if let Some(target) = target {
-            target.write(text, self.files);
+            self.files.write(&target.path, &text, target.appends, target.is_sure);
         }
         length
-    }
-}
-
-impl Target {
-    fn write(&self, text: String, files: &mut Files) {
-        match self.appends {
-            true => files.append(&self.path, &text, self.is_reached.is_some()),
-            false => files.write(&self.path, text),
-        }
     }
 }

@@ -68,6 +68,8 @@ pub struct Columns {
     prefix_tokens: Option<String>,
     /// The column of the hashes of the prompts' blocks.
     hash_ids: Option<String>,
+    /// The column that counts the requests which a row adds up. A row with more than one is refused.
+    requests: Option<String>,
 }
 
 /// Doubtful names for the time column. Logs also give these names to how long a request took.
@@ -130,7 +132,11 @@ const NAMES: [(Field, &str, &[&str]); 21] = [
     (Field::Total, "", &["totaltokens"]),
     (Field::BlockSize, "", &["blocksize"]),
     (Field::Id, "", &["responseid", "id"]),
-    (Field::Requests, "", &["nummodelrequests numrequests nrequests requestcount totalrequests apirequests requests"]),
+    (
+        Field::Requests,
+        "requests",
+        &["nummodelrequests numrequests nrequests requestcount totalrequests apirequests requests"],
+    ),
 ];
 /// The endings of dotted names whose last step alone would mislead, each with the name that it stands for.
 /// They come from Bedrock's logs, OpenTelemetry, OpenInference and LangChain.
@@ -231,6 +237,7 @@ impl Columns {
             (Field::PrefixId, &self.prefix_id),
             (Field::PrefixTokens, &self.prefix_tokens),
             (Field::Hashes, &self.hash_ids),
+            (Field::Requests, &self.requests),
         ];
         all.into_iter().filter_map(|(field, name)| Some((field, name.as_deref()?)))
     }

@@ -82,7 +82,9 @@ impl<'a> Rows<'a> {
             return Ok(());
         }
         if let Some(row) = self.earlier_row(record, prompt) {
-            (row.reasoning, row.answer) = (row.reasoning.max(reasoning), row.answer.max(answer));
+            if reasoning + answer >= row.reasoning + row.answer {
+                (row.reasoning, row.answer) = (reasoning, answer);
+            }
             return Ok(());
         }
         let has_time = record.get(Field::Time).or(record.get(Field::Day)).is_some();
@@ -128,9 +130,17 @@ impl<'a> Rows<'a> {
     /// The row that an earlier record of the same response has made. A log may have a record for each streamed chunk, or
     /// for each block of content.
     fn earlier_row(&mut self, record: &Record, prompt: u32) -> Option<&mut Row> {
-        let id = FxBuildHasher.hash_one(record.response_id()?);
-        let at = *self.responses.entry(id).or_insert(self.rows.len() as u32);
-        self.rows.get_mut(at as usize).filter(|row| row.prompt == prompt && self.conventions.ids_vary())
+        // Some servers draw short ids, which come again by chance. Such an id counts only from one row to the next.
+        const SHORTEST_UNIQUE: usize = 16;
+        let (id, next) = (record.response_id()?, self.rows.len() as u32);
+        let at = self.responses.entry(FxBuildHasher.hash_one(id)).or_insert(next);
+        let is_near = id.len() >= SHORTEST_UNIQUE || *at + 1 == next;
+        let is_same = |row: &&mut Row| is_near && row.prompt == prompt && self.conventions.ids_vary();
+        let row = self.rows.get_mut(*at as usize).filter(is_same);
+        if row.is_none() {
+            *at = next;
+        }
+        row
     }
 
     /// Refuses a row that adds up several requests, as a provider's usage report does.
@@ -142,7 +152,7 @@ impl<'a> Rows<'a> {
                 cell,
                 "shows that the row adds up several requests",
                 "give a log with a row for each request, or state the means in workload.rate, prompt_tokens and \
-                 answer_tokens; if each row is one request, remove this column",
+                 answer_tokens; if each row is one request, set workload.columns.requests = \"none\"",
             )),
             None => Ok(()),
         }

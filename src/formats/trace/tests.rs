@@ -77,9 +77,12 @@ fn the_rows_of_one_response_are_one_request() {
             |(at, id)| format!(r#"{{"id": "{id}", "arrival_s": {at}, "input_tokens": 9, "output_tokens": {at}}}"#);
         rows((1..).zip(ids).map(row).collect::<String>())
     };
-    assert_eq!(log(["msg_a", "msg_b", "msg_a"]), [(1.0, 9, 0, 3), (2.0, 9, 0, 2)]);
-    // These are the ids of users, and those of a mock server.
-    assert_eq!([["ann", "bo", "ann"], ["chatcmpl-1"; 3]].map(|ids| log(ids).len()), [3, 3]);
+    assert_eq!(log(["msg_0123456789abc", "msg_b", "msg_0123456789abc"]), [(1.0, 9, 0, 3), (2.0, 9, 0, 2)]);
+    assert_eq!(log(["msg_a", "msg_b", "msg_b"]), [(1.0, 9, 0, 1), (2.0, 9, 0, 3)]);
+    // These are the ids of users, those of a mock server, and short ones that come again by chance.
+    for ids in [["ann", "bo", "bo"], ["chatcmpl-1"; 3], ["chatcmpl-1", "chatcmpl-2", "chatcmpl-1"]] {
+        assert_eq!(log(ids).len(), 3, "{ids:?}");
+    }
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn import(found: &Findings, interval: Option<Nanos>, changes: &[String]) -> 
     draft.change(changes)?;
     let gathered = found.dumps.iter().map(Dump::replicas).fold(1.0, f64::max);
     if gathered > 1.0 {
-        draft.assume("fleet.replicas", gathered as i64, "the metrics have the series of so many replicas.");
+        draft.assume("fleet.replicas", gathered as i64, "the metrics come from this many replicas.");
     }
     draft.assume_traffic(rate);
     draft.assume_acceptance();

@@ -47,6 +47,7 @@ fn as_benchmarked(profile: &Profile, user: &Scenario) -> Result<Vec<Edit>, Error
             ("model", preset) => copied("model.preset", MODELS.contains_key(preset).then_some(preset)?.into()),
             ("model.kv", bits) => copied(key, if bits == "8 bits" { "fp8" } else { "bf16" }.into()),
             ("engine.speculation.draft_tokens", drafts) => (drafts == "0").then_some(PoolEdit::NoSpeculation.into()),
+            ("pools", pools) => (pools == "1").then_some(Edit::NoPrefillPool),
             (_, text) => copied(key, text.parse::<i64>().map_or(text.into(), Value::from)),
         }
     };

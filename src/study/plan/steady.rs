@@ -163,8 +163,10 @@ impl<'a> Judge<'a> {
     /// The tasks to count in each repeat of a short trial.
     fn counted(&self) -> f64 {
         let (repeats, workload) = (f64::from(self.given.setup.repeats), &self.given.setup.workload);
-        let beyond =
-            self.given.objectives.iter().map(|objective| 100.0 * FEWEST_BEYOND / (100.0 - objective.percentile));
+        let share =
+            |class: Option<u8>| class.map_or(1.0, |class| workload.contents.classes()[usize::from(class)].share);
+        let objectives = self.given.objectives.iter();
+        let beyond = objectives.map(|its| 100.0 * FEWEST_BEYOND / (100.0 - its.percentile) / share(its.class));
         let fewest = beyond.filter(|tasks| tasks.is_finite()).fold(FEWEST, f64::max) / repeats;
         let clients = if let Arrivals::Closed { clients, .. } = workload.arrivals { f64::from(clients) } else { 0.0 };
         let by_duration = (workload.duration - workload.warmup).secs() * workload.rate().unwrap_or(0.0);

@@ -40,8 +40,9 @@ impl Trust {
         self.warnings.retain(|warning| warning.code != Code::Uncalibrated);
         let count = profile.benchmarks.len();
         // A few benchmarks cannot show a rare error, and say little of a run that is far from them.
+        // One benchmark alone cannot tell a slow server from a wrong scenario.
         let least = match subject.deployed {
-            Some(_) if outside.is_empty() => COVERAGE.with_profile,
+            Some(_) if outside.is_empty() && count > 1 => COVERAGE.with_profile,
             _ => self.error_pct,
         };
         let error_pct = profile.error_pct.unwrap_or(Errors::UNKNOWN).at_least(least);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::trace::{Row, Trace};
+use super::trace::{Extra, Row, Trace};
 use crate::time::Nanos;
 
 const MINUTE: Nanos = Nanos(60_000_000_000);
@@ -29,6 +29,15 @@ impl Replay {
         // A stretch ends early if the trace ends before `duration` is over.
         let rest = whole.arrival(&whole.rows()[whole.sent.len() - 1]).max(start) - start;
         Self { sent, start, stretch: (is_stretch && rest > Nanos::ZERO).then_some(duration.min(rest)), ..whole }
+    }
+
+    /// A replay of these times again and again, until it has `count` rows. The rate must be finite.
+    pub fn repeated(&self, count: usize) -> Self {
+        let lap = Nanos::from_secs(self.sent.len() as f64 / self.rate());
+        let laps = (0..).flat_map(|laps| self.rows().iter().map(move |row| self.arrival(row) + lap * laps));
+        let rows = laps.take(count).map(|arrival| Row { arrival, extra: 0, ..self.rows()[0] }).collect();
+        let trace = Trace::new(self.trace.name.clone(), 0, rows, vec![Extra::default()]);
+        Self::new(trace.into(), 1.0, Nanos::ZERO, u64::MAX, Nanos::NEVER)
     }
 
     /// The number of the first row that is sent.

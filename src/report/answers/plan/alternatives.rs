@@ -98,14 +98,14 @@ impl BreakEven<'_> {
         let highest = margins.highest.as_ref().filter(|highest| highest.replicas() == fleet.replicas()).and_then(rate);
         let verdict = match rate(fleet) {
             _ if highest.is_some_and(|highest| highest < *even) => {
-                " That is more than they hold, so the tokens are cheaper."
+                " Those GPUs cannot serve that rate, so the tokens are cheaper."
             }
             Some(own) if own < *even => " At this traffic, the tokens are cheaper.",
             Some(_) => " At this traffic, the GPUs are cheaper.",
             None => "",
         };
         format!(
-            "Against the token prices of {provider}, {} at {} an hour break even at {} {}/s.{verdict}",
+            "Against the token prices in {provider}, {} at {} an hour break even at {} {}/s.{verdict}",
             gpus(fleet),
             dollars(*usd_per_hour),
             short(*even),

@@ -167,8 +167,7 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
         ref one => format!(", of which {} may be down", one[0]),
     };
     let fleet = format!("{}{gpus}{down}", replicas(trial));
-    let within =
-        |its| format!("; {} within the model's error", range::in_brief(its, trial, plan.sought == Sought::Rate));
+    let within = |its| format!("; {}", range::in_brief(its, trial, plan.sought == Sought::Rate));
     let range = margins.model_range.as_ref().map_or(String::new(), within);
     match plan.sought {
         Sought::Replicas => format!("The smallest fleet that meets the objectives: {fleet}{range}."),
@@ -228,6 +227,9 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
                 .to_owned()
         }
         Binding::Nothing if is_rate => format!("The objectives hold at every rate that was tried. {nearest}"),
+        Binding::Nothing if !trial.resolved.setup.primary().failures.is_empty() => {
+            format!("A smaller fleet would lack a replica that [failures] names, so none was tried. {nearest}")
+        }
         Binding::Nothing => format!("The scenario allows no smaller fleet. {nearest}"),
     });
     let pools = margins
@@ -266,7 +268,7 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
             " It meets the objectives up to {}{}{}, which is {} more.",
             if margins.is_unbounded { "at least " } else { "" },
             rate_in_words(highest),
-            if workload.curve.is_some() { " before the factors that vary it" } else { "" },
+            if workload.curve.is_some() { " as workload.rate" } else { "" },
             percent(share)
         )
     });
@@ -282,6 +284,11 @@ fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
             _ => format!("{} of the fleet's capacity", or_dash(summary.utilization, percent)),
         }
     ));
+    let elsewhere = summary.providers.values().skip(1).map(|provider| provider.attempts).sum::<u64>();
+    let elsewhere = elsewhere as f64 / summary.requests.offered as f64;
+    text.extend((elsewhere >= 0.05).then(|| {
+        format!("A fallback gets {} of the requests. A larger fleet may cost less in all.", percent(elsewhere.min(1.0)))
+    }));
     text.extend(margins.colocated.iter().map(|colocated| beside_colocated(trial, colocated.as_ref())));
     text
 }

@@ -19,15 +19,20 @@ fn ends<'a>(range: &'a ModelRange, chosen: &'a Trial) -> (&'a Trial, Option<&'a 
     (hopeful, range.slower.as_ref().map(|slower| if load(slower) < load(chosen) { slower } else { chosen }))
 }
 
-/// The range in a few words, such as "7 to 13".
+/// The range as the end of a sentence, such as "7 to 13 within the model's error".
 pub fn in_brief(range: &ModelRange, chosen: &Trial, is_rate: bool) -> String {
     let figure = |trial: &Trial| if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { counts(trial) };
     match ends(range, chosen) {
-        (hopeful, None) if is_rate => format!("from none at all to {}", figure(hopeful)),
-        (hopeful, None) => format!("from {} to no fleet at all", figure(hopeful)),
-        (hopeful, Some(other)) if figure(hopeful) == figure(other) => "unchanged".to_owned(),
-        (hopeful, Some(other)) if is_rate => format!("{} to {}", figure(other), figure(hopeful)),
-        (hopeful, Some(other)) => format!("{} to {}", figure(hopeful), figure(other)),
+        (hopeful, None) => {
+            format!("within the model's error, {} at best, and at worst the objectives cannot be met", figure(hopeful))
+        }
+        (hopeful, Some(other)) if figure(hopeful) == figure(other) => {
+            "the model's error does not change that".to_owned()
+        }
+        (hopeful, Some(other)) => {
+            let [low, high] = if is_rate { [other, hopeful] } else { [hopeful, other] }.map(figure);
+            format!("{low} to {high} within the model's error")
+        }
     }
 }
 
