@@ -105,8 +105,8 @@ fn a_run_that_is_cut_off_keeps_the_rates_and_the_verdict_of_one_that_drains() {
 #[test]
 fn the_turns_after_a_failed_one_are_no_load() {
     // Each first turn takes 100 ms, and its user has left by then. All twenty turns would be a load of 2.
-    let talk = "client.patience = '1ms'\nworkload.conversation = { turns = 20, added_tokens = 1 }";
-    let point = Case::new(&[MD1, talk]).point(&["workload.rate=1", "workload.requests=500"]);
+    let talk = ["workload.rate=1", "workload.requests=500", "workload.conversation={turns=20,added_tokens=1}"];
+    let point = Case::new(&[MD1, "client.patience = '1ms'"]).point(&talk);
     assert_near(figure(&point, "utilization"), 0.1, 0.02);
 }
 
