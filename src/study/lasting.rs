@@ -46,15 +46,27 @@ pub fn setup(scripted: &Setup) -> Setup {
 /// The point for the second run. There is one only if the first may have ended too early, and has not
 /// already shown that the fleet fails.
 pub fn point(first: &Resolved, summary: &Summary, rigour: Rigour) -> Option<Resolved> {
-    let (given, tasks) = (&first.setup, summary.tasks.ended);
-    if given.workload.curve.is_some() || summary.fails_later() {
+    if first.setup.workload.curve.is_some() || summary.fails_later() {
         return None;
     }
-    let is_cut_off = summary.requests.unfinished > 0;
-    if given.workload.leads_in || is_cut_off && !given.follows_script() && summary.slo_met == Some(true) {
+    filled(first, summary, rigour).or_else(|| drained(first, summary))
+}
+
+/// The same requests, run to their ends, if some were cut off and a verdict or a steady state's rates depend on them.
+fn drained(first: &Resolved, summary: &Summary) -> Option<Resolved> {
+    let matters = first.setup.workload.leads_in || !first.setup.follows_script() && summary.slo_met == Some(true);
+    (matters && summary.requests.unfinished > 0).then(|| {
         let mut drained = first.clone();
         drained.setup.workload.drain = true;
-        return is_cut_off.then_some(drained);
+        drained
+    })
+}
+
+/// The same traffic in its steady state, if the first run may have ended before its fleet had filled.
+fn filled(first: &Resolved, summary: &Summary, rigour: Rigour) -> Option<Resolved> {
+    let (given, tasks) = (&first.setup, summary.tasks.ended);
+    if given.workload.leads_in {
+        return None;
     }
     let fewest = if rigour == Rigour::Thorough { MOST_TASKS } else { FEWEST_TASKS };
     let usual = tasks.clamp(fewest, MOST_TASKS);

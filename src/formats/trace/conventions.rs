@@ -7,8 +7,9 @@ use std::ops::ControlFlow;
 use jiff::civil::Date;
 
 use super::dates::{Day, Moment, Order};
-use super::fields::{Cell, Field, Record};
+use super::fields::Field;
 use super::numbers::{Mark, Read, billionths, whole};
+use super::record::{Cell, Record};
 use super::{Fault, File};
 
 pub struct Conventions<'a> {

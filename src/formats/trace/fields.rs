@@ -1,10 +1,7 @@
-//! What a column holds, by its name; and one row's cells, by what they hold.
-
-use std::borrow::Cow;
+//! What a column holds, by its name.
 
 use serde::Deserialize;
 
-use super::Fault;
 use crate::formats::text::bare;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -203,6 +200,7 @@ impl Column {
 }
 
 impl Field {
+    pub const HOW_MANY: usize = NAMES.len();
     pub const COUNTS: [Self; 8] = [
         Self::Prompt,
         Self::Output,
@@ -277,65 +275,4 @@ impl Columns {
 pub fn looks_misspelt(name: &str) -> bool {
     let own = NAMES[2..].iter().map(|(_, key, _)| *key).filter(|key| !key.is_empty()).chain(["arrival_s"]);
     own.into_iter().any(|own| (1..=2).contains(&strsim::damerau_levenshtein(&bare(own), &bare(name))))
-}
-
-pub struct Cell<'a> {
-    pub column: &'a Column,
-    pub text: Cow<'a, str>,
-}
-
-/// One row's cells, by field. Empty cells are left out.
-pub struct Record<'a> {
-    pub line: usize,
-    cells: [Option<Cell<'a>>; NAMES.len()],
-}
-
-impl<'a> Record<'a> {
-    pub fn new(line: usize) -> Self {
-        Self { line, cells: Default::default() }
-    }
-
-    pub fn get(&self, field: Field) -> Option<&Cell<'a>> {
-        self.cells[field as usize].as_ref()
-    }
-
-    /// The id that a provider gave the row's response. Other ids may be those of a user or a session.
-    pub fn response_id(&self) -> Option<&str> {
-        const BEGINNINGS: [&str; 5] = ["chatcmpl-", "cmpl-", "msg_", "resp_", "gen-"];
-        Some(&*self.get(Field::Id)?.text).filter(|id| BEGINNINGS.iter().any(|beginning| id.starts_with(beginning)))
-    }
-
-    pub fn columns(&self) -> impl Iterator<Item = &'a Column> {
-        self.cells.iter().flatten().map(|cell| cell.column)
-    }
-
-    pub fn put(&mut self, column: &'a Column, text: Cow<'a, str>) -> Result<(), Fault> {
-        const NOTHING: [&str; 9] = ["", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"];
-        if !text.starts_with(|c: char| c.is_ascii_digit()) && NOTHING.iter().any(|word| text.eq_ignore_ascii_case(word))
-        {
-            return Ok(());
-        }
-        match &mut self.cells[column.field as usize] {
-            // Fields without a key are not checked for conflicts.
-            // They count only in formats that have each of them once.
-            Some(other) if other.column.rank == column.rank && other.text != text && column.field.has_key() => {
-                let message = format!("{} and {} stand for the same, and differ", other.column.name, column.name);
-                Err(Fault::new(
-                    self.line,
-                    message,
-                    format!("remove one, or name the right one in {}", column.field.key()),
-                ))
-            }
-            Some(other) if other.column.rank <= column.rank => Ok(()),
-            place => {
-                *place = Some(Cell { column, text });
-                Ok(())
-            }
-        }
-    }
-
-    pub fn fault(&self, cell: &Cell, fault: &str, remedy: impl Into<String>) -> Fault {
-        let text: String = cell.text.chars().take(60).collect();
-        Fault::new(self.line, format!("{}: {text:?} {fault}", cell.column.name), remedy)
-    }
 }

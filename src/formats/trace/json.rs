@@ -6,8 +6,9 @@ use jiter::{JiterErrorType, JsonErrorType};
 use serde_json::Value;
 
 use super::envelopes::Envelopes;
-use super::fields::{Columns, Record};
+use super::fields::Columns;
 use super::nested::Nested;
+use super::record::Record;
 use super::source::{Source, Stream};
 use super::{Fault, Visit};
 use crate::formats::json::first_value;

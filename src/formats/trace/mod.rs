@@ -1,7 +1,7 @@
 //! Traces of real requests. The format is recognised by the content.
 //!
 //! `source` gives the text. `table` or `json` cuts the text into cells, and `fields` says what each cell holds.
-//! `rows` makes requests of the cells.
+//! `record` holds one row's cells, and `rows` makes requests of them.
 
 mod coarse;
 mod conventions;
@@ -12,6 +12,7 @@ mod fields;
 mod json;
 mod nested;
 mod numbers;
+mod record;
 mod rows;
 mod sessions;
 mod source;
@@ -28,8 +29,9 @@ use std::sync::Arc;
 pub use dates::Order;
 pub use description::{Description, Lengths};
 pub use fields::Columns;
-use fields::{Field, Record};
+use fields::Field;
 pub use numbers::Mark;
+use record::Record;
 use rows::Rows;
 use rustc_hash::FxBuildHasher;
 pub use source::Source;

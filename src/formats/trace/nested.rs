@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use super::Fault;
-use super::fields::{Column, Columns, Field, Record};
+use super::fields::{Column, Columns, Field};
+use super::record::Record;
 use crate::formats::json::first_value;
 
 /// The most column names that are remembered. A log whose keys are ids has no end of names.

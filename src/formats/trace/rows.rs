@@ -8,8 +8,9 @@ use ttft_sim::time::Nanos;
 use ttft_sim::workload::{MAX_REQUESTS, MAX_TOKENS, RequestKey};
 
 use super::conventions::Conventions;
-use super::fields::{Cell, Field, Record};
+use super::fields::Field;
 use super::numbers::{billionths, whole};
+use super::record::{Cell, Record};
 use super::sessions::Sessions;
 use super::times::Times;
 use super::{Extra, Fault, File, Format, Needs, Row};

@@ -5,8 +5,9 @@ use std::io::Read;
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
-use super::fields::{Column, Columns, Field, Record, looks_misspelt};
+use super::fields::{Column, Columns, Field, looks_misspelt};
 use super::nested::Nested;
+use super::record::Record;
 use super::source::Source;
 use super::{COLUMNS, Fault, Visit};
 

@@ -5,8 +5,9 @@ use ttft_sim::time::Nanos;
 
 use super::conventions::Conventions;
 use super::dates::{Day, Moment, is_compact};
-use super::fields::{Cell, Field, Record};
+use super::fields::Field;
 use super::numbers::billionths;
+use super::record::{Cell, Record};
 use super::{Fault, Format, Reading};
 
 const SECOND: i128 = 1_000_000_000;

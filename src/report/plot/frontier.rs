@@ -96,7 +96,7 @@ pub fn fleets_tried(plan: &Plan) -> Option<Figure> {
     (!series.is_empty()).then(|| Figure {
         name: "frontier",
         title: "The fleets that were tried: cost against latency".to_owned(),
-        note: "Each mark is a fleet that was simulated, keeps up, comes near and meets any other objectives, at the upper end of its interval. Where a candidate has no mark, it was not tried. The dashed line is the objective.".to_owned(),
+        note: "Each point is one simulated fleet, drawn at the upper end of its 95% interval. The dashed line is the objective. A fleet is left out if it is overloaded, lies far above that line, or misses another objective.".to_owned(),
         legend,
         body: Body::Panels { x, y: Some(y), panels: vec![Panel { marks: Marks::Points, guide, ..Panel::lines("", series) }] },
     })

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Binding, alternatives, binding, headroom, range, rate, schedule};
+use super::fleet::{Binding, binding, headroom};
+use super::{alternatives, range, rate, schedule};
 use crate::study::Trial;
 use crate::study::plan::{Candidate, Fate, Margins, tightest};
 
