@@ -4,13 +4,13 @@
 
 use ttft_sim::cost::{Deployment, KvFormat, Layout};
 
-use crate::formats::benchmark;
-use crate::formats::model_config::read_config;
-use crate::formats::profile::Profile;
-use crate::formats::text::decode;
-use crate::formats::trace::{Reading, Source, TraceFile};
-use crate::presets::GPUS;
-use crate::scenario::Scenario;
+use ttft_formats::benchmark;
+use ttft_formats::model_config::read_config;
+use ttft_formats::profile::Profile;
+use ttft_formats::text::decode;
+use ttft_formats::trace::{Reading, Source, TraceFile};
+use ttft_presets::GPUS;
+use ttft_scenario::Scenario;
 
 pub fn trace(bytes: &[u8]) {
     let reading = Reading { smooth: Some(bytes.len().is_multiple_of(2)), ..Reading::default() };

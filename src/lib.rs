@@ -76,37 +76,26 @@
 //! The feature `probe`, on by default, is only for the command. Without it there is no HTTP client or TLS to build.
 
 #![warn(missing_docs)]
-#![cfg_attr(not(all(feature = "probe", feature = "validation")), allow(dead_code, unused_imports))]
 
+mod builtin;
 mod cli;
-mod error;
-mod formats;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
-mod metrics;
-mod presets;
 #[cfg(feature = "probe")]
 mod probe;
-mod report;
 mod scenario;
 mod serve;
-mod study;
-mod units;
-#[cfg(any(test, feature = "validation"))]
-mod validation;
 
-pub use error::Error;
 pub use scenario::Scenario;
-pub use study::{Options, Point, Results};
+pub use ttft_study::{Options, Point, Results};
+pub use ttft_text::error::Error;
 
-/// For this repository's own binary, Python package and tools. It is no part of the library, and any release may change it.
+/// For this repository's own binary, Python package and fuzzer. It is no part of the library, and any release may change it.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::cluster::{Cluster, Done, run_batch};
     pub use crate::cli::{Reply, call, main};
     #[cfg(fuzzing)]
     pub use crate::fuzz::*;
-    #[cfg(any(test, feature = "validation"))]
-    pub use crate::validation::validate;
     pub use ttft_sim::interrupt::Interrupt;
 }

@@ -6,10 +6,10 @@ use indicatif::{ProgressBar, ProgressFinish};
 
 use super::Reply;
 use super::arguments::Output;
-use crate::error::Error;
-use crate::report::{self, Document, Folder};
-use crate::scenario::Scenario;
-use crate::study::{self, Runner};
+use ttft_report::{self as report, Document, Folder};
+use ttft_scenario::Scenario;
+use ttft_study::{self as study, Runner};
+use ttft_text::error::Error;
 
 /// Works an answer out, and writes its files.
 pub fn answer(

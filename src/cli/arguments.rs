@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use ttft_sim::time::Nanos;
 
-use crate::error::Error;
-use crate::scenario::{FLAGSHIP, Scenario};
-use crate::study::Options;
-use crate::units::duration;
+use crate::builtin::{BUILT_IN, FLAGSHIP};
+use ttft_scenario::Scenario;
+use ttft_study::Options;
+use ttft_text::error::Error;
+use ttft_text::units::duration;
 
 #[derive(Args)]
 pub struct Chosen {
@@ -31,14 +32,14 @@ impl Chosen {
     pub fn load(&self) -> Result<Scenario, Error> {
         self.changed(match &self.text {
             Some(text) => Scenario::from_toml(&self.scenario.to_string_lossy(), text)?,
-            None => Scenario::load(&self.scenario)?,
+            None => Scenario::load(&self.scenario, BUILT_IN)?,
         })
     }
 
     pub fn changed(&self, mut scenario: Scenario) -> Result<Scenario, Error> {
         self.case.iter().try_for_each(|case| scenario.choose_case(case))?;
         self.set.iter().try_for_each(|assignment| scenario.set(assignment).map(|_| ()))?;
-        Ok(crate::study::calibrate::with_fresh_profiles(scenario))
+        Ok(ttft_study::calibrate::with_fresh_profiles(scenario))
     }
 }
 
@@ -71,7 +72,7 @@ impl Output {
     }
 
     pub fn options(&self) -> Options {
-        Options { jobs: self.jobs.map(usize::from), stepwise: self.stepwise }
+        Options::new(self.jobs.map(usize::from), self.stepwise)
     }
 }
 

@@ -8,12 +8,12 @@ use ttft_sim::time::Nanos;
 use super::Reply;
 use super::answer::answer;
 use super::arguments::{Chosen, Output, interval};
-use crate::error::Error;
-use crate::formats::benchmark::{self, Benchmark};
-use crate::formats::deployment::metrics::Dump;
-use crate::metrics::Warning;
-use crate::report;
-use crate::study;
+use ttft_formats::benchmark::{self, Benchmark};
+use ttft_formats::deployment::metrics::Dump;
+use ttft_report as report;
+use ttft_study as study;
+use ttft_text::error::Error;
+use ttft_text::warning::Warning;
 
 #[derive(Args)]
 pub struct Calibrate {
@@ -47,7 +47,7 @@ impl Calibrate {
         let name = self.scenario.display().to_string();
         let scenario = Chosen { scenario: self.scenario, case: self.case, set: self.set, text: None }.load()?;
         let mut warnings = Vec::new();
-        let replicas = scenario.given("fleet.replicas").and_then(crate::units::number).unwrap_or(1.0) as u32;
+        let replicas = scenario.given("fleet.replicas").and_then(ttft_text::units::number).unwrap_or(1.0) as u32;
         let mut read = |paths: &[PathBuf]| read(paths, self.interval, replicas, &mut warnings);
         let (fitted, held_out) = (read(&self.results)?, read(&self.hold_out)?);
         answer(&self.output, &scenario, "calibrate", json, |runner, out| {

@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use ttft_sim::record::Record;
 
-use crate::error::Error;
-use crate::report::{RequestsCsv, request_rows};
-use crate::scenario::{Contents, PackedScenario, Resolved, Scenario};
-use crate::study::{self, Observer, Options, PackedPoint, Results};
+use ttft_report::{RequestsCsv, request_rows};
+use ttft_scenario::{Contents, PackedScenario, Resolved, Scenario};
+use ttft_study::{self as study, Observer, Options, PackedPoint, Results};
+use ttft_text::error::Error;
 
 /// The most batches, unless the user sets their size.
 /// They are enough to keep a large cluster busy to the end, and few enough that the files are not sent too often.
@@ -41,7 +41,7 @@ pub(super) fn run(
     cluster: &dyn Cluster,
     scenario: &Scenario,
     points: &[Resolved],
-    Options { jobs, stepwise }: Options,
+    Options { jobs, stepwise, .. }: Options,
     requests: Option<&RequestsCsv>,
     progress: &dyn Observer,
 ) -> Result<Results, Error> {
@@ -69,7 +69,7 @@ pub fn run_batch(batch: &str, files: Vec<Arc<[u8]>>) -> Result<Vec<Done>, Error>
     let (scenario, points) = scenario.unpack(files)?;
     let rows = points.iter().map(|_| Mutex::default()).collect();
     let kept = Kept { first: range.start, points: &points, wants_rows, rows };
-    let results = study::run(&scenario, &points, Options { jobs: jobs.or(Some(1)), stepwise }, &kept)?;
+    let results = study::run(&scenario, &points, Options::new(jobs.or(Some(1)), stepwise), &kept)?;
     let done = range.zip(results.points()).zip(kept.rows).map(|((at, point), rows)| {
         Ok((at, encode(&PackedPoint::new(point))?, rows.into_inner().expect("no thread panics with it")))
     });

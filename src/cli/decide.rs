@@ -12,10 +12,10 @@ use ttft_sim::time::Nanos;
 use super::answer::answer;
 use super::arguments::{Chosen, Output, interval};
 use super::{Reply, signals};
-use crate::error::Error;
-use crate::report;
-use crate::study;
-use crate::study::plan::{Answer, Choices, Progress, Question, Sought};
+use ttft_report as report;
+use ttft_study as study;
+use ttft_study::plan::{Answer, Choices, Progress, Question, Sought};
+use ttft_text::error::Error;
 
 #[derive(Args)]
 pub struct Plan {

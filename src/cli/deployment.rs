@@ -8,10 +8,9 @@ use ttft_sim::time::Nanos;
 
 use super::Reply;
 use super::arguments::{Chosen, interval};
-use crate::error::Error;
-use crate::formats::deployment;
-use crate::report;
-use crate::scenario;
+use ttft_formats::deployment;
+use ttft_report as report;
+use ttft_text::error::Error;
 
 #[derive(Args)]
 pub struct Import {
@@ -28,7 +27,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, json: bool) -> Result<Reply, Error> {
-        let imported = scenario::import(&deployment::read(&self.files)?, self.interval, &self.set)?;
+        let imported = ttft_scenario::import(&deployment::read(&self.files)?, self.interval, &self.set)?;
         let (text, assumed) = (report::printable(&imported.to_toml()), imported.assumed());
         if json {
             let json = json!({ "scenario": imported.table, "not_modelled": imported.not_modelled, "assumed": assumed, "without_value": imported.unknown, "toml": text });

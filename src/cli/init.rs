@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use super::Reply;
-use crate::error::{Error, suggest};
-use crate::scenario::BUILT_IN;
+use crate::builtin::BUILT_IN;
+use ttft_text::error::{Error, suggest};
 
 pub fn init(name: &Path, from: Option<&str>, json: bool) -> Result<Reply, Error> {
     let path = if name.extension().is_some_and(|ending| ending == "toml") {

@@ -16,15 +16,16 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use crate::builtin::BUILT_IN;
 use arguments::Chosen;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use cluster::Cluster;
 
-use crate::error::Error;
-use crate::report;
-use crate::scenario::{Scenario, json_schema};
 use crate::serve::Server;
+use ttft_report as report;
+use ttft_scenario::{Scenario, json_schema};
+use ttft_text::error::Error;
 
 /// Simulates how long people wait for a large language model.
 #[derive(Parser)]
@@ -151,7 +152,7 @@ impl Cli {
             Command::Probe(probe) => probe.run(json),
             Command::Serve { chosen, port } => serve(&chosen, port, json),
             Command::Show(chosen) => show(&chosen, json).map(Reply::saying),
-            Command::List => Ok(Reply::saying(report::list(json))),
+            Command::List => Ok(Reply::saying(report::list(BUILT_IN, json))),
             Command::Schema => Ok(Reply::saying(format!("{:#}\n", json_schema()))),
             Command::Completions { shell } => Ok(Reply::saying(completions(shell, json))),
             Command::Init { name, from } => init::init(&name, from.as_deref(), json),

@@ -12,10 +12,10 @@ use ttft_sim::time::Nanos;
 use super::answer::reply;
 use super::arguments::interval;
 use super::{Reply, signals};
-use crate::error::Error;
 use crate::probe::{self, Access, Endpoint, Grid, Prefix};
-use crate::report::{self, Folder};
-use crate::units::grouped;
+use ttft_report::{self as report, Folder};
+use ttft_text::error::Error;
+use ttft_text::units::grouped;
 
 /// The default variable for the API key.
 /// A provider's own variable is not read, because its key would go to whatever address is typed.
@@ -118,10 +118,11 @@ impl Probe {
             signals::caught().is_none()
         });
         drop(bar);
-        let document = match (report::probe(&probed, &endpoint, &self.out, !self.no_requests), signals::caught()) {
-            (Err(_), Some(status)) => return Ok(Reply { status, ..Reply::default() }),
-            (document, _) => document?,
-        };
+        let document =
+            match (crate::probe::report::probe(&probed, &endpoint, &self.out, !self.no_requests), signals::caught()) {
+                (Err(_), Some(status)) => return Ok(Reply { status, ..Reply::default() }),
+                (document, _) => document?,
+            };
         document.write(&folder, !self.no_plots)?;
         let status = signals::caught().unwrap_or(probed.stopped.is_some().into());
         Ok(Reply { status, ..reply(&document, &self.out, folder.publish()?, json, true) })

@@ -7,11 +7,11 @@ use ttft_sim::record::Record;
 use super::Reply;
 use super::arguments::{Chosen, Output};
 use super::cluster::{self, Cluster};
-use crate::error::Error;
-use crate::metrics::Summary;
-use crate::report::{self, Folder, Report, RequestsCsv};
-use crate::scenario::Resolved;
-use crate::study::{self, Observer};
+use ttft_experiment::metrics::Summary;
+use ttft_report::{self as report, Folder, Report, RequestsCsv};
+use ttft_scenario::Resolved;
+use ttft_study::{self as study, Observer};
+use ttft_text::error::Error;
 
 #[derive(Args)]
 pub struct Run {

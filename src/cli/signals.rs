@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::report;
+use ttft_report as report;
 
 static PENDING: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 static CAUGHT: AtomicUsize = AtomicUsize::new(0);

@@ -2,7 +2,7 @@
 
 use super::failure::Failure;
 use super::stream::Reply;
-use crate::units::grouped;
+use ttft_text::units::grouped;
 
 /// The probe stops after this many failures in a row, because going on would only burden the server.
 const MOST_FAILURES_IN_A_ROW: u32 = 8;

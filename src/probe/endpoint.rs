@@ -14,7 +14,7 @@ use super::failure::{Failure, Kind};
 use super::prompts::Prompt;
 use super::since;
 use super::stream::{self, Reply};
-use crate::error::Error;
+use ttft_text::error::Error;
 
 const CHAT: &str = "/chat/completions";
 /// The names of the output limit. OpenAI's reasoning models take only the second name, and DeepSeek only the first.

@@ -5,6 +5,7 @@ mod endpoint;
 mod failure;
 mod points;
 mod prompts;
+pub mod report;
 mod sender;
 pub mod stream;
 #[cfg(test)]

@@ -7,10 +7,11 @@ use ttft_sim::workload::Workload;
 
 use super::stream::{Opening, Reply, Usage};
 use super::{Cell, Exchange};
-use crate::formats::benchmark::{lengths, mean};
-use crate::metrics::{Code, Collector, MeanParts, Stats, Warning};
-use crate::study::Point;
-use crate::study::trust::Trust;
+use ttft_experiment::metrics::{Collector, MeanParts, Stats};
+use ttft_formats::benchmark::{lengths, mean};
+use ttft_study::Point;
+use ttft_study::trust::Trust;
+use ttft_text::warning::{Code, Warning};
 
 pub struct Measured {
     pub cell: Cell,

@@ -11,12 +11,12 @@ use ttft_sim::time::Nanos;
 use ttft_sim::workload::{Arrivals, Request};
 
 use super::length;
-use crate::error::Error;
-use crate::metrics::Clock;
-use crate::presets::{ENGINES, GPUS, MODELS};
-use crate::scenario::{Edit, PoolEdit, PoolKeys, Resolved, Scenario};
-use crate::study::plan::{layout_edits, possible_layouts};
-use crate::units::significant;
+use ttft_experiment::metrics::Clock;
+use ttft_presets::{ENGINES, GPUS, MODELS};
+use ttft_scenario::{Edit, PoolEdit, PoolKeys, Resolved, Scenario};
+use ttft_study::plan::{layout_edits, possible_layouts};
+use ttft_text::error::Error;
+use ttft_text::units::significant;
 
 /// The number of draws that a median is taken from.
 const SAMPLE: usize = 2001;

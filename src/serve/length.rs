@@ -4,8 +4,8 @@ use ttft_sim::cluster::Setup;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Arrivals;
 
-use crate::scenario::{Edit, PoolEdit};
-use crate::units::{grouped, significant};
+use ttft_scenario::{Edit, PoolEdit};
+use ttft_text::units::{grouped, significant};
 
 /// The tasks of a run whose scenario was written for another kind of load. A closed loop has `ROUNDS` for each client.
 const USUAL_TASKS: u64 = 5000;

@@ -4,9 +4,10 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::knobs::Knobs;
-use crate::error::Error;
-use crate::presets::{ENGINES, GPUS, MODELS};
-use crate::scenario::{BUILT_IN, Scenario, Single};
+use crate::builtin::BUILT_IN;
+use ttft_presets::{ENGINES, GPUS, MODELS};
+use ttft_scenario::{Scenario, Single};
+use ttft_text::error::Error;
 
 pub struct Menu(IndexMap<String, Entry>);
 
@@ -27,8 +28,8 @@ impl Menu {
     pub fn new(first: &Scenario) -> Result<Self, Error> {
         first.points()?;
         let mut entries = IndexMap::from([(first.name().to_owned(), Entry::new(first)?)]);
-        for (name, _) in BUILT_IN.iter().filter(|(name, _)| *name != first.name()) {
-            entries.insert((*name).to_owned(), Entry::new(&Scenario::built_in(name).expect("it is built in")?)?);
+        for (name, text) in BUILT_IN.iter().filter(|(name, _)| *name != first.name()) {
+            entries.insert((*name).to_owned(), Entry::new(&Scenario::built_in(name, text)?)?);
         }
         Ok(Self(entries))
     }

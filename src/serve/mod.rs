@@ -17,9 +17,9 @@ use http::Response;
 use menu::Menu;
 use ttft_sim::interrupt::Interrupt;
 
-use crate::error::Error;
-use crate::scenario::Scenario;
-use crate::study::{self, Options};
+use ttft_scenario::Scenario;
+use ttft_study::{self as study, Options};
+use ttft_text::error::Error;
 
 /// Each connection has a thread. Beyond this many connections, the oldest is closed.
 const MOST_OPEN: usize = 128;

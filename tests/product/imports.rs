@@ -1,9 +1,9 @@
-//! No import runs against the data's way: a folder uses only those before it.
+//! No import runs against the data's way: a folder of the simulator uses only those before it.
+//! Cargo holds the layers above the simulator.
 
 use std::path::{Path, PathBuf};
 
 const SIMULATOR: &str = "time rng interrupt record kv workload cost engine cluster";
-const PACKAGE: &str = "units error presets metrics formats scenario study probe report serve cli validation fuzz";
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match std::fs::read_dir(&path) {
@@ -32,7 +32,7 @@ fn offences(folder: &str, order: &str) -> Vec<String> {
 
 #[test]
 fn a_folder_imports_only_those_before_it() {
-    assert_eq!([offences("crates/ttft-sim/src", SIMULATOR), offences("src", PACKAGE)].concat(), [""; 0]);
+    assert_eq!(offences("crates/ttft-sim/src", SIMULATOR), [""; 0]);
 }
 
 #[test]

@@ -1,0 +1,208 @@
+//! Service-level objectives.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
+
+use super::parts::PartsByTtft;
+use super::percentiles::Sorted;
+use super::samples::{Sample, Samples};
+use super::{Interval, MeanParts};
+use ttft_text::units::{clock_time, readable_ms};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Clock {
+    Ttfb,
+    Ttft,
+    Ttfat,
+    Tpot,
+    E2e,
+}
+
+impl Clock {
+    pub const ALL: [Self; 5] = [Self::Ttfb, Self::Ttft, Self::Ttfat, Self::Tpot, Self::E2e];
+
+    pub fn name(self) -> &'static str {
+        ["ttfb", "ttft", "ttfat", "tpot", "e2e"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Objective {
+    /// The class that the objective covers, or `None` if it covers all requests.
+    pub class: Option<u8>,
+    pub clock: Clock,
+    pub percentile: f64,
+    pub limit: Nanos,
+    /// The objective must hold in each stretch of the run that is this long. `Nanos::NEVER` means the run as a whole.
+    pub window: Nanos,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Verdict {
+    pub class: Option<String>,
+    pub clock: Clock,
+    pub percentile: f64,
+    pub limit_ms: f64,
+    pub value_ms: f64,
+    pub interval: Interval,
+    /// The start and end of the worst window, in seconds of the run. `value_ms` and `interval` describe this window.
+    /// `None` means that they describe the whole run.
+    pub window_s: Option<[f64; 2]>,
+    /// The share of the requests that took longer than the limit, or whose clock never stopped.
+    pub late_share: f64,
+    pub goodput: Goodput,
+    /// The share of requests that are not goodput, divided by the share that the percentile allows to miss.
+    pub error_budget_used: f64,
+    pub met: bool,
+    /// The mean parts of the requests whose TTFT lies near the objective's percentile.
+    #[serde(skip)]
+    pub ttft_parts: MeanParts,
+}
+
+/// The requests that were completed within the objectives' limits.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Goodput {
+    pub share: f64,
+    pub requests_per_s: f64,
+    #[serde(skip)]
+    requests: f64,
+}
+
+impl Objective {
+    /// Judges the objective. An objective that covers no request is not met.
+    pub fn judge(&self, samples: &Samples, batches: &[Samples], parts: &PartsByTtft, workload: &Workload) -> Verdict {
+        let window_s = self.worst_window(samples, workload.warmup);
+        let is_judged = |sample: &Sample| {
+            self.covers(sample) && window_s.is_none_or(|[from, to]| (from..to).contains(&sample.arrival()))
+        };
+        let times = samples.sorted(self.clock, is_judged);
+        let (limit_ms, value_ms) = (self.limit.ms(), times.percentile(self.percentile));
+        let of_batch = |batch: &Samples| batch.sorted(self.clock, is_judged).percentile(self.percentile);
+        let rank =
+            |percent: f64| percent / 100.0 * samples.0.iter().filter(|sample| self.covers(sample)).count() as f64;
+        let near = (50.0 - self.percentile / 2.0).clamp(0.05, 2.5);
+        let goodput = goodput(&[*self], samples, self.class);
+        Verdict {
+            class: self.class.map(|class| workload.class_names[usize::from(class)].clone()),
+            clock: self.clock,
+            percentile: self.percentile,
+            limit_ms,
+            value_ms,
+            interval: Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>())
+                .down_to(times.percentile(0.0))
+                .up_to(times.percentile(100.0)),
+            ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
+            window_s,
+            late_share: match window_s {
+                Some(_) => samples.sorted(self.clock, |sample| self.covers(sample)).share_later_than(self.limit),
+                None => times.share_later_than(self.limit),
+            },
+            goodput,
+            error_budget_used: if goodput.share == 1.0 {
+                0.0
+            } else {
+                100.0 * (1.0 - goodput.share) / (100.0 - self.percentile)
+            },
+            met: value_ms <= limit_ms,
+        }
+    }
+
+    /// The start and end of the window with the worst percentile, in seconds.
+    /// A window with too few requests to put ten beyond the percentile is joined to the next window.
+    fn worst_window(&self, samples: &Samples, start: Nanos) -> Option<[f64; 2]> {
+        if self.window == Nanos::NEVER {
+            return None;
+        }
+        let (start, width, enough) = (start.secs(), self.window.secs(), 1000.0 / (100.0 - self.percentile));
+        let mut windows: BTreeMap<u64, Vec<Nanos>> = BTreeMap::new();
+        for sample in samples.0.iter().filter(|sample| self.covers(sample) && sample.has(self.clock)) {
+            let at = ((sample.arrival() - start) / width) as u64;
+            windows.entry(at).or_default().push(sample.clocks[self.clock as usize]);
+        }
+        let mut left: usize = windows.values().map(Vec::len).sum();
+        let mut joined: Vec<([u64; 2], Vec<Nanos>)> = Vec::new();
+        for (at, times) in windows {
+            let count = times.len();
+            match joined.last_mut().filter(|(_, earlier)| (earlier.len().min(left) as f64) < enough) {
+                Some(([_, last], earlier)) => {
+                    *last = at;
+                    earlier.extend(times);
+                }
+                None => joined.push(([at, at], times)),
+            }
+            left -= count;
+        }
+        let values =
+            joined.into_iter().map(|(ends, times)| (ends, Sorted::from_iter(times).percentile(self.percentile)));
+        let ([first, last], _) = values.max_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some([first, last + 1].map(|at| start + at as f64 * width))
+    }
+
+    fn covers(&self, sample: &Sample) -> bool {
+        self.class.is_none_or(|class| class == sample.class)
+    }
+}
+
+/// The goodput of one class, or of all requests. If a clock has objectives at several percentiles, a request is held to
+/// the limit of the highest percentile, because half of all requests are meant to miss a median's limit.
+pub fn goodput(objectives: &[Objective], samples: &Samples, class: Option<u8>) -> Goodput {
+    if objectives.is_empty() {
+        return Goodput { share: f64::NAN, requests_per_s: f64::NAN, requests: f64::NAN };
+    }
+    let outranks = |other: &Objective, own: &Objective| {
+        (other.class, other.clock) == (own.class, own.clock) && other.percentile > own.percentile
+    };
+    let limits: Vec<&Objective> =
+        objectives.iter().filter(|own| !objectives.iter().any(|other| outranks(other, own))).collect();
+    let is_good = |sample: &&Sample| {
+        sample.completed
+            && limits.iter().all(|objective| {
+                !objective.covers(sample) || sample.clocks[objective.clock as usize] <= objective.limit
+            })
+    };
+    let chosen = || samples.0.iter().filter(|sample| class.is_none_or(|class| class == sample.class));
+    let requests = chosen().filter(is_good).count() as f64;
+    Goodput { share: requests / chosen().count() as f64, requests_per_s: f64::NAN, requests }
+}
+
+impl Goodput {
+    /// Sets the goodput's requests per second. `rate` is the rate of the point's `completed` requests.
+    pub fn set_rate(&mut self, rate: f64, completed: u64) {
+        self.requests_per_s = if self.requests == 0.0 { 0.0 } else { rate * self.requests / completed as f64 };
+    }
+}
+
+/// Whether all objectives are met, or `None` if there is no objective.
+pub fn all_met<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Option<bool> {
+    verdicts.into_iter().map(|verdict| verdict.met).reduce(|all, met| all && met)
+}
+
+impl Verdict {
+    /// The upper end of the figure's interval, divided by the limit. The strain is infinite if there is no figure.
+    pub fn strain(&self) -> f64 {
+        if self.value_ms.is_nan() { f64::INFINITY } else { self.interval.high.max(self.value_ms) / self.limit_ms }
+    }
+
+    /// The name of the figure that the objective limits, such as "ttft p95".
+    pub fn figure(&self) -> String {
+        let class = self.class.as_ref().map_or(String::new(), |class| format!(" of {class}"));
+        format!("{} p{}{class}", self.clock.name(), self.percentile)
+    }
+
+    /// The worst window in words, such as " in the worst window, from 0:05:00 to 0:10:00".
+    /// The text is empty if the verdict is about the whole run.
+    pub fn when(&self) -> String {
+        let in_words =
+            |[from, to]: [f64; 2]| format!(" in the worst window, from {} to {}", clock_time(from), clock_time(to));
+        self.window_s.map_or(String::new(), in_words)
+    }
+
+    /// The objective in words, such as "ttft p95 ≤ 8 s".
+    pub fn objective(&self) -> String {
+        format!("{} ≤ {}", self.figure(), readable_ms(self.limit_ms))
+    }
+}

@@ -1,0 +1,43 @@
+//! The fields of a benchmark's JSON.
+
+use serde_json::Value;
+
+use crate::json::values;
+use ttft_text::units::{Complaint, complaint};
+
+/// Parses a text that holds one JSON document, one on each line, or a list of them.
+pub fn documents(text: &str) -> Result<Vec<Value>, Complaint> {
+    let documents = values(text).map_err(|cause| {
+        complaint(format!("its JSON is broken: {cause}"), "give the whole file, as the tool wrote it")
+    })?;
+    Ok(documents.into_iter().flat_map(|json| if let Value::Array(list) = json { list } else { vec![json] }).collect())
+}
+
+/// A number, in quotes or not. It may be infinite.
+pub fn number(json: &Value) -> Option<f64> {
+    json.as_f64().or_else(|| json.as_str()?.trim().parse().ok()).filter(|number| !number.is_nan())
+}
+
+/// The number at a path such as `metrics/request_totals/total`.
+pub fn needed(json: &Value, path: &str) -> Result<f64, Complaint> {
+    let found =
+        json.pointer(&format!("/{path}")).and_then(number).filter(|number| (0.0..f64::INFINITY).contains(number));
+    found.ok_or_else(|| {
+        complaint(
+            format!("{} is missing, or is no number from 0 up", path.replace('/', ".")),
+            "give the whole result, as the tool wrote it",
+        )
+    })
+}
+
+pub fn list(json: &Value) -> &[Value] {
+    json.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The string at the first of these paths that has one which is not empty.
+pub fn text(json: &Value, paths: &[&str]) -> Option<String> {
+    paths
+        .iter()
+        .find_map(|path| json.pointer(&format!("/{path}"))?.as_str().filter(|text| !text.is_empty()))
+        .map(String::from)
+}

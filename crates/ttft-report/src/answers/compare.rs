@@ -1,0 +1,168 @@
+//! What `ttft compare` says.
+
+use serde_json::json;
+
+use super::{Block, Document, listed, small_print};
+use crate::labels::describe;
+use crate::plot;
+use crate::tables::{Table, met, or_dash, time};
+use ttft_study::compare::{Difference, Finding, LOST, Pair, TTFT_P95};
+use ttft_study::{Point, Trial};
+use ttft_text::units::{dollars, percent, short};
+use ttft_text::warning::{Code, Warning};
+
+/// The document for a comparison. `names` are the names of A and B.
+pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
+    let same =
+        if pairs.iter().all(|pair| pair.other_traffic.is_empty()) { "Both ran on the same requests. " } else { "" };
+    let (title, shown) = verdict(pairs, names);
+    let of_pair = |pair: &Pair| {
+        let heading = (!pair.params.is_empty())
+            .then(|| format!("These are the figures of the point \"{}\".", describe(&pair.params)));
+        [Block::Text(heading.into_iter().collect()), Block::Table(table(pair))]
+    };
+    let mut blocks = vec![Block::Text(vec![format!("A is {}. B is {}.", names[0], names[1])])];
+    blocks.extend(of_pair(shown));
+    let have_left = [&shown.a, &shown.b].iter().any(|trial| trial.summary().tasks.stayed() < 0.99);
+    let freed =
+        if have_left { "Users who leave free the GPUs, which shortens the times of those who stay. " } else { "" };
+    blocks.push(Block::Text(vec![format!(
+        "{freed}{same}An interval is 95%, for the sampling error of the paired difference. The model's error is not in it, \
+         and cancels only as far as A and B have the same model, GPU and engine."
+    )]));
+    let labelled = |side: usize, pair: &Pair, trial: &Trial| {
+        let label = format!("{}: {}", ["A", "B"][side], names[side]);
+        let mut params = toml::Table::from_iter([("case".to_owned(), label.into())]);
+        let rename = |(key, value): (&String, &toml::Value)| (key.replace("case", "at"), value.clone());
+        params.extend(pair.params.iter().map(rename));
+        Point { params, ..trial.point.clone() }
+    };
+    let points: Vec<Point> =
+        pairs.iter().flat_map(|pair| [labelled(0, pair, &pair.a), labelled(1, pair, &pair.b)]).collect();
+    let warnings = warnings(pairs);
+    blocks.extend(small_print(&points, &warnings));
+    blocks.push(Block::Detail(pairs.iter().filter(|pair| !std::ptr::eq(*pair, shown)).flat_map(of_pair).collect()));
+    let of_pair = |pair: &Pair| json!({ "params": pair.params, "differences": pair.differences, "a": pair.a.point.json(), "b": pair.b.point.json() });
+    let json = json!({ "format": 1, "a": names[0], "b": names[1], "pairs": pairs.iter().map(of_pair).collect::<Vec<_>>(), "warnings": warnings });
+    Document { name: "compare", title, blocks, figures: plot::overlay(&points), json, files: Vec::new() }
+}
+
+/// The verdict on the first figure that clearly differs at some point, and the last point at which it does.
+/// An overload of one side comes first, then lost requests, then the p95 of TTFT, and then the objectives.
+fn verdict<'a>(pairs: &'a [Pair], [a, b]: &[String; 2]) -> (String, &'a Pair) {
+    let at = |pair: &Pair| if pairs.len() > 1 { format!(" at {}", describe(&pair.params)) } else { String::new() };
+    if let Some(pair) = pairs.iter().rfind(|pair| pair.a.summary().is_overloaded() != pair.b.summary().is_overloaded())
+    {
+        let [steady, overloaded] = if pair.b.summary().is_overloaded() { [a, b] } else { [b, a] };
+        return (format!("{steady} keeps up with the traffic{}, and {overloaded} is overloaded.", at(pair)), pair);
+    }
+    let clear = |pair: &'a Pair, figure: &str| {
+        pair.differences.iter().find(|its| its.figure == figure && its.verdict != Finding::Unclear)
+    };
+    let mut figures = [LOST.0, TTFT_P95.0].into_iter().chain(pairs[0].differences.iter().map(|its| its.figure));
+    let found = figures.find_map(|figure| pairs.iter().rev().find_map(|pair| Some((pair, clear(pair, figure)?))));
+    let is_minor = found.is_none_or(|(_, its)| ![LOST.0, TTFT_P95.0].contains(&its.figure));
+    let verdicts = |pair: &Pair| pair.a.summary().slo_met.zip(pair.b.summary().slo_met);
+    if let Some(pair) = pairs.iter().rfind(|pair| is_minor && verdicts(pair).is_some_and(|(a, b)| a != b)) {
+        let [meets, misses] = if pair.a.summary().slo_met == Some(true) { [a, b] } else { [b, a] };
+        return (format!("{meets} meets the objectives{}, and {misses} misses them.", at(pair)), pair);
+    }
+    let Some((pair, difference)) = found else {
+        return (format!("There is no clear difference between {a} and {b}."), &pairs[0]);
+    };
+    let is_alike =
+        |pair: &&'a Pair| clear(pair, difference.figure).is_some_and(|its| its.verdict == difference.verdict);
+    let (place, which) = match pairs.len() {
+        1 => (String::new(), String::new()),
+        all => (
+            format!(" at {} of {all} points", pairs.iter().filter(is_alike).count()),
+            format!(" at {}", describe(&pair.params)),
+        ),
+    };
+    let claim = match (difference.figure == LOST.0, difference.verdict == Finding::Lower) {
+        (true, true) => "leaves fewer requests without an answer".to_owned(),
+        (true, false) => "leaves more requests without an answer".to_owned(),
+        (false, true) => format!("has a shorter {}", name(difference)),
+        (false, false) => format!("has a longer {}", name(difference)),
+    };
+    let [of_a, of_b] = [difference.a, difference.b].map(|value| shown(difference, value));
+    (format!("{b} {claim} than {a}{place}: {of_b} against {of_a}{which}."), pair)
+}
+
+fn name(difference: &Difference) -> String {
+    difference.figure.trim_end_matches("_ms").trim_end_matches("_share").replace('_', " ")
+}
+
+fn shown(difference: &Difference, value: f64) -> String {
+    if difference.figure == LOST.0 { or_dash(value, percent) } else { time(value) }
+}
+
+fn table(pair: &Pair) -> Table {
+    let overloaded = [&pair.a, &pair.b].map(|trial| trial.summary().is_overloaded());
+    let row = |difference: &Difference| {
+        let show = |value: f64| shown(difference, value);
+        let signed = |value: f64| match value {
+            _ if !value.is_finite() => "-".to_owned(),
+            0.0 => "0".to_owned(),
+            _ => format!("{}{}", if value < 0.0 { "-" } else { "+" }, show(value.abs()).replace('%', " points")),
+        };
+        let ends = [difference.interval.low, difference.interval.high];
+        let interval =
+            if ends.iter().all(|end| end.is_finite()) { ends.map(signed).join(" to ") } else { "-".to_owned() };
+        let verdict = match difference.verdict {
+            Finding::Lower => "B is lower",
+            Finding::Higher => "B is higher",
+            Finding::Unclear if difference.difference.is_nan() => "",
+            Finding::Unclear if overloaded == [true, false] => "A is overloaded",
+            Finding::Unclear if overloaded == [false, true] => "B is overloaded",
+            Finding::Unclear => "no clear difference",
+        };
+        vec![
+            name(difference),
+            show(difference.a),
+            show(difference.b),
+            signed(difference.difference),
+            interval,
+            verdict.to_owned(),
+        ]
+    };
+    let is_telling = |difference: &&Difference| difference.figure != LOST.0 || difference.a + difference.b > 0.0;
+    let sides = |name: &str, figure: &dyn Fn(&Trial) -> String| {
+        let [a, b] = [&pair.a, &pair.b].map(figure);
+        (a != "-" || b != "-").then(|| vec![name.to_owned(), a, b, String::new(), String::new(), String::new()])
+    };
+    let facts = [
+        sides("mean GPUs", &|trial| {
+            if trial.has_hardware() { short(trial.summary().mean_gpus()) } else { "-".to_owned() }
+        }),
+        sides("objectives", &|trial| trial.summary().slo_met.map_or("-", met).to_owned()),
+        sides("worst window", &|trial| {
+            let windowed = trial.summary().slo.iter().find(|verdict| verdict.window_s.is_some());
+            windowed.map_or("-".to_owned(), |verdict| time(verdict.value_ms))
+        }),
+        sides("GPU time on leavers", &|trial| match trial.resolved.setup.client.patience {
+            Some(_) => or_dash(trial.summary().abandoned_gpu_share, percent),
+            None => "-".to_owned(),
+        }),
+        sides("utilization", &|trial| or_dash(trial.summary().utilization, percent)),
+        sides("a million tokens", &|trial| or_dash(trial.summary().cost.usd_per_million_tokens, dollars)),
+    ];
+    Table {
+        header: ["", "A", "B", "B minus A", "interval", ""].map(String::from).to_vec(),
+        labels: 1,
+        rows: pair.differences.iter().filter(is_telling).map(row).chain(facts.into_iter().flatten()).collect(),
+    }
+}
+
+fn warnings(pairs: &[Pair]) -> Vec<Warning> {
+    let aligned = pairs.iter().find(|pair| !pair.aligned.is_empty()).map(|pair| {
+        let keys = listed(pair.aligned.iter().map(|key| (*key).to_owned()).collect());
+        Warning::new(Code::SetAside, format!("B took A's {keys}, so that both have the same requests."))
+    });
+    let other = pairs.iter().find(|pair| !pair.other_traffic.is_empty()).map(|pair| {
+        let message =
+            format!("A and B differ in {}, so their requests are not the same.", listed(pair.other_traffic.clone()));
+        Warning::new(Code::OtherTraffic, message)
+    });
+    aligned.into_iter().chain(other).collect()
+}

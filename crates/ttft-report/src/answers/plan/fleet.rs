@@ -1,0 +1,162 @@
+//! What a plan says of the fleet that it found: its figures, what limits it, and its headroom.
+
+use std::cmp::Ordering;
+
+use ttft_sim::workload::Arrivals;
+
+use super::{gpus, outcome, rate, rate_in_words, replicas};
+use crate::basis;
+use crate::tables::or_dash;
+use ttft_experiment::metrics::Verdict;
+use ttft_study::Trial;
+use ttft_study::plan::{Margins, tightest};
+use ttft_text::units::{dollars, grouped, percent};
+use ttft_text::warning::Code;
+
+pub enum Binding<'a> {
+    Objective(&'a Verdict),
+    Capacity,
+    Recovery,
+    Nothing,
+}
+
+/// What fails first on a smaller fleet or at a higher rate.
+/// That is an objective, unless the fleet cannot keep up at all or does not recover from a push.
+pub fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding<'a> {
+    match margins.one_fewer.iter().flatten().next() {
+        Some(fewer) if fewer.summary().is_overloaded() => Binding::Capacity,
+        Some(fewer) if fewer.summary().warns_of(&[Code::Cliff]) => Binding::Recovery,
+        None if is_rate && margins.is_at_cliff => Binding::Recovery,
+        Some(fewer) => Binding::Objective(tightest(fewer)),
+        None if !is_rate || margins.is_unbounded => Binding::Nothing,
+        None if (0.98..1.0).contains(&trial.summary().utilization) => Binding::Capacity,
+        None => Binding::Objective(tightest(trial)),
+    }
+}
+
+pub fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
+    let (summary, workload) = (trial.summary(), &trial.resolved.setup.workload);
+    let mut text: Vec<String> = summary.slo.iter().map(|verdict| format!("The {}.", outcome(verdict))).collect();
+    let nearest = format!("The figure nearest its limit is {}.", tightest(trial).figure());
+    text.push(match binding(trial, margins, is_rate) {
+        Binding::Objective(verdict) => format!("The objective that sets the limit is {}.", verdict.objective()),
+        Binding::Capacity => "Capacity is the limit: a smaller fleet or a higher rate is overloaded.".to_owned(),
+        Binding::Recovery => {
+            "Recovery is the limit. With more load on each replica, a burst or a cold cache brings a collapse that lasts."
+                .to_owned()
+        }
+        Binding::Nothing if is_rate => format!("The objectives hold at every rate that was tried. {nearest}"),
+        Binding::Nothing if !trial.resolved.setup.primary().failures.is_empty() => {
+            format!("A smaller fleet would lack a replica that [failures] names, so none was tried. {nearest}")
+        }
+        Binding::Nothing => format!("The scenario allows no smaller fleet. {nearest}"),
+    });
+    let pools = margins
+        .one_fewer
+        .iter()
+        .zip(&summary.pools)
+        .filter_map(|(fewer, pool)| Some((fewer.as_ref()?, pool.role.as_str())));
+    text.extend(pools.map(|(fewer, role)| {
+        let one = if summary.pools.len() > 1 {
+            format!("With one {role} replica fewer")
+        } else {
+            "With one replica fewer".to_owned()
+        };
+        let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
+        match fewer.summary().is_overloaded() {
+            true => format!("{one}, the load is {load} of its capacity, and the backlog grows without end."),
+            false if fewer.summary().warns_of(&[Code::Cliff]) => {
+                format!(
+                    "{one}, the load is {load} of its capacity, but a burst or a cold cache makes it collapse for good."
+                )
+            }
+            false if fewer.summary().warns_of(&[Code::MissesLater]) => {
+                format!("{one}, this run meets the objectives, but the fleet misses one once it has filled.")
+            }
+            false if verdict.met => {
+                format!("{one}, {}. That is too close to call.", outcome(verdict))
+            }
+            false => format!("{one}, {}.", outcome(verdict)),
+        }
+    }));
+    let more = margins.highest.as_ref().zip(headroom(trial, margins)).map_or(String::new(), |(highest, share)| {
+        if share < 0.005 {
+            return " It has no room for a higher rate.".to_owned();
+        }
+        format!(
+            " It meets the objectives up to {}{}{}, which is {} more.",
+            if margins.is_unbounded { "at least " } else { "" },
+            rate_in_words(highest),
+            if workload.curve.is_some() { " as workload.rate" } else { "" },
+            percent(share)
+        )
+    });
+    text.push(format!(
+        "The {}load is {}.{more}",
+        if workload.curve.is_some() { "mean " } else { "" },
+        match &summary.pools[..] {
+            [decode, prefill] => format!(
+                "{} of the prefill pool's capacity, and {} of the decode pool's",
+                or_dash(prefill.utilization, percent),
+                or_dash(decode.utilization, percent)
+            ),
+            _ => format!("{} of the fleet's capacity", or_dash(summary.utilization, percent)),
+        }
+    ));
+    let elsewhere = summary.providers.values().skip(1).map(|provider| provider.attempts).sum::<u64>();
+    let elsewhere = elsewhere as f64 / summary.requests.offered as f64;
+    text.extend((elsewhere >= 0.05).then(|| {
+        format!("A fallback gets {} of the requests. A larger fleet may cost less in all.", percent(elsewhere.min(1.0)))
+    }));
+    text.extend(margins.colocated.iter().map(|colocated| beside_colocated(trial, colocated.as_ref())));
+    text
+}
+
+pub fn judged_on(trial: &Trial) -> String {
+    let (workload, requests) = (&trial.resolved.setup.workload, grouped(trial.summary().requests.offered));
+    match workload.arrivals {
+        Arrivals::Trace(_) => format!(
+            "The fleet is judged on the trace's {requests} requests as they are; another day may be worse. Loads and rates are its means, \
+             and the fleet must keep up with those, however short the trace.{}",
+            if tightest(trial).window_s.is_none() { " Set slo.window to size for its worst minutes." } else { "" }
+        ),
+        _ if tightest(trial).interval.high.is_nan() => {
+            format!(
+                "The fleet is judged on one run of {requests} requests, which gives no interval for sampling error. Set repeats = 5 for one."
+            )
+        }
+        _ => format!(
+            "The fleet is judged on the safe side of 95% intervals for sampling error, from {requests} requests{}.",
+            if workload.leads_in { " in the steady state" } else { "" }
+        ),
+    }
+}
+
+fn beside_colocated(trial: &Trial, colocated: Option<&Trial>) -> String {
+    let Some(colocated) = colocated else {
+        return "No colocated fleet meets the objectives, in either pool's layout.".to_owned();
+    };
+    let prices = trial.gpu_usd_per_hour().zip(colocated.gpu_usd_per_hour());
+    let (split, whole) = prices.unwrap_or((trial.summary().gpus as f64, colocated.summary().gpus as f64));
+    let gap = match (prices, (split - whole).abs()) {
+        (Some(_), usd) => format!("{} an hour", dollars(usd)),
+        (None, 1.0) => "1 GPU".to_owned(),
+        (None, count) => format!("{} GPUs", grouped(count as u64)),
+    };
+    let verdict = match split.total_cmp(&whole) {
+        Ordering::Less => format!("Two pools save {gap}."),
+        Ordering::Equal => "Two pools save nothing.".to_owned(),
+        Ordering::Greater => format!("One pool saves {gap}."),
+    };
+    let layout = basis::replica(&colocated.resolved).map_or(String::new(), |layout| layout + " ");
+    format!(
+        "A colocated fleet takes {} ({}), and its {}. {layout}{verdict}",
+        replicas(colocated),
+        gpus(colocated),
+        outcome(tightest(colocated))
+    )
+}
+
+pub fn headroom(trial: &Trial, margins: &Margins) -> Option<f64> {
+    Some((rate(margins.highest.as_ref()?)? / rate(trial)? - 1.0).max(0.0))
+}

@@ -1,0 +1,119 @@
+//! Names for points, and how a sweep is laid out along an axis.
+
+use toml::{Table, Value};
+
+use ttft_scenario::plain;
+use ttft_study::Point;
+use ttft_text::units::{duration, number};
+
+/// A swept key without its table, where that is clear enough: `rate` for `workload.rate`.
+pub fn short_key(key: &str) -> &str {
+    match key.split_once('.') {
+        Some(("workload" | "fleet" | "network" | "client" | "timing" | "hardware" | "gateway" | "probe", rest)) => rest,
+        Some(("engine", rest)) if !["policy", "kind"].contains(&rest) => rest,
+        _ => key,
+    }
+}
+
+/// Describes a point's params, as in "hide, rate 4/s". A number is shown with its key, and a word without.
+pub fn describe<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
+    let one = |(key, value): (&String, &Value)| match value.as_str() {
+        Some(word) if duration(value).is_err() || key == "case" => tail(word, 40),
+        _ if key == "workload.rate" => format!("rate {}/s", plain(value)),
+        _ => format!("{} {}", short_key(key), tail(&plain(value), 40)),
+    };
+    params.into_iter().map(one).collect::<Vec<_>>().join(", ")
+}
+
+/// Cuts a text to `most` characters and keeps its end, which is the telling part of a path.
+pub fn tail(text: &str, most: usize) -> String {
+    let text: Vec<char> =
+        text.chars().map(|c| if c.is_control() || ['\u{fffe}', '\u{ffff}'].contains(&c) { ' ' } else { c }).collect();
+    if text.len() <= most {
+        text.iter().collect()
+    } else {
+        ['…'].iter().chain(&text[text.len() + 1 - most..]).collect()
+    }
+}
+
+/// Joins items as in "a, b and c".
+pub fn listed(mut items: Vec<String>) -> String {
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
+    }
+}
+
+/// At most `most` of the items, evenly spread, with the first and the last.
+pub fn spread<T: Clone>(items: &[T], most: usize) -> Vec<T> {
+    if items.len() <= most {
+        return items.to_vec();
+    }
+    (0..most).map(|at| items[at * (items.len() - 1) / (most - 1).max(1)].clone()).collect()
+}
+
+/// The points as lines over one swept key.
+pub struct Grid<'a> {
+    /// The swept key along the axis. It is empty if nothing is swept.
+    pub key: String,
+    pub values: Vec<Value>,
+    pub lines: Vec<Line<'a>>,
+}
+
+/// The points that differ only in the grid's key.
+#[derive(Clone)]
+pub struct Line<'a> {
+    pub label: String,
+    /// The line's points, each with the index of its value in the grid's `values`.
+    pub points: Vec<(usize, &'a Point)>,
+}
+
+impl<'a> Grid<'a> {
+    /// Lays the points out along the key with the most values. A key with numbers is preferred to a key with words.
+    pub fn new(points: &'a [Point]) -> Self {
+        let values_of = |key: &str| {
+            let mut seen = std::collections::HashSet::new();
+            points
+                .iter()
+                .map(|point| &point.params[key])
+                .filter(|value| seen.insert(value.to_string()))
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let keys = points[0].params.keys().map(|key| (key.clone(), values_of(key)));
+        let is_numeric = |values: &[Value]| values.len() > 1 && values.iter().all(|value| position(value).is_some());
+        let (key, values) =
+            keys.max_by_key(|(key, values)| (is_numeric(values) && key != "seed", values.len())).unwrap_or_default();
+
+        let mut lines: Vec<(Table, Line)> = Vec::new();
+        for point in points {
+            let mut others = point.params.clone();
+            let place = others.remove(&key).and_then(|own| values.iter().position(|value| *value == own)).unwrap_or(0);
+            match lines.iter_mut().rfind(|(params, _)| *params == others) {
+                Some((_, line)) => line.points.push((place, point)),
+                None => lines.push((others.clone(), Line { label: describe(&others), points: vec![(place, point)] })),
+            }
+        }
+        Self { key, values, lines: lines.into_iter().map(|(_, line)| line).collect() }
+    }
+
+    /// Picks at most `most` points that span the sweep, each with the number of its line. Every line gives the same few
+    /// values. If there are too many lines for that, each gives one value, which rises from line to line.
+    pub fn sample(&self, most: usize) -> Vec<(usize, &'a Point)> {
+        let lines = spread(&self.lines, most);
+        let of_line = |(number, line): (usize, &Line<'a>)| {
+            let points = match most / lines.len() {
+                1 => vec![line.points[number * line.points.len() / lines.len()]],
+                each => spread(&line.points, each),
+            };
+            points.into_iter().map(move |(_, point)| (number, point))
+        };
+        lines.iter().enumerate().flat_map(of_line).collect()
+    }
+}
+
+/// Where a value lies on an axis: a number as it is, a duration in milliseconds, an exponential at its mean.
+pub fn position(value: &Value) -> Option<f64> {
+    let value = value.get("exponential").unwrap_or(value);
+    number(value).or_else(|| duration(value).ok().map(|time| time.ms()))
+}

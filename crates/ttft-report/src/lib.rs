@@ -1,0 +1,82 @@
+//! What the user gets: the terminal's table, data files, plots and the page.
+
+mod answers;
+mod basis;
+pub mod cautions;
+pub mod csv;
+mod details;
+mod findings;
+mod folder;
+mod labels;
+mod list;
+mod page;
+pub mod plot;
+mod show;
+pub mod tables;
+mod terminal;
+mod trace;
+
+pub use answers::{Block, Document, best_so_far, calibrate, compare, explain, plan, quoted, why};
+pub use basis::{Trust, replica, traffic_offered};
+pub use csv::{RequestsCsv, request_rows};
+pub use folder::{Folder, exit_tidily};
+pub use list::list;
+use plot::Figure;
+pub use plot::{Scatter, colour_of};
+use rayon::prelude::*;
+pub use show::show;
+use tables::Table;
+pub use terminal::{paragraph, printable};
+pub use trace::show_trace;
+
+use ttft_scenario::{Resolved, Scenario};
+use ttft_study::{Point, Results};
+use ttft_text::error::Error;
+
+pub struct Report<'a> {
+    scenario: &'a Scenario,
+    resolved: &'a [Resolved],
+    results: &'a Results,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(scenario: &'a Scenario, resolved: &'a [Resolved], results: &'a Results) -> Self {
+        Self { scenario, resolved, results }
+    }
+
+    pub fn write_data(&self, folder: &Folder) -> Result<(), Error> {
+        folder.write("summary.json", self.results.to_json())?;
+        folder.write("summary.csv", csv::summary(self.points()))?;
+        folder.write("resolved.toml", self.scenario.resolved_toml(self.resolved))
+    }
+
+    /// Writes the plots, and the page that holds them.
+    pub fn write_page(&self, folder: &Folder) -> Result<(), Error> {
+        let figures = plot::figures(self.resolved, self.points());
+        folder.write("report.html", self.page(&draw(&figures, folder)?))
+    }
+
+    fn points(&self) -> &'a [Point] {
+        self.results.points()
+    }
+}
+
+/// A figure as SVG text, laid out for a wide screen and for a phone.
+struct Drawing<'a> {
+    title: &'a str,
+    wide: String,
+    narrow: String,
+}
+
+/// Writes each figure's files, and returns its drawing for the page.
+fn draw<'a>(figures: &'a [Figure], folder: &Folder) -> Result<Vec<Drawing<'a>>, Error> {
+    let drawings = figures.par_iter().map(|figure| {
+        let (svg_name, png_name) = (format!("{}.svg", figure.name), format!("{}.png", figure.name));
+        let svg = |width| figure.to_svg(width).map_err(|cause| folder.failed(&svg_name, cause));
+        let (wide, narrow) = (svg(plot::WIDE)?, svg(plot::NARROW)?);
+        folder.write(&svg_name, &wide)?;
+        folder.write(&png_name, figure.to_png().map_err(|cause| folder.failed(&png_name, cause))?)?;
+        Ok(Drawing { title: &figure.title, wide, narrow })
+    });
+    drawings.collect()
+}

@@ -1,0 +1,189 @@
+//! `ttft import`: one scenario from what an operator's files say, with a comment on all that had to be assumed.
+
+mod assumptions;
+mod pools;
+
+use indexmap::IndexMap;
+use toml::{Table, Value};
+use ttft_sim::time::Nanos;
+
+use super::{Resolved, Scenario, keys};
+use ttft_formats::deployment::metrics::{Dump, by_replica};
+use ttft_formats::deployment::{Findings, traffic};
+use ttft_text::error::Error;
+use ttft_text::units::{grouped, percent, significant};
+
+const ASSUMED: &str = "Assumed: ";
+const OBJECTIVES: &str = "\n# `ttft plan` needs objectives, such as these.\n# [slo]\n# ttft = { p95 = \"2s\" }\n# tpot = { p95 = \"50ms\" }\n";
+
+/// A scenario in the making.
+#[derive(Clone, Debug, Default)]
+pub struct Imported {
+    pub table: Table,
+    /// The comment on each key that has one.
+    remarks: IndexMap<String, String>,
+    pub not_modelled: Vec<String>,
+    /// The flags whose values the files do not give.
+    pub unknown: Vec<String>,
+}
+
+/// `interval` is the time between two dumps of one engine's metrics, and `changes` are those of `--set`.
+pub fn import(found: &Findings, interval: Option<Nanos>, changes: &[String]) -> Result<Imported, Error> {
+    let (mut draft, pools) = (Imported::default(), pools::Pools::of(found)?);
+    pools.state(&mut draft);
+    found.router.into_iter().for_each(|router| draft.put("fleet.router", router));
+    draft.add_exported(&found.keys, pools.decode.settings.text("model"))?;
+    let rate = draft.add_metrics(&found.dumps, interval)?;
+    draft.change(changes)?;
+    let gathered = found.dumps.iter().map(Dump::replicas).fold(1.0, f64::max);
+    if gathered > 1.0 {
+        draft.assume("fleet.replicas", gathered as i64, "the metrics come from this many replicas.");
+    }
+    draft.assume_traffic(rate);
+    draft.assume_acceptance();
+    draft.assume_fleet(&pools);
+    draft.assume_deployment(&pools)?;
+    pools.keep_apart(&mut draft)?;
+    pools.size_kv(&mut draft)?;
+    draft.drop_unused()?;
+    Ok(draft)
+}
+
+impl Imported {
+    fn get(&self, key: &str) -> Option<&Value> {
+        keys::get(&self.table, key)
+    }
+
+    /// Sets a key, unless `--set` has put a single value such as `"none"` in the place of its table.
+    fn put(&mut self, key: &str, value: impl Into<Value>) {
+        keys::insert(&mut self.table, key, value.into()).ok();
+    }
+
+    fn remark(&mut self, key: &str, remark: impl Into<String>) {
+        self.remarks.insert(key.to_owned(), remark.into());
+    }
+
+    /// Sets a key that has no value yet, and says why.
+    fn assume(&mut self, key: &str, value: impl Into<Value>, why: &str) {
+        if self.get(key).is_none() {
+            self.put(key, value);
+            self.remark(key, format!("{ASSUMED}{why}"));
+        }
+    }
+
+    /// The keys that were assumed.
+    pub fn assumed(&self) -> Vec<&str> {
+        let is_assumed = |(key, remark): &(&String, &String)| remark.starts_with(ASSUMED) && self.get(key).is_some();
+        self.remarks.iter().filter(is_assumed).map(|(key, _)| key.as_str()).collect()
+    }
+
+    fn scenario(&self) -> Result<Scenario, Error> {
+        Scenario::from_toml("the imported scenario", &keys::to_toml(&self.table))
+    }
+
+    fn point(&self) -> Result<Resolved, Error> {
+        self.scenario()?.sole()
+    }
+
+    /// Adds the keys that `ttft export` has left in a script. Their model gives way if the script now launches another.
+    fn add_exported(&mut self, text: &str, launched: Option<&str>) -> Result<(), Error> {
+        let mut exported = Scenario::from_toml("the lines that begin with #:", text)?.base;
+        let source = |name: &str| ttft_presets::checkpoint(name).map(|checkpoint| checkpoint.model.source);
+        let stated = keys::get(&exported, "model.preset").and_then(Value::as_str).and_then(source);
+        if stated.is_some() && launched.is_some_and(|name| source(name) != stated) {
+            exported.remove("model");
+        }
+        keys::overlay(&mut self.table, &exported);
+        Ok(())
+    }
+
+    fn change(&mut self, changes: &[String]) -> Result<(), Error> {
+        let mut scenario = self.scenario()?;
+        for change in changes {
+            scenario.set(change)?;
+        }
+        self.remarks.retain(|key, _| scenario.changes.iter().all(|change| !keys::within(key, &change.key)));
+        self.table = scenario.base.into_iter().chain(scenario.sweep.tables()).collect();
+        Ok(())
+    }
+
+    /// Adds the traffic of the metrics. Returns the requests a second of one replica, if the dumps show them.
+    fn add_metrics(&mut self, dumps: &[Dump], interval: Option<Nanos>) -> Result<Option<f64>, Error> {
+        let names = dumps.iter().map(|dump| dump.source.as_str()).collect::<Vec<_>>().join(", ");
+        let replicas = by_replica(dumps).map_err(|complaint| Error::complaint(&names, &complaint))?;
+        if interval.is_some() && (replicas.is_empty() || replicas.iter().any(|dumps| dumps.len() < 2)) {
+            let remedy = "give two dumps of each engine, taken that far apart, with no restart between them";
+            return Err(Error::input("--interval is the time between dumps of one engine's metrics", remedy));
+        }
+        let counted = replicas.iter().map(|dumps| match (dumps[0], dumps[dumps.len() - 1], interval) {
+            (first, last, Some(_)) => last.plus(first, -1.0),
+            (_, last, None) => last.clone(),
+        });
+        let Some(all) = counted.reduce(|sum, dump| sum.plus(&dump, 1.0)) else { return Ok(None) };
+        for (key, value) in traffic::workload(&all).map_err(|complaint| Error::complaint(&names, &complaint))? {
+            let (key, requests) = (format!("workload.{key}"), grouped(all.requests() as u64));
+            let remark = match all.hit_rate().filter(|_| key.ends_with("prefix")) {
+                Some(share) => format!(
+                    "{ASSUMED}one shared prefix gives the hit rate in the metrics, which is {}.",
+                    percent(share)
+                ),
+                None if value.get("exponential").is_some() => {
+                    format!("{ASSUMED}the metrics give only the mean of {requests} requests.")
+                }
+                None => format!("The metrics give this for {requests} requests."),
+            };
+            self.put(&key, value);
+            self.remark(&key, remark);
+        }
+        let drafts = self.get("engine.speculation.draft_tokens").and_then(Value::as_integer);
+        if let Some((length, drafts)) = all.acceptance_length().zip(drafts) {
+            self.put("engine.speculation.acceptance_length", significant(length.min(1.0 + drafts as f64), 3));
+        }
+        let spans: f64 = replicas.iter().flat_map(|dumps| &dumps[1..]).map(|dump| dump.replicas()).sum();
+        Ok(interval.map(|interval| all.requests() / interval.secs() / spans))
+    }
+
+    /// Drops the engine's keys that have no effect in this deployment. A log has many of them.
+    fn drop_unused(&mut self) -> Result<(), Error> {
+        // These two regain their effect when `engine.kv_blocks` or `[prefill]` is removed.
+        const KEPT: [&str; 2] = [".gpu_memory_utilization", ".prefix_caching"];
+        for (key, _) in self.point()?.unused {
+            if ["engine.", "prefill."].iter().any(|table| key.starts_with(table))
+                && !KEPT.iter().any(|kept| key.ends_with(kept))
+            {
+                keys::remove(&mut self.table, &key);
+            }
+        }
+        const ORDER: [&str; 7] = ["description", "model", "hardware", "engine", "fleet", "prefill", "workload"];
+        let mut tables: Vec<(String, Value)> = std::mem::take(&mut self.table).into_iter().collect();
+        tables.sort_by_key(|(name, _)| ORDER.iter().position(|known| known == name).unwrap_or(ORDER.len()));
+        self.table = tables.into_iter().collect();
+        Ok(())
+    }
+
+    pub fn to_toml(&self) -> String {
+        let comment = |text: &str| {
+            textwrap::fill(
+                text,
+                textwrap::Options::new(110)
+                    .initial_indent("# ")
+                    .subsequent_indent("# ")
+                    .word_splitter(textwrap::WordSplitter::NoHyphenation),
+            ) + "\n"
+        };
+        let lists = [
+            ("These settings may change speed or memory, and are not modelled", &self.not_modelled),
+            ("The files give no value for these, so the engine's defaults are assumed", &self.unknown),
+        ];
+        let head = lists
+            .iter()
+            .filter(|(_, names)| !names.is_empty())
+            .map(|(what, names)| comment(&format!("{what}: {}.", names.join(", "))));
+        let remarks = |key: &str| {
+            self.remarks.iter().filter(|(own, _)| keys::within(own, key)).map(|(_, remark)| comment(remark)).collect()
+        };
+        let objectives = if self.table.contains_key("slo") { "" } else { OBJECTIVES };
+        let opening = comment("`ttft import` wrote this scenario. Check each value that is marked as assumed.");
+        opening + &head.collect::<String>() + &keys::to_commented_toml(&self.table, &remarks) + objectives
+    }
+}

@@ -1,0 +1,216 @@
+//! The engines that the files describe, as one pool or two.
+
+use toml::Value;
+use ttft_sim::cost::StepCost;
+
+use super::Imported;
+use crate::{Resolved, keys};
+use ttft_formats::deployment::settings::Settings;
+use ttft_formats::deployment::{Findings, Worker};
+use ttft_text::error::Error;
+use ttft_text::units::{grouped, number};
+
+const LAYOUT: [&str; 3] = ["engine.tp", "engine.dp", "engine.ep"];
+
+/// The pool that decodes, and any prefill pool.
+pub struct Pools {
+    pub decode: Found,
+    prefill: Option<Found>,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub settings: Settings,
+    /// The number of replicas, if a manifest states it or several commands start one each.
+    pub replicas: Option<i64>,
+    pub gpu: Option<&'static str>,
+}
+
+impl Pools {
+    pub fn of(found: &Findings) -> Result<Self, Error> {
+        let mut roles: [Vec<(&Worker, Settings)>; 2] = Default::default();
+        for worker in found.workers.iter().filter(|worker| worker.place.replicas != Some(0)) {
+            let settings = worker.settings().map_err(|complaint| Error::complaint(&worker.source, &complaint))?;
+            let is_prefill = settings.text("pool").map_or(worker.place.is_prefill, |pool| pool == "prefill");
+            roles[usize::from(is_prefill)].push((worker, settings));
+        }
+        match &roles {
+            [decode, prefill] if decode.is_empty() && !prefill.is_empty() => Err(Error::input(
+                format!("{} starts only a prefill pool", prefill[0].0.source),
+                "give the decode pool's file too",
+            )),
+            [decode, _] if decode.is_empty() => {
+                Err(Error::input("the files start no engine, or only with 0 replicas", "give the launch line of one"))
+            }
+            [decode, prefill] => Ok(Self {
+                decode: Found::of(decode)?,
+                prefill: (!prefill.is_empty()).then(|| Found::of(prefill)).transpose()?,
+            }),
+        }
+    }
+
+    /// Each pool, with the tables that hold its engine's keys and its replicas.
+    pub fn each(&self) -> impl Iterator<Item = (&Found, &'static str, &'static str)> {
+        [(&self.decode, "engine", "fleet")]
+            .into_iter()
+            .chain(self.prefill.iter().map(|pool| (pool, "prefill", "prefill")))
+    }
+
+    /// Writes the keys that the files give. `[prefill]` gets its layout, and what else differs from `[engine]`.
+    pub fn state(&self, draft: &mut Imported) {
+        for (pool, engine, fleet) in self.each() {
+            for (key, value) in pool.settings.keys.iter().filter(|(key, _)| key.contains('.')) {
+                let is_inherited = self.decode.settings.keys.get(key) == Some(value) || key.contains(".speculation");
+                match key.strip_prefix("engine.").filter(|_| engine == "prefill") {
+                    Some(name) if !is_inherited => draft.put(&format!("prefill.{name}"), value.clone()),
+                    None if engine == "prefill" && key == "model.kv" && !is_inherited => {
+                        draft.not_modelled.push("the prefill pool's own KV format".to_owned())
+                    }
+                    None if draft.get(key).is_none() => draft.put(key, value.clone()),
+                    _ => {}
+                }
+            }
+            for key in LAYOUT.into_iter().filter(|_| engine == "prefill") {
+                draft.put(&key.replace("engine", engine), pool.settings.whole(key).unwrap_or(1));
+            }
+            pool.replicas.into_iter().for_each(|count| draft.put(&format!("{fleet}.replicas"), count));
+            for (all, own) in
+                [(&mut draft.not_modelled, &pool.settings.not_modelled), (&mut draft.unknown, &pool.settings.unknown)]
+            {
+                all.extend(own.iter().cloned());
+                all.sort();
+                all.dedup();
+            }
+        }
+        let settings = &self.decode.settings;
+        if self.prefill.is_none() && settings.text("connector").or(settings.text("pool")).is_some() {
+            draft.not_modelled.push("the transfer of KV, since no file says which engines prefill".to_owned());
+        }
+        self.decode.gpu.into_iter().for_each(|gpu| draft.put("hardware.gpu", gpu));
+        let own_gpu = self.prefill.as_ref().and_then(|pool| pool.gpu).filter(|&gpu| Some(gpu) != self.decode.gpu);
+        own_gpu.into_iter().for_each(|gpu| draft.put("prefill.gpu", gpu));
+    }
+
+    /// Gives the prefill pool its engine's default for each key that only the decode pool was launched with.
+    pub fn keep_apart(&self, draft: &mut Imported) -> Result<(), Error> {
+        let Some(prefill) = &self.prefill else { return Ok(()) };
+        let is_alone = |key: &&String| !prefill.settings.keys.contains_key(*key) && *key != "engine.version";
+        let names: Vec<&str> =
+            self.decode.settings.keys.keys().filter(is_alone).filter_map(|key| key.strip_prefix("engine.")).collect();
+        let mut without = draft.clone();
+        names.iter().filter(|name| !LAYOUT.contains(&format!("engine.{name}").as_str())).for_each(|name| {
+            keys::remove(&mut without.table, &format!("engine.{}", name.split('.').next().unwrap_or(name)));
+        });
+        without.put("hardware.memory", without.get("hardware.memory").cloned().unwrap_or("1000TB".into()));
+        let roomy = without.point()?;
+        // The GPU's real memory sets some defaults, but the decode pool may not fit in it without its own keys.
+        without.table["hardware"] = draft.table["hardware"].clone();
+        let point = without.point().unwrap_or(roomy);
+        for (name, key) in names.into_iter().map(|name| (name, format!("prefill.{name}"))) {
+            let default = match (name, &point.setup.primary().entry().cost) {
+                ("kv_blocks" | "cpu_offload", _) => Some("none".into()),
+                ("graph_batch_sizes", StepCost::Roofline(roofline)) => {
+                    Some(roofline.runtime.graphs.batch_sizes.clone().into())
+                }
+                _ => point.setting(&key).filter(|default| Some(default) != draft.get(&format!("engine.{name}"))),
+            };
+            if let Some(default) = default.filter(|_| draft.get(&key).is_none()) {
+                draft.put(&key, default);
+                draft.remark(
+                    &key,
+                    "This is the engine's default. Without it, the pool would inherit the decode pool's value.",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each pool the KV pool that its engine has reported, or was told to take.
+    pub fn size_kv(&self, draft: &mut Imported) -> Result<(), Error> {
+        let point = draft.point()?;
+        for (at, (pool, engine, _)) in self.each().enumerate() {
+            let key = format!("{engine}.kv_blocks");
+            let blocks = pool.kv_blocks(&point, at).or_else(|| pool.capped_blocks(&point, at));
+            if let Some(blocks) = blocks.filter(|_| draft.get(&key).is_none_or(Value::is_str)) {
+                let tokens = blocks
+                    * point.setup.primary().pools().nth(at).map_or(0, |pool| u64::from(pool.scheduler.block_size));
+                draft.put(&key, blocks as i64);
+                draft.remark(&key, format!("The engine's own pool has {} tokens on each rank. Remove this key if you change the model, the GPU or the layout.", grouped(tokens)));
+                if at == 0 && self.prefill.is_some() && draft.get("prefill.kv_blocks").is_none() {
+                    draft.put("prefill.kv_blocks", "none");
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Found {
+    /// Joins the engines of one role. What an engine reports takes precedence over how it was launched.
+    fn of(workers: &[(&Worker, Settings)]) -> Result<Self, Error> {
+        let (first, mut found) = (workers[0].0, Self::default());
+        if let Some((other, _)) = workers.iter().find(|(worker, _)| worker.kind != first.kind) {
+            let message = format!("{} is of {}, and {} of {}", first.source, first.kind, other.source, other.kind);
+            return Err(Error::input(message, "give the files of one deployment"));
+        }
+        // The commands on the other nodes of a replica repeat that of its first node.
+        let follows = |settings: &Settings| settings.whole("node_rank") > Some(0) || settings.is_on("headless");
+        let has_leader = workers.iter().any(|(worker, settings)| !worker.is_reported && !follows(settings));
+        let launched: Vec<_> = workers
+            .iter()
+            .filter(|(worker, settings)| !(worker.is_reported || has_leader && follows(settings)))
+            .collect();
+        let what_matters = |settings: &Settings| {
+            let mut keys = settings.keys.clone();
+            keys.retain(|key, _| key.contains('.') || key == "model");
+            keys
+        };
+        if let Some((other, _)) =
+            launched.iter().find(|(_, settings)| what_matters(settings) != what_matters(&launched[0].1))
+        {
+            let message = match [&launched[0].0.source, &other.source] {
+                [one, other] if one == other => format!("{one} starts engines that differ in more than their role"),
+                [one, other] => format!("{one} and {other} start engines that differ in more than their role"),
+            };
+            return Err(Error::input(
+                message,
+                "a pool has one kind of replica, so keep the command that you want to simulate",
+            ));
+        }
+        let copies = |settings: &Settings| settings.whole("copies").unwrap_or(1);
+        let started = |(worker, settings): &&(&Worker, Settings)| {
+            let nodes = settings.whole("nodes").filter(|_| worker.place.counts_nodes).unwrap_or(1).max(1);
+            (i64::from(worker.place.replicas.unwrap_or(1)) / nodes).max(1) * copies(settings)
+        };
+        let count = launched.iter().map(started).sum();
+        let logged = workers.iter().map(|(_, settings)| copies(settings)).max().unwrap_or(1);
+        found.replicas = Some(logged.max(count)).filter(|&count| count > 1 || first.place.replicas.is_some());
+        found.gpu = workers.iter().find_map(|(worker, _)| worker.place.gpu);
+        for (_, settings) in launched.into_iter().take(1).chain(workers.iter().filter(|(worker, _)| worker.is_reported))
+        {
+            found.settings.keys.extend(settings.keys.clone());
+            found.settings.not_modelled.extend(settings.not_modelled.iter().cloned());
+            found.settings.unknown.extend(settings.unknown.iter().cloned());
+        }
+        Ok(found)
+    }
+
+    /// The blocks of the engine's KV pool. `at` is the place of this pool in a `point` whose own blocks come from memory.
+    pub fn kv_blocks(&self, point: &Resolved, at: usize) -> Option<u64> {
+        let subject = if at == 0 { &point.subjects[0] } else { point.subjects[0].prefill.as_deref()? };
+        let pool = subject.deployed.as_ref()?.pool;
+        let [tokens, bytes] = ["kv_tokens", "kv_bytes"].map(|key| self.settings.keys.get(key).and_then(number));
+        // Where layers of several kinds share one pool, each release of an engine counts its tokens in another way.
+        let is_shared = pool.window.blocks(u32::from(u16::MAX)) > 0;
+        let by_tokens = tokens.filter(|_| !is_shared).map(|tokens| tokens / f64::from(pool.block_size));
+        Some(by_tokens.or(bytes.map(|bytes| bytes / pool.bytes * pool.blocks as f64))? as u64)
+            .filter(|&blocks| blocks > 0)
+    }
+
+    /// The blocks that a flag limits the pool to, if the GPU's memory would hold more.
+    fn capped_blocks(&self, point: &Resolved, at: usize) -> Option<u64> {
+        let scheduler = &point.setup.primary().pools().nth(at)?.scheduler;
+        let blocks = self.settings.whole("most_kv_tokens")? as u64 / u64::from(scheduler.block_size);
+        Some(blocks).filter(|blocks| (1..scheduler.kv_blocks).contains(blocks))
+    }
+}

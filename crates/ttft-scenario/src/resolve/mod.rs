@@ -1,0 +1,263 @@
+//! From one point's keys to its setup: defaults filled in, presets looked up, conflicts refused.
+
+mod batch_limits;
+mod cache;
+mod classes;
+mod curve;
+mod deployment;
+mod engine;
+mod failures;
+mod fallback;
+mod files;
+mod gpu;
+mod graphs;
+mod layout;
+mod limits;
+mod loading;
+mod memory;
+mod notes;
+mod path;
+mod pool;
+mod prefill;
+mod provider;
+mod trace;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use files::{Files, Input, Known, Mention};
+pub use memory::KvPool;
+use notes::Notes;
+pub use pool::MAX_RANKS;
+use toml::{Table, Value};
+use ttft_sim::cluster::Setup;
+use ttft_sim::interrupt;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Workload;
+
+use super::spec::Spec;
+use super::sweep::Variant;
+use super::values::Whole;
+use super::{keys, reading};
+use crate::Subject;
+use ttft_experiment::metrics::Objective;
+use ttft_formats::trace::{Source, TraceFile};
+use ttft_presets::{self as presets, Calibration, Named};
+use ttft_text::error::{Error, Problem, suggest};
+use ttft_text::warning::Warning;
+
+/// The name of the provider that the top's tables describe.
+const PRIMARY: &str = "primary";
+
+const LONGEST_WINDOW: Nanos = Nanos(300_000_000_000);
+
+/// One point, ready to run.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub setup: Setup,
+    /// One for each provider.
+    pub subjects: Vec<Subject>,
+    pub objectives: Vec<Objective>,
+    pub assumptions: Vec<&'static str>,
+    pub warnings: Vec<Warning>,
+    pub trace: Option<Arc<TraceFile>>,
+    pub(super) variant: Variant,
+    pub(super) inputs: Vec<(Mention, Input, Source)>,
+    /// The keys as given, and the defaults that were used for the others.
+    given: Table,
+    pub(super) defaults: Vec<(String, Value)>,
+    /// Given keys that have no effect here, and why.
+    pub(super) unused: Vec<(String, &'static str)>,
+}
+
+impl Resolved {
+    /// Its case's name and its swept values.
+    pub fn params(&self) -> &Table {
+        &self.variant.params
+    }
+
+    /// Whether the key is given, and has an effect.
+    pub(super) fn uses(&self, key: &str) -> bool {
+        keys::get(&self.given, key).is_some() && self.unused.iter().all(|unused| unused.0 != key)
+    }
+
+    /// Every key that has an effect, given or not.
+    pub fn settings(&self) -> Table {
+        let mut table = self.given.clone();
+        for (key, value) in &self.defaults {
+            keys::insert(&mut table, key, value.clone()).expect("a default's table is a table");
+        }
+        table
+    }
+
+    pub fn setting(&self, key: &str) -> Option<Value> {
+        keys::get(&self.settings(), key).cloned()
+    }
+
+    pub fn settings_toml(&self) -> String {
+        keys::to_toml(&self.settings())
+    }
+}
+
+pub enum Fault {
+    Key(Problem),
+    /// The keys are sound, but the model cannot run so on its GPUs.
+    Unfit(Problem),
+    /// In a file that the scenario names.
+    File(Error),
+}
+
+impl Fault {
+    fn map(self, change: impl Fn(Problem) -> Problem) -> Self {
+        match self {
+            Self::Key(problem) => Self::Key(change(problem)),
+            Self::Unfit(problem) => Self::Unfit(change(problem)),
+            in_file => in_file,
+        }
+    }
+}
+
+impl From<Problem> for Fault {
+    fn from(problem: Problem) -> Self {
+        Self::Key(problem)
+    }
+}
+
+pub fn resolve(
+    base: &Table,
+    variant: &Variant,
+    calibration: &Calibration,
+    files: &mut Files,
+) -> Result<Resolved, Fault> {
+    interrupt::check();
+    files.used.clear();
+    let mut notes = vary(base, variant)?;
+    let spec: Spec = reading::read(&notes.given)?;
+    let seed = notes.or("seed", spec.seed, Whole(1)).0;
+    let repeats = notes.or("repeats", spec.repeats, Whole(1)).u32();
+    let workload = traffic::resolve(&spec, repeats, files, &mut notes)?;
+    let primary = provider::resolve(PRIMARY, &spec, &workload, calibration, files, &mut notes)?;
+    let fallbacks = fallback::resolve(&spec, &workload, calibration, files, &mut notes)?;
+    let (providers, subjects) = std::iter::once(primary).chain(fallbacks).unzip();
+    let (reasoning, heartbeat, summary) = path::reasoning(&spec.reasoning, &workload, &mut notes);
+    let (client, gateway) =
+        (path::client(&spec.client, &workload, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
+    let mut setup = Setup { seed, repeats, workload, reasoning, heartbeat, summary, client, gateway, providers };
+    let context = setup.primary().context();
+    classes::fit_compactions(&mut setup.workload, context, &mut notes)?;
+    setup.workload.leads_in = traffic::leads_in(&spec.workload, &setup, &mut notes);
+    limits::check(&setup)?;
+    path::note_unused(&setup, &mut notes);
+    let objectives = objectives(&spec, &setup.workload, &mut notes);
+
+    let Notes { given, defaults, unused, mut assumptions, warnings, trace } = notes;
+    assumptions.sort_unstable();
+    assumptions.dedup();
+    let (variant, inputs) = (variant.clone(), files.used.clone());
+    Ok(Resolved { setup, subjects, objectives, assumptions, warnings, trace, variant, inputs, given, defaults, unused })
+}
+
+/// Those of all requests, and then each class's.
+fn objectives(spec: &Spec, workload: &Workload, notes: &mut Notes) -> Vec<Objective> {
+    // A mean over a day would hide its peak.
+    let usual = workload.curve.as_ref().map_or(Nanos::NEVER, |_| workload.duration.share(1, 10).min(LONGEST_WINDOW));
+    let window = spec.slo.window.map_or(usual, |window| window.0);
+    let of_classes = (0..).zip(spec.classes.values()).map(|(class, given)| (Some(class), &given.slo));
+    let mut objectives = Vec::new();
+    for (class, slo) in [(None, &spec.slo)].into_iter().chain(of_classes) {
+        for (clock, limits) in slo.by_clock() {
+            objectives.extend(limits.0.iter().map(|&(percentile, limit)| Objective {
+                class,
+                clock,
+                percentile,
+                limit,
+                window: slo.window.map_or(window, |window| window.0),
+            }));
+        }
+    }
+    notes.unused_unless(!objectives.is_empty(), "slo.window", "there is no objective");
+    for (name, class) in &spec.classes {
+        let has_objective = class.slo.by_clock().next().is_some();
+        notes.unused_unless(has_objective, format!("classes.{name}.slo.window"), "the class has no objective");
+    }
+    objectives
+}
+
+/// A name must do as a step of a dotted key.
+fn check_name(table: &str, name: &str) -> Result<(), Problem> {
+    let is_plain =
+        name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || " _-".contains(c));
+    let remedy = "start the name with a letter, and use only letters, digits, spaces, - and _";
+    if is_plain { Ok(()) } else { Err(Problem::new(format!("{table}.{name}"), "this name is not allowed", remedy)) }
+}
+
+/// A preset, and its name as we spell it.
+fn preset<'a, T: Named>(key: &str, name: &str, presets: &'a BTreeMap<String, T>) -> Result<(&'a str, &'a T), Problem> {
+    presets::find(name, presets).ok_or_else(|| {
+        // A model of another size is no spelling of this one.
+        let words = presets::essence(name);
+        let size = words.iter().find(|word| word.strip_suffix('b').is_some_and(|number| number.parse::<f64>().is_ok()));
+        let is_alike = |known: &&String| size.is_none_or(|size| presets::essence(known).contains(size));
+        let remedy = match presets.keys().any(|known| is_alike(&known)) {
+            true => suggest(&words.join("-"), presets.keys().filter(is_alike).map(String::as_str)),
+            false => "`ttft list` has the presets".to_owned(),
+        };
+        Problem::new(
+            key,
+            format!("`{name}` is not known"),
+            if T::OTHERWISE.is_empty() { remedy } else { format!("{remedy}\n{}", T::OTHERWISE) },
+        )
+    })
+}
+
+pub fn given(base: &Table, variant: &Variant) -> Result<Table, Problem> {
+    Ok(vary(base, variant)?.given)
+}
+
+/// The point's keys: the scenario's, with those of its case and its sweep in their place.
+fn vary(base: &Table, variant: &Variant) -> Result<Notes, Problem> {
+    let mut notes = Notes { given: base.clone(), ..Notes::default() };
+    // A case may choose another alternative than the scenario's. A sweep, which holds for all points, may not.
+    let is_varied = |key: &&str| {
+        !variant.params.contains_key(*key) && variant.assignments.iter().any(|assignment| assignment.key == *key)
+    };
+    for group in keys::ALTERNATIVES.iter().filter(|group| group.iter().any(is_varied)) {
+        let stays = |key: &&str| {
+            is_varied(key) || group.iter().any(|other| is_varied(other) && keys::is_for_lengths(base, other, key))
+        };
+        let replaced = group.iter().filter(|key| !stays(key) && keys::remove(&mut notes.given, key));
+        notes.unused.extend(replaced.map(|&key| (key.to_owned(), "every case puts another key in its place")));
+    }
+    for figure in variant.assignments.iter().flat_map(|varied| keys::of_other_gpu(base, &varied.key, &varied.value)) {
+        if variant.assignments.iter().all(|varied| varied.key != figure) && keys::remove(&mut notes.given, &figure) {
+            notes.unused.push((figure, "every point has another GPU than the one that it describes"));
+        }
+    }
+    // A whole table first, and then any key inside it.
+    let mut assignments: Vec<_> = variant.assignments.iter().collect();
+    assignments.sort_by_key(|assignment| assignment.key.matches('.').count());
+    for assignment in assignments {
+        if keys::within(&assignment.key, "sweep") || keys::within(&assignment.key, "cases") {
+            return Err(Problem::new(
+                &assignment.key,
+                "sweeps and cases do not nest",
+                "move it to the scenario's own [sweep] or [cases]",
+            ));
+        }
+        keys::insert(&mut notes.given, &assignment.key, assignment.value.clone())?;
+    }
+    for group in keys::ALTERNATIVES {
+        if let [first, second, ..] =
+            group.iter().filter(|key| notes.has(key) && **key != "workload.trace").collect::<Vec<_>>()[..]
+        {
+            let [key, other] = if variant.params.contains_key(*first) { [first, second] } else { [second, first] };
+            return Err(Problem::new(
+                *key,
+                format!("this key cannot be combined with {other}"),
+                "remove one of the two",
+            ));
+        }
+    }
+    Ok(notes)
+}

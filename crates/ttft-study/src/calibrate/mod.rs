@@ -1,0 +1,175 @@
+//! `ttft calibrate`: fits a profile to benchmarks, and tries it on those that it has not seen.
+
+mod fit;
+mod mismatch;
+mod refit;
+mod replay;
+mod unknowns;
+
+pub use fit::Fit;
+use rayon::prelude::*;
+pub use refit::with_fresh_profiles;
+pub use replay::{Replay, figures};
+use ttft_sim::cost::StepCost;
+pub use unknowns::Unknowns;
+
+use super::Runner;
+use ttft_experiment::metrics::quantile;
+use ttft_formats::benchmark::{Benchmark, Figures};
+use ttft_formats::profile::{Profile, Range};
+use ttft_presets::Errors;
+use ttft_scenario::{Resolved, Scenario};
+use ttft_text::error::Error;
+use ttft_text::units::{number, significant};
+
+/// The figures that are shown and scored for a run. From each list, the first figure that the run has is used.
+pub const TTFT: &[&str] = &["ttft_p50", "ttft_mean"];
+pub const TPOT: &[&str] = &["tpot_mean", "tpot_p50"];
+pub const E2E: &[&str] = &["e2e_p50", "e2e_mean"];
+pub const PACE: &[&str] = &["tpot_mean", "tpot_p50", "e2e_mean", "e2e_p50"];
+pub const CLOCKS: [(&str, &[&str]); 3] = [("ttft", TTFT), ("tpot", TPOT), ("e2e", E2E)];
+
+/// With more runs than this, several are left out at a time.
+const MOST_FOLDS: usize = 6;
+/// Two runs count as reruns of each other if their loads and lengths are within this factor.
+const ALIKE: f64 = 1.15;
+const MOST_RUNS: usize = 200;
+
+pub struct Calibrated {
+    /// The deployment, under the first benchmark's traffic.
+    pub point: Resolved,
+    pub fit: Fit,
+    pub rows: Vec<Row>,
+    pub profile: Profile,
+}
+
+/// One run: as measured, and as simulated.
+pub struct Row {
+    pub benchmark: Benchmark,
+    pub is_held_out: bool,
+    pub before: Figures,
+    pub after: Figures,
+    /// The figures that are predicted by a fit which has not seen this run.
+    pub left_out: Option<Figures>,
+}
+
+impl Row {
+    /// The relative error (simulated over measured, less 1) in the first of `names` that was measured.
+    pub fn error(&self, simulated: &Figures, names: &[&'static str]) -> Option<f64> {
+        let (name, measured) = self.benchmark.first_of(names)?;
+        Some(simulated[name] / measured - 1.0).filter(|error| error.is_finite())
+    }
+}
+
+/// A quantile of the absolute errors; NaN if there are none.
+pub fn error_at(share: f64, rows: &[Row], simulated: impl Fn(&Row) -> Option<&Figures>, names: &[&'static str]) -> f64 {
+    quantile(rows.iter().filter_map(|row| Some(row.error(simulated(row)?, names)?.abs())), share)
+}
+
+/// Fits a profile to the `fitted` runs, and tests it on the `held_out` runs.
+/// If no run is held out, each fitted run is left out in turn.
+pub fn calibrate(
+    scenario: &Scenario,
+    fitted: Vec<Benchmark>,
+    held_out: Vec<Benchmark>,
+    any_model: bool,
+    runner: &Runner,
+) -> Result<Calibrated, Error> {
+    let (count, (server, workload)) = (fitted.len(), scenario.benchmarked()?);
+    if count + held_out.len() > MOST_RUNS {
+        return Err(Error::input(
+            format!("there are more than {MOST_RUNS} runs"),
+            "give a few runs whose loads and lengths differ widely",
+        ));
+    }
+    let replays = fitted
+        .into_iter()
+        .chain(held_out)
+        .map(|benchmark| Ok(Replay { stepwise: runner.stepwise, ..Replay::new(benchmark, &server, &workload)? }));
+    let replays: Vec<Replay> = replays.collect::<Result<_, Error>>()?;
+    let (point, benchmarks): (_, Vec<&Benchmark>) =
+        (replays[0].scenario.sole()?, replays.iter().map(|replay| &replay.benchmark).collect());
+    mismatch::check_distinct(&benchmarks)?;
+    if !any_model {
+        mismatch::check_models(&benchmarks, &point)?;
+    }
+    benchmarks.iter().try_for_each(|benchmark| mismatch::check_engine(benchmark, &point))?;
+    let row = |(at, replay): (usize, &Replay)| {
+        let (benchmark, before) = (replay.benchmark.clone(), mismatch::first_run(replay)?);
+        Ok(Row { benchmark, is_held_out: at >= count, before, after: Figures::new(), left_out: None })
+    };
+    let mut rows: Vec<Row> = replays.par_iter().enumerate().map(row).collect::<Result<_, Error>>()?;
+    let cost = &point.setup.primary().pool.cost;
+    if cost.deployment().is_some() {
+        mismatch::check_pace(&rows)?;
+    }
+
+    let fit_on = |is_chosen: &dyn Fn(usize) -> bool| {
+        let chosen: Vec<&Replay> = (0..count).filter(|&at| is_chosen(at)).map(|at| &replays[at]).collect();
+        match cost {
+            StepCost::Timing(given) => Fit::new(Unknowns::times(*given, &chosen), &chosen),
+            StepCost::Roofline(_) => Fit::new(Unknowns::factors(), &chosen),
+        }
+    };
+    let loads = loads(&benchmarks);
+    let folds = match loads.iter().max() {
+        Some(&last @ 1..) if count == rows.len() => MOST_FOLDS.min(last + 1),
+        _ => 0,
+    };
+    let without = |fold: usize| Ok(fit_on(&|at| loads[at] % folds != fold)?.tuning());
+    let (fit, partial) = rayon::join(
+        || fit_on(&|_| true),
+        || (0..folds).into_par_iter().map(without).collect::<Result<Vec<_>, Error>>(),
+    );
+    let (fit, partial) = (fit?, partial?);
+    rows.par_iter_mut().zip(&replays).enumerate().try_for_each(|(at, (row, replay))| {
+        row.after = replay.predict(Some(&fit.tuning()))?;
+        row.left_out = match loads[at].checked_rem(folds) {
+            Some(fold) => Some(replay.predict(Some(&partial[fold]))?),
+            None => row.is_held_out.then(|| row.after.clone()),
+        };
+        Ok::<_, Error>(())
+    })?;
+    Ok(Calibrated { profile: profile(&fit, &rows, &point), point, fit, rows })
+}
+
+/// Numbers the runs so that reruns of one load share a number.
+/// Reruns are left out of a fit together, because one would give the other away.
+fn loads(benchmarks: &[&Benchmark]) -> Vec<usize> {
+    let traits = |run: &Benchmark| {
+        let load = run.concurrency().or(run.workload.get("rate").and_then(number)).unwrap_or(run.requests_per_s);
+        [load, run.prompt_tokens, run.output_tokens, 1.0 + f64::from(u8::from(run.workload.contains_key("prefix")))]
+    };
+    let mut known: Vec<[f64; 4]> = Vec::new();
+    let number = |run: &&Benchmark| {
+        let is_alike = |other: &[f64; 4]| other.iter().zip(traits(run)).all(|(a, b)| (a / b).ln().abs() < ALIKE.ln());
+        known.iter().position(is_alike).unwrap_or_else(|| {
+            known.push(traits(run));
+            known.len() - 1
+        })
+    };
+    benchmarks.iter().map(number).collect()
+}
+
+fn profile(fit: &Fit, rows: &[Row], point: &Resolved) -> Profile {
+    let benchmarks: Vec<Benchmark> =
+        rows.iter().filter(|row| !row.is_held_out).map(|row| row.benchmark.clone()).collect();
+    let ends = |figure: &dyn Fn(&Benchmark) -> f64| {
+        [0.0, 1.0].map(|end| significant(quantile(benchmarks.iter().map(figure), end), 4))
+    };
+    let replicas = f64::from(point.setup.primary().pool.replicas);
+    let range = Range {
+        prompt_tokens: ends(&|run| run.prompt_tokens),
+        output_tokens: ends(&|run| run.output_tokens),
+        in_flight_per_replica: ends(&|run| (run.concurrency().unwrap_or(run.in_flight()) / replicas).max(1.0)),
+    };
+    let [[ttft_p50, ttft_p90], [tpot_p50, tpot_p90]] = [TTFT, PACE].map(|names| {
+        [0.5, 0.9].map(|share| (1e3 * error_at(share, rows, |row| row.left_out.as_ref(), names)).round() / 10.0)
+    });
+    let mut profile = Profile::new(fit.tuning());
+    profile.error_pct =
+        rows.iter().any(|row| row.left_out.is_some()).then_some(Errors { ttft_p50, ttft_p90, tpot_p50, tpot_p90 });
+    (profile.fitted_on, profile.range, profile.benchmarks) =
+        (point.subjects[0].settings.clone(), Some(range), benchmarks);
+    profile
+}

@@ -1,0 +1,163 @@
+//! A point's first repeat, run again and watched: how it went over time, and one request's story.
+
+use ttft_sim::cluster::{Gauges, Reading, Setup, simulate};
+use ttft_sim::engine::UNLIMITED_BLOCKS;
+use ttft_sim::record::{Gaps, Outcome, Part, Record};
+use ttft_sim::time::Nanos;
+
+use ttft_experiment::metrics::{Log, Summary, Window};
+
+const READINGS_EACH: usize = 8;
+const LEVELS: usize = 120;
+/// The number of requests that a story shows before its own request, and after it.
+const BEFORE: usize = 20;
+const AFTER: usize = 7;
+
+pub struct Course {
+    pub windows: Vec<Window>,
+    pub levels: Vec<Level>,
+}
+
+/// The fleet's state at one time, as the mean of a few readings.
+pub struct Level {
+    pub seconds: f64,
+    /// The number of requests that wait in the whole fleet.
+    pub waiting: f64,
+    /// The mean batch size on a rank that decodes.
+    pub batch: f64,
+    /// The share of KV memory in use, or NaN if KV memory is unlimited.
+    pub kv_share: f64,
+    /// Each pool's replicas that take requests.
+    pub serving: [f64; 2],
+}
+
+/// A request that got a response, among the others on its replica.
+pub struct Story {
+    pub record: Record,
+    /// The request itself and the requests sent just before and after it, in order.
+    pub neighbours: Vec<Record>,
+    pub company: Company,
+}
+
+/// The other requests that a request met on its replica. Other tenants' requests and abandoned attempts are left out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Company {
+    /// The number of requests that were running when this request reached the engine.
+    pub running: u64,
+    /// The number of requests that waited together with this request and were admitted first.
+    pub ahead: u64,
+    /// The number of other prompts that were computed while this request waited, and their uncached tokens.
+    pub prefills: u64,
+    pub prefill_tokens: u64,
+    /// The request id and the uncached tokens of the longest prompt that was computed during the wait.
+    pub longest_prefill: Option<(u64, u32)>,
+    /// The id of the last request to leave while this request waited for admission.
+    pub made_room: Option<u64>,
+}
+
+/// The setup as the point was run: without its lead-in, if the run skipped the lead-in.
+fn as_run(setup: &Setup, summary: &Summary) -> Setup {
+    if summary.lead_in_s.is_nan() { setup.without_lead_in() } else { setup.clone() }
+}
+
+fn replay(setup: &Setup, gauges: &mut Gauges, mut sink: impl FnMut(&Record)) {
+    simulate(setup, 0, false, &mut Gaps::new(Nanos::NEVER), gauges, &mut sink).expect("this repeat has run before");
+}
+
+impl Course {
+    /// Runs the first repeat again and records its course. The course includes the warm-up.
+    /// It leaves out the drain, unless the drain is most of the run.
+    pub fn of(setup: &Setup, summary: &Summary) -> Self {
+        let (setup, end) = (&as_run(setup, summary), summary.end_s);
+        let until = if summary.last_arrival_s > 0.25 * end { summary.last_arrival_s } else { end };
+        let (mut gauges, mut log) =
+            (Gauges::new((LEVELS * READINGS_EACH) as u64, Nanos::from_secs(until)), Log::default());
+        replay(setup, &mut gauges, |record| {
+            if record.outcome != Outcome::Unfinished {
+                log.add(record);
+            }
+        });
+        log.end_repeat();
+        let scheduler = &setup.primary().pool.scheduler;
+        let ranks = f64::from(scheduler.ranks);
+        let blocks =
+            if scheduler.kv_blocks == UNLIMITED_BLOCKS { f64::NAN } else { scheduler.kv_blocks as f64 * ranks };
+        let level = |readings: &[Reading]| {
+            let mean = |figure: fn(&Reading) -> f64| readings.iter().map(figure).sum::<f64>() / readings.len() as f64;
+            let replicas = mean(|reading| reading.decoding_replicas.into());
+            Level {
+                seconds: mean(|reading| reading.time.secs()),
+                waiting: mean(|reading| reading.waiting.into()),
+                batch: mean(|reading| reading.running.into()) / ranks / replicas,
+                kv_share: mean(|reading| reading.kv_blocks as f64) / blocks / replicas,
+                serving: [mean(|reading| reading.serving[0].into()), mean(|reading| reading.serving[1].into())],
+            }
+        };
+        Self {
+            windows: log.all().timeline(Nanos::ZERO),
+            levels: gauges.readings.chunks(READINGS_EACH).map(level).collect(),
+        }
+    }
+}
+
+/// Finds the record of request `id`. Without an id, finds the counted request whose TTFT is nearest the p95.
+/// If the p95 is "never", that is the slowest request that was served.
+pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record> {
+    let p95 = Some(summary.ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(summary.ttft_ms.max);
+    let distance = |record: &Record| (record.ttft.ms() - p95).abs();
+    let mut found: Option<Record> = None;
+    replay(&as_run(setup, summary), &mut Gauges::none(), |record| {
+        let is_nearer = || {
+            let counts = record.arrival >= setup.workload.warmup && record.ttft != Nanos::NEVER;
+            counts && found.as_ref().is_none_or(|found| distance(record) < distance(found))
+        };
+        if id.map_or_else(is_nearer, |id| record.id == id) {
+            found = Some(record.clone());
+        }
+    });
+    found
+}
+
+impl Story {
+    pub fn of(setup: &Setup, summary: &Summary, record: Record) -> Self {
+        let (mut neighbours, mut company, mut last_left) = (Vec::new(), Company::default(), Nanos::ZERO);
+        let own = record.stay;
+        let waited = record.parts[Part::Reasoning] + record.parts[Part::Interference] + record.parts[Part::Prefill];
+        let wait_ends = own.first_token.max(own.admitted + waited);
+        replay(&as_run(setup, summary), &mut Gauges::none(), |other| {
+            if record.provider.is_none() || (other.provider, other.stay.replica) != (record.provider, own.replica) {
+                return;
+            }
+            neighbours.push(other.clone());
+            if neighbours.len() > 4096 {
+                nearest(&mut neighbours, record.id);
+            }
+            let stay = other.stay;
+            if other.id == record.id {
+                return;
+            }
+            company.running += u64::from(stay.admitted < own.enqueued && own.enqueued < stay.left);
+            company.ahead +=
+                u64::from(own.enqueued <= stay.admitted && (stay.admitted, other.id) < (own.admitted, record.id));
+            if stay.admitted < wait_ends && own.enqueued < stay.first_token {
+                let tokens = other.prompt - other.cached;
+                company.prefills += 1;
+                company.prefill_tokens += u64::from(tokens);
+                company.longest_prefill =
+                    company.longest_prefill.filter(|longest| longest.1 >= tokens).or(Some((other.id, tokens)));
+            }
+            if own.enqueued < stay.left && stay.left <= own.admitted && stay.left > last_left {
+                (company.made_room, last_left) = (Some(other.id), stay.left);
+            }
+        });
+        nearest(&mut neighbours, record.id);
+        Self { record, neighbours, company }
+    }
+}
+
+fn nearest(records: &mut Vec<Record>, id: u64) {
+    records.sort_by_key(|record| record.id);
+    let own = records.partition_point(|record| record.id < id);
+    records.truncate(own + 1 + AFTER);
+    records.drain(..own.saturating_sub(BEFORE));
+}

@@ -1,0 +1,369 @@
+//! The edge of what a candidate holds: its smallest fleet, or its highest load.
+
+use std::ops::RangeInclusive;
+
+use ttft_sim::cluster::Pool;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Arrivals;
+
+use super::Sought;
+use super::bracket::Bracket;
+use super::steady::{Judge, Size, holds, may_hold, tightest};
+use crate::Trial;
+use crate::load::{OVERLOADED, may_shed};
+use ttft_scenario::{Edit, MAX_RANKS};
+use ttft_text::error::Error;
+
+/// The highest load is found to within the factor `PRECISION`, and is looked for up to `MOST_LOAD` times the given
+/// load.
+const PRECISION: f64 = 1.01;
+const MOST_LOAD: f64 = 1e4;
+/// Thorough trials are expensive, so they find the highest load only to within this factor.
+const THOROUGH_PRECISION: f64 = 1.04;
+/// With this mean number of requests in flight on a rank, or fewer, requests hardly ever meet.
+const ALONE: f64 = 0.05;
+/// Trials are lengthened if sampling error may cost more than this factor in load, and more than one replica.
+const LUCK: f64 = 1.1;
+
+pub enum Edge {
+    Holds(Box<Trial>),
+    /// A trial in which requests are alone, and an objective is missed all the same.
+    Floor(Box<Trial>),
+}
+
+impl Edge {
+    pub fn held(self) -> Option<Trial> {
+        if let Self::Holds(trial) = self { Some(*trial) } else { None }
+    }
+}
+
+#[derive(Clone)]
+pub struct Search<'a> {
+    pub judge: Judge<'a>,
+    /// Every trial that the search has made.
+    pub tried: Vec<Trial>,
+    /// Whether the highest load that was tried holds.
+    pub is_unbounded: bool,
+    /// The share of its replicas by which the fleet that is found may be too large.
+    slack: f64,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(judge: Judge<'a>) -> Self {
+        Self { judge, tried: Vec::new(), is_unbounded: false, slack: 0.0 }
+    }
+
+    /// A search for an end of the model's range, where the last replicas of a large fleet do not matter.
+    pub fn roughly(judge: Judge<'a>) -> Self {
+        Self { slack: 0.08, ..Self::new(judge) }
+    }
+
+    /// The most replicas that would be worth a trial, once `held` are known to do.
+    fn below(&self, held: u32) -> u32 {
+        held - (self.slack * f64::from(held)).max(1.0) as u32
+    }
+
+    /// Finds the smallest fleet or the highest load.
+    /// `replicas` is the fleet whose rate is sought, or the smallest fleet to try.
+    pub fn edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
+        loop {
+            let edge = self.rough_edge(sought, replicas)?;
+            if !self.rests_on_luck(&edge) || !self.judge.lengthen() {
+                return self.confirm(sought, edge);
+            }
+            self.tried.clear();
+        }
+    }
+
+    /// Finds the edge by short trials alone.
+    pub fn rough_edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
+        match sought {
+            Sought::Rate => self.highest_load(replicas, None),
+            Sought::Replicas => self.smallest_fleet(replicas),
+        }
+    }
+
+    /// Tests thoroughly the edge that short trials found. If it fails, the search goes on with thorough trials.
+    pub fn confirm(&mut self, sought: Sought, edge: Edge) -> Result<Edge, Error> {
+        let Edge::Holds(short) = edge else { return Ok(edge) };
+        let size = Size { replicas: short.replicas(), load: self.load_of(&short) };
+        let confirmed = self.judge.confirm(size, *short)?;
+        // If the thorough trial fails, no short trial that held can be trusted.
+        let is_same = |trial: &Trial| {
+            trial.replicas() == size.replicas
+                && trial.resolved.setup.workload.rate() == confirmed.resolved.setup.workload.rate()
+        };
+        self.tried.retain(|trial| !is_same(trial) && (holds(&confirmed) || !holds(trial)));
+        self.tried.push(confirmed.clone());
+        if holds(&confirmed) {
+            return Ok(Edge::Holds(confirmed.into()));
+        }
+        self.judge.is_thorough = true;
+        let edge = match sought {
+            Sought::Replicas => self.smallest_fleet(size.replicas),
+            Sought::Rate => self.load_below(size),
+        };
+        self.judge.is_thorough = false;
+        edge
+    }
+
+    /// Finds the highest load that holds, below one that `failed`. The search steps down ever faster, and then bisects.
+    fn load_below(&mut self, failed: Size) -> Result<Edge, Error> {
+        let (mut too_high, mut step, mut good) = (failed.load, THOROUGH_PRECISION.sqrt(), None::<(f64, Trial)>);
+        self.is_unbounded = false;
+        loop {
+            let load = match good {
+                Some((held, trial)) if too_high <= held * THOROUGH_PRECISION * PRECISION => {
+                    return Ok(Edge::Holds(trial.into()));
+                }
+                Some((held, _)) => (held * too_high).sqrt(),
+                None => too_high / step,
+            };
+            match self.run(Size { load, ..failed })? {
+                trial if holds(&trial) => good = Some((load, trial)),
+                trial if good.is_none() && load < failed.load / MOST_LOAD.sqrt() => {
+                    return Ok(Edge::Floor(trial.into()));
+                }
+                _ => (too_high, step) = (load, step * step),
+            }
+        }
+    }
+
+    /// The factor on the scenario's own load that a trial ran at.
+    fn load_of(&self, trial: &Trial) -> f64 {
+        let rates = trial.resolved.setup.workload.rate().zip(self.judge.given.setup.workload.rate());
+        rates.map(|(tried, given)| tried / given).filter(|load| load.is_finite()).unwrap_or(1.0)
+    }
+
+    fn rests_on_luck(&self, edge: &Edge) -> bool {
+        let each = |trial: &Trial| trial.resolved.setup.workload.rate().unwrap_or(1.0) / trial.summary().gpus as f64;
+        let replicas = |trial: &Trial| trial.replicas().iter().sum::<u32>();
+        match edge {
+            Edge::Floor(floor) => may_hold(floor),
+            Edge::Holds(held) => self.tried.iter().any(|trial| {
+                let is_far = each(trial) > LUCK * each(held) && replicas(trial) + 1 != replicas(held);
+                is_far && trial.summary().slo_met == Some(true) && may_hold(trial)
+            }),
+        }
+    }
+
+    /// Finds the smallest fleet that holds. The pools grow together in proportion to their loads, and are then pared
+    /// down. No fleet is tried whose load is known to exceed its capacity.
+    fn smallest_fleet(&mut self, least: [u32; 2]) -> Result<Edge, Error> {
+        let setup = &self.judge.given.setup;
+        let loads = self.judge.foresee(Size { replicas: least, load: 1.0 })?;
+        let (mut least, mut shares) = (least, [0.0; 2]);
+        for (at, pool) in setup.primary().pools().enumerate() {
+            let lost = f64::from(pool.replicas) - setup.primary().working(at, setup.workload.last_moment());
+            let needed = loads.map(|loads| loads[at] * (f64::from(least[at]) - lost) / OVERLOADED);
+            let keeps_up = ((needed.unwrap_or(0.0) + lost) as u32).saturating_add(1);
+            (least[at], shares[at]) =
+                (keeps_up.min(most_replicas(pool)).max(least[at]), needed.unwrap_or(1.0).max(1e-3));
+        }
+        let lead = usize::from(shares[1] > shares[0]);
+        let most = [0, 1].map(|at| self.most_of(at));
+        let together = |count: u32| {
+            let added = |at: usize| (f64::from(count - least[lead]) * shares[at] / shares[lead]).round() as u32;
+            [0, 1].map(|at| (least[at] + added(at)).min(most[at].max(least[at])))
+        };
+        match self.fewest_along(together, least[lead]..=most[lead], None)? {
+            Edge::Holds(trial) if least[1] > 0 => Ok(Edge::Holds(self.pare(*trial, least)?.into())),
+            edge => Ok(edge),
+        }
+    }
+
+    /// Shrinks each of two pools in turn.
+    /// Then trades replicas of one pool for fewer GPUs of the other, and repeats for as long as a trade holds.
+    fn pare(&mut self, mut best: Trial, least: [u32; 2]) -> Result<Trial, Error> {
+        let gpus: Vec<u32> = self.judge.given.setup.primary().pools().map(Pool::gpus_each).collect();
+        'pare: loop {
+            for at in [0, 1] {
+                let held = best.replicas();
+                let resized = |count| [0, 1].map(|pool| if pool == at { count } else { held[pool] });
+                let (Edge::Holds(trial) | Edge::Floor(trial)) =
+                    self.fewest_along(resized, least[at]..=held[at], Some(best))?;
+                best = *trial;
+            }
+            if self.slack > 0.0 {
+                return Ok(best);
+            }
+            for (from, to) in [(0, 1), (1, 0)] {
+                let (mut traded, fewer) = (best.replicas(), gpus[to] / gpus[from] + 1);
+                traded[to] += (fewer * gpus[from] - 1) / gpus[to];
+                traded[from] = traded[from].saturating_sub(fewer);
+                if traded[from] >= least[from] && traded[to] <= self.most_of(to) {
+                    let trial = self.run(Size { replicas: traded, load: 1.0 })?;
+                    if holds(&trial) {
+                        best = trial;
+                        continue 'pare;
+                    }
+                }
+            }
+            return Ok(best);
+        }
+    }
+
+    /// Finds the smallest of the `counts` whose `fleet` holds.
+    /// `enough`, if given, is a trial of the last count that holds.
+    fn fewest_along(
+        &mut self,
+        fleet: impl Fn(u32) -> [u32; 2],
+        counts: RangeInclusive<u32>,
+        enough: Option<Trial>,
+    ) -> Result<Edge, Error> {
+        let size = |count| Size { replicas: fleet(count), load: 1.0 };
+        let (mut count, most) = (*counts.start(), *counts.end().max(counts.start()));
+        let (mut too_few, mut enough, mut bracket) = (count - 1, enough.map(|trial| (most, trial)), Bracket::default());
+        if let Some((_, trial)) = &enough {
+            bracket.note(1.0 / f64::from(most), trial);
+            count = self.below(most).max(count);
+        }
+        loop {
+            let trial = self.run(size(count))?;
+            bracket.note(1.0 / f64::from(count), &trial);
+            if holds(&trial) {
+                enough = Some((count, trial));
+            } else {
+                too_few = count;
+                if enough.is_none() && (count >= most || self.is_floor(&trial)) {
+                    return Ok(Edge::Floor(trial.into()));
+                }
+                let ample = ((f64::from(count) * easing(&trial)) as u32).min(most);
+                if let Some(floor) = self.probe(size(ample), &mut bracket)? {
+                    return Ok(Edge::Floor(floor.into()));
+                }
+            }
+            let guess = (1.0 / bracket.guess()).ceil() as u32;
+            count = match enough {
+                Some((held, trial)) if self.below(held) <= too_few => return Ok(Edge::Holds(trial.into())),
+                Some((held, _)) => guess.clamp(too_few + 1, self.below(held)),
+                None => guess.clamp(too_few + 1, 4 * too_few).min(most),
+            };
+        }
+    }
+
+    /// Finds the highest load that these replicas hold.
+    /// `known`, if given, is a trial of them that holds at the scenario's load, where one replica fewer does not.
+    pub fn highest_load(&mut self, replicas: [u32; 2], known: Option<&Trial>) -> Result<Edge, Error> {
+        let size = |load| Size { replicas, load };
+        let capacity = match (self.judge.foresee(size(1.0))?, self.judge.foresee(size(2.0))?) {
+            (Some(once), Some(twice)) => {
+                let [decode, prefill] = [0, 1].map(|at| 1.0 + (OVERLOADED - once[at]) / (twice[at] - once[at]));
+                decode.min(prefill)
+            }
+            _ => f64::INFINITY,
+        };
+        // Below a hundredth of other tenants' rate, the scenario's own rate makes no difference.
+        let setup = &self.judge.given.setup;
+        let others = setup.primary().background.as_ref().zip(setup.workload.rate());
+        let lowest = others.map_or(0.0, |(others, rate)| others.rate / 100.0 / rate).clamp(1e-6, 1.0);
+        let (mut good, mut too_high, mut bracket) =
+            (known.map(|trial| (1.0, trial.clone())), capacity, Bracket::default());
+        known.iter().for_each(|trial| bracket.note(1.0, trial));
+        // With one replica fewer, the load on each replica was too high. So the search starts at that load.
+        let most = f64::from(replicas[0].max(replicas[1]).max(2));
+        let first = known.map_or(1.0, |_| most / (most - 1.0));
+        let (mut load, margin) = (first.min(capacity / PRECISION.sqrt()).max(lowest), PRECISION.sqrt());
+        loop {
+            let trial = self.run(size(load))?;
+            bracket.note(load, &trial);
+            if holds(&trial) {
+                good = Some((load, trial));
+            } else {
+                too_high = load;
+                if good.is_none() && (load <= lowest || self.is_floor(&trial)) {
+                    return Ok(Edge::Floor(trial.into()));
+                }
+                let light = size((load / easing(&trial)).max(lowest));
+                if let Some(floor) = good.is_none().then(|| self.probe(light, &mut bracket)).transpose()?.flatten() {
+                    return Ok(Edge::Floor(floor.into()));
+                }
+            }
+            load = match good {
+                None => bracket.guess().clamp(load / 4.0, load / margin).max(lowest),
+                Some((held, trial)) if too_high <= held * PRECISION || held >= MOST_LOAD || is_boundless(&trial) => {
+                    self.is_unbounded = too_high > held * PRECISION;
+                    return Ok(Edge::Holds(trial.into()));
+                }
+                Some((held, ref trial)) => {
+                    // An overloaded trial takes long, and says little.
+                    let full = held / trial.summary().utilization.min(0.9);
+                    bracket.guess().min(full).max(held * margin).min(too_high / margin)
+                }
+            };
+        }
+    }
+
+    /// Runs a trial of this size. A fleet that was already tried at the scenario's own load is not run again.
+    pub fn run(&mut self, size: Size) -> Result<Trial, Error> {
+        let rate = self.judge.given.setup.workload.rate().map(f64::to_bits);
+        let is_same = |trial: &&Trial| {
+            size.load == 1.0
+                && trial.replicas() == size.replicas
+                && trial.resolved.setup.workload.rate().map(f64::to_bits) == rate
+        };
+        if let Some(known) = self.tried.iter().find(is_same) {
+            return Ok(known.clone());
+        }
+        let trial = self.judge.run(size)?;
+        self.tried.push(trial.clone());
+        Ok(trial)
+    }
+
+    fn most_of(&self, pool: usize) -> u32 {
+        self.judge.given.setup.primary().pools().nth(pool).map_or(0, most_replicas)
+    }
+
+    /// Whether a trial that missed shows the floor: its requests hardly meet, and it is no better than the trial
+    /// before.
+    fn is_floor(&self, missed: &Trial) -> bool {
+        let has_gained = |before: &Trial| tightest(missed).value_ms < 0.99 * tightest(before).value_ms;
+        let peak = missed.resolved.setup.workload.curve.as_ref().map_or(1.0, |profile| profile.peak() / profile.mean());
+        let utilization = peak * missed.summary().utilization;
+        let is_idle = peak * on_a_rank(missed) <= ALONE && (utilization < ALONE || utilization.is_nan());
+        is_idle && self.tried.iter().nth_back(1).is_some_and(|before| !has_gained(before))
+    }
+
+    /// After the first miss, makes a short run at a very light load, which often shows a floor at once. Returns that
+    /// run if it clearly misses too. Traffic with prefixes is not probed, because its caches must fill first.
+    fn probe(&self, at_ease: Size, bracket: &mut Bracket) -> Result<Option<Trial>, Error> {
+        let has_prefixes = self.judge.given.setup.workload.contents.has_prefixes();
+        if self.tried.len() > 1 || !self.judge.is_adjustable() || has_prefixes {
+            return Ok(None);
+        }
+        let brief = vec![Edit::Requests(1000), Edit::Warmup(Nanos::ZERO), Edit::Repeats(1)];
+        let trial = self.judge.run_with(&[self.judge.sized(at_ease), brief].concat())?;
+        if holds(&trial) {
+            bracket.note(0.0, &trial);
+        }
+        Ok(trial.summary().slo.iter().any(|verdict| verdict.interval.low > verdict.limit_ms).then_some(trial))
+    }
+}
+
+/// Whether over a thousand requests in flight take next to none of the capacity, as under a `[timing]` without limits.
+fn is_boundless(trial: &Trial) -> bool {
+    trial.summary().utilization < 1e-3 && on_a_rank(trial) > 1000.0 && !may_shed(&trial.resolved.setup)
+}
+
+fn most_replicas(pool: &Pool) -> u32 {
+    MAX_RANKS as u32 / pool.scheduler.ranks
+}
+
+/// The mean number of requests in flight on one rank.
+fn on_a_rank(trial: &Trial) -> f64 {
+    let (setup, summary) = (&trial.resolved.setup, trial.summary());
+    let in_flight = match setup.workload.arrivals {
+        Arrivals::Closed { clients, .. } => clients.into(),
+        _ if summary.requests.completed == 0 => 0.0,
+        _ => (summary.throughput_by_sending.requests_per_s * summary.e2e_ms.mean / 1e3)
+            .min(summary.requests.offered as f64),
+    };
+    in_flight
+        / f64::from(trial.replicas()[0] - setup.primary().pool.down)
+        / f64::from(setup.primary().pool.scheduler.ranks)
+}
+
+/// The factor by which the load on a replica must fall for requests to be alone.
+fn easing(trial: &Trial) -> f64 {
+    on_a_rank(trial).max(1.0) / ALONE
+}

@@ -1,0 +1,128 @@
+//! The results of a run, as `summary.json` holds them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::trust::Trust;
+use ttft_experiment::metrics::Summary;
+use ttft_scenario::{Resolved, plain};
+use ttft_text::units::number;
+
+/// The version of `summary.json`. Adding a key does not change the version.
+const FORMAT: u32 = 1;
+
+/// The results of a scenario: one [`Point`] for each combination of its cases and swept values.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Results {
+    pub name: String,
+    points: Vec<Point>,
+}
+
+/// The figures of one point.
+#[derive(Clone, Debug)]
+pub struct Point {
+    pub params: toml::Table,
+    pub summary: Summary,
+    pub trust: Trust,
+}
+
+#[derive(Serialize)]
+struct ResultsJson<'a> {
+    format: u32,
+    name: &'a str,
+    points: Vec<PointJson<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct PointJson<'a> {
+    params: &'a toml::Table,
+    #[serde(flatten)]
+    summary: &'a Summary,
+    trust: &'a Trust,
+}
+
+impl Results {
+    pub fn new(name: &str, points: Vec<Point>) -> Self {
+        Self { name: name.to_owned(), points }
+    }
+
+    /// The points, in the scenario's order: cases first, and the last swept key varying fastest.
+    pub fn points(&self) -> &[Point] {
+        &self.points
+    }
+
+    /// The text of `summary.json`.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(&self.json()).expect("results are plain data") + "\n"
+    }
+
+    pub fn json(&self) -> impl Serialize {
+        ResultsJson { format: FORMAT, name: &self.name, points: self.points.iter().map(Point::json).collect() }
+    }
+}
+
+impl Point {
+    /// The point's `case` and swept keys, each with its value as text.
+    pub fn params(&self) -> impl Iterator<Item = (&str, String)> {
+        self.params.iter().map(|(key, value)| (key.as_str(), plain(value)))
+    }
+
+    /// A figure by its dotted path in `summary.json`, such as `"ttft_all_ms.p95"`. A moment that is
+    /// never reached is infinite, a figure that does not exist here is NaN, and a path that names
+    /// no number gives `None`.
+    pub fn figure(&self, path: &str) -> Option<f64> {
+        let json = toml::Value::try_from(self.json()).ok()?;
+        let found = path.split('.').try_fold(&json, |value, step| {
+            step.parse::<usize>().map_or_else(|_| value.get(step), |at| value.get(at))
+        })?;
+        found.as_float().or(number(found))
+    }
+
+    /// Whether every objective in `[slo]` was met; `None` if there are none.
+    pub fn slo_met(&self) -> Option<bool> {
+        self.summary.slo_met
+    }
+
+    /// Each warning's code and message.
+    pub fn warnings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.summary.warnings.iter().map(|warning| (warning.code.name(), warning.message.as_str()))
+    }
+
+    pub fn json(&self) -> PointJson<'_> {
+        PointJson { params: &self.params, summary: &self.summary, trust: &self.trust }
+    }
+}
+
+/// A point on its way back from another machine.
+/// It holds everything that a run's files are made from, except what the scenario says.
+#[derive(Deserialize, Serialize)]
+pub struct PackedPoint {
+    summary: Summary,
+    trust: Trust,
+    ttft_curve: Vec<f32>,
+    last_arrival_s: f64,
+    end_s: f64,
+}
+
+impl PackedPoint {
+    pub fn new(point: &Point) -> Self {
+        let Point { summary, trust, .. } = point.clone();
+        Self {
+            ttft_curve: summary.ttft_curve.clone(),
+            last_arrival_s: summary.last_arrival_s,
+            end_s: summary.end_s,
+            summary,
+            trust,
+        }
+    }
+
+    pub fn unpack(self, resolved: &Resolved) -> Point {
+        let Self { mut summary, trust, ttft_curve, last_arrival_s, end_s } = self;
+        summary.warnings.extend(resolved.warnings.iter().cloned());
+        Point {
+            params: resolved.params().clone(),
+            summary: Summary { ttft_curve, last_arrival_s, end_s, ..summary },
+            trust,
+        }
+    }
+}
