@@ -6,6 +6,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 
 use super::Reply;
 use super::arguments::Output;
+use ttft_report::outputs::Outputs;
 use ttft_report::{self as report, Document, Folder};
 use ttft_scenario::Scenario;
 use ttft_study::{self as study, Runner};
@@ -15,14 +16,15 @@ use ttft_text::error::Error;
 pub fn answer(
     output: &Output,
     scenario: &Scenario,
-    command: &str,
+    outputs: Outputs,
     json: bool,
     work: impl FnOnce(&Runner, &Path) -> Result<Document, Error> + Send,
 ) -> Result<Reply, Error> {
+    let command = outputs.command;
     let out = output.out.clone().unwrap_or_else(|| Output::home(scenario).join(command));
     // calibrate does not read the profile that the scenario names, so the new profile may replace that file.
     let inputs = if command == "calibrate" { Vec::new() } else { scenario.inputs() };
-    let folder = Folder::stage(&out, command, [format!("{command}.json").as_str()], &inputs)?;
+    let folder = Folder::stage(&out, &outputs.without(output.no_plots, false), &inputs)?;
     // The spinner draws itself only on a terminal.
     let spinner = ProgressBar::new_spinner().with_message("simulating").with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(std::time::Duration::from_millis(200));

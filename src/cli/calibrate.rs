@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use ttft_report::outputs::Outputs;
 use ttft_sim::time::Nanos;
 
 use super::Reply;
@@ -47,10 +48,10 @@ impl Calibrate {
         let name = self.scenario.display().to_string();
         let scenario = Chosen { scenario: self.scenario, case: self.case, set: self.set, text: None }.load()?;
         let mut warnings = Vec::new();
-        let replicas = scenario.given("fleet.replicas").and_then(ttft_text::units::number).unwrap_or(1.0) as u32;
+        let replicas = scenario.given_pools()[0].replicas.unwrap_or(1);
         let mut read = |paths: &[PathBuf]| read(paths, self.interval, replicas, &mut warnings);
         let (fitted, held_out) = (read(&self.results)?, read(&self.hold_out)?);
-        answer(&self.output, &scenario, "calibrate", json, |runner, out| {
+        answer(&self.output, &scenario, Outputs::CALIBRATE, json, |runner, out| {
             let calibrated = study::calibrate::calibrate(&scenario, fitted, held_out, self.any_model, runner)?;
             Ok(report::calibrate(&calibrated, &name, out, warnings))
         })

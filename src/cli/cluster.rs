@@ -56,7 +56,7 @@ pub(super) fn run(
     for (at, figures, rows) in cluster.spread(batches, contents.0.into_values().collect()) {
         done[at] = Some(decode::<PackedPoint>(&figures)?.unpack(&points[at]));
         requests.map_or(Ok(()), |requests| requests.add(at, &rows))?;
-        (0..points[at].setup.repeats).for_each(|_| progress.repeat_done());
+        (0..points[at].sampling.repeats).for_each(|_| progress.repeat_done());
     }
     let done = done.into_iter().collect::<Option<_>>();
     Ok(Results::new(scenario.name(), done.ok_or(Error::system("some points did not come back".to_owned()))?))

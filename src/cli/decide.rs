@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use ttft_report::outputs::Outputs;
 use ttft_sim::time::Nanos;
 
 use super::answer::answer;
@@ -86,7 +87,7 @@ impl Plan {
             signals::defer();
         }
         let last_said = Mutex::new((Instant::now(), String::new()));
-        let reply = answer(&self.output, &scenario, "plan", json, |runner, out| {
+        let reply = answer(&self.output, &scenario, Outputs::PLAN, json, |runner, out| {
             let plan = study::plan::plan(&scenario, question, runner, &|progress| watch(progress, &last_said))?;
             is_met = matches!(plan.answer, Answer::Fleet(_));
             Ok(report::plan(&plan, scenario.name(), out))
@@ -114,7 +115,7 @@ fn watch(progress: &Progress, last_said: &Mutex<(Instant, String)>) -> ControlFl
 impl Explain {
     pub fn run(self, json: bool) -> Result<Reply, Error> {
         let scenario = self.chosen.load()?;
-        answer(&self.output, &scenario, "explain", json, |runner, _| {
+        answer(&self.output, &scenario, Outputs::EXPLAIN, json, |runner, _| {
             let explanation = study::explain::explain(&scenario, self.request, runner)?;
             Ok(report::explain(&explanation, scenario.name(), self.request.is_some()))
         })
@@ -149,7 +150,7 @@ impl Compare {
             format!("{}{details}", chosen.scenario.display())
         };
         let (names, a, b) = ([name(&a, &[]), name(&b, &self.set_b)], a.load()?, b.load()?);
-        answer(&self.output, &a, "compare", json, |runner, _| {
+        answer(&self.output, &a, Outputs::COMPARE, json, |runner, _| {
             Ok(report::compare(&study::compare::compare(&a, &b, &self.set_b, runner)?, &names))
         })
     }

@@ -7,6 +7,7 @@ use clap::{Args, value_parser};
 use indexmap::IndexSet;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value, json};
+use ttft_report::outputs::Outputs;
 use ttft_sim::time::Nanos;
 
 use super::answer::reply;
@@ -105,8 +106,7 @@ impl Probe {
             }));
         }
         // The folder is staged first, so that a failure to write shows before any tokens are spent.
-        let folder =
-            Folder::stage(&self.out, "probe", ["summary.json", "summary.csv", "requests.csv", "report.html"], &[])?;
+        let folder = Folder::stage(&self.out, &Outputs::PROBE.without(self.no_plots, self.no_requests), &[])?;
         let _ = writeln!(std::io::stderr(), "{plan}");
         endpoint.choose_model()?;
 

@@ -2,12 +2,12 @@
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ttft_report::outputs::Outputs;
 use ttft_sim::record::Record;
 
 use super::Reply;
 use super::arguments::{Chosen, Output};
 use super::cluster::{self, Cluster};
-use ttft_experiment::metrics::Summary;
 use ttft_report::{self as report, Folder, Report, RequestsCsv};
 use ttft_scenario::Resolved;
 use ttft_study::{self as study, Observer};
@@ -56,14 +56,12 @@ impl Run {
             ));
         }
         let out = self.output.out.clone().unwrap_or_else(|| Output::home(&scenario));
-        let names = ["summary.json", "summary.csv", "resolved.toml"]
-            .into_iter()
-            .chain((!self.output.no_requests).then_some("requests.csv"));
-        let folder = Folder::stage(&out, "run", names, &scenario.inputs())?;
+        let outputs = Outputs::RUN.without(self.output.no_plots, self.output.no_requests);
+        let folder = Folder::stage(&out, &outputs, &scenario.inputs())?;
 
         // The bar draws itself only on a terminal.
         let style = ProgressStyle::with_template("{bar:40} {pos} of {len} runs").expect("the template is valid");
-        let runs = points.iter().map(|point| u64::from(point.setup.repeats)).sum();
+        let runs = points.iter().map(|point| u64::from(point.sampling.repeats)).sum();
         let progress = Progress {
             points: &points,
             bar: ProgressBar::new(runs).with_style(style).with_finish(ProgressFinish::AndClear),
@@ -90,8 +88,7 @@ impl Run {
         } else {
             report::printable(&report.terminal(&out, &files, self.output.verbose))
         };
-        let fails = |summary: &Summary| summary.slo_met.is_some_and(|is_met| !is_met || summary.fails_later());
-        let missed = self.check && results.points().iter().any(|point| fails(&point.summary));
+        let missed = self.check && results.points().iter().any(|point| point.slo_met() == Some(false));
         Ok(Reply { files, status: if missed { 3 } else { 0 }, ..Reply::saying(text) })
     }
 }

@@ -1,13 +1,14 @@
 //! Turns timed requests into the same records and summary that a simulated point has.
 
 use toml::{Table, Value};
+use ttft_sim::cluster::Setup;
 use ttft_sim::record::{Outcome, Parts, Record, Stay};
 use ttft_sim::time::Nanos;
-use ttft_sim::workload::Workload;
 
 use super::stream::{Opening, Reply, Usage};
 use super::{Cell, Exchange};
-use ttft_experiment::metrics::{Collector, MeanParts, Stats};
+use ttft_experiment::metrics::{Collector, Judgement, MeanParts};
+use ttft_experiment::{Experiment, Sampling};
 use ttft_formats::benchmark::{lengths, mean};
 use ttft_study::Point;
 use ttft_study::trust::Trust;
@@ -41,12 +42,12 @@ impl Measured {
         let is_held_back = cell.concurrency > 1 && exchanges.iter().any(|exchange| exchange.has_waited);
         let mut records: Vec<Record> = (0..).zip(&exchanges).map(|(id, exchange)| record(id, exchange, cell)).collect();
         let replies: Vec<Reply> = exchanges.into_iter().filter_map(|exchange| exchange.reply.ok()).collect();
-        let workload = Workload::default();
-        let mut collector = Collector::new(&workload);
+        let setup = Setup::default();
+        let mut collector =
+            Collector::new(Experiment { setup: &setup, sampling: Sampling::FROM_IDLE, objectives: &[] });
         records.iter().for_each(|record| _ = collector.add(record));
         collector.end_repeat();
-        // Chunks are not tokens, so the gaps between tokens are not known.
-        let mut summary = collector.summarize(Stats::of(Vec::new()), &[], false);
+        let mut summary = collector.summarize(Judgement::none(collector.throughput_by_completion()));
         let parts = [&mut summary.ttft_parts_ms, &mut summary.ttft_median_parts_ms, &mut summary.ttft_tail_parts_ms];
         parts.into_iter().for_each(|parts| *parts = MeanParts::default());
         // A stream that ends in its reasoning has been timed like any other, but is no answer.
@@ -57,7 +58,7 @@ impl Measured {
             summary.requests.completed -= 1;
             summary.requests.unanswered += 1;
         }
-        summary.warnings = warnings(&replies, is_held_back);
+        let warnings = warnings(&replies, is_held_back);
         let params = Table::from_iter([
             ("probe.prompt_tokens".to_owned(), Value::from(cell.prompt_tokens)),
             ("probe.prefix".to_owned(), cell.prefix.name().into()),
@@ -70,7 +71,7 @@ impl Measured {
             timed: replies.len() as u64,
             cached_share: is_reported.then(|| summary.tokens.cached as f64 / summary.tokens.prompt as f64),
             traffic: traffic(cell, &replies).filter(|_| !is_held_back),
-            point: Point { params, summary, trust: Trust::measured() },
+            point: Point { params, summary, findings: Vec::new(), warnings, trust: Trust::measured() },
             records,
         })
     }
@@ -96,6 +97,7 @@ fn record(id: u64, Exchange { sent, reply, .. }: &Exchange, cell: Cell) -> Recor
         task: id as u32,
         turn: 0,
         agent: 0,
+        refusal: None,
         is_abandoned: false,
         class: 0,
         arrival: *sent,

@@ -5,15 +5,18 @@ use std::path::Path;
 
 use rayon::prelude::*;
 use serde_json::{Value, json};
+use ttft_experiment::Effort;
 use ttft_sim::record::Part;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Arrivals;
+use ttft_study::InWords;
 
 use super::knobs::{self, Knobs};
 use super::length;
 use super::menu::Setting;
-use ttft_experiment::metrics::{Summary, Verdict, meaning};
+use ttft_experiment::metrics::{Attainment, Summary};
 use ttft_report as report;
+use ttft_report::meaning;
 use ttft_scenario::{Edit, Resolved, Scenario};
 use ttft_study::plan::{Answer, Choices, Question, Sought};
 use ttft_study::{self as study, Options, Runner};
@@ -40,24 +43,24 @@ const HISTOGRAM_POINTS: usize = 400;
 fn estimate(setting: &Setting) -> Result<Value, Error> {
     let scenario = setting.scenario()?;
     let brief = shortened(&scenario, ESTIMATE_REPLICAS, ESTIMATE_REQUESTS)?.with(&[Edit::Warmup(Nanos::ZERO)])?;
-    let (summary, _) = study::run_point(&brief, 0, &brief.sole()?, false, &())?;
-    Ok(figures(&scenario.sole()?, &summary))
+    let summary = study::measure(&brief, &brief.point()?, false)?;
+    Ok(figures(&scenario.point()?, &summary))
 }
 
 fn shortened(scenario: &Scenario, replicas: u32, requests: f64) -> Result<Scenario, Error> {
-    let small = scenario.with(&length::smaller_fleet(&scenario.sole()?.setup, replicas))?;
-    small.with(&length::at_most(&small.sole()?.setup, requests).map_or(Vec::new(), |cut| cut.edits))
+    let small = scenario.with(&length::smaller_fleet(&scenario.point()?.setup, replicas))?;
+    small.with(&length::at_most(&small.point()?, requests).map_or(Vec::new(), |cut| cut.edits))
 }
 
 /// The figures that `ttft run` gives, with its verdicts and warnings.
 fn point(setting: &Setting) -> Result<Value, Error> {
     let whole = setting.scenario()?;
-    let (edits, note) = length::at_most(&whole.sole()?.setup, MOST_REQUESTS).map(|cut| (cut.edits, cut.note)).unzip();
+    let (edits, note) = length::at_most(&whole.point()?, MOST_REQUESTS).map(|cut| (cut.edits, cut.note)).unzip();
     let scenario = whole.with(&edits.unwrap_or_default())?;
     let resolved = scenario.points()?;
     let results = study::run(&scenario, &resolved, Options::default(), &())?;
     let (summary, trust) = (&results.points()[0].summary, report::Trust::of(results.points()));
-    let verdict = |its: &Verdict| json!({ "objective": its.objective(), "value": its.value_ms, "met": its.met });
+    let verdict = |its: &Attainment| json!({ "objective": its.objective(), "value": its.value_ms, "met": its.met });
     // The page sets keys for every scenario alike, so some have no effect. The model's error has its own paragraph.
     let is_telling = |its: &&Warning| ![Code::UnusedKey, Code::SetAside, Code::Uncalibrated].contains(&its.code);
     let judged = json!({
@@ -65,14 +68,14 @@ fn point(setting: &Setting) -> Result<Value, Error> {
         "traffic": report::traffic_offered(&resolved[0]),
         "objectives": Vec::from_iter(summary.slo.iter().map(verdict)),
         "met": summary.slo_met,
-        "is_safely_met": summary.is_safely_met(),
-        "is_overloaded": summary.is_overloaded(),
+        "is_safely_met": summary.verdict.holds(),
+        "stability": summary.verdict.stability,
         "gpus": resolved[0].subjects[0].deployed.as_ref().map(|_| summary.gpus),
-        "usd_per_hour": summary.cost.total_usd / summary.cost.hours,
+        "usd_per_hour": summary.usd_per_hour(),
         "cut": note,
         "trust": trust.verdicts,
         "caveats": trust.caveats,
-        "warnings": Vec::from_iter(summary.warnings.iter().filter(is_telling)),
+        "warnings": Vec::from_iter(results.points()[0].warnings.iter().filter(is_telling)),
         "toml": scenario.to_toml(&format!("A setting of {}, from ttft serve", scenario.name())),
     });
     let mut json = figures(&resolved[0], summary);
@@ -127,17 +130,17 @@ fn curve(setting: &Setting) -> Result<Value, Error> {
     let runner = Runner::default();
     let run = |knobs: Knobs| {
         let mut brief = shortened(&knobs.apply(setting.case)?, CURVE_REPLICAS, CURVE_REQUESTS)?;
-        let setup = brief.sole()?.setup;
+        let setup = brief.point()?.setup;
         if setup.is_stationary() {
             let tasks = length::affordable(&setup, CURVE_REQUESTS) as u64;
             brief = brief.with(&[Edit::Requests(tasks), Edit::Repeats(1), Edit::SteadyState])?;
         }
-        runner.run_resolved(brief.clone(), brief.sole()?)
+        runner.run_resolved(brief.point()?, brief, Effort::Screen)
     };
-    let own = Knobs::of(&setting.scenario()?.sole()?);
+    let own = Knobs::of(&setting.scenario()?.point()?);
     let capacity_at = |rate: f64| Ok::<_, Error>(rate / run(setting.knobs.at_rate(rate))?.summary().utilization);
     // Conversations hit the cache less under overload, so their capacity is measured again at a load that they hold.
-    let has_turns = setting.scenario()?.sole()?.setup.workload.contents.has_conversations();
+    let has_turns = setting.scenario()?.point()?.setup.workload.contents.has_conversations();
     let mut capacity = own.rate.map(capacity_at).transpose()?;
     if let Some(rough) = capacity.filter(|rate| has_turns && rate.is_normal()) {
         capacity = Some(capacity_at(rough / 2.0)?);
@@ -153,7 +156,7 @@ fn curve(setting: &Setting) -> Result<Value, Error> {
     let spot = |&load: &f64| {
         let mut knobs = setting.knobs.clone();
         *if capacity.is_some() { &mut knobs.rate } else { &mut knobs.concurrency } = Some(load);
-        let trial = run(knobs).ok().filter(|trial| !trial.summary().is_overloaded())?;
+        let trial = run(knobs).ok().filter(|trial| !trial.summary().verdict.is_overloaded())?;
         Some(json!({ "load": load, "p50": trial.summary().ttft_all_ms.p50, "p95": trial.summary().ttft_all_ms.p95 }))
     };
     Ok(json!({ "capacity": capacity, "spots": loads.par_iter().filter_map(spot).collect::<Vec<_>>() }))

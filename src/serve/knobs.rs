@@ -14,7 +14,7 @@ use super::length;
 use ttft_experiment::metrics::Clock;
 use ttft_presets::{ENGINES, GPUS, MODELS};
 use ttft_scenario::{Edit, PoolEdit, PoolKeys, Resolved, Scenario};
-use ttft_study::plan::{layout_edits, possible_layouts};
+use ttft_study::plan::possible_layouts;
 use ttft_text::error::Error;
 use ttft_text::units::significant;
 
@@ -137,9 +137,9 @@ impl Knobs {
 
     pub fn apply(&self, case: &Scenario) -> Result<Scenario, Error> {
         let deployed = self.deploy(case)?;
-        let given = deployed.sole()?.setup;
+        let given = deployed.point()?.setup;
         let turned = deployed.with(&[self.traffic(&given)?, self.fleet_and_users(&given)].concat())?;
-        turned.with(&length::for_load(&given, &turned.sole()?.setup))
+        turned.with(&length::for_load(&given, &turned.point()?))
     }
 
     /// The scenario on the chosen model, GPU, engine and layout.
@@ -159,12 +159,12 @@ impl Knobs {
                     let scheduler = &point.setup.primary().pool.scheduler;
                     scheduler.kv_blocks.saturating_mul(scheduler.block_size.into()).min(ROOMY_POOL)
                 };
-                let own = chosen.sole().map_or(0, |point| pool(&point));
+                let own = chosen.point().map_or(0, |point| pool(&point));
                 let better = fitting_layouts(&chosen).into_iter().rev().filter(|(_, point)| pool(point) > own);
                 better.max_by_key(|(_, point)| pool(point)).map(|(layout, _)| layout)
             }
         };
-        chosen.with(&layout.map_or(Vec::new(), |layout| layout_edits(&chosen, layout)))
+        chosen.with(&layout.map_or(Vec::new(), |layout| chosen.laid_out(layout)))
     }
 
     fn traffic(&self, setup: &Setup) -> Result<Vec<Edit>, Error> {
@@ -216,7 +216,7 @@ impl Knobs {
 
 /// The sensible layouts that the scenario's model fits, the smallest first, each with its point.
 pub fn fitting_layouts(scenario: &Scenario) -> Vec<(Layout, Resolved)> {
-    let laid_out = |layout| Some((layout, scenario.with(&layout_edits(scenario, layout)).ok()?.sole().ok()?));
+    let laid_out = |layout| Some((layout, scenario.with(&scenario.laid_out(layout)).ok()?.point().ok()?));
     let mut layouts = Vec::from_iter(possible_layouts(scenario).unwrap_or_default().into_iter().filter_map(laid_out));
     layouts.sort_by_key(|(layout, _)| (layout.gpus(), layout.pp, layout.dp, layout.ep));
     layouts

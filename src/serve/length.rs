@@ -4,7 +4,7 @@ use ttft_sim::cluster::Setup;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Arrivals;
 
-use ttft_scenario::{Edit, PoolEdit};
+use ttft_scenario::{Edit, PoolEdit, Resolved};
 use ttft_text::units::{grouped, significant};
 
 /// The tasks of a run whose scenario was written for another kind of load. A closed loop has `ROUNDS` for each client.
@@ -14,7 +14,7 @@ const ROUNDS: u64 = 10;
 const USUAL_STEPS: f64 = 2000.0;
 
 /// The edits that make the length of a `given` run suit the load that it has been `turned` to.
-pub fn for_load(given: &Setup, turned: &Setup) -> Vec<Edit> {
+pub fn for_load(given: &Setup, Resolved { setup: turned, sampling, .. }: &Resolved) -> Vec<Edit> {
     let (own, workload) = (given.workload.requests, &turned.workload);
     let steady = |tasks: u64| vec![Edit::Requests(tasks), Edit::Repeats(1), Edit::SteadyState];
     match (&given.workload.arrivals, &workload.arrivals) {
@@ -26,7 +26,7 @@ pub fn for_load(given: &Setup, turned: &Setup) -> Vec<Edit> {
         (_, &Arrivals::Closed { clients, .. }) => steady(USUAL_TASKS.max(ROUNDS * u64::from(clients))),
         (Arrivals::Closed { .. }, _) => steady(USUAL_TASKS),
         // At a higher rate, a fixed number of requests could all fall into the warm-up.
-        _ if turned.is_stationary() && workload.warmup * 2 > workload.last_moment() => vec![Edit::SteadyState],
+        _ if turned.is_stationary() && sampling.counts_from * 2 > workload.last_moment() => vec![Edit::SteadyState],
         _ => Vec::new(),
     }
 }
@@ -38,7 +38,7 @@ pub struct Cut {
 }
 
 /// Cuts a run down to about `most` requests of a usual length, if it has more. Other tenants' requests count too.
-pub fn at_most(setup: &Setup, most: f64) -> Option<Cut> {
+pub fn at_most(Resolved { setup, sampling, .. }: &Resolved, most: f64) -> Option<Cut> {
     let workload = &setup.workload;
     let own = match (&workload.arrivals, workload.requests) {
         (Arrivals::Trace(replay), _) => replay.rows().len() as f64,
@@ -46,7 +46,7 @@ pub fn at_most(setup: &Setup, most: f64) -> Option<Cut> {
         _ => workload.mean_rate().map_or(most, |rate| rate * workload.duration.secs()),
     };
     let tasks = affordable(setup, most);
-    if own * f64::from(setup.repeats) <= tasks {
+    if own * f64::from(sampling.repeats) <= tasks {
         return None;
     }
     let (repeats, tasks) = ((tasks / own).floor().max(1.0), significant(tasks.min(own), 2).ceil().min(own.ceil()));
@@ -57,13 +57,13 @@ pub fn at_most(setup: &Setup, most: f64) -> Option<Cut> {
     let warmup = match workload.arrivals {
         _ if tasks >= own => None,
         Arrivals::Random { .. } | Arrivals::Constant { .. } if setup.is_stationary() => Some(Edit::SteadyState),
-        _ => (!workload.leads_in).then_some(Edit::Warmup(Nanos::ZERO)),
+        _ => (!sampling.warms_up).then_some(Edit::Warmup(Nanos::ZERO)),
     };
     let what = if matches!(workload.arrivals, Arrivals::Trace(_)) { "trace" } else { "scenario" };
     let note = format!(
         "To save time, the page simulates only the first {} of the {what}'s {} arrivals. ttft run takes them all.",
         grouped((tasks * repeats) as u64),
-        grouped((own * f64::from(setup.repeats)) as u64),
+        grouped((own * f64::from(sampling.repeats)) as u64),
     );
     Some(Cut { edits: [length, Edit::Repeats(repeats as u32)].into_iter().chain(warmup).collect(), note })
 }

@@ -27,9 +27,11 @@ pub struct Profile {
     built_in: Option<f64>,
     factors: Option<BTreeMap<Factor, f64>>,
     timing: Option<StoredTiming>,
-    /// The deployment that the profile was fitted on, by scenario key.
+    /// The settings that a run must share with the deployment that the profile was fitted on, by scenario key.
     #[serde(default)]
     pub fitted_on: BTreeMap<String, String>,
+    /// The tables of the scenario that describe that deployment. Profiles of early releases lack them.
+    pub deployment: Option<toml::Table>,
     #[serde(default)]
     pub range: Option<Range>,
     /// The profile's errors on benchmarks that were left out of the fit.
@@ -95,6 +97,7 @@ impl Profile {
             factors,
             timing,
             fitted_on: BTreeMap::new(),
+            deployment: None,
             range: None,
             error_pct: None,
             benchmarks: Vec::new(),

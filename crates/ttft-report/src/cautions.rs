@@ -21,9 +21,9 @@ pub struct Caution {
 pub fn cautions(points: &[Point]) -> Vec<Caution> {
     let mut kinds: Vec<(Code, Vec<&Point>, &str)> = Vec::new();
     for point in points {
-        for warning in &point.summary.warnings {
+        for warning in &point.warnings {
             // A point can have several warnings with one code, each about a different key.
-            let is_repeated = point.summary.warnings.iter().filter(|other| other.code == warning.code).count() > 1;
+            let is_repeated = point.warnings.iter().filter(|other| other.code == warning.code).count() > 1;
             match kinds.iter_mut().find(|kind| kind.0 == warning.code && (!is_repeated || kind.2 == warning.message)) {
                 Some(kind) => {
                     kind.1.push(point);
@@ -42,7 +42,7 @@ pub fn cautions(points: &[Point]) -> Vec<Caution> {
             all if all == points.len() && is_alike => "at every point".to_owned(),
             some => format!("at {some} of {} points, such as {last}", points.len()),
         };
-        let numbers = (0..points.len()).filter(|&at| points[at].summary.warns_of(&[code]));
+        let numbers = (0..points.len()).filter(|&at| points[at].warnings.iter().any(|warning| warning.code == code));
         Caution { code, place, message: message.to_owned(), points: numbers.collect() }
     };
     kinds.into_iter().map(caution).collect()

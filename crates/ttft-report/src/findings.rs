@@ -3,9 +3,11 @@
 use indexmap::IndexSet;
 use ttft_sim::cluster::ReasoningPolicy;
 use ttft_sim::time::Nanos;
+use ttft_study::InWords;
 
 use super::labels::{describe, listed};
-use ttft_experiment::metrics::{Clock, PoolSummary, Summary, meaning};
+use crate::meaning;
+use ttft_experiment::metrics::{Clock, PoolSummary, Summary};
 use ttft_scenario::Resolved;
 use ttft_study::Point;
 use ttft_text::units::{percent, readable_ms, short};
@@ -156,7 +158,7 @@ fn smallest_fleet(points: &[Point]) -> Option<String> {
     if !same_traffic || first.slo_met.is_none() || points.iter().all(|point| point.summary.gpus == first.gpus) {
         return None;
     }
-    let meeting = || points.iter().filter(|point| point.summary.is_safely_met());
+    let meeting = || points.iter().filter(|point| point.summary.verdict.holds());
     if points.iter().flat_map(|point| &point.summary.pools).any(PoolSummary::varies) {
         let best = meeting().min_by(|a, b| a.summary.mean_gpus().total_cmp(&b.summary.mean_gpus()))?;
         let gpus = short(best.summary.mean_gpus());

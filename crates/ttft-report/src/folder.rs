@@ -12,6 +12,8 @@ use ttft_sim::interrupt;
 
 use ttft_text::error::Error;
 
+use crate::outputs::Outputs;
+
 /// The name of the file that lists the files which ttft wrote. Only those may be replaced or removed.
 const MANIFEST: &str = ".ttft-files";
 const STAGING: &str = ".ttft-staging-";
@@ -42,6 +44,8 @@ pub fn exit_tidily(status: i32) -> ! {
 pub struct Folder {
     out: PathBuf,
     command: String,
+    /// The files that the command may write.
+    names: Vec<String>,
     /// The files that the command reads.
     inputs: Vec<PathBuf>,
     staging: TempDir,
@@ -50,23 +54,27 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Creates a staging folder in `out`. `names` are the files that the command is sure to write.
-    /// They are checked now, so that a long run is not refused at its end.
-    pub fn stage<'a>(
-        out: &Path,
-        command: &str,
-        names: impl IntoIterator<Item = &'a str>,
-        inputs: &[PathBuf],
-    ) -> Result<Self, Error> {
+    /// Creates a staging folder in `out`. The files that the command may write are checked now, so that a long run is
+    /// not refused at its end.
+    pub fn stage(out: &Path, outputs: &Outputs, inputs: &[PathBuf]) -> Result<Self, Error> {
+        let (command, names) = (outputs.command, outputs.names());
         let inputs: Vec<PathBuf> = inputs.iter().filter_map(|input| input.canonicalize().ok()).collect();
-        check(out, &ours(out), &inputs, names)?;
+        let _turn = take_turn(out);
+        check(out, &ours(out), &inputs, names.iter().map(String::as_str))?;
         let mut staged = staged();
         remove_abandoned(out);
         let staging = fs::create_dir_all(out).and_then(|()| TempDir::with_prefix_in(STAGING, out));
         let staging = staging.map_err(|cause| Error::io("write to", out, cause))?;
         staged.retain(|folder| folder.exists());
         staged.push(staging.path().to_owned());
-        Ok(Self { out: out.to_owned(), command: command.to_owned(), inputs, _lock: lock(staging.path()), staging })
+        Ok(Self {
+            out: out.to_owned(),
+            command: command.to_owned(),
+            names,
+            inputs,
+            _lock: lock(staging.path()),
+            staging,
+        })
     }
 
     /// The path at which a file waits to be published.
@@ -85,6 +93,7 @@ impl Folder {
     /// Replaces the files of this command's last run, and returns the names of the new ones.
     pub fn publish(self) -> Result<Vec<String>, Error> {
         interrupt::check();
+        let _turn = take_turn(&self.out);
         let _uninterrupted = staged();
         let marked = |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
@@ -93,6 +102,7 @@ impl Folder {
         let new: io::Result<BTreeMap<_, _>> =
             fs::read_dir(self.staging.path()).and_then(|new| new.map(marked).collect());
         let new = new.map_err(|cause| Error::io("read", &self.out, cause))?;
+        debug_assert!(new.keys().all(|name| self.names.contains(name)), "{:?} were not all announced", new.keys());
         let mut manifest = ours(&self.out);
         check(&self.out, &manifest, &self.inputs, new.keys().map(String::as_str))?;
         // An older plot that this run did not draw is removed, or it would pass for one of this run's.
@@ -110,6 +120,12 @@ impl Folder {
         }
         Ok(new.into_keys().collect())
     }
+}
+
+/// Waits until no other command checks or publishes in this folder, on systems that can lock folders.
+/// In between, the files and the manifest do not agree.
+fn take_turn(out: &Path) -> Option<fs::File> {
+    fs::File::open(out).ok().filter(|folder| folder.lock().is_ok())
 }
 
 fn lock(folder: &Path) -> Option<fs::File> {

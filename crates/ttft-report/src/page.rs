@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::cautions::{Caution, cautions};
 use super::findings::Findings;
 use super::{Drawing, Report, Table, basis, details, tables};
-use ttft_experiment::metrics::meaning;
+use crate::meaning;
 
 const TERMS: [(&str, &str); 10] = [
     ("p50, p95", "percentiles: 50 or 95 requests in 100 wait less than this"),

@@ -2,13 +2,15 @@
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement};
 use ttft_sim::record::Part;
+use ttft_study::InWords;
 
 use super::labels::{describe, short_key, tail};
-use ttft_experiment::metrics::{Bucket, Clock, Interval, Summary, Verdict};
+use ttft_experiment::findings::Finding;
+use ttft_experiment::metrics::{Attainment, Bucket, Clock, Interval, Summary};
 use ttft_scenario::plain;
 use ttft_study::Point;
+use ttft_study::trust::Basis;
 use ttft_text::units::{grouped, percent, readable_ms, short};
-use ttft_text::warning::Code;
 
 pub const WIDTH: usize = 100;
 
@@ -68,10 +70,10 @@ impl Table {
     }
 }
 
-pub type Column = (String, Box<dyn Fn(&Summary) -> String>);
+pub type Column = (String, Box<dyn Fn(&Point) -> String>);
 
 pub fn column(heading: impl Into<String>, cell: impl Fn(&Summary) -> String + 'static) -> Column {
-    (heading.into(), Box::new(cell))
+    (heading.into(), Box::new(move |point| cell(&point.summary)))
 }
 
 /// A figure, or a dash where there is none.
@@ -158,20 +160,19 @@ pub fn headline(points: &[Point], with_intervals: bool) -> Table {
     if any(&|s| s.gpus != points[0].summary.gpus) {
         columns.push(column("\nGPUs", |s| grouped(s.gpus)));
     }
-    let mark = |s: &Summary| {
-        if s.warns_of(&[Code::Overloaded, Code::OverloadedPeak, Code::ShedsLoad, Code::NearCapacity, Code::Cliff]) {
-            "!"
-        } else {
-            ""
-        }
+    let load = |point: &Point| {
+        let is_marked = point.findings.iter().any(|finding| matches!(finding, Finding::Load { .. }));
+        format!("{}{}", if is_marked { "!" } else { "" }, or_dash(point.summary.utilization, percent))
     };
-    columns.push(column("\nutil.", move |s| format!("{}{}", mark(s), or_dash(s.utilization, percent))));
-    if any(&|s| s.warns_of(&[Code::Uncalibrated])) && any(&|s| !s.warns_of(&[Code::Uncalibrated])) {
-        columns.push(column("\nmeasured", |s| if s.warns_of(&[Code::Uncalibrated]) { "no" } else { "yes" }.to_owned()));
+    columns.push(("\nutil.".to_owned(), Box::new(load)));
+    let is_measured = |point: &Point| point.trust.basis != Basis::Uncalibrated;
+    if points.iter().any(is_measured) && !points.iter().all(is_measured) {
+        let cell = move |point: &Point| if is_measured(point) { "yes" } else { "no" }.to_owned();
+        columns.push(("\nmeasured".to_owned(), Box::new(cell)));
     }
     if any(&|s| s.slo_met.is_some()) {
         columns.push(column("\nslo", |s| {
-            s.slo_met.map_or("-", |is_met| if is_met && !s.is_safely_met() { "met?" } else { met(is_met) }).to_owned()
+            s.slo_met.map_or("-", |is_met| if is_met && !s.verdict.holds() { "met?" } else { met(is_met) }).to_owned()
         }));
     }
     by_point(points, &columns)
@@ -188,7 +189,7 @@ pub fn still_waiting(summary: &Summary) -> f64 {
     on_ttft(summary).map_or(f64::NAN, |verdict| verdict.late_share)
 }
 
-fn on_ttft(summary: &Summary) -> Option<&Verdict> {
+fn on_ttft(summary: &Summary) -> Option<&Attainment> {
     summary.slo.iter().find(|verdict| verdict.clock == Clock::Ttft && verdict.class.is_none())
 }
 
@@ -294,7 +295,7 @@ pub fn met(met: bool) -> &'static str {
 }
 
 pub fn by_point(points: &[Point], columns: &[Column]) -> Table {
-    let rows = points.iter().map(|point| (point, columns.iter().map(|column| column.1(&point.summary)).collect()));
+    let rows = points.iter().map(|point| (point, columns.iter().map(|column| column.1(point)).collect()));
     labelled(points, columns.iter().map(|column| column.0.clone()).collect(), rows)
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toml::{Table, Value};
+use ttft_presets::{GPUS, MODELS};
 
 use super::sweep::Sweep;
 use super::{Scenario, keys, resolve};
@@ -31,10 +32,35 @@ const OF_GATEWAY: [&str; 4] = ["fallback", "fallback_after", "breaker", "idle_ti
 
 const PROFILE: &str = "engine.profile";
 
+/// The keys that may have shaped the runs of a profile which does not hold its deployment, and that no factor can mimic.
+const LIMITS: [&str; 6] = [
+    "engine.max_num_seqs",
+    "engine.max_num_batched_tokens",
+    "engine.gpu_memory_utilization",
+    "engine.kv_blocks",
+    "engine.max_model_len",
+    "engine.prefix_caching",
+];
+
+/// The part of a scenario that benchmarks ran against, and the scenario's own `[workload]`.
+#[derive(Clone, Debug)]
+pub struct Benchmarked {
+    pub(crate) server: Scenario,
+    pub workload: Table,
+}
+
+impl Benchmarked {
+    /// The server's tables, as a profile stores them. They name no file, since the profile may be moved.
+    pub fn deployment(&self) -> Table {
+        let mut tables = self.server.base.clone();
+        keys::remove(&mut tables, "model.config");
+        tables
+    }
+}
+
 impl Scenario {
-    /// Returns the part of the scenario that a benchmark ran against, and the first point's `[workload]`.
-    /// That part must be the same at every point.
-    pub fn benchmarked(&self) -> Result<(Self, Table), Error> {
+    /// Returns the part of the scenario that a benchmark ran against. That part must be the same at every point.
+    pub fn benchmarked(&self) -> Result<Benchmarked, Error> {
         let variants = self.variants()?;
         let given =
             |variant| resolve::given(&self.base, variant).map_err(|problem| self.locate_in(&problem, variant, false));
@@ -52,12 +78,12 @@ impl Scenario {
             ));
         }
         let workload = points[0].get("workload").and_then(Value::as_table).cloned().unwrap_or_default();
-        Ok((Self { base, sweep: Sweep::default(), ..self.clone() }, workload))
+        Ok(Benchmarked { server: Self { base, sweep: Sweep::default(), ..self.clone() }, workload })
     }
 
     /// A copy of the scenario under a benchmark's traffic. Any reasoning is hidden, because benchmarks count what they
     /// see as answer. A benchmark starts on an empty fleet, and its client states each request's length.
-    pub fn under(&self, mut workload: Table, repeats: u32) -> Self {
+    pub(crate) fn under(&self, mut workload: Table, repeats: u32) -> Self {
         let mut copy = self.clone();
         workload.entry("warmup").or_insert(0.into());
         copy.base.insert("client".to_owned(), toml::toml! { ignore_eos = true }.into());
@@ -82,7 +108,7 @@ impl Scenario {
         let everything: Table = self.base.clone().into_iter().chain(self.sweep.tables()).collect();
         let singles = everything.to_string().contains("profile").then(|| self.singles().ok()).flatten();
         for single in singles.into_iter().flatten() {
-            let Ok(point) = single.scenario.sole() else { continue };
+            let Ok(point) = single.scenario.point() else { continue };
             for ((_, path), _, source) in point.inputs.iter().filter(|input| input.0.0 == PROFILE) {
                 let profile = source.bytes().and_then(|bytes| Profile::parse("", &text::decode(&bytes))).ok();
                 let is_new = stale.iter().all(|(known, ..)| known != path);
@@ -101,16 +127,66 @@ impl Scenario {
         }
     }
 
-    /// A copy without the way to the server, or `None` if the scenario describes none.
-    pub fn without_network(&self) -> Option<Self> {
-        let mut copy = self.clone();
-        (keys::remove(&mut copy.base, "network") | keys::remove(&mut copy.base, "gateway")).then_some(copy)
+    /// The deployment that a profile was measured on. This point names the profile, and may be a what-if.
+    ///
+    /// A profile of an early release only lists some settings. The list then has guesses, the plainest first: those
+    /// settings alone, and with this point's limits or its way to the server. No guess takes a speed from this point.
+    pub fn measured_by(&self, profile: &Profile) -> Vec<Benchmarked> {
+        let Ok(point) = self.point() else { return Vec::new() };
+        let is_same =
+            |key: &str| profile.fitted_on.get(key).is_some_and(|was| point.subjects[0].differs(key, was).is_none());
+        let with = |mut tables: Table, own: &[&str]| {
+            for (key, value) in own.iter().filter_map(|key| Some((key, self.given(key)?))) {
+                keys::insert(&mut tables, key, value.clone()).expect("a deployment has tables");
+            }
+            tables
+        };
+        let mut plain = profile.deployment.clone().unwrap_or_else(|| listed_in(profile));
+        if keys::get(&plain, "model.preset").is_none() && is_same("model") {
+            plain = with(plain, &["model.preset", "model.config"]);
+        }
+        let mut guesses = vec![plain];
+        if profile.deployment.is_none() {
+            // These are too large to have been listed. A GPU of the user's own is known only by its figures.
+            let is_own_gpu = profile.fitted_on.get("hardware.gpu").is_some_and(|gpu| !GPUS.contains_key(gpu));
+            let needed = [
+                ("hardware", is_own_gpu && is_same("hardware.gpu")),
+                ("engine.speculation", is_same("engine.speculation.draft_tokens")),
+                ("prefill", is_same("pools")),
+            ];
+            let needed = Vec::from_iter(needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(key, _)| key));
+            let plain = with(guesses.remove(0), &needed);
+            for own in [&[][..], &LIMITS, &["network", "gateway"], &[&LIMITS[..], &["network", "gateway"]].concat()] {
+                let guess = server(&with(plain.clone(), own));
+                guesses.extend((!guesses.contains(&guess)).then_some(guess));
+            }
+        }
+        let server = |base| Self { base, sweep: Sweep::default(), changes: Vec::new(), ..self.clone() };
+        guesses.into_iter().map(|base| Benchmarked { server: server(base), workload: Table::new() }).collect()
     }
 
     /// Whether `--set` gave this key.
-    pub fn is_set(&self, key: &str) -> bool {
+    pub(crate) fn is_set(&self, key: &str) -> bool {
         self.changes.iter().any(|change| change.key == key)
     }
+}
+
+/// The tables that a profile's list of settings amounts to.
+fn listed_in(profile: &Profile) -> Table {
+    let mut tables = Table::new();
+    let mut set = |key: &str, value: Value| keys::insert(&mut tables, key, value).expect("a deployment has tables");
+    for (key, value) in &profile.fitted_on {
+        match (key.as_str(), value.as_str()) {
+            ("model", preset) if MODELS.contains_key(preset) => set("model.preset", preset.into()),
+            ("model.kv", bits) => set(key, if bits == "8 bits" { "fp8" } else { "bf16" }.into()),
+            ("model" | "pools" | "engine.speculation.draft_tokens", _) => {}
+            (_, text) => set(key, text.parse::<i64>().map_or(text.into(), Value::from)),
+        }
+    }
+    let busiest = profile.benchmarks.iter().map(|run| run.concurrency().unwrap_or(run.in_flight())).fold(0.0, f64::max);
+    let replicas = profile.range.map_or(1.0, |range| busiest / range.in_flight_per_replica[1]).round().max(1.0);
+    set("fleet.replicas", (replicas as i64).into());
+    tables
 }
 
 fn server(point: &Table) -> Table {

@@ -43,6 +43,7 @@ macro_rules! edits {
 edits! {
     /// A change of one key.
     Edit {
+        Seed(seed: u64) => "seed" = seed,
         Repeats(count: u32) => "repeats" = count,
         Model(preset: &'static str) => "model.preset" = preset,
         Gpu(preset: &'static str) => "hardware.gpu" = preset,
@@ -114,7 +115,20 @@ edits! {
         None => (format!("slo.{}", clock.name()), NONE.into()),
     },
     /// A key and a value that are taken from a scenario.
-    Copied(key: String, value: Value) => (key, value),
+    Copied(copied: Copied) => (copied.key, copied.value),
+}
+
+/// Only this crate makes these, so that no study spells a key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Copied {
+    key: String,
+    value: Value,
+}
+
+impl Edit {
+    pub(crate) fn copied(key: impl Into<String>, value: impl Into<Value>) -> Self {
+        Self::Copied(Copied { key: key.into(), value: value.into() })
+    }
 }
 
 edits! {
@@ -127,6 +141,7 @@ edits! {
         Router(routing: Routing) => "fleet.router" = routing,
         LoadRefresh(interval: Nanos) => "fleet.load_refresh" = time(interval),
         NoAutoscale => "fleet.autoscale" = NONE,
+        AutoscaleMin(count: u32) => "fleet.autoscale.min" = count,
         AutoscaleMax(count: u32) => "fleet.autoscale.max" = count,
         AutoscaleQueue(target: f64) => "fleet.autoscale.queue" = target,
         AutoscaleUtilization(target: f64) => "fleet.autoscale.utilization" = target,
@@ -245,7 +260,7 @@ mod tests {
             (PoolEdit::AutoscaleMax(8).of(Role::Prefill), "prefill.autoscale.max=8"),
             (PoolEdit::Router(Routing::CacheAware).of(Role::Decode), "fleet.router=cache-aware"),
             (Edit::CpuCache([512e9, 50e9]), r#"cache.cpu={size="512GB",bandwidth="50GB/s"}"#),
-            (Edit::Copied("description".to_owned(), "12".into()), r#"description="12""#),
+            (Edit::copied("description", "12"), r#"description="12""#),
         ] {
             let Assignment { key, value, .. } = Assignment::from_flag(flag).unwrap();
             assert_eq!((edit.to_string(), edit.entry()), (flag.to_owned(), (key, value)));

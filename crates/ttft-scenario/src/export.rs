@@ -28,7 +28,7 @@ impl Scenario {
     }
 
     fn script(&self) -> Result<String, Error> {
-        let point = self.sole()?;
+        let point = self.point()?;
         let subjects = [&point.subjects[0]].into_iter().chain(point.subjects[0].prefill.as_deref());
         let (mut notes, mut launches) = (Vec::new(), Vec::new());
         for (pool, subject) in point.setup.primary().pools().zip(subjects) {

@@ -25,6 +25,6 @@ impl Scenario {
     pub fn with_any_load(&self) -> Result<Resolved, Error> {
         let mut loaded = self.clone();
         keys::insert(&mut loaded.base, "workload.concurrency", 1.into()).ok();
-        self.sole().or_else(|error| loaded.sole().map_err(|_| error))
+        self.point().or_else(|error| loaded.point().map_err(|_| error))
     }
 }

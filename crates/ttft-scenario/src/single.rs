@@ -1,6 +1,9 @@
 //! One point as a scenario of its own, for the studies that change it and run it again.
 
 use toml::{Table, Value};
+use ttft_sim::cost::Layout;
+use ttft_sim::engine::Role;
+use ttft_text::units::number;
 
 use super::json_schema::keys_of;
 use super::source::Origin;
@@ -9,19 +12,84 @@ use super::{Edit, Kernels, PoolEdit, Resolved, Scenario, keys, resolve};
 use ttft_presets::CALIBRATION;
 use ttft_text::error::{Error, suggest};
 
-/// A point of a scenario, and its `case` and swept values there.
+/// The keys that define a plan's question. Points that differ in one of them are not rivals.
+const QUESTION: [&str; 9] =
+    ["workload", "classes", "slo", "background", "incident", "failures", "fleet.down", "prefill.down", "seed"];
+/// The keys of `[engine]` that say what is served and not how. The last two hold for one kind of engine only.
+const ENGINE_FEATURES: [&str; 10] = [
+    "max_model_len",
+    "prefix_caching",
+    "policy",
+    "speculation",
+    "stream_interval",
+    "abort_on_disconnect",
+    "tokenization_per_token",
+    "serialization",
+    "version",
+    "profile",
+];
+
+/// The label of a point: its `case`, its swept values, and what a study has changed.
+pub type Params = Table;
+
+/// A point of a scenario, as a scenario of its own.
 #[derive(Clone, Debug)]
 pub struct Single {
-    pub params: Table,
+    pub params: Params,
     pub scenario: Scenario,
+    /// The changes that `with` has made.
+    pub edits: Vec<Edit>,
+}
+
+/// What a scenario states about one of its pools. It is known even if the model does not fit.
+#[derive(Clone, Copy, Debug)]
+pub struct GivenPool {
+    pub role: Role,
+    pub replicas: Option<u32>,
+    pub down: u32,
+    /// The autoscaler's largest size, if the pool has one.
+    pub autoscale_max: Option<u32>,
 }
 
 impl Single {
+    pub fn new(params: Params, scenario: Scenario) -> Self {
+        Self { params, scenario, edits: Vec::new() }
+    }
+
     /// The point with these changes, which join its `params`.
     pub fn with(&self, edits: &[Edit]) -> Result<Self, Error> {
         let mut params = self.params.clone();
         params.extend(edits.iter().map(Edit::entry));
-        Ok(Self { params, scenario: self.scenario.with(edits)? })
+        Ok(Self { params, scenario: self.scenario.with(edits)?, edits: [&self.edits, edits].concat() })
+    }
+
+    /// The point with changes that are not part of its label.
+    pub fn with_unlabelled(&self, edits: &[Edit]) -> Result<Self, Error> {
+        Ok(Self { scenario: self.scenario.with(edits)?, ..self.clone() })
+    }
+
+    /// The point without a label for the keys that these edits change.
+    pub fn unlabelled(mut self, edits: &[Edit]) -> Self {
+        self.params.retain(|key, _| edits.iter().all(|edit| edit.entry().0 != key));
+        self
+    }
+
+    /// Whether two points have the same traffic, objectives and troubles, apart from the keys that `sought` changes.
+    pub fn asks_the_same(&self, other: &Self, sought: &[Edit]) -> bool {
+        let question = |single: &Self| {
+            let mut given = single.scenario.base.clone();
+            sought.iter().for_each(|edit| _ = keys::remove(&mut given, &edit.entry().0));
+            QUESTION.map(|key| keys::get(&given, key).cloned())
+        };
+        question(self) == question(other)
+    }
+}
+
+impl Resolved {
+    /// Whether an edit would give its key another value than it has.
+    pub fn is_changed_by(&self, edit: &Edit) -> bool {
+        let (key, value) = edit.entry();
+        self.setting(&key) != Some(value)
     }
 }
 
@@ -56,7 +124,7 @@ impl Scenario {
             };
             let base = given.map_err(|problem| self.locate_in(&problem, variant, at > 0))?;
             let scenario = Self { base, sweep: Sweep::default(), known: files.known.clone(), ..self.clone() };
-            Ok(Single { params: variant.params.clone(), scenario })
+            Ok(Single::new(variant.params.clone(), scenario))
         };
         variants.iter().enumerate().map(single).collect()
     }
@@ -72,7 +140,7 @@ impl Scenario {
     }
 
     /// The one point of a `Single`'s scenario.
-    pub fn sole(&self) -> Result<Resolved, Error> {
+    pub fn point(&self) -> Result<Resolved, Error> {
         Ok(self.points()?.remove(0))
     }
 
@@ -81,7 +149,7 @@ impl Scenario {
     pub fn colocated(&self) -> Result<Vec<Self>, Error> {
         let Some(prefill) = self.given("prefill").and_then(Value::as_table) else { return Ok(Vec::new()) };
         let own: Vec<Edit> = moved(prefill, "engine", &keys_of("engine")).collect();
-        let replicas = self.sole()?.setup.primary().replicas();
+        let replicas = self.point()?.setup.primary().replicas();
         let merged = self.one_pool(replicas[0].max(replicas[1]));
         let engines = [Some(Vec::new()), (!own.is_empty()).then_some(own)];
         engines.into_iter().flatten().map(|engine| self.with(&engine)?.with(&merged)).collect()
@@ -95,7 +163,7 @@ impl Scenario {
         changes.extend(moved(prefill, "fleet", &["router", "cache_weight", "scorers", "load_refresh"]));
         let failures = self.given("failures").and_then(Value::as_table).into_iter().flatten();
         let of_prefill = failures.filter(|(_, failure)| failure.get("pool").and_then(Value::as_str) == Some("prefill"));
-        changes.extend(of_prefill.map(|(name, _)| Edit::Copied(format!("failures.{name}.pool"), "decode".into())));
+        changes.extend(of_prefill.map(|(name, _)| Edit::copied(format!("failures.{name}.pool"), "decode")));
         let down = |key: &str| self.given(key).and_then(Value::as_integer).unwrap_or(0);
         changes.extend(
             (down("prefill.down") > down("fleet.down")).then(|| PoolEdit::Down(down("prefill.down") as u32).into()),
@@ -106,8 +174,42 @@ impl Scenario {
         changes
     }
 
+    /// The pool that decodes, and then the prefill pool if there is one.
+    pub fn given_pools(&self) -> Vec<GivenPool> {
+        let pool = |role, table: &str| {
+            let count = |key: &str| self.given(&format!("{table}.{key}")).and_then(number).map(|count| count as u32);
+            let down = count("down").unwrap_or(0);
+            GivenPool { role, replicas: count("replicas"), down, autoscale_max: count("autoscale.max") }
+        };
+        let prefill = self.given("prefill").is_some_and(Value::is_table).then(|| pool(Role::Prefill, "prefill"));
+        [pool(Role::Decode, "fleet")].into_iter().chain(prefill).collect()
+    }
+
+    pub fn has_hardware(&self) -> bool {
+        self.given("hardware").is_some()
+    }
+
+    pub fn engine_kind(&self) -> &str {
+        self.given("engine.kind").and_then(Value::as_str).unwrap_or("vllm")
+    }
+
+    /// The changes that give the pool that decodes this layout. A stated KV pool is that of another layout, and goes.
+    pub fn laid_out(&self, Layout { tp, dp, ep, pp }: Layout) -> Vec<Edit> {
+        let is_stated = self.given("engine.kv_blocks").is_some_and(|blocks| !blocks.is_str());
+        let degrees = [PoolEdit::Tp(tp), PoolEdit::Dp(dp), PoolEdit::Ep(ep), PoolEdit::Pp(pp)];
+        degrees.into_iter().chain(is_stated.then_some(PoolEdit::NoKvBlocks)).map(Edit::from).collect()
+    }
+
+    /// The change that returns the engine's layout and limits to their defaults, and keeps its features.
+    pub fn default_engine(&self, keeps_release: bool) -> Edit {
+        let kept = &ENGINE_FEATURES[..ENGINE_FEATURES.len() - if keeps_release { 0 } else { 2 }];
+        let mut engine: Table = self.given("engine").and_then(Value::as_table).cloned().unwrap_or_default();
+        engine.retain(|key, _| kept.contains(&key));
+        Edit::copied("engine", engine)
+    }
+
     /// A key's value as the scenario gives it, without defaults.
-    pub fn given(&self, key: &str) -> Option<&Value> {
+    pub(crate) fn given(&self, key: &str) -> Option<&Value> {
         keys::get(&self.base, key)
     }
 
@@ -123,5 +225,5 @@ impl Scenario {
 /// The `chosen` keys of `[prefill]`, as edits that set the same keys in `table`.
 fn moved(prefill: &Table, table: &str, chosen: &[&str]) -> impl Iterator<Item = Edit> {
     let given = prefill.iter().filter(|(key, _)| chosen.contains(&key.as_str()));
-    given.map(move |(key, value)| Edit::Copied(format!("{table}.{key}"), value.clone()))
+    given.map(move |(key, value)| Edit::copied(format!("{table}.{key}"), value.clone()))
 }

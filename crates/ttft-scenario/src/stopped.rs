@@ -1,12 +1,13 @@
 //! The key, the message and the remedy for each error that can stop a run.
 
-use ttft_sim::cluster::{RunError, Setup};
+use ttft_experiment::RunError;
+use ttft_sim::cluster::{Overflow, Setup};
 
 use ttft_text::error::Problem;
 
 pub fn problem(error: RunError, setup: &Setup) -> Problem {
     match error {
-        RunError::PastHorizon => Problem::new(
+        RunError::Overflow(Overflow::PastHorizon) => Problem::new(
             "workload",
             "the run lasts more than 100 simulated years",
             "use fewer requests, a higher rate, or shorter steps, outputs and waits",
@@ -21,12 +22,12 @@ pub fn problem(error: RunError, setup: &Setup) -> Problem {
             "requests are refused at once, so the clients send without end and no time passes",
             "add a workload.think_time or a network.rtt; or keep prompts within engine.max_model_len, and the load within [limits]",
         ),
-        RunError::TooManyTicks => Problem::new(
+        RunError::Overflow(Overflow::TooManyTicks) => Problem::new(
             "fleet.autoscale",
             "the autoscaler would check the load more than ten million times",
             "lengthen its interval, or shorten the run",
         ),
-        RunError::BackgroundOverflow { provider } => Problem::new(
+        RunError::Overflow(Overflow::Background { provider }) => Problem::new(
             match provider {
                 0 => "background.rate".to_owned(),
                 _ => format!("providers.{}.background.rate", setup.providers[provider].name),

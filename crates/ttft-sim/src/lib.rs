@@ -1,4 +1,5 @@
-//! The simulator behind `ttft`. It reads no file and words no message: a [`cluster::Setup`] goes in, and records come out.
+//! The simulator behind `ttft`. It reads no file, words no message and judges nothing.
+//! A [`cluster::Simulation`] is given tasks and stepped from outside, and records come out.
 //!
 //! The modules are listed in the order of the data's way, and each imports only those before it:
 //!

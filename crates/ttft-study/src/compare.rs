@@ -5,19 +5,8 @@ use serde::Serialize;
 
 use super::{Runner, Trial};
 use ttft_experiment::metrics::{Batch, Clock, Interval, Summary};
-use ttft_scenario::{Edit, Scenario, Single, plain};
+use ttft_scenario::{Alignment, Params, Scenario, Single};
 use ttft_text::error::Error;
-
-/// The keys that B takes from A, so that both draw the same requests and count the same ones.
-const SAMPLING: [&str; 7] = [
-    "seed",
-    "repeats",
-    "workload.requests",
-    "workload.duration",
-    "workload.drain",
-    "workload.sustain",
-    "workload.warmup",
-];
 
 type Figure = fn(&Batch) -> f64;
 
@@ -38,7 +27,7 @@ const FIGURES: [(&str, Figure); 10] = [
 
 pub struct Pair {
     /// The swept values that A and B have in common. If only one of the two is swept, these are its values.
-    pub params: toml::Table,
+    pub params: Params,
     pub a: Trial,
     pub b: Trial,
     pub differences: Vec<Difference>,
@@ -56,13 +45,13 @@ pub struct Difference {
     /// B's value less A's.
     pub difference: f64,
     pub interval: Interval,
-    pub verdict: Finding,
+    pub verdict: Direction,
 }
 
 /// How B's figure compares with A's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Finding {
+pub enum Direction {
     Lower,
     Higher,
     Unclear,
@@ -83,10 +72,10 @@ impl Difference {
         };
         // The figures of an overloaded fleet grow with the run's length, so they cannot beat those of a steady one.
         let [lower, higher] = if difference < 0.0 { [b, a] } else { [a, b] };
-        let verdict = match is_clear && (higher.is_overloaded() || !lower.is_overloaded()) {
-            false => Finding::Unclear,
-            true if difference < 0.0 => Finding::Lower,
-            true => Finding::Higher,
+        let verdict = match is_clear && (higher.verdict.is_overloaded() || !lower.verdict.is_overloaded()) {
+            false => Direction::Unclear,
+            true if difference < 0.0 => Direction::Lower,
+            true => Direction::Higher,
         };
         Self { figure: name, a: figure(&a.whole), b: figure(&b.whole), difference, interval, verdict }
     }
@@ -97,19 +86,11 @@ impl Difference {
 pub fn compare(a: &Scenario, b: &Scenario, own: &[String], runner: &Runner) -> Result<Vec<Pair>, Error> {
     let (a, mut b) = (a.singles()?, b.singles()?);
     // Cases of one name belong together, in whatever order they stand.
-    b.sort_by_key(|b| a.iter().position(|a| a.params.get("case") == b.params.get("case")));
-    let swept = |single: &Single| {
-        single
-            .params
-            .iter()
-            .filter(|(key, _)| *key != "case")
-            .map(|(key, value)| (key.clone(), plain(value)))
-            .collect::<Vec<_>>()
-    };
+    b.sort_by_key(|b| a.iter().position(|a| a.case() == b.case()));
     let pairs: Vec<(&Single, &Single)> = match (a.as_slice(), b.as_slice()) {
         ([a], b) => b.iter().map(|b| (a, b)).collect(),
         (a, [b]) => a.iter().map(|a| (a, b)).collect(),
-        (a, b) if a.iter().map(swept).eq(b.iter().map(swept)) => a.iter().zip(b).collect(),
+        (a, b) if a.iter().map(Single::swept).eq(b.iter().map(Single::swept)) => a.iter().zip(b).collect(),
         (a, b) => {
             let message = format!("A has {} points and B has {}, and their sweeps differ", a.len(), b.len());
             return Err(Error::input(message, "choose a case with --case, and end a sweep with --set KEY=VALUE"));
@@ -120,36 +101,9 @@ pub fn compare(a: &Scenario, b: &Scenario, own: &[String], runner: &Runner) -> R
 }
 
 fn pair(a: &Single, b: &Single, kept: &[String], runner: &Runner) -> Result<Pair, Error> {
-    let (settings, own) = (a.scenario.sole()?, b.scenario.sole()?);
-    let is_alike = a.scenario.given("workload.trace").is_some() == b.scenario.given("workload.trace").is_some();
-    let differs = |key: &&str| settings.setting(key).is_some_and(|value| own.setting(key) != Some(value));
-    let is_kept = |key: &&str| kept.iter().any(|change| change.split('=').next().map(str::trim) == Some(key));
-    let (kept, aligned): (Vec<&str>, Vec<&str>) =
-        SAMPLING.into_iter().filter(differs).filter(|key| is_alike || !key.starts_with("workload")).partition(is_kept);
-    let draws = kept.into_iter().filter(|key| !key.starts_with("workload")).map(String::from);
-    let changes: Vec<Edit> =
-        aligned.iter().filter_map(|key| Some(Edit::Copied((*key).to_owned(), settings.setting(key)?))).collect();
-    let scenario = b.scenario.with(&changes)?;
-    let (first, second) = rayon::join(|| runner.run(a.scenario.clone()), || runner.run(scenario));
-    let (first, second) = (first?, second?);
-
-    let traffic = |trial: &Trial| {
-        trial.resolved.setting("workload").and_then(|table| table.as_table().cloned()).unwrap_or_default()
-    };
-    let (one, other) = (traffic(&first), traffic(&second));
-    let keys = one.keys().chain(other.keys().filter(|key| !one.contains_key(*key)));
-    let keys =
-        keys.filter(|key| one.get(*key).map(plain) != other.get(*key).map(plain)).map(|key| format!("workload.{key}"));
-    let classes = (a.scenario.given("classes") != b.scenario.given("classes")).then(|| "classes".to_owned());
-    let mut params = a.params.clone();
-    params.extend(b.params.clone());
-    params.retain(|key, value| a.params.get(key).is_none_or(|own| own == value));
-    Ok(Pair {
-        params,
-        differences: FIGURES.map(|figure| Difference::between(first.summary(), second.summary(), figure)).to_vec(),
-        aligned,
-        other_traffic: draws.chain(keys).chain(classes).collect(),
-        a: first,
-        b: second,
-    })
+    let Alignment { scenario, params, aligned, other_traffic } = b.aligned_with(a, kept)?;
+    let (a, b) = rayon::join(|| runner.run(a.scenario.clone()), || runner.run(scenario));
+    let (a, b) = (a?, b?);
+    let differences = FIGURES.map(|figure| Difference::between(a.summary(), b.summary(), figure)).to_vec();
+    Ok(Pair { params, a, b, differences, aligned, other_traffic })
 }

@@ -7,10 +7,14 @@ use ttft_sim::record::Record;
 
 use ttft_text::error::Error;
 
+use crate::Observer;
+
 const BATCH: usize = 8192;
 
-pub struct InOrder<F> {
-    pass_on: F,
+pub struct InOrder<'a> {
+    observer: &'a dyn Observer,
+    point: usize,
+    repeat: u32,
     next: u64,
     /// Records that wait for an earlier request to end, by id. `None` stands for a request that is not counted.
     early: BTreeMap<u64, Option<Box<Record>>>,
@@ -18,25 +22,45 @@ pub struct InOrder<F> {
     passed: Result<(), Error>,
 }
 
-impl<F: Fn(&[Record]) -> Result<(), Error>> InOrder<F> {
-    pub fn new(pass_on: F) -> Self {
-        Self { pass_on, next: 0, early: BTreeMap::new(), ready: Vec::new(), passed: Ok(()) }
+impl<'a> InOrder<'a> {
+    pub fn new(observer: &'a dyn Observer, point: usize) -> Self {
+        Self { observer, point, repeat: 0, next: 0, early: BTreeMap::new(), ready: Vec::new(), passed: Ok(()) }
     }
 
-    pub fn add(&mut self, record: &Record, counts: bool) {
+    /// Returns the first error that the observer had.
+    pub fn finish(self) -> Result<(), Error> {
+        self.passed
+    }
+
+    fn pass_on(&mut self) {
+        if self.passed.is_ok() {
+            self.passed = self.observer.records(self.point, self.repeat, &self.ready);
+        }
+        self.ready.clear();
+    }
+}
+
+impl ttft_experiment::Observer for InOrder<'_> {
+    fn record(&mut self, record: &Record, counts: bool) {
+        if !self.observer.wants_records() {
+            return;
+        }
         self.early.insert(record.id, counts.then(|| record.clone().into()));
         while let Some(record) = self.early.remove(&self.next) {
             self.next += 1;
             self.ready.extend(record.map(|record| *record));
             if self.ready.len() >= BATCH {
-                self.passed = self.passed.clone().and_then(|()| (self.pass_on)(&self.ready));
-                self.ready.clear();
+                self.pass_on();
             }
         }
     }
 
-    pub fn finish(mut self) -> Result<(), Error> {
-        self.ready.extend(self.early.into_values().flatten().map(|record| *record));
-        self.passed.and_then(|()| (self.pass_on)(&self.ready))
+    fn end_repeat(&mut self) {
+        if self.observer.wants_records() {
+            self.ready.extend(std::mem::take(&mut self.early).into_values().flatten().map(|record| *record));
+            self.pass_on();
+        }
+        (self.repeat, self.next) = (self.repeat + 1, 0);
+        self.observer.repeat_done();
     }
 }

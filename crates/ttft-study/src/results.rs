@@ -1,10 +1,14 @@
 //! The results of a run, as `summary.json` holds them.
 
 use serde::{Deserialize, Serialize};
+use ttft_experiment::Assessment;
+use ttft_experiment::findings::Finding;
+use ttft_text::warning::Warning;
 
 use crate::trust::Trust;
+use crate::wording;
 use ttft_experiment::metrics::Summary;
-use ttft_scenario::{Resolved, plain};
+use ttft_scenario::{Params, Resolved, plain};
 use ttft_text::units::number;
 
 /// The version of `summary.json`. Adding a key does not change the version.
@@ -14,6 +18,7 @@ const FORMAT: u32 = 1;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Results {
+    #[doc(hidden)]
     pub name: String,
     points: Vec<Point>,
 }
@@ -21,8 +26,16 @@ pub struct Results {
 /// The figures of one point.
 #[derive(Clone, Debug)]
 pub struct Point {
-    pub params: toml::Table,
+    #[doc(hidden)]
+    pub params: Params,
+    #[doc(hidden)]
     pub summary: Summary,
+    #[doc(hidden)]
+    pub findings: Vec<Finding>,
+    /// The findings in words, and the warnings about the model's error and about the scenario's keys.
+    #[doc(hidden)]
+    pub warnings: Vec<Warning>,
+    #[doc(hidden)]
     pub trust: Trust,
 }
 
@@ -35,13 +48,15 @@ struct ResultsJson<'a> {
 
 #[derive(Serialize)]
 pub struct PointJson<'a> {
-    params: &'a toml::Table,
+    params: &'a Params,
     #[serde(flatten)]
     summary: &'a Summary,
+    warnings: &'a [Warning],
     trust: &'a Trust,
 }
 
 impl Results {
+    #[doc(hidden)]
     pub fn new(name: &str, points: Vec<Point>) -> Self {
         Self { name: name.to_owned(), points }
     }
@@ -56,12 +71,26 @@ impl Results {
         serde_json::to_string_pretty(&self.json()).expect("results are plain data") + "\n"
     }
 
+    #[doc(hidden)]
     pub fn json(&self) -> impl Serialize {
         ResultsJson { format: FORMAT, name: &self.name, points: self.points.iter().map(Point::json).collect() }
     }
 }
 
 impl Point {
+    pub(crate) fn new(resolved: &Resolved, Assessment { summary, findings, usages, .. }: Assessment) -> Self {
+        let word = |finding| wording::warning(finding, &summary, resolved.experiment(), &usages);
+        let mut warnings: Vec<Warning> = findings.iter().map(word).collect();
+        let trust = |provider: usize| Trust::judge(resolved, provider, &summary, &usages[provider]);
+        let own = trust(0);
+        let used = (1..usages.len()).filter(|&provider| usages[provider].attempts > 0);
+        for warning in own.warnings.iter().cloned().chain(used.flat_map(|provider| trust(provider).warnings)) {
+            warnings.extend((!warnings.contains(&warning)).then_some(warning));
+        }
+        warnings.extend(resolved.warnings.iter().cloned());
+        Self { params: resolved.params().clone(), summary, findings, warnings, trust: own }
+    }
+
     /// The point's `case` and swept keys, each with its value as text.
     pub fn params(&self) -> impl Iterator<Item = (&str, String)> {
         self.params.iter().map(|(key, value)| (key.as_str(), plain(value)))
@@ -85,11 +114,12 @@ impl Point {
 
     /// Each warning's code and message.
     pub fn warnings(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.summary.warnings.iter().map(|warning| (warning.code.name(), warning.message.as_str()))
+        self.warnings.iter().map(|warning| (warning.code.name(), warning.message.as_str()))
     }
 
+    #[doc(hidden)]
     pub fn json(&self) -> PointJson<'_> {
-        PointJson { params: &self.params, summary: &self.summary, trust: &self.trust }
+        PointJson { params: &self.params, summary: &self.summary, warnings: &self.warnings, trust: &self.trust }
     }
 }
 
@@ -98,6 +128,8 @@ impl Point {
 #[derive(Deserialize, Serialize)]
 pub struct PackedPoint {
     summary: Summary,
+    findings: Vec<Finding>,
+    warnings: Vec<Warning>,
     trust: Trust,
     ttft_curve: Vec<f32>,
     last_arrival_s: f64,
@@ -106,22 +138,26 @@ pub struct PackedPoint {
 
 impl PackedPoint {
     pub fn new(point: &Point) -> Self {
-        let Point { summary, trust, .. } = point.clone();
+        let Point { summary, findings, warnings, trust, .. } = point.clone();
         Self {
             ttft_curve: summary.ttft_curve.clone(),
             last_arrival_s: summary.last_arrival_s,
             end_s: summary.end_s,
             summary,
+            findings,
+            warnings,
             trust,
         }
     }
 
     pub fn unpack(self, resolved: &Resolved) -> Point {
-        let Self { mut summary, trust, ttft_curve, last_arrival_s, end_s } = self;
-        summary.warnings.extend(resolved.warnings.iter().cloned());
+        let Self { summary, findings, mut warnings, trust, ttft_curve, last_arrival_s, end_s } = self;
+        warnings.extend(resolved.warnings.iter().cloned());
         Point {
             params: resolved.params().clone(),
             summary: Summary { ttft_curve, last_arrival_s, end_s, ..summary },
+            findings,
+            warnings,
             trust,
         }
     }

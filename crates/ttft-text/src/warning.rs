@@ -36,6 +36,7 @@ codes! {
     Overloaded "overloaded",
     Cliff "cliff",
     MissesLater "misses_later",
+    LosesUsers "loses_users",
     NearCapacity "near_capacity",
     ShedsLoad "sheds_load",
     OverQuota "over_quota",

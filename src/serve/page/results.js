@@ -35,7 +35,8 @@ function outcome({ objective, value, met }) {
 /** @param {Point} point @returns {string} */
 function verdict({ judged, ttft }) {
   if (!judged) return "These figures are a quick estimate. The full run is on its way.";
-  if (judged.is_overloaded) return "The fleet is overloaded: its queue grows for as long as the traffic lasts.";
+  if (judged.stability === "overloaded") return "The fleet is overloaded: its queue grows for as long as the traffic lasts.";
+  if (judged.stability === "metastable") return "The fleet is metastable: it keeps up while it is calm, but does not recover from a burst.";
   const missed = judged.objectives.find((its) => !its.met);
   if (missed) return outcome(missed);
   if (judged.met === false) return "This run meets the objectives, but a longer one would miss them.";
@@ -75,7 +76,7 @@ function trust({ judged, requests }) {
 export function showResults(now, pinned) {
   const { point } = now;
   const { judged } = point;
-  Object.assign(byId("verdict"), { textContent: [verdict(point), ...losses(point)].join(" "), className: judged?.met === false || judged?.is_overloaded ? "missed" : "" });
+  Object.assign(byId("verdict"), { textContent: [verdict(point), ...losses(point)].join(" "), className: judged?.met === false || ["overloaded", "metastable"].includes(judged?.stability) ? "missed" : "" });
   // A phone has room for the first figures above the picture, and shows the others below the controls.
   for (const id of ["figures", "more-figures"]) byId(id).replaceChildren(...tiles(point, pinned?.point ?? null));
   const named = pinned ? [["Now", now, pinned], ["Pinned", pinned, now]] : [];

@@ -80,15 +80,15 @@ fn predictions(series: &Series, choose: fn(usize) -> [usize; 2], seconds: &mut V
 /// Each point keeps its own engine flags, which some series change with the load.
 fn replay(point: &Measurement) -> Result<(f64, Replay), Error> {
     let scenario = Scenario::from_toml(&point.id, &point.scenario.to_string())?;
-    let (server, workload) = scenario.benchmarked()?;
-    let summary = ttft_study::run_point(&scenario, 0, &scenario.sole()?, false, &())?.0;
+    let server = scenario.benchmarked()?;
+    let summary = ttft_study::measure(&scenario, &scenario.point()?, false)?;
     let benchmark = Benchmark {
         completed: summary.requests.completed,
         requests_per_s: summary.throughput.requests_per_s,
         measured_ms: figures(&summary, &point.measured_ms),
-        workload: workload.clone(),
+        workload: server.workload.clone(),
         ..Benchmark::default()
     };
     let load = benchmark.concurrency().unwrap_or(benchmark.in_flight());
-    Ok((load, Replay::new(Benchmark { measured_ms: point.measured_ms.clone(), ..benchmark }, &server, &workload)?))
+    Ok((load, Replay::new(Benchmark { measured_ms: point.measured_ms.clone(), ..benchmark }, &server)?))
 }

@@ -100,7 +100,7 @@ impl Measurement {
         if let Some(step) = self.step {
             return Ok(Figures::from([(throughput::FIGURE.to_owned(), 1e3 / step.tokens_per_s(&point))]));
         }
-        let (summary, _) = study::run_point(&scenario, 0, &point, false, &())?;
+        let summary = study::measure(&scenario, &point, false)?;
         Ok(study::calibrate::figures(&summary, &self.measured_ms))
     }
 

@@ -1,22 +1,28 @@
 //! Gathers a point's records over its repeats, keeping only what the summary needs.
 
+use std::cell::OnceCell;
+
 use indexmap::IndexMap;
 use ttft_sim::record::{Busy, Outcome, Record};
 use ttft_sim::time::Nanos;
-use ttft_sim::workload::{Arrivals, Workload};
+use ttft_sim::workload::Arrivals;
 
 use super::objective::{self, Objective};
 use super::parts::{PartSums, PartsByTtft};
 use super::samples::Sample;
 use super::summary::{ClassSummary, Counts, Summary, TailRatio, Tasks, Tokens};
 use super::throughput::Meter;
-use super::{Batch, CacheSaving, Clock, Cost, Intervals, Log, Stats, StepShares, Verdict};
+use super::{Attainment, Batch, Bill, Clock, Intervals, Log, MeanParts, Stats, StepShares, Throughput};
+use crate::capacity::Mix;
+use crate::{Experiment, Verdict};
 
 /// Points of the curve that the CDF and the histogram are drawn from.
 const CURVE_POINTS: usize = 2000;
 
 pub struct Collector<'a> {
-    workload: &'a Workload,
+    pub experiment: Experiment<'a>,
+    /// The gaps between tokens, which no record has.
+    pub itl_ms: Stats,
     log: Log,
     totals: Totals,
     /// The totals of each named class.
@@ -25,6 +31,25 @@ pub struct Collector<'a> {
     /// The duration of each task, if the workload has conversations.
     task_times: Option<Vec<Nanos>>,
     abandoned_tasks: u64,
+    attainments: OnceCell<Vec<Attainment>>,
+}
+
+/// What an assessment adds to the figures of the requests.
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// The classes that miss an objective of their own in the long run.
+    pub missed_later: Vec<String>,
+    pub throughput: Throughput,
+    pub warm_up: Option<Nanos>,
+    pub end_s: f64,
+    pub bill: Bill,
+}
+
+impl Judgement {
+    pub fn none(throughput: Throughput) -> Self {
+        let bill = Bill { abandoned_gpu_share: f64::NAN, ..Bill::default() };
+        Self { verdict: Verdict::default(), missed_later: Vec::new(), throughput, warm_up: None, end_s: f64::NAN, bill }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -36,9 +61,12 @@ struct Totals {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(workload: &'a Workload) -> Self {
+    pub fn new(experiment: Experiment<'a>) -> Self {
+        let workload = &experiment.setup.workload;
         Self {
-            workload,
+            experiment,
+            itl_ms: Stats::of(Vec::new()),
+            attainments: OnceCell::new(),
             log: Log::default(),
             totals: Totals::default(),
             classes: workload.class_names.iter().map(|_| Totals::default()).collect(),
@@ -50,7 +78,7 @@ impl<'a> Collector<'a> {
 
     /// Adds a record, and returns whether its request counts. Requests of the warm-up do not count.
     pub fn add(&mut self, record: &Record) -> bool {
-        let warmup = self.workload.warmup;
+        let warmup = self.experiment.sampling.counts_from;
         self.meter.add(record, warmup);
         if record.arrival < warmup {
             return false;
@@ -71,11 +99,81 @@ impl<'a> Collector<'a> {
 
     pub fn end_repeat(&mut self) {
         self.log.end_repeat();
-        self.meter.end_repeat(self.workload);
+        self.meter.end_repeat(&self.experiment.setup.workload, self.experiment.sampling);
     }
 
-    /// Works out the figures that follow from the requests alone. `study` fills in the providers' figures.
-    pub fn summarize(self, itl_ms: Stats, objectives: &[Objective], follows_script: bool) -> Summary {
+    pub fn counts(&self) -> Counts {
+        self.totals.counts
+    }
+
+    pub fn tokens(&self) -> Tokens {
+        self.totals.tokens
+    }
+
+    pub fn parts(&self) -> MeanParts {
+        self.totals.parts.mean()
+    }
+
+    pub fn throughput_by_sending(&self) -> Throughput {
+        self.meter.by_sending()
+    }
+
+    pub fn throughput_by_completion(&self) -> Throughput {
+        self.meter.by_completion()
+    }
+
+    fn ended_tasks(&self) -> u64 {
+        let counts = self.counts();
+        self.task_times.as_ref().map_or(counts.offered - counts.unfinished, |times| times.len() as u64)
+    }
+
+    /// The rate at which a closed loop's tasks reach the replicas.
+    pub fn tasks_a_second(&self) -> f64 {
+        let (counts, throughput) = (self.counts(), self.throughput_by_completion());
+        throughput.requests_per_s * self.ended_tasks().saturating_sub(counts.rejected) as f64 / counts.completed as f64
+    }
+
+    /// The seconds that the mean completed task takes.
+    pub fn task_lifetime_s(&self) -> f64 {
+        let mean = |times: &mut dyn Iterator<Item = Nanos>| {
+            let (count, sum) = times
+                .filter(|&time| time != Nanos::NEVER)
+                .fold((0.0, 0.0), |(count, sum), time| (count + 1.0, sum + time.secs()));
+            sum / f64::max(count, 1.0)
+        };
+        match &self.task_times {
+            Some(times) => mean(&mut times.iter().copied()),
+            None => mean(&mut self.log.all().0.iter().map(|sample| sample.clocks[Clock::E2e as usize])),
+        }
+    }
+
+    pub(crate) fn mix(&self) -> Mix {
+        let (counts, tokens) = (self.counts(), self.tokens());
+        let has_lost = counts.lost() > 0 && counts.unfinished == 0;
+        Mix {
+            cached_share: tokens.cached as f64 / tokens.prompt.max(1) as f64,
+            turns: has_lost.then(|| counts.offered as f64 / self.ended_tasks() as f64),
+        }
+    }
+
+    /// How the finished run did against each objective.
+    pub fn attainments(&self) -> &[Attainment] {
+        let Experiment { setup, sampling, objectives } = self.experiment;
+        let judge = |objective: &Objective| {
+            // Two cases take their intervals from whole repeats. A trace's bursts are not chance, so a trace is judged
+            // as it is. An objective's window lies in just one stretch of a run.
+            let is_trace = matches!(setup.workload.arrivals, Arrivals::Trace(_));
+            let batches = self.log.batches(is_trace || objective.window != Nanos::NEVER || setup.follows_script());
+            let totals = objective.class.map_or(&self.totals, |class| &self.classes[usize::from(class)]);
+            objective.judge(&self.log.all(), &batches, &totals.parts_by_ttft, &setup.workload, sampling.counts_from)
+        };
+        self.attainments.get_or_init(|| objectives.iter().map(judge).collect())
+    }
+
+    pub fn summarize(&self, judgement: Judgement) -> Summary {
+        let Experiment { setup, sampling, objectives } = self.experiment;
+        let (follows_script, classes) = (setup.follows_script(), self.class_summaries(&judgement));
+        let Judgement { verdict, throughput, bill, .. } = judgement;
         let (samples, Totals { counts, tokens, parts, .. }) = (&self.log.all(), &self.totals);
         let (counts, tokens, parts) = (*counts, *tokens, parts.mean());
         let (ttft_curve, ttft_all) = {
@@ -92,16 +190,11 @@ impl<'a> Collector<'a> {
             let requests = if percentile.is_finite() { samples.0.len() as f64 } else { 0.0 };
             self.totals.parts_by_ttft.between(from * requests, to * requests)
         };
-        // Two cases take their intervals from whole repeats. A trace's bursts are not chance, so a trace is judged as
-        // it is. An objective's window lies in just one stretch of a run.
-        let is_trace = matches!(self.workload.arrivals, Arrivals::Trace(_));
-        let repeats = self.log.batches(true);
-        let judge = |objective: &Objective| {
-            let totals = objective.class.map_or(&self.totals, |class| &self.classes[usize::from(class)]);
-            let by_luck = if is_trace || objective.window != Nanos::NEVER { &repeats } else { &batches };
-            objective.judge(samples, by_luck, &totals.parts_by_ttft, self.workload)
+        let with_rate = |its: &Attainment| Attainment {
+            goodput: its.goodput.at(throughput.requests_per_s, counts.completed),
+            ..its.clone()
         };
-        let slo: Vec<Verdict> = objectives.iter().map(judge).collect();
+        let busiest = bill.pools.get(bill.busiest);
         let tasks = match &self.task_times {
             Some(times) => Tasks {
                 ended: times.len() as u64,
@@ -123,7 +216,7 @@ impl<'a> Collector<'a> {
             ttfb_ms: ttfb.0,
             ttfat_ms: ttfat.0,
             tpot_ms: tpot.0,
-            itl_ms,
+            itl_ms: self.itl_ms,
             e2e_ms: e2e.0,
             ttft_all_ms: ttft.1,
             ttfb_all_ms: ttfb.1,
@@ -136,42 +229,45 @@ impl<'a> Collector<'a> {
             ttft_tail_parts_ms: parts_around(ttft.1.p95, 0.925, 0.975),
             ttft_by_prompt: samples.by_prompt(),
             ttft_by_turn: if self.task_times.is_some() { samples.by_turn() } else { Vec::new() },
-            timeline: if follows_script { samples.timeline(self.workload.warmup) } else { Vec::new() },
+            timeline: if follows_script { samples.timeline(sampling.counts_from) } else { Vec::new() },
             tasks,
-            throughput: self.meter.by_completion(),
-            throughput_by_sending: self.meter.by_sending(),
+            throughput,
             user_tokens_per_s: 1e3 / tpot.0.p50,
-            lead_in_s: f64::NAN,
-            utilization: f64::NAN,
-            bound: None,
-            step_shares: StepShares::of(&Busy::default()),
-            abandoned_gpu_share: f64::NAN,
-            gpus: 0,
-            cost: Cost::default(),
-            cache_saving: CacheSaving::default(),
-            pools: Vec::new(),
-            providers: IndexMap::new(),
-            slo_met: objective::all_met(&slo),
-            goodput: objective::goodput(objectives, samples, None),
-            classes: self.class_summaries(objectives, &slo),
-            slo,
-            warnings: Vec::new(),
+            lead_in_s: judgement.warm_up.map_or(f64::NAN, Nanos::secs),
+            utilization: busiest.map_or(f64::NAN, |pool| pool.utilization),
+            bound: busiest.and_then(|pool| pool.bound.clone()),
+            step_shares: busiest.map_or(StepShares::of(&Busy::default()), |pool| pool.step_shares),
+            abandoned_gpu_share: bill.abandoned_gpu_share,
+            gpus: bill.providers.values().next().map_or(0, |provider| provider.gpus),
+            cost: bill.cost,
+            cache_saving: bill.cache_saving,
+            pools: bill.pools,
+            providers: bill.providers,
+            verdict,
+            slo_met: verdict.slo_met(),
+            goodput: objective::goodput(objectives, samples, None).at(throughput.requests_per_s, counts.completed),
+            classes,
+            slo: self.attainments().iter().map(with_rate).collect(),
             ttft_curve,
             whole,
             batches: batch_figures,
-            start_effect: if follows_script { None } else { self.log.start_effect() },
+            start_effect: if follows_script || sampling.warms_up { None } else { self.log.start_effect() },
             last_arrival_s: samples.last_arrival(),
-            end_s: f64::NAN,
+            end_s: judgement.end_s,
         }
     }
 
-    fn class_summaries(&self, objectives: &[Objective], slo: &[Verdict]) -> IndexMap<String, ClassSummary> {
+    fn class_summaries(&self, judgement: &Judgement) -> IndexMap<String, ClassSummary> {
+        let Experiment { setup, objectives, .. } = self.experiment;
         let summary = |(class, (name, totals)): (u8, (&String, &Totals))| {
             let stats = |clock| {
                 let counts = |sample: &Sample| sample.class == class && (sample.completed || clock != Clock::Tpot);
                 self.log.all().stats(clock, counts)
             };
             let [ttfb_all_ms, ttft_all_ms, ttfat_all_ms, tpot_ms, e2e_all_ms] = Clock::ALL.map(stats);
+            let own = self.attainments().iter().filter(|its| its.class.as_ref() == Some(name));
+            let lasts = judgement.verdict.lasts() && !judgement.missed_later.contains(name);
+            let goodput = objective::goodput(objectives, &self.log.all(), Some(class));
             let summary = ClassSummary {
                 requests: totals.counts,
                 tokens: totals.tokens,
@@ -181,12 +277,12 @@ impl<'a> Collector<'a> {
                 tpot_ms,
                 e2e_all_ms,
                 ttft_parts_ms: totals.parts.mean(),
-                slo_met: objective::all_met(slo.iter().filter(|verdict| verdict.class.as_ref() == Some(name))),
-                goodput: objective::goodput(objectives, &self.log.all(), Some(class)),
+                slo_met: own.map(|its| its.met && lasts).min(),
+                goodput: goodput.at(judgement.throughput.requests_per_s, self.counts().completed),
             };
             (name.clone(), summary)
         };
-        (0..).zip(self.workload.class_names.iter().zip(&self.classes)).map(summary).collect()
+        (0..).zip(setup.workload.class_names.iter().zip(&self.classes)).map(summary).collect()
     }
 }
 

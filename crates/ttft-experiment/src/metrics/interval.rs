@@ -84,6 +84,12 @@ impl Interval {
         Self { low: figure * low.exp(), high: figure * high.exp() }.down_to(ends[0] / REACH).up_to(ends[1] * REACH)
     }
 
+    /// Whether the ends differ by half. The batches are then too short to be independent, so the interval covers the
+    /// true value less often than it claims.
+    pub fn is_wide(self) -> bool {
+        self.high > 1.5 * self.low
+    }
+
     /// Caps the interval's upper end at `longest`. If times fall into groups that are far apart, a batch's percentile
     /// leaps between the groups, and the scatter overstates the error.
     pub fn up_to(self, longest: f64) -> Self {

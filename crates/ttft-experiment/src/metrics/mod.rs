@@ -12,12 +12,13 @@ mod shares;
 mod summary;
 mod throughput;
 
-pub use collector::Collector;
+pub use collector::{Collector, Judgement};
 pub use interval::{Batch, Interval, Intervals};
 pub use log::Log;
-pub use money::{CacheSaving, Cost};
-pub use objective::{Clock, Objective, Verdict};
-pub use parts::{MeanParts, meaning};
+pub use money::{Bill, CacheSaving, Cost};
+pub use objective::{Attainment, Clock, Objective};
+pub use parts::MeanParts;
 pub use percentiles::{Stats, interpolated, quantile};
 pub use shares::StepShares;
 pub use summary::{Bucket, PoolSummary, ProviderSummary, Summary, Turn, Window};
+pub use throughput::Throughput;

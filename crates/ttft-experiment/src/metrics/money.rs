@@ -1,6 +1,21 @@
 //! What a point costs. Money is in dollars.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+use super::{PoolSummary, ProviderSummary};
+
+/// The figures of a summary that follow from what the providers did.
+#[derive(Clone, Debug, Default)]
+pub struct Bill {
+    pub providers: IndexMap<String, ProviderSummary>,
+    /// The first provider's pools, and the place of the one with the highest utilization.
+    pub pools: Vec<PoolSummary>,
+    pub busiest: usize,
+    pub cost: Cost,
+    pub cache_saving: CacheSaving,
+    pub abandoned_gpu_share: f64,
+}
 
 /// The cost of one point. A figure for which no price is given is NaN.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]

@@ -10,7 +10,7 @@ use super::parts::PartsByTtft;
 use super::percentiles::Sorted;
 use super::samples::{Sample, Samples};
 use super::{Interval, MeanParts};
-use ttft_text::units::{clock_time, readable_ms};
+use crate::Slo;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,8 +41,9 @@ pub struct Objective {
     pub window: Nanos,
 }
 
+/// How a run did against one objective.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Verdict {
+pub struct Attainment {
     pub class: Option<String>,
     pub clock: Clock,
     pub percentile: f64,
@@ -57,10 +58,20 @@ pub struct Verdict {
     pub goodput: Goodput,
     /// The share of requests that are not goodput, divided by the share that the percentile allows to miss.
     pub error_budget_used: f64,
+    /// `None` without conversations. A lost user sends no more turns, so the percentile alone would hardly notice.
+    #[serde(default)]
+    pub lost_users: Option<LostUsers>,
     pub met: bool,
     /// The mean parts of the requests whose TTFT lies near the objective's percentile.
     #[serde(skip)]
     pub ttft_parts: MeanParts,
+}
+
+/// The share of the conversations that ended early because their user left, or a turn timed out or was refused.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct LostUsers {
+    pub share: f64,
+    pub interval: Interval,
 }
 
 /// The requests that were completed within the objectives' limits.
@@ -74,8 +85,15 @@ pub struct Goodput {
 
 impl Objective {
     /// Judges the objective. An objective that covers no request is not met.
-    pub fn judge(&self, samples: &Samples, batches: &[Samples], parts: &PartsByTtft, workload: &Workload) -> Verdict {
-        let window_s = self.worst_window(samples, workload.warmup);
+    pub fn judge(
+        &self,
+        samples: &Samples,
+        batches: &[Samples],
+        parts: &PartsByTtft,
+        workload: &Workload,
+        start: Nanos,
+    ) -> Attainment {
+        let window_s = self.worst_window(samples, start);
         let is_judged = |sample: &Sample| {
             self.covers(sample) && window_s.is_none_or(|[from, to]| (from..to).contains(&sample.arrival()))
         };
@@ -86,7 +104,12 @@ impl Objective {
             |percent: f64| percent / 100.0 * samples.0.iter().filter(|sample| self.covers(sample)).count() as f64;
         let near = (50.0 - self.percentile / 2.0).clamp(0.05, 2.5);
         let goodput = goodput(&[*self], samples, self.class);
-        Verdict {
+        let lost_users = workload.contents.has_conversations().then(|| {
+            let share = self.lost_users(samples);
+            let of_batches: Vec<f64> = batches.iter().map(|batch| self.lost_users(batch)).collect();
+            LostUsers { share, interval: Interval::around(share, &of_batches).down_to(0.0).up_to(1.0) }
+        });
+        Attainment {
             class: self.class.map(|class| workload.class_names[usize::from(class)].clone()),
             clock: self.clock,
             percentile: self.percentile,
@@ -107,7 +130,8 @@ impl Objective {
             } else {
                 100.0 * (1.0 - goodput.share) / (100.0 - self.percentile)
             },
-            met: value_ms <= limit_ms,
+            lost_users,
+            met: value_ms <= limit_ms && lost_users.is_none_or(|lost| 100.0 * lost.share <= 100.0 - self.percentile),
         }
     }
 
@@ -142,6 +166,11 @@ impl Objective {
         Some([first, last + 1].map(|at| start + at as f64 * width))
     }
 
+    fn lost_users(&self, samples: &Samples) -> f64 {
+        let tasks = || samples.0.iter().filter(|sample| self.covers(sample)).filter_map(|sample| sample.loses_user);
+        tasks().filter(|&is_lost| is_lost).count() as f64 / tasks().count().max(1) as f64
+    }
+
     fn covers(&self, sample: &Sample) -> bool {
         self.class.is_none_or(|class| class == sample.class)
     }
@@ -170,39 +199,49 @@ pub fn goodput(objectives: &[Objective], samples: &Samples, class: Option<u8>) -
 }
 
 impl Goodput {
-    /// Sets the goodput's requests per second. `rate` is the rate of the point's `completed` requests.
-    pub fn set_rate(&mut self, rate: f64, completed: u64) {
-        self.requests_per_s = if self.requests == 0.0 { 0.0 } else { rate * self.requests / completed as f64 };
+    /// The goodput with its requests per second. `rate` is the rate of the point's `completed` requests.
+    pub fn at(self, rate: f64, completed: u64) -> Self {
+        Self {
+            requests_per_s: if self.requests == 0.0 { 0.0 } else { rate * self.requests / completed as f64 },
+            ..self
+        }
     }
 }
 
-/// Whether all objectives are met, or `None` if there is no objective.
-pub fn all_met<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Option<bool> {
-    verdicts.into_iter().map(|verdict| verdict.met).reduce(|all, met| all && met)
-}
-
-impl Verdict {
-    /// The upper end of the figure's interval, divided by the limit. The strain is infinite if there is no figure.
-    pub fn strain(&self) -> f64 {
-        if self.value_ms.is_nan() { f64::INFINITY } else { self.interval.high.max(self.value_ms) / self.limit_ms }
+impl Attainment {
+    /// The upper end of the figure's interval over the limit, or the same for the lost users if that is higher.
+    /// The ratio is infinite if there is no figure.
+    pub fn ratio(&self) -> f64 {
+        let of_users = self.lost_users.map_or(0.0, |lost| lost.interval.high.max(lost.share) / self.allowance());
+        let of_time = self.interval.high.max(self.value_ms) / self.limit_ms;
+        if self.value_ms.is_nan() { f64::INFINITY } else { of_time.max(of_users) }
     }
 
-    /// The name of the figure that the objective limits, such as "ttft p95".
-    pub fn figure(&self) -> String {
-        let class = self.class.as_ref().map_or(String::new(), |class| format!(" of {class}"));
-        format!("{} p{}{class}", self.clock.name(), self.percentile)
+    pub fn slo(&self) -> Slo {
+        match (self.met, self.ratio() <= 1.0) {
+            (false, _) => Slo::Missed,
+            (true, false) => Slo::Undecided,
+            (true, true) => Slo::Met,
+        }
     }
 
-    /// The worst window in words, such as " in the worst window, from 0:05:00 to 0:10:00".
-    /// The text is empty if the verdict is about the whole run.
-    pub fn when(&self) -> String {
-        let in_words =
-            |[from, to]: [f64; 2]| format!(" in the worst window, from {} to {}", clock_time(from), clock_time(to));
-        self.window_s.map_or(String::new(), in_words)
+    /// Whether the objective is missed because it loses too many users, although its figure is within the limit.
+    pub fn loses_users(&self) -> bool {
+        !self.met && self.value_ms <= self.limit_ms
     }
 
-    /// The objective in words, such as "ttft p95 ≤ 8 s".
-    pub fn objective(&self) -> String {
-        format!("{} ≤ {}", self.figure(), readable_ms(self.limit_ms))
+    /// Whether the objective is missed although some requests were counted for it.
+    pub fn is_missed_by_figure(&self) -> bool {
+        !self.met && !self.value_ms.is_nan()
+    }
+
+    /// Whether the objective is missed by more than chance explains.
+    pub fn is_clearly_missed(&self) -> bool {
+        self.interval.low > self.limit_ms || self.lost_users.is_some_and(|lost| lost.interval.low > self.allowance())
+    }
+
+    /// The share that the objective's percentile leaves out.
+    pub fn allowance(&self) -> f64 {
+        1.0 - self.percentile / 100.0
     }
 }

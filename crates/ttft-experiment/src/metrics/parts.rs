@@ -1,45 +1,9 @@
-//! What each part of TTFT means, and the mean parts of many requests.
+//! The mean parts of TTFT of many requests.
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use ttft_sim::record::{Part, Parts};
 use ttft_sim::time::Nanos;
-
-pub fn meaning(part: Part) -> &'static str {
-    match part {
-        Part::Orchestration => "the agent framework's own work",
-        Part::Retry => "the client's earlier tries, and its waits between them",
-        Part::Gateway => "the gateway's routing and validation",
-        Part::Fallback => "the providers that the gateway tried first",
-        Part::Connection => "opening the connection",
-        Part::Upload => "sending the prompt",
-        Part::Network => "the round trip",
-        Part::ColdStart => "waiting for a replica to load",
-        Part::PageIn => "reading memory-mapped weights at their first use",
-        Part::FrontEnd => "the API server's queue, parsing and tokenizing",
-        Part::Queue => "waiting for a place in the batch",
-        Part::KvWait => "waiting for KV memory",
-        Part::Prefill => "computing its own prompt",
-        Part::DecodeWait => "waiting for a place in the decode pool",
-        Part::KvTransfer => "moving its KV, from a cache tier or the prefill pool",
-        Part::Handover => "the decode pool taking its KV over",
-        Part::Reasoning => "decoding its hidden reasoning",
-        Part::Speculation => "what drafts add to those steps",
-        Part::Sampling => "choosing its tokens from the logits",
-        Part::Interference => "what other requests add to its steps",
-        Part::Offload => "reading weights from CPU memory",
-        Part::AllToAll => "sending tokens to their experts and back",
-        Part::AllReduce => "summing over tensor-parallel GPUs",
-        Part::RankWait => "waiting for a slower rank",
-        Part::StageWait => "waiting for a pipeline stage that is busy with another step",
-        Part::Degraded => "what an incident or a slow replica adds to its steps",
-        Part::Preempted => "waiting and recomputing after it lost its memory",
-        Part::Summary => "writing the first summary of its reasoning",
-        Part::Serialization => "detokenizing and writing the stream",
-        Part::Buffering => "its first token waiting for a chunk, a buffer or the whole response",
-        Part::Polling => "waiting for the next poll",
-    }
-}
 
 /// The parts of many requests, summed.
 #[derive(Clone, Copy, Debug, Default)]

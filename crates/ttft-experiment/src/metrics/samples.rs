@@ -1,6 +1,6 @@
 //! What is kept of each request, and the figures of any group of requests.
 
-use ttft_sim::record::{Outcome, Record};
+use ttft_sim::record::{Outcome, Record, Refusal};
 use ttft_sim::time::Nanos;
 
 use super::percentiles::Sorted;
@@ -24,6 +24,8 @@ pub struct Sample {
     pub completed: bool,
     has_tpot: bool,
     is_subagents: bool,
+    /// For a task's last request, whether the fleet lost the task's user. A prompt that is too long is not its fault.
+    pub loses_user: Option<bool>,
 }
 
 impl Sample {
@@ -38,6 +40,7 @@ impl Sample {
         completed: false,
         has_tpot: false,
         is_subagents: false,
+        loses_user: None,
     };
 
     pub fn of(record: &Record) -> Self {
@@ -52,6 +55,9 @@ impl Sample {
             completed: record.outcome == Outcome::Completed,
             has_tpot: tpot.is_some(),
             is_subagents: record.agent > 0,
+            loses_user: record.task_time.map(|_| {
+                record.outcome == Outcome::TimedOut || record.refusal.is_some_and(|refusal| refusal != Refusal::TooLong)
+            }),
         }
     }
 

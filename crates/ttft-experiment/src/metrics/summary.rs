@@ -6,10 +6,10 @@ use ttft_sim::record::{Metered, Part, Refusals};
 
 use super::objective::Goodput;
 use super::throughput::Throughput;
-use super::{Batch, CacheSaving, Clock, Cost, Intervals, MeanParts, Stats, StepShares, Verdict};
-use ttft_text::warning::{Code, Warning};
+use super::{Attainment, Batch, CacheSaving, Clock, Cost, Intervals, MeanParts, Stats, StepShares};
+use crate::Verdict;
 
-/// The figures of one point. A field that serde skips, and that a run's report reads, must be in `PackedPoint` too.
+/// The figures of one point. They are never changed once they are made. A field that serde skips, and that a run's report reads, must be in `PackedPoint` too.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Summary {
     pub requests: Counts,
@@ -40,12 +40,9 @@ pub struct Summary {
     pub timeline: Vec<Window>,
     pub tasks: Tasks,
     pub throughput: Throughput,
-    /// The throughput by time of sending, which replaces `throughput` once the fleet is known to keep up.
-    #[serde(skip)]
-    pub throughput_by_sending: Throughput,
     /// The output tokens per second of the request with the median TPOT.
     pub user_tokens_per_s: f64,
-    /// The length of the lead-in before the first repeat, or NaN if that repeat started from an empty fleet.
+    /// The length of the warm-up before the first repeat, or NaN if that repeat started from an empty fleet.
     pub lead_in_s: f64,
     /// This field and the next four describe the first provider. The first three describe its most loaded pool.
     pub utilization: f64,
@@ -61,9 +58,10 @@ pub struct Summary {
     pub providers: IndexMap<String, ProviderSummary>,
     pub classes: IndexMap<String, ClassSummary>,
     pub goodput: Goodput,
+    #[serde(flatten)]
+    pub verdict: Verdict,
     pub slo_met: Option<bool>,
-    pub slo: Vec<Verdict>,
-    pub warnings: Vec<Warning>,
+    pub slo: Vec<Attainment>,
     /// TTFTs in rising order, for the plots. Each value stands for an equal share of the requests.
     #[serde(skip)]
     pub ttft_curve: Vec<f32>,
@@ -83,16 +81,6 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Works out the goodputs, once the throughput is settled.
-    pub fn set_goodput_rates(&mut self) {
-        let of_classes = self.classes.values_mut().map(|class| &mut class.goodput);
-        for goodput in
-            of_classes.chain(self.slo.iter_mut().map(|verdict| &mut verdict.goodput)).chain([&mut self.goodput])
-        {
-            goodput.set_rate(self.throughput.requests_per_s, self.requests.completed);
-        }
-    }
-
     /// The part that adds most to the tail over the median, if one adds anything.
     pub fn tail_cause(&self) -> Option<Part> {
         let adds = |part: Part| self.ttft_tail_parts_ms.ms(part) - self.ttft_median_parts_ms.ms(part);
@@ -108,42 +96,10 @@ impl Summary {
         self.pools.iter().map(mean).sum()
     }
 
-    /// The seconds that the mean task takes. If some tasks fail, the mean of the completed requests stands in.
-    pub fn task_life_s(&self) -> Option<f64> {
-        Some([self.tasks.e2e_all_ms.mean, self.e2e_ms.mean].into_iter().find(|ms| ms.is_finite())? / 1e3)
-    }
-
-    pub fn warns_of(&self, codes: &[Code]) -> bool {
-        self.warnings.iter().any(|warning| codes.contains(&warning.code))
-    }
-
-    /// Whether the objectives were met, and not just by luck or because the run was short.
-    pub fn is_safely_met(&self) -> bool {
-        self.slo_met == Some(true) && self.slo.iter().all(|verdict| verdict.strain() <= 1.0) && self.is_steady()
-    }
-
-    /// Marks the objectives as missed if the fleet is overloaded, or misses them in its steady state.
-    /// Good figures from a short run do not change that verdict.
-    pub fn miss_if_overloaded(&mut self) {
-        if self.warns_of(&[Code::Overloaded, Code::MissesLater]) {
-            let verdicts = self.classes.values_mut().map(|class| &mut class.slo_met).chain([&mut self.slo_met]);
-            verdicts.flatten().for_each(|is_met| *is_met = false);
-        }
-    }
-
-    /// Whether the fleet's backlog grows without end.
-    pub fn is_overloaded(&self) -> bool {
-        self.warns_of(&[Code::Overloaded])
-    }
-
-    /// Whether a longer run would go on like this one.
-    pub fn is_steady(&self) -> bool {
-        !self.fails_later() && 20 * self.requests.unfinished <= self.requests.offered
-    }
-
-    /// Whether the fleet is known to fail if its traffic lasts.
-    pub fn fails_later(&self) -> bool {
-        self.warns_of(&[Code::Overloaded, Code::MissesLater, Code::OverQuota, Code::Cliff])
+    /// The hourly cost of all providers, if each has a price.
+    pub fn usd_per_hour(&self) -> Option<f64> {
+        // Rounding takes off what the division leaves in the last digits.
+        Some((1e9 * self.cost.total_usd / self.cost.hours).round() / 1e9).filter(|usd| usd.is_finite())
     }
 }
 

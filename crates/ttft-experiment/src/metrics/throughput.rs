@@ -5,6 +5,8 @@ use ttft_sim::record::{Outcome, Record};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::{Arrivals, Workload};
 
+use crate::Sampling;
+
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Throughput {
     pub requests_per_s: f64,
@@ -51,16 +53,16 @@ impl Meter {
     /// Adds a repeat to both tallies. Each window lasts for as long as tasks kept beginning. In an open loop, the
     /// window of completions starts later by the quickest response, since nothing can finish sooner. A burst has no
     /// steady part, because most of its requests finish after it. So a burst is measured to its last completion.
-    pub fn end_repeat(&mut self, workload: &Workload) {
+    pub fn end_repeat(&mut self, workload: &Workload, sampling: Sampling) {
         let completions = std::mem::take(&mut self.completions);
         let (Some([first, last, sent]), quickest) = (self.arrivals.take(), self.quickest.take()) else { return };
-        let start = first.max(workload.warmup);
+        let start = first.max(sampling.counts_from);
         self.by_sending.window += last.max(start) - start;
 
         let lag = quickest.filter(|_| !matches!(workload.arrivals, Arrivals::Closed { .. })).unwrap_or_default();
         let inside =
             |(from, to): (Nanos, Nanos)| completions.iter().filter(move |(time, _)| from < *time && *time <= to);
-        let stop = if workload.drain { Nanos::NEVER } else { workload.duration };
+        let stop = if sampling.drains { Nanos::NEVER } else { workload.duration };
         let steady = ((first + lag).max(start), (last + lag).min(stop));
         let whole = (start, completions.iter().fold(sent, |end, (time, _)| end.max(*time)));
         let (from, to) = if 2 * inside(steady).count() <= inside(whole).count() { whole } else { steady };

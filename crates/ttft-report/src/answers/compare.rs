@@ -6,7 +6,7 @@ use super::{Block, Document, listed, small_print};
 use crate::labels::describe;
 use crate::plot;
 use crate::tables::{Table, met, or_dash, time};
-use ttft_study::compare::{Difference, Finding, LOST, Pair, TTFT_P95};
+use ttft_study::compare::{Difference, Direction, LOST, Pair, TTFT_P95};
 use ttft_study::{Point, Trial};
 use ttft_text::units::{dollars, percent, short};
 use ttft_text::warning::{Code, Warning};
@@ -51,13 +51,14 @@ pub fn compare(pairs: &[Pair], names: &[String; 2]) -> Document {
 /// An overload of one side comes first, then lost requests, then the p95 of TTFT, and then the objectives.
 fn verdict<'a>(pairs: &'a [Pair], [a, b]: &[String; 2]) -> (String, &'a Pair) {
     let at = |pair: &Pair| if pairs.len() > 1 { format!(" at {}", describe(&pair.params)) } else { String::new() };
-    if let Some(pair) = pairs.iter().rfind(|pair| pair.a.summary().is_overloaded() != pair.b.summary().is_overloaded())
+    if let Some(pair) =
+        pairs.iter().rfind(|pair| pair.a.summary().verdict.is_overloaded() != pair.b.summary().verdict.is_overloaded())
     {
-        let [steady, overloaded] = if pair.b.summary().is_overloaded() { [a, b] } else { [b, a] };
+        let [steady, overloaded] = if pair.b.summary().verdict.is_overloaded() { [a, b] } else { [b, a] };
         return (format!("{steady} keeps up with the traffic{}, and {overloaded} is overloaded.", at(pair)), pair);
     }
     let clear = |pair: &'a Pair, figure: &str| {
-        pair.differences.iter().find(|its| its.figure == figure && its.verdict != Finding::Unclear)
+        pair.differences.iter().find(|its| its.figure == figure && its.verdict != Direction::Unclear)
     };
     let mut figures = [LOST.0, TTFT_P95.0].into_iter().chain(pairs[0].differences.iter().map(|its| its.figure));
     let found = figures.find_map(|figure| pairs.iter().rev().find_map(|pair| Some((pair, clear(pair, figure)?))));
@@ -79,7 +80,7 @@ fn verdict<'a>(pairs: &'a [Pair], [a, b]: &[String; 2]) -> (String, &'a Pair) {
             format!(" at {}", describe(&pair.params)),
         ),
     };
-    let claim = match (difference.figure == LOST.0, difference.verdict == Finding::Lower) {
+    let claim = match (difference.figure == LOST.0, difference.verdict == Direction::Lower) {
         (true, true) => "leaves fewer requests without an answer".to_owned(),
         (true, false) => "leaves more requests without an answer".to_owned(),
         (false, true) => format!("has a shorter {}", name(difference)),
@@ -98,7 +99,7 @@ fn shown(difference: &Difference, value: f64) -> String {
 }
 
 fn table(pair: &Pair) -> Table {
-    let overloaded = [&pair.a, &pair.b].map(|trial| trial.summary().is_overloaded());
+    let overloaded = [&pair.a, &pair.b].map(|trial| trial.summary().verdict.is_overloaded());
     let row = |difference: &Difference| {
         let show = |value: f64| shown(difference, value);
         let signed = |value: f64| match value {
@@ -110,12 +111,12 @@ fn table(pair: &Pair) -> Table {
         let interval =
             if ends.iter().all(|end| end.is_finite()) { ends.map(signed).join(" to ") } else { "-".to_owned() };
         let verdict = match difference.verdict {
-            Finding::Lower => "B is lower",
-            Finding::Higher => "B is higher",
-            Finding::Unclear if difference.difference.is_nan() => "",
-            Finding::Unclear if overloaded == [true, false] => "A is overloaded",
-            Finding::Unclear if overloaded == [false, true] => "B is overloaded",
-            Finding::Unclear => "no clear difference",
+            Direction::Lower => "B is lower",
+            Direction::Higher => "B is higher",
+            Direction::Unclear if difference.difference.is_nan() => "",
+            Direction::Unclear if overloaded == [true, false] => "A is overloaded",
+            Direction::Unclear if overloaded == [false, true] => "B is overloaded",
+            Direction::Unclear => "no clear difference",
         };
         vec![
             name(difference),

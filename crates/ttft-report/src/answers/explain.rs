@@ -5,12 +5,13 @@ use ttft_sim::record::Outcome;
 
 use super::{Block, Document, listed, made_of, quoted, small_print, with_interval};
 use crate::labels::describe;
+use crate::meaning;
 use crate::tables::{Table, or_dash, time};
 use crate::{basis, plot};
-use ttft_experiment::metrics::{MeanParts, PoolSummary, Summary, meaning};
+use ttft_experiment::course::Story;
+use ttft_experiment::metrics::{MeanParts, PoolSummary, Summary};
 use ttft_study::Trial;
-use ttft_study::compare::Finding;
-use ttft_study::course::Story;
+use ttft_study::compare::Direction;
 use ttft_study::explain::{Explanation, Fix};
 use ttft_text::units::{grouped, percent, readable_ms, short};
 
@@ -92,10 +93,10 @@ pub fn explain(explanation: &Explanation, name: &str, asks_for_story: bool) -> D
         "no_gain": no_help.iter().map(|fix| fix_json(fix, trial)).collect::<Vec<_>>(),
         "shorter_prompts": fix_json(shorter_prompts, trial),
         "request": story.as_ref().map(|story| story_json(story, trial)),
-        "warnings": summary.warnings,
+        "warnings": trial.point.warnings,
         "point": trial.point.json(),
     });
-    let figures = plot::explanation(&trial.resolved.setup, &trial.point, story.as_ref());
+    let figures = plot::explanation(trial.resolved.experiment(), &trial.point, story.as_ref());
     Document { name: "explain", title: why(summary), blocks, figures, json, files: Vec::new() }
 }
 
@@ -148,7 +149,7 @@ pub fn why(summary: &Summary) -> String {
         readable_ms(median.ms(part)),
     );
     match () {
-        () if summary.is_overloaded() => {
+        () if summary.verdict.is_overloaded() => {
             format!("{gap} The fleet is overloaded, so all waits grow for as long as the run lasts.")
         }
         () if summary.start_effect.is_some_and(|effect| effect.1 > 2.0) => {
@@ -180,7 +181,7 @@ fn table(trial: &Trial, fixes: &[Fix]) -> Table {
         true => format!(
             "{}{}",
             percent(1.0 - fix.p95.b / fix.p95.a),
-            if fix.p95.verdict == Finding::Lower { "" } else { "?" }
+            if fix.p95.verdict == Direction::Lower { "" } else { "?" }
         ),
         false => "-".to_owned(),
     };

@@ -1,7 +1,7 @@
 //! Plots over the time of a run.
 
 use rayon::prelude::*;
-use ttft_sim::cluster::Setup;
+use ttft_experiment::Experiment;
 use ttft_sim::record::Record;
 use ttft_sim::time::Nanos;
 
@@ -9,19 +9,19 @@ use super::axis::{Axis, Unit};
 use super::canvas::Spot;
 use super::figure::{Body, COLOURS, Fall, Figure, Panel};
 use super::within::{Sample, legend_of_parts};
+use ttft_experiment::course::{Course, Level, Story};
 use ttft_experiment::metrics::Window;
 use ttft_study::Trial;
-use ttft_study::course::{Course, Level, Story};
 use ttft_study::plan::Stretch;
 use ttft_text::units::grouped;
 
-/// The figure of the runs over time. `setups` has the setup of each point in the sample.
-pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
+/// The figure of the runs over time. `experiments` has that of each point in the sample.
+pub fn over_time(sample: &Sample, experiments: &[Experiment]) -> Figure {
     let courses: Vec<Course> =
-        setups.par_iter().zip(&sample.points).map(|(setup, point)| Course::of(setup, &point.summary)).collect();
+        experiments.par_iter().zip(&sample.points).map(|(its, point)| Course::of(*its, &point.summary)).collect();
     let end = courses.iter().flat_map(|course| course.levels.last()).map(|level| level.seconds).fold(0.0, f64::max);
     let (unit, seconds) = unit_for(end);
-    let (stretch, name) = shaded(setups).unzip();
+    let (stretch, name) = shaded(experiments).unzip();
     let panel = |heading: &str, unit, series: &dyn Fn(&Course) -> Vec<Spot>| {
         let band = stretch.map(|ends| ends.map(|time| time.secs().min(end) / seconds));
         Panel { band, ..Panel::lines(heading, courses.iter().map(series).collect()) }.with_own_axis(unit)
@@ -44,7 +44,7 @@ pub fn over_time(sample: &Sample, setups: &[&Setup]) -> Figure {
     let varies = |pool: usize| {
         courses.iter().any(|course| course.levels.windows(2).any(|pair| pair[0].serving[pool] != pair[1].serving[pool]))
     };
-    let has_pools = setups.iter().any(|setup| setup.primary().prefill.is_some());
+    let has_pools = experiments.iter().any(|its| its.setup.primary().prefill.is_some());
     let is_led_in = sample.points.iter().any(|point| point.summary.lead_in_s > 0.0);
     let arrivals =
         if is_led_in { "counted arrivals a second (uncounted ones keep the load up)" } else { "arrivals a second" };
@@ -123,7 +123,7 @@ pub fn schedule(stretches: &[Stretch]) -> Option<Figure> {
         };
         Panel::lines(heading, vec![stretches.iter().flat_map(step).collect()]).with_own_axis(Unit::Plain)
     };
-    let mut panels = vec![steps("requests a second", &|trial| trial.summary().throughput_by_sending.requests_per_s)];
+    let mut panels = vec![steps("requests a second", &|trial| trial.requests_a_second())];
     for (at, pool) in stretches.iter().find_map(|stretch| stretch.trial.as_ref())?.summary().pools.iter().enumerate() {
         panels.push(steps(format!("{} replicas", pool.role).trim_start_matches("colocated "), &|trial| {
             trial.replicas()[at].into()
@@ -140,15 +140,16 @@ pub fn schedule(stretches: &[Stretch]) -> Option<Figure> {
 
 /// The stretch of time to shade, and its name: the incident, or else the first failure, or else the warm-up.
 /// A stretch is shaded only if it is the same at all points that have one.
-fn shaded(setups: &[&Setup]) -> Option<([Nanos; 2], &'static str)> {
-    let shared = |stretch: fn(&Setup) -> Option<[Nanos; 2]>| {
-        let mut stretches = setups.iter().filter_map(|setup| stretch(setup));
+fn shaded(experiments: &[Experiment]) -> Option<([Nanos; 2], &'static str)> {
+    let shared = |stretch: fn(&Experiment) -> Option<[Nanos; 2]>| {
+        let mut stretches = experiments.iter().filter_map(stretch);
         stretches.next().filter(|first| stretches.all(|other| other == *first))
     };
-    let incident = shared(|setup| setup.primary().incident.map(|incident| [incident.from, incident.until]));
-    let failure =
-        shared(|setup| setup.primary().failures.first().map(|failure| [failure.incident.from, failure.incident.until]));
-    let warmup = shared(|setup| Some([Nanos::ZERO, setup.workload.warmup])).filter(|ends| ends[1] > Nanos::ZERO);
+    let incident = shared(|its| its.setup.primary().incident.map(|incident| [incident.from, incident.until]));
+    let failure = shared(|its| {
+        its.setup.primary().failures.first().map(|failure| [failure.incident.from, failure.incident.until])
+    });
+    let warmup = shared(|its| Some([Nanos::ZERO, its.sampling.counts_from])).filter(|ends| ends[1] > Nanos::ZERO);
     [(incident, "incident"), (failure, "failure"), (warmup, "warm-up")]
         .into_iter()
         .find_map(|(ends, name)| Some((ends?, name)))

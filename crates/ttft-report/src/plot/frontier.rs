@@ -5,8 +5,9 @@ use super::canvas::Spot;
 use super::figure::{Body, COLOURS, Figure, Marks, Panel};
 use super::y_axis;
 use crate::labels::{describe, tail};
+use ttft_study::InWords;
 use ttft_study::Trial;
-use ttft_study::plan::{Candidate, Fate, Plan, Sought, tightest};
+use ttft_study::plan::{Candidate, Outcome, Plan, Sought, tightest};
 
 /// The number of candidates that get a colour and a name of their own.
 const NAMED: usize = 6;
@@ -27,7 +28,7 @@ pub fn throughput_against_speed(plan: &Plan) -> Option<Figure> {
         .collect();
     let mut legend: Vec<_> = drawn.iter().map(|candidate| label(candidate)).zip(COLOURS).collect();
     let mut series: Vec<Vec<Spot>> = drawn.iter().map(|candidate| candidate.curve.iter().map(spot).collect()).collect();
-    if let (Fate::Holds(chosen), true) = (&plan.chosen().fate, std::ptr::eq(*drawn.first()?, plan.chosen())) {
+    if let (Outcome::Holds(chosen), true) = (&plan.chosen().outcome, std::ptr::eq(*drawn.first()?, plan.chosen())) {
         legend.push(("the plan".to_owned(), COLOURS[6]));
         series.push(vec![spot(chosen)]);
     }
@@ -56,16 +57,17 @@ pub fn fleets_tried(plan: &Plan) -> Option<Figure> {
     let (verdict, candidates) = (tightest(plan.chosen().trial()?), &plan.questions[plan.hardest]);
     let spot = |trial: &Trial| {
         let same = trial.summary().slo.iter().find(|other| other.objective() == verdict.objective())?;
-        Some((plan.cost(trial), same.strain() * same.limit_ms))
+        Some((plan.cost(trial), same.ratio() * same.limit_ms))
     };
     let meets_the_others = |trial: &Trial| {
         let mut others = trial.summary().slo.iter().filter(|other| other.objective() != verdict.objective());
-        verdict.strain() > 1.0 || others.all(|other| other.strain() <= 1.0)
+        verdict.ratio() > 1.0 || others.all(|other| other.ratio() <= 1.0)
     };
     let spots = |candidate: &Candidate| {
-        let keeping_up = candidate.tried.iter().filter(|trial| trial.summary().is_steady() && meets_the_others(trial));
+        let keeping_up =
+            candidate.tried.iter().filter(|trial| trial.summary().verdict.lasts() && meets_the_others(trial));
         // Fleets that miss by far are left out, as they would flatten all the others.
-        let farthest = 2.0 * verdict.limit_ms * verdict.strain().max(1.0);
+        let farthest = 2.0 * verdict.limit_ms * verdict.ratio().max(1.0);
         keeping_up.filter_map(spot).filter(|spot| spot.1 <= farthest).collect::<Vec<Spot>>()
     };
     let tried: Vec<(String, Vec<Spot>)> = candidates
@@ -82,7 +84,7 @@ pub fn fleets_tried(plan: &Plan) -> Option<Figure> {
     }
     let costs: Vec<f64> = series.iter().flatten().map(|spot| spot.0).collect();
 
-    if let Fate::Holds(chosen) = &plan.chosen().fate {
+    if let Outcome::Holds(chosen) = &plan.chosen().outcome {
         legend.push(("the plan".to_owned(), COLOURS[6]));
         series.push(spot(chosen).into_iter().collect());
     }

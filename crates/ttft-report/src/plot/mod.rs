@@ -21,16 +21,17 @@ pub use figure::{Figure, NARROW, WIDE};
 pub use frontier::{fleets_tried, throughput_against_speed};
 use indexmap::IndexSet;
 pub use scatter::Scatter;
-use ttft_sim::cluster::Setup;
+use ttft_experiment::Experiment;
+use ttft_study::InWords;
 use within::Sample;
 pub use within::colour_of;
 
 use super::labels::{Grid, describe, spread};
 use super::tables::{still_waiting, ttft_limit};
-use ttft_experiment::metrics::{Clock, Summary, Verdict};
+use ttft_experiment::course::{self, Story};
+use ttft_experiment::metrics::{Attainment, Clock, Summary};
 use ttft_scenario::Resolved;
 use ttft_study::Point;
-use ttft_study::course::{self, Story};
 use ttft_text::units::readable_ms;
 
 /// The most lines in a plot. More cannot be told apart.
@@ -43,14 +44,15 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     let grid = Grid::new(points);
     let sample = Sample::new(&grid, MOST_SERIES, points.len());
     let any = |holds: fn(&Summary) -> bool| points.iter().any(|point| holds(&point.summary));
-    let setup =
-        |point: &Point| &resolved[points.iter().position(|other| std::ptr::eq(other, point)).unwrap_or(0)].setup;
+    let experiment =
+        |point: &Point| resolved[points.iter().position(|other| std::ptr::eq(other, point)).unwrap_or(0)].experiment();
     // These two figures simulate their points again.
     let (over_time, waterfall) = rayon::join(
-        || courses::over_time(&sample, &sample.points.iter().map(|point| setup(point)).collect::<Vec<_>>()),
+        || courses::over_time(&sample, &sample.points.iter().map(|point| experiment(point)).collect::<Vec<_>>()),
         || {
             let worst = sample.points.iter().max_by(|a, b| a.summary.ttft_ms.p95.total_cmp(&b.summary.ttft_ms.p95))?;
-            let story = Story::of(setup(worst), &worst.summary, course::find(setup(worst), &worst.summary, None)?);
+            let story =
+                Story::of(experiment(worst), &worst.summary, course::find(experiment(worst), &worst.summary, None)?);
             let place = if points.len() > 1 {
                 format!("It is at the p95 of {}.", describe(&worst.params))
             } else {
@@ -80,7 +82,7 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
             &[("", &still_waiting)],
         ));
     }
-    let is_headed = |verdict: &Verdict, heading: &str| {
+    let is_headed = |verdict: &Attainment, heading: &str| {
         (verdict.clock, &verdict.class) == (Clock::Ttft, &None) && format!("p{}", verdict.percentile) == heading
     };
     figures.push(across::with_limits(percentiles(&grid), |heading| {
@@ -154,10 +156,10 @@ fn tail_ratios(grid: &Grid) -> Figure {
 }
 
 /// The figures for `explain`: what one point's tail is made of, one request's wait, and the run over time.
-pub fn explanation(setup: &Setup, point: &Point, story: Option<&Story>) -> Vec<Figure> {
+pub fn explanation(experiment: Experiment, point: &Point, story: Option<&Story>) -> Vec<Figure> {
     let sample = Sample::each(std::slice::from_ref(point), 1);
     let waterfall = story.and_then(|story| courses::waterfall(story, ""));
-    [within::parts(&sample)].into_iter().chain(waterfall).chain([courses::over_time(&sample, &[setup])]).collect()
+    [within::parts(&sample)].into_iter().chain(waterfall).chain([courses::over_time(&sample, &[experiment])]).collect()
 }
 
 /// The figures for `compare`: the points' TTFT distributions laid over each other, and their parts.
@@ -167,7 +169,7 @@ pub fn overlay(points: &[Point]) -> Vec<Figure> {
 }
 
 /// The limit of the chosen objective, if every point has the same.
-fn shared_limit(points: &[Point], chosen: impl Fn(&Verdict) -> bool) -> Option<f64> {
+fn shared_limit(points: &[Point], chosen: impl Fn(&Attainment) -> bool) -> Option<f64> {
     let limit =
         |point: &Point| point.summary.slo.iter().find(|verdict| chosen(verdict)).map(|verdict| verdict.limit_ms);
     limit(&points[0]).filter(|&first| points.iter().all(|point| limit(point) == Some(first)))
@@ -179,7 +181,7 @@ fn by_class(grid: &Grid, points: &[Point]) -> Option<Figure> {
     let measure = |name: &String| {
         let verdict =
             points.iter().flat_map(|point| &point.summary.slo).find(|verdict| verdict.class.as_ref() == Some(name));
-        let (heading, name) = (verdict.map_or(format!("{name}: ttft p95"), Verdict::figure), name.clone());
+        let (heading, name) = (verdict.map_or(format!("{name}: ttft p95"), Attainment::figure), name.clone());
         (heading.clone(), move |s: &Summary| match s.slo.iter().find(|verdict| verdict.figure() == heading) {
             Some(verdict) => verdict.value_ms,
             None => s

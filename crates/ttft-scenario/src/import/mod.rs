@@ -82,7 +82,7 @@ impl Imported {
     }
 
     fn point(&self) -> Result<Resolved, Error> {
-        self.scenario()?.sole()
+        self.scenario()?.point()
     }
 
     /// Adds the keys that `ttft export` has left in a script. Their model gives way if the script now launches another.

@@ -13,7 +13,7 @@ const SAMPLE: u32 = 32;
 /// The most requests of one task. Only sub-agents can make so many.
 const LARGEST_TASK: usize = 20_000;
 
-pub fn check(setup: &Setup) -> Result<(), Problem> {
+pub fn check(setup: &Setup, repeats: u32) -> Result<(), Problem> {
     let (workload, provider, seed) = (&setup.workload, setup.primary(), Seed::new(setup.seed, 0));
     let scheduler = &provider.entry().scheduler;
     let mut sample: Vec<Request> = Vec::new();
@@ -52,7 +52,7 @@ pub fn check(setup: &Setup) -> Result<(), Problem> {
     let key = if workload.requests.is_some() { "workload.requests" } else { "workload.duration" };
     // Steps grow with their batch, so the estimate for a closed loop is too high.
     let is_estimate = workload.requests.is_none() && workload.rate().is_none();
-    match tasks * f64::from(setup.repeats) {
+    match tasks * f64::from(repeats) {
         tasks if tasks * turns > MAX_REQUESTS as f64 * if is_estimate { 10.0 } else { 1.05 } => {
             Err(Problem::new(key, "one point would have more than 100 million requests", "lower this value"))
         }

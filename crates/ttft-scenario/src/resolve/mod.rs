@@ -31,6 +31,7 @@ pub use memory::KvPool;
 use notes::Notes;
 pub use pool::MAX_RANKS;
 use toml::{Table, Value};
+use ttft_experiment::{Experiment, Sampling};
 use ttft_sim::cluster::Setup;
 use ttft_sim::interrupt;
 use ttft_sim::time::Nanos;
@@ -56,6 +57,7 @@ const LONGEST_WINDOW: Nanos = Nanos(300_000_000_000);
 #[derive(Clone, Debug)]
 pub struct Resolved {
     pub setup: Setup,
+    pub sampling: Sampling,
     /// One for each provider.
     pub subjects: Vec<Subject>,
     pub objectives: Vec<Objective>,
@@ -72,6 +74,10 @@ pub struct Resolved {
 }
 
 impl Resolved {
+    pub fn experiment(&self) -> Experiment<'_> {
+        Experiment { setup: &self.setup, sampling: self.sampling, objectives: &self.objectives }
+    }
+
     /// Its case's name and its swept values.
     pub fn params(&self) -> &Table {
         &self.variant.params
@@ -136,18 +142,18 @@ pub fn resolve(
     let spec: Spec = reading::read(&notes.given)?;
     let seed = notes.or("seed", spec.seed, Whole(1)).0;
     let repeats = notes.or("repeats", spec.repeats, Whole(1)).u32();
-    let workload = traffic::resolve(&spec, repeats, files, &mut notes)?;
+    let (workload, sampling) = traffic::resolve(&spec, repeats, files, &mut notes)?;
     let primary = provider::resolve(PRIMARY, &spec, &workload, calibration, files, &mut notes)?;
     let fallbacks = fallback::resolve(&spec, &workload, calibration, files, &mut notes)?;
     let (providers, subjects) = std::iter::once(primary).chain(fallbacks).unzip();
     let (reasoning, heartbeat, summary) = path::reasoning(&spec.reasoning, &workload, &mut notes);
     let (client, gateway) =
         (path::client(&spec.client, &workload, &mut notes)?, path::gateway(&spec.gateway, &mut notes));
-    let mut setup = Setup { seed, repeats, workload, reasoning, heartbeat, summary, client, gateway, providers };
+    let mut setup = Setup { seed, workload, reasoning, heartbeat, summary, client, gateway, providers };
     let context = setup.primary().context();
     classes::fit_compactions(&mut setup.workload, context, &mut notes)?;
-    setup.workload.leads_in = traffic::leads_in(&spec.workload, &setup, &mut notes);
-    limits::check(&setup)?;
+    let sampling = Sampling { warms_up: traffic::warms_up(&spec.workload, &setup, &mut notes), ..sampling };
+    limits::check(&setup, repeats)?;
     path::note_unused(&setup, &mut notes);
     let objectives = objectives(&spec, &setup.workload, &mut notes);
 
@@ -155,7 +161,20 @@ pub fn resolve(
     assumptions.sort_unstable();
     assumptions.dedup();
     let (variant, inputs) = (variant.clone(), files.used.clone());
-    Ok(Resolved { setup, subjects, objectives, assumptions, warnings, trace, variant, inputs, given, defaults, unused })
+    Ok(Resolved {
+        setup,
+        sampling,
+        subjects,
+        objectives,
+        assumptions,
+        warnings,
+        trace,
+        variant,
+        inputs,
+        given,
+        defaults,
+        unused,
+    })
 }
 
 /// Those of all requests, and then each class's.

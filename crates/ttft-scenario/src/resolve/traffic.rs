@@ -1,5 +1,6 @@
 //! `[workload]`.
 
+use ttft_experiment::Sampling;
 use ttft_sim::cluster::Setup;
 use ttft_sim::engine::MaxTokens;
 use ttft_sim::time::Nanos;
@@ -10,7 +11,12 @@ use crate::spec::{self, Spacing, Spec};
 use crate::values::{Positive, Warmup, Whole};
 use ttft_text::error::Problem;
 
-pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes) -> Result<Workload, Fault> {
+pub fn resolve(
+    whole: &Spec,
+    repeats: u32,
+    files: &mut Files,
+    notes: &mut Notes,
+) -> Result<(Workload, Sampling), Fault> {
     let spec = &whole.workload;
     let (requests, duration) =
         (spec.requests.map(|requests| requests.0), spec.duration.map_or(Nanos::NEVER, |duration| duration.0));
@@ -79,8 +85,7 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         )
         .into());
     }
-    Ok(Workload {
-        sustain,
+    let workload = Workload {
         prompt_scale: spec.prompt_scale.map_or(1.0, |scale| scale.0),
         reasoning_scale: spec.reasoning_scale.map_or(1.0, |scale| scale.0),
         answer_scale: spec.answer_scale.map_or(1.0, |scale| scale.0),
@@ -97,21 +102,14 @@ pub fn resolve(whole: &Spec, repeats: u32, files: &mut Files, notes: &mut Notes)
         },
         requests,
         duration,
-        drain: notes.or_if(
-            spec.duration.is_some() || spec.drain == Some(true),
-            "workload.drain",
-            "there is no workload.duration",
-            spec.drain,
-            true,
-        ),
-        warmup,
-        leads_in: false,
-        loses_caches: false,
-    })
+    };
+    let may_drain = spec.duration.is_some() || spec.drain == Some(true);
+    let drains = notes.or_if(may_drain, "workload.drain", "there is no workload.duration", spec.drain, true);
+    Ok((workload, Sampling { repeats, warms_up: false, counts_from: warmup, drains, sustains: sustain }))
 }
 
-/// Whether a run is measured in its steady state. A trace and a script have their own times, which a lead-in would upset.
-pub fn leads_in(spec: &spec::Workload, setup: &Setup, notes: &mut Notes) -> bool {
+/// Whether a run is measured in its steady state. A trace and a script have their own times, which a warm-up would upset.
+pub fn warms_up(spec: &spec::Workload, setup: &Setup, notes: &mut Notes) -> bool {
     let has_own_times = setup.follows_script() || matches!(setup.workload.arrivals, Arrivals::Trace(_));
     match spec.warmup {
         Some(Warmup::Stated(_)) => false,

@@ -1,11 +1,11 @@
-//! Other tenants' load on a shared provider. This load lasts as long as the scenario's own traffic, and is not counted.
+//! Other tenants' load on a shared provider. This load is not counted.
 
 use rand::RngExt;
 use rand_distr::Exp1;
 
 use super::attempt::Attempt;
 use super::events::Event;
-use super::{Network, RunError, World};
+use super::{Network, Overflow, Simulation};
 use crate::rng::Purpose;
 use crate::time::Nanos;
 use crate::workload::{MAX_REQUESTS, RequestKey};
@@ -14,7 +14,7 @@ use crate::workload::{MAX_REQUESTS, RequestKey};
 /// If its backlog grew for ever, requests of a lower priority would never be served, and the run would never end.
 const MAX_BACKLOG: usize = 500_000;
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn plan_background(&mut self, provider: u8, now: Nanos) {
         if let Some(background) = &self.setup.providers[usize::from(provider)].background {
             let request_key = RequestKey::background(provider, self.background[usize::from(provider)]);
@@ -23,18 +23,16 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn send_background(&mut self, provider: u8, now: Nanos) -> Result<(), RunError> {
-        let is_ours_over = self.is_ours_over();
+    pub(super) fn send_background(&mut self, provider: u8, now: Nanos) -> Result<(), Overflow> {
         let (fleet, count) = (&mut self.fleets[usize::from(provider)], &mut self.background[usize::from(provider)]);
-        let Some(background) = fleet.provider.background.as_ref().filter(|_| !is_ours_over) else { return Ok(()) };
+        let Some(background) = fleet.provider.background.as_ref() else { return Ok(()) };
         if fleet.attempts.len() > MAX_BACKLOG || u64::from(*count) == MAX_REQUESTS {
-            return Err(RunError::BackgroundOverflow { provider: provider.into() });
+            return Err(Overflow::Background { provider: provider.into() });
         }
         let request_key = RequestKey::background(provider, *count);
         let request = background.class.opening(self.seed, request_key);
         let attempt =
             Attempt::new(None, now, request.prompt, &Network::default(), false, self.seed, request_key.draw());
-        fleet.note_task();
         fleet.expect(attempt, &request, request_key.draw(), &mut self.events);
         *count += 1;
         self.plan_background(provider, now);

@@ -1,6 +1,6 @@
 //! The work that attempts cause: what providers bill for it, and how much of it was lost.
 
-use super::World;
+use super::Simulation;
 use super::attempt::{Attempt, Stage};
 use super::call::State;
 use crate::engine::{Sequence, SequenceKey};
@@ -49,7 +49,7 @@ pub fn metered(sequence: &Sequence, block_size: u32) -> Metered {
     }
 }
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn close_if_done(&mut self, provider: u8, attempt: SequenceKey) {
         if self.fleets[usize::from(provider)].attempts[attempt].stage == Stage::Done {
             self.close_lost(provider, attempt);
@@ -65,7 +65,7 @@ impl World<'_> {
         call.lost.add(Work::of(sequence));
         call.open -= 1;
         // An attempt that is still awaited was stopped by the run's end, so its work is not wasted.
-        fleet.close(attempt, call.counts(self.setup.workload.warmup), !is_awaited);
+        fleet.close(attempt, call.counts(self.counted_from), !is_awaited);
         if let (0, State::Ended(record)) = (call.open, &call.state) {
             let record = (**record).clone();
             self.file(key, record);

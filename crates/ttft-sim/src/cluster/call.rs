@@ -2,6 +2,7 @@
 
 use slotmap::new_key_type;
 
+use super::Task;
 use super::billing::Work;
 use crate::engine::SequenceKey;
 use crate::record::{Outcome, Parts, Record, Stay};
@@ -10,7 +11,7 @@ use crate::workload::{Request, RequestKey};
 
 new_key_type! { pub struct CallKey; }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum State {
     /// The call is a later turn of a conversation, and waits for its pause and its sub-agents to end.
     Pausing,
@@ -24,15 +25,14 @@ pub enum State {
     Ended(Box<Record>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Call {
     /// The call's number in the order of sending.
     pub id: u64,
     pub request_key: RequestKey,
-    pub client: u32,
-    /// Whether the call only keeps the load up, before or after the counted calls.
-    /// Such a call has no number and no record.
-    pub is_extra: bool,
+    /// The task's client, and whether the task is counted: see `Task`.
+    pub client: Option<u32>,
+    pub is_counted: bool,
     pub request: Request,
     pub state: State,
     pub task_start: Nanos,
@@ -62,19 +62,13 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(
-        request_key: RequestKey,
-        client: u32,
-        is_extra: bool,
-        request: Request,
-        task_start: Nanos,
-        sent: Nanos,
-    ) -> Self {
+    /// The call of the request that `task.key` names.
+    pub fn new(task: Task, request: Request, task_start: Nanos, sent: Nanos) -> Self {
         Self {
             id: 0,
-            request_key,
-            client,
-            is_extra,
+            request_key: task.key,
+            client: task.client,
+            is_counted: task.is_counted,
             request,
             state: State::Pausing,
             task_start,
@@ -97,8 +91,8 @@ impl Call {
         }
     }
 
-    pub fn counts(&self, warmup: Nanos) -> bool {
-        self.sent >= warmup && !self.is_extra
+    pub fn counts(&self, from: Nanos) -> bool {
+        self.sent >= from && self.is_counted
     }
 
     /// A record in which no clock has stopped, with the `work` of the attempt that responded.
@@ -113,6 +107,7 @@ impl Call {
             arrival: self.sent,
             task_start: self.task_start,
             outcome,
+            refusal: None,
             is_abandoned: self.is_abandoned,
             provider: None,
             attempts: self.attempts,

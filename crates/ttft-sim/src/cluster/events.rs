@@ -54,11 +54,7 @@ pub enum Event {
         task: u32,
         call: CallKey,
     },
-    /// A client begins a task.
-    Send {
-        client: u32,
-    },
-    /// Another tenant's request reaches a provider.
+    /// Another tenant's request reaches a provider. Tasks are submitted just before events of this kind.
     Background {
         provider: u8,
     },
@@ -111,7 +107,6 @@ impl Entry {
             Event::Resize { provider, pool, replicas } => (5, provider, replicas, pool.into()),
             Event::Ready { provider, server } => (6, provider, server, 0),
             Event::Due { task, call } => (7, 0, task, call.data().as_ffi()),
-            Event::Send { client } => (8, 0, client, 0),
             Event::Background { provider } => (9, provider, 0, 0),
             Event::Arrive { provider, turn, key } => (10, provider, turn, key.data().as_ffi()),
             Event::Enqueue { provider, turn, key } => (11, provider, turn, key.data().as_ffi()),
@@ -134,7 +129,6 @@ impl Entry {
             5 => Event::Resize { provider, pool: self.key as u8, replicas: number },
             6 => Event::Ready { provider, server: number },
             7 => Event::Due { task: number, call: key.into() },
-            8 => Event::Send { client: number },
             9 => Event::Background { provider },
             10 => Event::Arrive { provider, turn: number, key: key.into() },
             11 => Event::Enqueue { provider, turn: number, key: key.into() },
@@ -145,8 +139,28 @@ impl Entry {
     }
 }
 
-#[derive(Debug, Default)]
+/// A place in the order of events, up to which they are handled.
+#[derive(Clone, Copy, Debug)]
+pub struct Bound {
+    pub time: Nanos,
+    order: u64,
+}
+
+impl Bound {
+    /// The place at which an instant's tasks are submitted: after `Due`, and before `Background`.
+    pub fn before_tasks(time: Nanos) -> Self {
+        Self { time, order: 8 << 40 }
+    }
+
+    pub fn after(time: Nanos) -> Self {
+        Self { time, order: u64::MAX }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct EventQueue {
+    /// The earliest time at which a task may be submitted.
+    next_task: Nanos,
     /// The earliest event, if it was added after the last event was taken.
     /// Most events directly follow the event that plans them, and so never enter the heap.
     first: Option<Entry>,
@@ -171,14 +185,29 @@ impl EventQueue {
     }
 
     #[inline(always)]
-    pub fn next(&mut self) -> Option<(Nanos, Event)> {
+    pub fn next(&mut self, bound: Bound) -> Option<(Nanos, Event)> {
+        self.peek().filter(|entry| (entry.time, entry.order) < (bound.time, bound.order))?;
         let entry = self.first.take().or_else(|| self.later.pop().map(|entry| entry.0))?;
         Some((entry.time, entry.event()))
     }
 
+    pub fn next_time(&self) -> Nanos {
+        self.peek().map_or(Nanos::NEVER, |entry| entry.time)
+    }
+
+    /// Notes when the next task may be submitted.
+    pub fn expect_task(&mut self, time: Nanos) {
+        self.next_task = time;
+    }
+
+    /// Notes that a task may also be submitted at this time.
+    pub fn expect_another_task(&mut self, time: Nanos) {
+        self.next_task = self.next_task.min(time);
+    }
+
     /// Whether nothing else happens `now`.
     pub fn is_clear(&self, now: Nanos) -> bool {
-        self.peek().is_none_or(|entry| entry.time > now)
+        self.next_task > now && self.next_time() > now
     }
 
     fn peek(&self) -> Option<&Entry> {

@@ -1,6 +1,6 @@
 //! The gateway sends each try on to a provider, watches the attempt, and falls back to the next provider.
 
-use super::World;
+use super::Simulation;
 use super::attempt::{Attempt, Clocks};
 use super::call::{CallKey, State};
 use super::client::TryFailure;
@@ -10,7 +10,7 @@ use crate::record::{Outcome, Refusal};
 use crate::rng::Purpose;
 use crate::time::Nanos;
 
-impl World<'_> {
+impl Simulation<'_> {
     /// Receives a try that reaches the gateway at time `at`, which may be later than `now`.
     pub(super) fn receive(&mut self, key: CallKey, at: Nanos, now: Nanos) {
         let call = &mut self.calls[key];
@@ -125,7 +125,7 @@ impl World<'_> {
             self.judge(key, provider, attempt, true, now);
             let call = &mut self.calls[key];
             call.open -= 1;
-            let is_counted = call.counts(self.setup.workload.warmup);
+            let is_counted = call.counts(self.counted_from);
             self.take_response(key, provider, attempt, clocks);
             return self.fleets[usize::from(provider)].close(attempt, is_counted, clocks.first_answer == Nanos::NEVER);
         };
@@ -134,7 +134,8 @@ impl World<'_> {
         self.calls[key].is_judged |= !is_transient;
         self.stop_awaiting(key, provider, attempt, now);
         let outcome = if refusal == Refusal::Down { Outcome::Failed } else { Outcome::Rejected };
-        let failure = TryFailure { outcome, may_retry: is_transient, retry_after, at: clocks.end };
+        let failure =
+            TryFailure { outcome, refusal: Some(refusal), may_retry: is_transient, retry_after, at: clocks.end };
         self.fall_back(key, provider, clocks.first_readable <= clocks.end, failure, now);
     }
 

@@ -1,10 +1,22 @@
-//! Readings of the first provider at even intervals. Readings are taken between events, and change no result.
+//! What can be read off a simulation between two events.
 
 use crate::time::Nanos;
 
+/// What a provider holds, other tenants' requests included. It is quick to read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// The attempts in flight, and those of them that wait for a place in a batch.
+    pub in_flight: u32,
+    pub waiting: u32,
+    /// The attempts that a replica has been done with so far.
+    pub served: u64,
+    /// How long the emptiest rate limit would take to refill. It refuses requests from a minute on.
+    pub quota_used: Nanos,
+}
+
+/// The state of a provider's replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Reading {
-    pub time: Nanos,
+pub struct Gauges {
     /// Requests on all replicas that are not in a batch.
     pub waiting: u32,
     /// Each pool's replicas that are loaded and take requests.
@@ -14,29 +26,4 @@ pub struct Reading {
     pub decoding_replicas: u32,
     pub running: u32,
     pub kv_blocks: u64,
-}
-
-#[derive(Debug)]
-pub struct Gauges {
-    every: Nanos,
-    until: Nanos,
-    pub(super) next: Nanos,
-    pub readings: Vec<Reading>,
-}
-
-impl Gauges {
-    pub fn none() -> Self {
-        Self { every: Nanos::NEVER, until: Nanos::ZERO, next: Nanos::NEVER, readings: Vec::new() }
-    }
-
-    /// Plans about `count` readings, from the start to `until`.
-    pub fn new(count: u64, until: Nanos) -> Self {
-        let every = Nanos((until.0 / count).max(1));
-        Self { every, until, next: Nanos(every.0 / 2), readings: Vec::new() }
-    }
-
-    pub(super) fn add(&mut self, reading: Reading) {
-        self.readings.push(reading);
-        self.next = Some(self.next + self.every).filter(|&next| next <= self.until).unwrap_or(Nanos::NEVER);
-    }
 }

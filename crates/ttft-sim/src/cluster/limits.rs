@@ -45,7 +45,7 @@ impl Bucket {
 }
 
 /// What is left of the rate limits.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Quota {
     buckets: [Option<Bucket>; 4],
     /// The `max_tokens` that the scenario gives its clients, or else 0.
@@ -60,7 +60,7 @@ impl Quota {
     }
 
     /// How much a request takes of each limit, once it has generated `generated` tokens.
-    pub fn in_all(&self, prompt: u32, cached: u32, generated: u32) -> [u32; 4] {
+    fn in_all(&self, prompt: u32, cached: u32, generated: u32) -> [u32; 4] {
         [1, self.stated.max(prompt + generated), prompt - cached, generated]
     }
 
@@ -71,6 +71,11 @@ impl Quota {
         let amounts = self.buckets.iter().zip(self.in_all(prompt, cached, 0));
         let full_at = amounts.filter_map(|(bucket, amount)| Some(bucket.as_ref()?.after(amount, now))).max();
         Nanos(SECOND) * full_at.unwrap_or(now).0.saturating_sub((now + MINUTE).0).div_ceil(SECOND)
+    }
+
+    /// How long the emptiest bucket would take to refill.
+    pub fn used(&self, now: Nanos) -> Nanos {
+        self.buckets.iter().flatten().map(|bucket| bucket.full_at.max(now) - now).max().unwrap_or_default()
     }
 
     /// Charges a request that is let in.

@@ -14,7 +14,6 @@ use crate::workload::{Class, Distribution, Request, Workload};
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub seed: u64,
-    pub repeats: u32,
     pub workload: Workload,
     pub reasoning: ReasoningPolicy,
     pub heartbeat: Nanos,
@@ -216,17 +215,6 @@ impl Setup {
         self.workload.has_rate() && !self.follows_script()
     }
 
-    /// Whether a queue limit or a fallback keeps a provider's backlog from growing without end.
-    pub fn bounds_backlog(&self, provider: usize) -> bool {
-        let falls_back = provider + 1 < self.providers.len() && self.gateway.fallback_after != Nanos::NEVER;
-        self.providers[provider].limits.queue.is_some() || falls_back && self.providers[provider].aborts
-    }
-
-    /// A copy of this setup that starts from an empty fleet.
-    pub fn without_lead_in(&self) -> Self {
-        Self { workload: Workload { leads_in: false, ..self.workload.clone() }, ..self.clone() }
-    }
-
     /// The longest silence that both the client and the gateway accept.
     pub fn silence_limit(&self) -> Nanos {
         self.client.first_byte_timeout.min(self.gateway.idle_timeout)
@@ -341,6 +329,22 @@ impl Background {
 impl Incident {
     pub fn is_down_at(self, time: Nanos) -> bool {
         self.slowdown.is_none() && (self.from..self.until).contains(&time)
+    }
+}
+
+/// The default setup has no traffic and no provider.
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            workload: Workload::default(),
+            reasoning: ReasoningPolicy::Stream,
+            heartbeat: Nanos::NEVER,
+            summary: Summaries { every: UNLIMITED, delay: Nanos::ZERO },
+            client: Client::default(),
+            gateway: Gateway::default(),
+            providers: Vec::new(),
+        }
     }
 }
 

@@ -128,6 +128,7 @@ impl StepCost {
 }
 
 /// Times the steps of one run.
+#[derive(Clone)]
 pub struct StepTimer<'a> {
     cost: &'a StepCost,
     memo: roofline::Memo,

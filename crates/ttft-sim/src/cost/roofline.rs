@@ -58,7 +58,7 @@ struct ReplicaTerms {
 }
 
 /// Remembers both kinds of term by the count of tokens. They hold all the powers and logarithms, and counts recur.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Memo {
     rank: Vec<Option<RankTerms>>,
     replica: Vec<Option<ReplicaTerms>>,

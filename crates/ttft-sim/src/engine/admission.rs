@@ -6,7 +6,7 @@ use super::reserve::{Memory, NewTokenRatio};
 use super::{Preemption, SchedulerConfig};
 use crate::kv::{BlockPool, Hit};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Admission<'a> {
     config: &'a SchedulerConfig,
     /// Whether prompts are held back in this step, until every rank has one.

@@ -25,7 +25,7 @@ pub struct Ledger {
 }
 
 /// Where one sequence's time has gone.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Account {
     pub parts: Parts,
     /// When the sequence reached the engine, and when it was first admitted.

@@ -22,7 +22,7 @@ pub struct Step {
     degraded: Nanos,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct EngineCore<'a> {
     pub config: &'a SchedulerConfig,
     /// The place of the pool's meter in `SharedState::meters`.

@@ -6,7 +6,7 @@ use crate::kv::BlockTable;
 use crate::time::Nanos;
 
 /// A prompt's KV, in the memory of the rank that computed it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HeldKv {
     home: Home,
     blocks: BlockTable,

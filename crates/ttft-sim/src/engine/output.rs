@@ -77,7 +77,7 @@ impl Awaited {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Output {
     pub generated: u32,
     pub first_token: Nanos,

@@ -17,7 +17,7 @@ use super::stream::OutputStream;
 use crate::record::Part;
 use crate::time::Nanos;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pipeline {
     /// When each stage has done the steps that are in flight.
     free_at: Vec<Nanos>,
@@ -26,7 +26,7 @@ pub struct Pipeline {
     count: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct StagedStep {
     number: u64,
     end: Nanos,

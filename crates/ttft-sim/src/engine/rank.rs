@@ -13,7 +13,7 @@ use crate::cost::BatchShape;
 use crate::record::Part;
 use crate::time::Nanos;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rank<'a> {
     pub scheduler: Scheduler<'a>,
     /// Arrivals that the scheduler has not seen yet, each with its time.

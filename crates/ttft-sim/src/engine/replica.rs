@@ -16,7 +16,7 @@ pub struct RankView {
     pub cached: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Replica<'a> {
     pub(super) cores: Vec<EngineCore<'a>>,
     /// For each core, whether something has happened that its schedulers have yet to see.

@@ -31,7 +31,7 @@ pub enum Status {
     ReceivingKv,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Sequence {
     pub id: u64,
     pub status: Status,
@@ -86,7 +86,7 @@ pub struct Progress {
 }
 
 /// The blocks of a finished sequence, with the names under which they stay in the cache.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FinishedBlocks {
     table: BlockTable,
     /// The prefix, if it may have yet to enter the cache.
@@ -152,12 +152,6 @@ impl Sequence {
     /// Keeps the sequence from reading the prefix cache, and from writing to it.
     pub fn bypass_cache(&mut self) {
         (self.prefix, self.sequel) = (Box::default(), None);
-    }
-
-    /// Flips these bits in the id of each prefix that the sequence shares.
-    pub fn rename_prefixes(&mut self, bits: u64) {
-        let ids = self.prefix.iter_mut().map(|segment| &mut segment.prefix_id).chain(&mut self.sequel);
-        ids.for_each(|id| id.0 ^= bits);
     }
 
     /// The prefix that the sequence has in common with the other turns of its conversation, or with other requests.

@@ -16,7 +16,7 @@ use super::request::{FinishedBlocks, Place, Sequence, SequenceKey, Sequences, St
 use super::{Caching, Preemption, SchedulerConfig, UNLIMITED};
 use crate::kv::{BlockPool, PrefixId};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Scheduler<'a> {
     pub config: &'a SchedulerConfig,
     pub pool: BlockPool,

@@ -8,6 +8,7 @@ use crate::record::{Busy, Gaps};
 use crate::rng::Seed;
 use crate::time::Nanos;
 
+#[derive(Clone)]
 pub struct SharedState<'a> {
     pub stepwise: bool,
     pub output: OutputConfig,
@@ -26,6 +27,7 @@ pub struct SharedState<'a> {
 }
 
 /// Times a pool's steps, and sums them.
+#[derive(Clone)]
 pub struct StepMeter<'a> {
     pub timer: StepTimer<'a>,
     pub busy: Busy,

@@ -41,7 +41,7 @@ impl Speculation {
 
 /// A ring of random steps, each with the tokens that it yields. Every sequence goes round it from a place of its own.
 /// So a sequence's steps are independent draws, and yet its tokens after any number of them are known at once.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Yields {
     /// The running total of the tokens. It goes on for `LONGEST` steps past the ring's end.
     sums: Vec<u32>,

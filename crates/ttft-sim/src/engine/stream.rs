@@ -5,7 +5,7 @@ use crate::time::Nanos;
 
 /// With a stream interval of N, tokens come N at a time: one after the wait for all, and the
 /// others at once. This takes all of a replica's requests to be sent to in the same steps.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OutputStream {
     interval: u32,
     /// Since the last sending: steps with tokens, those tokens, and the sum of their gaps.

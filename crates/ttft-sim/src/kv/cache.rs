@@ -60,7 +60,7 @@ impl Evicted {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cache {
     runs: SlotMap<RunKey, Run>,
     /// Each prefix's runs, ordered by their starts. A router looks into every replica, so a miss must be cheap.

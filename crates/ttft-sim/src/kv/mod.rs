@@ -44,7 +44,7 @@ pub struct PrefixSegment {
 }
 
 /// The blocks that one sequence holds.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct BlockTable {
     /// Tokens that the blocks were allocated for.
     tokens: u32,
@@ -77,7 +77,7 @@ impl BlockTable {
 }
 
 /// The cached blocks that a sequence could start from.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Hit {
     pub tokens: u32,
     /// The number of the hit's blocks that nobody holds or that are not on the GPU. Claiming them uses up free blocks.
@@ -91,7 +91,7 @@ pub struct Hit {
     arriving: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct BlockPool {
     block_size: u32,
     caching: bool,

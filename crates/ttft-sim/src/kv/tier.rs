@@ -28,7 +28,7 @@ pub struct TierSize {
     pub per_block: f64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tier {
     pub cache: Cache,
     blank: u64,

@@ -6,7 +6,7 @@ use hdrhistogram::Histogram;
 
 use crate::time::Nanos;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Gaps {
     /// Gaps that end before this time are not counted.
     pub from: Nanos,
@@ -25,11 +25,6 @@ impl Gaps {
     pub fn new(from: Nanos) -> Self {
         let histogram = Histogram::new_with_max(Nanos::YEAR.0, 3).expect("the bounds are valid");
         Self { from, histogram, bucket: 0..0, gathered: 0, at_once: 0, total: 0, longest: Nanos::ZERO }
-    }
-
-    /// Makes an empty histogram with the same `from`, for one provider's gaps.
-    pub fn empty(&self) -> Self {
-        Self::new(self.from)
     }
 
     pub fn merge(&mut self, mut other: Self) {

@@ -10,4 +10,4 @@ pub use billing::{Metered, Price};
 pub use gaps::Gaps;
 pub use parts::{Part, Parts};
 pub use request::{Outcome, Record, Stay};
-pub use usage::{Busy, LeadIn, PoolUsage, Refusal, Refusals, Usage};
+pub use usage::{Busy, PoolUsage, Refusal, Refusals, Usage};

@@ -1,6 +1,6 @@
 //! What became of one request.
 
-use super::Parts;
+use super::{Parts, Refusal};
 use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,8 @@ pub struct Record {
     /// When the first turn of the request's task was sent.
     pub task_start: Nanos,
     pub outcome: Outcome,
+    /// Why the provider refused the client's last try, or broke it off.
+    pub refusal: Option<Refusal>,
     /// Whether the user ran out of patience. The outcome is then `TimedOut`.
     pub is_abandoned: bool,
     /// The provider that responded.

@@ -33,31 +33,14 @@ pub struct Usage {
     pub preemptions: u64,
     /// The time from the warm-up's end to the last response.
     pub seconds: f64,
-    /// The run's lead-in, or `None` if the run started from an empty fleet. Merged repeats keep the first repeat's.
-    pub lead_in: Option<LeadIn>,
-    /// Whether the provider's backlog of waiting requests grew by more than chance explains.
-    pub backlog_grows: bool,
     /// Each pool's usage, in the order of `Provider::pools`.
     pub pools: [PoolUsage; 2],
     /// The longest prompt that reached a replica, in tokens.
     pub longest_prompt: u32,
-    /// How much the attempts took of each rate limit, in the order of `Limits::per_minute`.
-    pub charged: [u64; 4],
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct LeadIn {
-    pub length: Nanos,
-    /// Whether the lead-in reached its limit before the fleet had settled.
-    pub is_cut_short: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PoolUsage {
-    /// The requests that the router gave to all the pool's replicas, and to the replica that got the most.
-    /// Both figures include uncounted requests.
-    pub routed: u64,
-    pub routed_to_busiest: u64,
     pub cold_starts: u64,
     /// The time that replicas were paid for, within `Usage::seconds`. `most_replicas` is the most that were up at once.
     pub replica_seconds: f64,
@@ -101,6 +84,11 @@ impl Usage {
         }
     }
 
+    /// The share of the attempts that a rate limit refused.
+    pub fn rate_limited_share(&self) -> f64 {
+        self.refused.rate_limit as f64 / self.attempts.max(1) as f64
+    }
+
     /// Adds another repeat.
     pub fn merge(&mut self, other: &Self) {
         self.attempts += other.attempts;
@@ -112,17 +100,13 @@ impl Usage {
         self.wasted += other.wasted;
         self.preemptions += other.preemptions;
         self.seconds += other.seconds;
-        self.backlog_grows |= other.backlog_grows;
         self.pools.iter_mut().zip(&other.pools).for_each(|(pool, other)| pool.merge(other));
         self.longest_prompt = self.longest_prompt.max(other.longest_prompt);
-        self.charged.iter_mut().zip(other.charged).for_each(|(charged, other)| *charged += other);
     }
 }
 
 impl PoolUsage {
     fn merge(&mut self, other: &Self) {
-        self.routed += other.routed;
-        self.routed_to_busiest += other.routed_to_busiest;
         self.cold_starts += other.cold_starts;
         self.replica_seconds += other.replica_seconds;
         self.most_replicas = self.most_replicas.max(other.most_replicas);

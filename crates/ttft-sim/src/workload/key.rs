@@ -26,9 +26,9 @@ impl RequestKey {
         Self { task: 1 << 27 | count, turn: provider.into(), agent: 0 }
     }
 
-    /// The key of a task of the lead-in. These keys count down from 2^27 - 1, which no counted task reaches.
-    pub fn lead_in(count: u32) -> Self {
-        Self::opening((1 << 27) - 1 - count)
+    /// The key of a task of the warm-up. There are 2^24 of these keys, above those of all counted tasks.
+    pub fn warm_up(count: u32) -> Self {
+        Self::opening((1 << 27) - (1 << 24) + count % (1 << 24))
     }
 
     pub fn next_turn(self) -> Self {

@@ -72,15 +72,6 @@ pub struct Workload {
     /// At most `requests` tasks begin, and no task begins at or after `duration`.
     pub requests: Option<u64>,
     pub duration: Nanos,
-    /// Whether requests in flight at `duration` are left to finish.
-    pub drain: bool,
-    /// Whether uncounted tasks keep coming until the counted tasks have finished. `None` if the scenario does not say.
-    pub sustain: Option<bool>,
-    pub warmup: Nanos,
-    /// Whether uncounted tasks come first, until the fleet has settled. The run's clock starts after them.
-    pub leads_in: bool,
-    /// Whether every cache is lost when the lead-in ends, to see if the fleet recovers.
-    pub loses_caches: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -132,11 +123,6 @@ impl Default for Workload {
             least_output: 0,
             requests: None,
             duration: Nanos::NEVER,
-            drain: true,
-            sustain: None,
-            warmup: Nanos::ZERO,
-            leads_in: false,
-            loses_caches: false,
         }
     }
 }
@@ -164,12 +150,6 @@ impl Workload {
             Arrivals::Constant { .. } | Arrivals::Closed { .. } => 0.0,
             Arrivals::Trace(_) => 1.0,
         }
-    }
-
-    /// Whether uncounted tasks keep up the load while the counted tasks finish.
-    /// By default a run that has a lead-in and drains is sustained, so that its last requests also meet a loaded fleet.
-    pub fn sustains(&self) -> bool {
-        self.sustain.unwrap_or(self.leads_in && self.drain)
     }
 
     pub fn mean_rate(&self) -> Option<f64> {
@@ -230,18 +210,8 @@ impl Workload {
         })
     }
 
-    /// The times at which an open loop sends its lead-in, without end.
-    pub fn lead_in_arrivals(&self, seed: Seed) -> impl Iterator<Item = Nanos> {
-        let (gap, rate) = (self.gaps(seed), self.rate());
-        let is_constant = matches!(self.arrivals, Arrivals::Constant { .. });
-        (0..).scan(0.0, move |gaps, count| {
-            *gaps += if is_constant { 1.0 } else { gap(RequestKey::lead_in(count).draw()) };
-            Some(Nanos::from_secs(*gaps / rate?))
-        })
-    }
-
     /// Draws the random gap before a task, in units of the mean gap.
-    fn gaps(&self, seed: Seed) -> impl Fn(u64) -> f64 + use<> {
+    pub fn gaps(&self, seed: Seed) -> impl Fn(u64) -> f64 + use<> {
         let shape = if let Arrivals::Random { burstiness, .. } = self.arrivals { burstiness } else { 1.0 };
         let gap = Gamma::new(shape, 1.0 / shape).expect("a burstiness is above 0");
         move |task| seed.stream(Purpose::Arrival, task).sample(gap)

@@ -34,7 +34,7 @@ pub struct Row {
     pub extra: u32,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Extra {
     pub priority: i32,
     pub cached: u32,

@@ -18,7 +18,7 @@ use ttft_experiment::metrics::quantile;
 use ttft_formats::benchmark::{Benchmark, Figures};
 use ttft_formats::profile::{Profile, Range};
 use ttft_presets::Errors;
-use ttft_scenario::{Resolved, Scenario};
+use ttft_scenario::{Benchmarked, Resolved, Scenario};
 use ttft_text::error::Error;
 use ttft_text::units::{number, significant};
 
@@ -75,7 +75,7 @@ pub fn calibrate(
     any_model: bool,
     runner: &Runner,
 ) -> Result<Calibrated, Error> {
-    let (count, (server, workload)) = (fitted.len(), scenario.benchmarked()?);
+    let (count, server) = (fitted.len(), scenario.benchmarked()?);
     if count + held_out.len() > MOST_RUNS {
         return Err(Error::input(
             format!("there are more than {MOST_RUNS} runs"),
@@ -85,10 +85,10 @@ pub fn calibrate(
     let replays = fitted
         .into_iter()
         .chain(held_out)
-        .map(|benchmark| Ok(Replay { stepwise: runner.stepwise, ..Replay::new(benchmark, &server, &workload)? }));
+        .map(|benchmark| Ok(Replay { stepwise: runner.assessor.is_stepwise(), ..Replay::new(benchmark, &server)? }));
     let replays: Vec<Replay> = replays.collect::<Result<_, Error>>()?;
     let (point, benchmarks): (_, Vec<&Benchmark>) =
-        (replays[0].scenario.sole()?, replays.iter().map(|replay| &replay.benchmark).collect());
+        (replays[0].scenario.point()?, replays.iter().map(|replay| &replay.benchmark).collect());
     mismatch::check_distinct(&benchmarks)?;
     if !any_model {
         mismatch::check_models(&benchmarks, &point)?;
@@ -130,7 +130,7 @@ pub fn calibrate(
         };
         Ok::<_, Error>(())
     })?;
-    Ok(Calibrated { profile: profile(&fit, &rows, &point), point, fit, rows })
+    Ok(Calibrated { profile: profile(&fit, &rows, &point, &server), point, fit, rows })
 }
 
 /// Numbers the runs so that reruns of one load share a number.
@@ -151,7 +151,7 @@ fn loads(benchmarks: &[&Benchmark]) -> Vec<usize> {
     benchmarks.iter().map(number).collect()
 }
 
-fn profile(fit: &Fit, rows: &[Row], point: &Resolved) -> Profile {
+fn profile(fit: &Fit, rows: &[Row], point: &Resolved, server: &Benchmarked) -> Profile {
     let benchmarks: Vec<Benchmark> =
         rows.iter().filter(|row| !row.is_held_out).map(|row| row.benchmark.clone()).collect();
     let ends = |figure: &dyn Fn(&Benchmark) -> f64| {
@@ -171,5 +171,6 @@ fn profile(fit: &Fit, rows: &[Row], point: &Resolved) -> Profile {
         rows.iter().any(|row| row.left_out.is_some()).then_some(Errors { ttft_p50, ttft_p90, tpot_p50, tpot_p90 });
     (profile.fitted_on, profile.range, profile.benchmarks) =
         (point.subjects[0].settings.clone(), Some(range), benchmarks);
+    profile.deployment = Some(server.deployment());
     profile
 }

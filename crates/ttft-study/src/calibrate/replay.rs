@@ -2,28 +2,15 @@
 
 use std::sync::Arc;
 
-use toml::{Table, Value};
-use ttft_sim::rng::{Purpose, Seed};
-
-use crate::run_point;
 use ttft_experiment::metrics::Summary;
-use ttft_formats::benchmark::{Benchmark, Figures, mean};
-use ttft_formats::numbers::tokens;
+use ttft_formats::benchmark::{Benchmark, Figures};
 use ttft_formats::profile::Profile;
 use ttft_formats::tuning::Tuning;
 use ttft_presets::{CALIBRATION, Calibration};
-use ttft_scenario::Scenario;
+use ttft_scenario::{Benchmarked, Scenario};
 use ttft_text::error::Error;
-use ttft_text::units::{number, short};
 
-/// A short run is repeated until it has about this many requests, so that sampling error does not steer the fit.
-const ENOUGH: f64 = 600.0;
-const MOST_REPEATS: f64 = 40.0;
-/// A closed loop is cut to this many requests per client, or to `ENOUGH` if that is more. A longer run tells no more.
-const MOST_ROUNDS: f64 = 50.0;
-const MOST_REQUESTS: f64 = 100_000.0;
-/// The share by which response lengths are assumed to vary about their mean, if a benchmark gives only totals.
-const UNKNOWN_SPREAD: f64 = 0.25;
+use crate::measure;
 
 #[derive(Clone)]
 pub struct Replay {
@@ -35,19 +22,8 @@ pub struct Replay {
 }
 
 impl Replay {
-    /// Builds the scenario that replays a benchmark.
-    /// What the benchmark does not state is taken from the scenario's own `workload`, as far as the two agree.
-    pub fn new(mut benchmark: Benchmark, server: &Scenario, workload: &Table) -> Result<Self, Error> {
-        fill_load(&mut benchmark, server, workload)?;
-        fill_lengths(&mut benchmark, workload);
-        let mut workload = benchmark.workload.clone();
-        let sent = workload.get("requests").and_then(number);
-        let most = benchmark
-            .concurrency()
-            .map_or(MOST_REQUESTS, |clients| (MOST_ROUNDS * clients).clamp(ENOUGH, MOST_REQUESTS));
-        workload.extend(sent.map(|sent| ("requests".to_owned(), (sent.min(most) as i64).into())));
-        let repeats = (ENOUGH / benchmark.completed as f64).round().clamp(1.0, MOST_REPEATS);
-        Ok(Self { scenario: server.under(workload, repeats as u32), benchmark, stepwise: false, start: None })
+    pub fn new(mut benchmark: Benchmark, server: &Benchmarked) -> Result<Self, Error> {
+        Ok(Self { scenario: server.replaying(&mut benchmark)?, benchmark, stepwise: false, start: None })
     }
 
     /// Simulates the benchmark with `tuning`, or with the scenario's own timings if there is none.
@@ -55,7 +31,7 @@ impl Replay {
         let tuned = tuning.map(|tuning| self.scenario.with_profile(Profile::new(tuning.clone())));
         let scenario = tuned.as_ref().unwrap_or(&self.scenario);
         let points = scenario.points_with(self.start.as_deref().unwrap_or(&CALIBRATION))?;
-        Ok(run_point(scenario, 0, &points[0], self.stepwise, &())?.0)
+        measure(scenario, &points[0], self.stepwise)
     }
 
     pub fn predict(&self, tuning: Option<&Tuning>) -> Result<Figures, Error> {
@@ -71,78 +47,4 @@ pub fn figures(summary: &Summary, measured: &Figures) -> Figures {
             .map(|(figure, ms)| (format!("{clock}_{figure}"), ms))
     });
     figures.filter(|(name, _)| measured.contains_key(name)).collect()
-}
-
-fn fill_load(benchmark: &mut Benchmark, server: &Scenario, own: &Table) -> Result<(), Error> {
-    if !["rate", "concurrency"].iter().any(|key| benchmark.workload.contains_key(*key)) {
-        let seen = [("rate", benchmark.requests_per_s), ("concurrency", benchmark.in_flight())];
-        let agrees = |&(key, seen): &(&str, f64)| {
-            own.get(key)
-                .and_then(number)
-                .is_some_and(|load| server.is_set(&format!("workload.{key}")) || (seen / load - 1.0).abs() < 0.15)
-        };
-        // No server completes twice what it is offered.
-        let is_possible =
-            |&(key, seen): &(&str, f64)| own.get(key).and_then(number).is_some_and(|load| seen < 2.0 * load);
-        let Some((key, _)) = seen.into_iter().filter(is_possible).find(agrees) else {
-            return Err(Error::input(
-                format!(
-                    "{}: it does not say what load was offered, nor does the scenario give one that fits; {} requests a second were served",
-                    benchmark.source,
-                    short(benchmark.requests_per_s)
-                ),
-                "give the load with --set workload.rate=N or --set workload.concurrency=N, or put the line \
-                 `Traffic request rate: N` above a pasted table",
-            ));
-        };
-        benchmark.state(key, own[key].clone());
-        benchmark.notes.push(format!("Where a file states no load, the scenario's workload.{key} is used."));
-    }
-    if benchmark.workload.contains_key("rate") && !benchmark.workload.contains_key("arrivals") {
-        benchmark.workload.extend(
-            ["arrivals", "burstiness"].into_iter().filter_map(|key| Some((key.to_owned(), own.get(key)?.clone()))),
-        );
-    }
-    Ok(())
-}
-
-fn fill_lengths(benchmark: &mut Benchmark, own: &Table) {
-    let sides = [
-        ("prompt_tokens", "prompts", benchmark.prompt_tokens),
-        ("answer_tokens", "responses", benchmark.output_tokens),
-    ];
-    for (key, things, mean) in sides {
-        if benchmark.workload.contains_key(key) {
-            continue;
-        }
-        let whole = |tokens: f64| Value::from(tokens.round().max(1.0) as i64);
-        let (lengths, how) = match own.get(key).filter(|lengths| could_give(lengths, mean, benchmark.completed)) {
-            Some(lengths) => {
-                let prefix = own.get("prefix").filter(|_| key == "prompt_tokens");
-                benchmark.workload.extend(prefix.map(|prefix| ("prefix".to_owned(), prefix.clone())));
-                let prefix = if prefix.is_some() { ", with its prefix" } else { "" };
-                (lengths.clone(), format!("are drawn from the scenario's workload.{key}, whose mean agrees{prefix}"))
-            }
-            // A fractional mean shows that lengths vary. Responses of one length would keep the clients in step.
-            None if key == "answer_tokens" && mean.fract() != 0.0 => {
-                // The median end-to-end time would only reflect the assumed lengths.
-                benchmark.measured_ms.remove("e2e_p50");
-                let ends = [("min", 1.0 - UNKNOWN_SPREAD), ("max", 1.0 + UNKNOWN_SPREAD)];
-                let lengths = Table::from_iter(ends.map(|(end, share)| (end.to_owned(), whole(share * mean))));
-                (lengths.into(), format!("are assumed to lie within a quarter of their mean (see workload.{key})"))
-            }
-            None => (whole(mean), format!("are assumed to have one length (see workload.{key})")),
-        };
-        benchmark.state(key, lengths);
-        benchmark.notes.push(format!("Where a file has only totals, {things} {how}."));
-    }
-}
-
-/// Whether `count` draws from `lengths` could plausibly have the mean `seen`.
-fn could_give(lengths: &Value, seen: f64, count: u64) -> bool {
-    let Ok(lengths) = tokens(lengths, 1) else { return false };
-    let draws: Vec<f64> = (0..4000).map(|id| lengths.draw(Seed::new(1, 0), Purpose::Prompt, id) as f64).collect();
-    let expected = mean(&draws);
-    let variance = mean(&draws.iter().map(|draw| (draw - expected).powi(2)).collect::<Vec<_>>());
-    (seen - expected).abs() <= 0.02 * expected + 2.5 * (variance / count as f64).sqrt()
 }

@@ -8,10 +8,10 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 use remedies::Remedy;
 
-use super::compare::{Difference, Finding, LOST, TTFT_P95};
-use super::course::{self, Story};
+use super::compare::{Difference, Direction, LOST, TTFT_P95};
 use super::{Runner, Trial};
-use ttft_scenario::Scenario;
+use ttft_experiment::course::{self, Story};
+use ttft_scenario::{Params, Scenario};
 use ttft_text::error::Error;
 
 /// The smallest relative gain that makes a change worth listing as a fix.
@@ -20,7 +20,7 @@ const LEAST_GAIN: f64 = 0.02;
 pub struct Explanation {
     pub circumstances: Vec<Circumstance>,
     /// The params of the point that is explained, and the number of points in the scenario.
-    pub params: toml::Table,
+    pub params: Params,
     pub points: usize,
     pub trial: Trial,
     /// The changes that help, with the best first; and the changes that do not help.
@@ -51,7 +51,7 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Re
     let wait = |trial: &Trial| Some(trial.summary().ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(0.0);
     let worst = singles.iter().zip(trials).rev().max_by(|a, b| wait(&a.1).total_cmp(&wait(&b.1)));
     let (single, trial) = worst.expect("a scenario has a point");
-    let record = course::find(&trial.resolved.setup, trial.summary(), request);
+    let record = course::find(trial.resolved.experiment(), trial.summary(), request);
     if let (Some(id), None) = (request, &record) {
         return Err(Error::input(
             format!("--request {id}: the first repeat has no such request"),
@@ -63,7 +63,7 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Re
         let changed = runner.run(trial.scenario.with(&remedy.set)?)?;
         let [p95, lost] =
             [TTFT_P95, LOST].map(|figure| Difference::between(trial.summary(), changed.summary(), figure));
-        let is_overloaded = [&trial, &changed].map(|trial| trial.summary().is_overloaded());
+        let is_overloaded = [&trial, &changed].map(|trial| trial.summary().verdict.is_overloaded());
         Ok::<_, Error>(Fix { remedy, trial: changed, p95, lost, is_overloaded })
     };
     let tried: Vec<_> = remedies::for_point(&trial)
@@ -82,7 +82,7 @@ pub fn explain(scenario: &Scenario, request: Option<u64>, runner: &Runner) -> Re
     fixes.sort_by(|a, b| a.rank().partial_cmp(&b.rank()).unwrap_or(std::cmp::Ordering::Equal));
     let (shorter_prompts, story) = rayon::join(
         || simulate(remedies::shorter_prompts(&trial)),
-        || record.map(|record| Story::of(&trial.resolved.setup, trial.summary(), record)),
+        || record.map(|record| Story::of(trial.resolved.experiment(), trial.summary(), record)),
     );
     Ok(Explanation {
         params: single.params.clone(),
@@ -104,8 +104,8 @@ impl Fix {
     fn helps(&self) -> bool {
         match self.p95.b.is_finite() {
             _ if self.is_overloaded == [false, true] => false,
-            true if self.is_overloaded == [true, false] => self.lost.verdict != Finding::Higher,
-            true => self.p95.b < (1.0 - LEAST_GAIN) * self.p95.a && self.lost.verdict != Finding::Higher,
+            true if self.is_overloaded == [true, false] => self.lost.verdict != Direction::Higher,
+            true => self.p95.b < (1.0 - LEAST_GAIN) * self.p95.a && self.lost.verdict != Direction::Higher,
             false => self.p95.a.is_infinite() && self.lost.b < (1.0 - LEAST_GAIN) * self.lost.a,
         }
     }

@@ -60,8 +60,10 @@ fn fleet(remedies: &mut Remedies, setup: &Setup, summary: &Summary) {
         let ((role, name), replicas) = (role_and_name(pool), pool.most_replicas());
         let eased = (f64::from(replicas) * used.utilization / EASY_LOAD).ceil() as u32;
         let most = if pool.autoscale.is_some() { "up to " } else { "" };
-        for more in [(replicas + replicas.div_ceil(4)).max(eased), 2 * replicas] {
-            remedies.offer(true, format!("{most}{more} {name}replicas"), pool.resized(more));
+        // No more replicas can be busy than there are requests.
+        let useful = if setup.workload.has_rate() { u32::MAX } else { summary.requests.offered as u32 };
+        for more in [(replicas + replicas.div_ceil(4)).max(eased), 2 * replicas].map(|more| more.min(useful)) {
+            remedies.offer(more > replicas, format!("{most}{more} {name}replicas"), pool.resized(more));
         }
         let loads = pool.loading.can_be_cold() || pool.loading.page_in > Nanos::ZERO;
         remedies.offer(loads, format!("keep all {name}replicas warm"), PoolEdit::Prewarmed(replicas).of(role));

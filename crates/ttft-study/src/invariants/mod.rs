@@ -8,19 +8,20 @@ use scenarios::random_scenario;
 use ttft_sim::record::Part;
 use ttft_sim::workload::Arrivals;
 
-use ttft_experiment::metrics::Stats;
+use ttft_experiment::{Replay, Replayed};
 use ttft_scenario::Scenario;
-use ttft_sim::cluster::{Gauges, Setup, simulate};
-use ttft_sim::record::{Gaps, Outcome, Record, Usage};
+use ttft_sim::record::{Outcome, Record, Usage};
 use ttft_sim::time::Nanos;
 
 const SCENARIOS: u64 = 5000;
 
-fn run(setup: &Setup, text: &str, stepwise: bool, mut gauges: Gauges) -> (Vec<Record>, Vec<Usage>, [String; 2]) {
-    let (mut records, mut gaps) = (Vec::new(), Gaps::new(Nanos(100_000_000)));
-    let usages =
-        simulate(setup, 0, stepwise, &mut gaps, &mut gauges, &mut |record| records.push(record.clone())).expect(text);
-    let rest = [format!("{usages:?} {:?}", Stats::of_gaps(gaps)), format!("{:?}", gauges.readings)];
+/// A repeat's records and usages, and as text what else must be equal between two runs.
+fn run(replay: Replay, text: &str, readings: u64) -> (Vec<Record>, Vec<Usage>, [String; 2]) {
+    let times = Vec::from_iter((0..readings).map(|at| Nanos(20_000_000 + at * 40_000_000)));
+    let mut records = Vec::new();
+    let Replayed { usages, itl_ms, readings } =
+        replay.run(&times, &mut |record| records.push(record.clone())).expect(text);
+    let rest = [format!("{usages:?} {itl_ms:?}"), format!("{readings:?}")];
     (records, usages, rest)
 }
 
@@ -45,34 +46,32 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
     // TTFT_SCENARIOS asks for a longer search.
     for seed in 0..std::env::var("TTFT_SCENARIOS").map_or(SCENARIOS, |count| count.parse().unwrap()) {
         let text = random_scenario(seed, folder.path());
-        let setup = match Scenario::from_toml("random", &text).unwrap().points() {
+        let point = match Scenario::from_toml("random", &text).unwrap().points() {
             Err(error) if error.to_string().contains("state alone") => continue, // The tiny pool holds no request.
-            points => points.expect(&text).remove(0).setup,
+            points => points.expect(&text).remove(0),
         };
+        let (setup, sampling) = (&point.setup, point.sampling);
+        let sustains = sampling.sustains.unwrap_or(sampling.warms_up && sampling.drains);
         let may_refuse = ["limits.", "down = true", "conversation", "failures."].iter().any(|word| text.contains(word))
             || setup.primary().longest_prompt() < 100;
         if matches!(setup.workload.arrivals, Arrivals::Closed { .. })
             && may_refuse
-            && (setup.workload.requests.is_none() || setup.workload.sustains())
+            && (setup.workload.requests.is_none() || sustains)
         {
             continue; // Clients that are turned away at once would send without end.
         }
-        let piles_up = setup.workload.sustains() && text.contains("abort_on_disconnect = false")
+        let piles_up = sustains && text.contains("abort_on_disconnect = false")
             || text.contains("9TB") && text.contains("'priority'");
         if piles_up && text.contains("background") {
             continue; // Attempts that were given up, or other tenants of a slow model, could queue until the run is refused.
         }
         let scheduler = &setup.primary().pool.scheduler;
-        if setup.workload.sustains()
-            && scheduler.policy.prefill_first
-            && scheduler.max_num_seqs > 100
-            && scheduler.kv_blocks > 1000
-        {
+        if sustains && scheduler.policy.prefill_first && scheduler.max_num_seqs > 100 && scheduler.kv_blocks > 1000 {
             continue; // Prompts could stall the decodes until a hundred thousand wait, each visited in every step.
         }
-        let [fast, plain] =
-            [false, true].map(|stepwise| run(&setup, &text, stepwise, Gauges::new(25, Nanos(1_000_000_000))));
-        let unwatched = run(&setup, &text, false, Gauges::none());
+        let replay = Replay::new(point.experiment());
+        let [fast, plain] = [false, true].map(|stepwise| run(Replay { stepwise, ..replay }, &text, 25));
+        let unwatched = run(replay, &text, 0);
         assert!((&unwatched.0, &unwatched.2[0]) == (&fast.0, &fast.2[0]), "looking changed a result\n{text}");
         for (fast, plain) in fast.0.iter().zip(&plain.0) {
             assert_eq!(fast, plain, "{text}");
@@ -91,7 +90,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
         let tasks = fast.0.iter().filter(|record| record.opens_task()).count();
         assert!(expected.is_none_or(|expected| expected == tasks as u64), "{text}");
         assert!(
-            !setup.workload.drain || tasks == fast.0.iter().filter(|record| record.task_time.is_some()).count(),
+            !sampling.drains || tasks == fast.0.iter().filter(|record| record.task_time.is_some()).count(),
             "{text}"
         );
         for record in &fast.0 {
@@ -106,7 +105,7 @@ fn both_engines_agree_and_every_request_is_accounted_for() {
             );
             assert_eq!(record.outcome == Outcome::Completed, record.e2e != Nanos::NEVER, "{record:?}\n{text}");
             assert!(
-                record.cached < record.prompt && (setup.workload.drain <= (record.outcome != Outcome::Unfinished)),
+                record.cached < record.prompt && (sampling.drains <= (record.outcome != Outcome::Unfinished)),
                 "{record:?}\n{text}"
             );
             if record.ttft != Nanos::NEVER {

@@ -1,9 +1,9 @@
 //! Where to look next for the load on a replica at which the objectives give way.
 
-use super::steady::{holds, tightest};
+use super::judge::{holds, tightest};
 use crate::Trial;
 
-/// The nearest loads that held and that failed, each with the logarithm of its tightest objective's strain.
+/// The nearest loads that held and that failed, each with the logarithm of its tightest objective's ratio.
 #[derive(Default)]
 pub struct Bracket {
     good: Option<(f64, f64)>,
@@ -15,7 +15,7 @@ pub struct Bracket {
 impl Bracket {
     pub fn note(&mut self, load: f64, trial: &Trial) {
         let (side, sign) = if holds(trial) { (&mut self.good, 1) } else { (&mut self.bad, -1) };
-        *side = Some((load, tightest(trial).strain().ln()));
+        *side = Some((load, tightest(trial).ratio().ln()));
         self.streak = if self.streak.signum() == sign { self.streak + sign } else { sign };
     }
 

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::steady::{Judge, Size};
+use super::judge::{Judge, Size};
 use crate::Trial;
 use ttft_scenario::Edit;
 use ttft_text::error::Error;
@@ -25,8 +25,8 @@ pub fn curve(judge: &Judge, planned: &Trial) -> Result<Vec<Trial>, Error> {
     let full = own / given / utilization * f64::from(replicas[0]) / f64::from(whole[0]);
     let trial = |share: &f64| {
         let brief = vec![Edit::Requests(TASKS), Edit::Repeats(1), Edit::SteadyState];
-        judge.run_with(&[judge.sized(Size { replicas, load: share * full }), brief].concat())
+        judge.screen(&[judge.sized(Size { replicas, load: share * full }), brief].concat())
     };
     let trials: Vec<Trial> = LOADS.par_iter().map(trial).collect::<Result<_, _>>()?;
-    Ok(trials.into_iter().filter(|trial| trial.summary().is_steady()).collect())
+    Ok(trials.into_iter().filter(|trial| trial.summary().verdict.lasts()).collect())
 }

@@ -1,33 +1,23 @@
 //! The designs that a search tries: engines, layouts, one pool or two, and then limits and routers.
 
-use toml::{Table, Value};
+use std::sync::Arc;
+
 use ttft_sim::cluster::{Pool, Routing};
 use ttft_sim::cost::Layout;
 use ttft_sim::engine::Role;
 
-use super::candidates::possible_layouts;
+use super::Sought;
+use super::candidates::{self, possible_layouts};
+use super::choose::Field;
 use super::estimate::{Demand, Need};
 use ttft_formats::deployment::launch::obstacle;
 use ttft_presets::ENGINES;
 use ttft_scenario::{Admission, Edit, PoolEdit, RankRouter, Resolved, Single};
 use ttft_text::error::Error;
 
-/// The keys of `[engine]` that a search leaves as they are. The last two hold only for the scenario's own engine.
-const KEPT: [&str; 10] = [
-    "max_model_len",
-    "prefix_caching",
-    "policy",
-    "speculation",
-    "stream_interval",
-    "abort_on_disconnect",
-    "tokenization_per_token",
-    "serialization",
-    "version",
-    "profile",
-];
-/// Of each engine's layouts, so many of the best for decode are paired with so many of the best for prefill.
+/// Of each engine's layouts, this number of the best for decode are paired with as many of the best for prefill.
 const PAIRED: usize = 2;
-/// A rack whose GPUs are all linked may serve experts from so many of them.
+/// A rack whose GPUs are all linked may serve experts from this number of them.
 const RACK_WIDE: u32 = 32;
 
 /// A point that fits its GPUs, with the hopeful estimate for each of its pools.
@@ -35,15 +25,16 @@ const RACK_WIDE: u32 = 32;
 pub struct Design {
     pub single: Single,
     pub point: Resolved,
+    pub demand: Arc<Demand>,
     pub needs: Vec<Need>,
 }
 
 impl Design {
     /// Returns `None` if the model does not fit, or if no fleet of this design can meet the objectives.
-    pub fn new(single: Single, demand: &Demand) -> Option<Self> {
-        let point = single.scenario.sole().ok()?;
+    pub fn new(single: Single, demand: &Arc<Demand>) -> Option<Self> {
+        let point = single.scenario.point().ok()?;
         let needs = point.setup.primary().pools().map(|pool| demand.need(pool)).collect::<Option<_>>()?;
-        Some(Self { single, point, needs })
+        Some(Self { single, point, demand: Arc::clone(demand), needs })
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &Pool> {
@@ -98,16 +89,40 @@ impl Design {
     }
 }
 
+/// The field of `--search`: every design for the models and GPUs of these `rivals`, and the best of their own.
+pub fn field(rivals: &[Single]) -> Result<Field, Error> {
+    let (mut field, mut own) = (Field::default(), Vec::new());
+    for given in rivals {
+        let unconstrained = candidates::unconstrained(&given.scenario, "--search")?;
+        candidates::check(&given.scenario, &unconstrained, Sought::Replicas)?;
+        let demand = Arc::new(Demand::of(&unconstrained));
+        let (designs, weighed) = all(given, &unconstrained, &demand)?;
+        field.designs.extend(designs);
+        field.weighed += weighed + 1;
+        own.extend(Design::new(given.clone(), &demand));
+    }
+    field.designs.extend(own.iter().cloned());
+    // The scenario's own design shows what the search has gained. If nothing can hold, it shows why.
+    let is_priced = are_priced(&field.designs);
+    let best = own.into_iter().min_by(|a, b| a.least_cost(is_priced).total_cmp(&b.least_cost(is_priced)));
+    field.seeded.extend(best.map(|design| design.single).or(field.designs.is_empty().then(|| rivals[0].clone())));
+    Ok(field)
+}
+
+pub fn are_priced(designs: &[Design]) -> bool {
+    designs.iter().flat_map(Design::pools).all(|pool| pool.gpu_hour_price.is_some())
+}
+
 /// Every design for a point's model and GPU that fits and may meet the objectives, and the number that were weighed.
-pub fn all(given: &Single, roomy: &Resolved, demand: &Demand) -> Result<(Vec<Design>, usize), Error> {
+fn all(given: &Single, unconstrained: &Resolved, demand: &Arc<Demand>) -> Result<(Vec<Design>, usize), Error> {
     let mut layouts = possible_layouts(&given.scenario)?;
-    let deployment = roomy.setup.primary().pool.cost.deployment();
+    let deployment = unconstrained.setup.primary().pool.cost.deployment();
     let has_rack = deployment.is_some_and(|own| own.model.experts.is_some() && own.gpu.scale_up_domain >= RACK_WIDE);
     layouts.extend(has_rack.then_some(Layout { dp: RACK_WIDE, ep: RACK_WIDE, ..Layout::ONE_GPU }));
     let (mut designs, mut weighed) = (Vec::new(), 0);
     for kind in ENGINES.keys() {
         let layouts: Vec<Layout> = layouts.iter().copied().filter(|&layout| obstacle(kind, layout).is_none()).collect();
-        for base in bases(given, roomy, kind)? {
+        for base in bases(given, unconstrained, kind)? {
             let mut design = |decode: Layout, prefill: Option<Layout>| {
                 weighed += 1;
                 with_room_for_its_batch(Design::new(laid_out(&base, kind, decode, prefill).ok()?, demand)?, demand)
@@ -127,18 +142,19 @@ pub fn all(given: &Single, roomy: &Resolved, demand: &Demand) -> Result<(Vec<Des
 }
 
 /// A point with one pool and this engine's defaults: with the scenario's speculation, and without it.
-fn bases(given: &Single, roomy: &Resolved, kind: &'static str) -> Result<Vec<Single>, Error> {
-    let kept = &KEPT[..KEPT.len() - if roomy.subjects[0].engine == kind { 0 } else { 2 }];
-    let mut engine: Table = given.scenario.given("engine").and_then(Value::as_table).cloned().unwrap_or_default();
-    engine.retain(|key, _| kept.contains(&key));
-    let router = if roomy.setup.workload.contents.has_prefixes() { Routing::LlmD } else { Routing::LeastLoaded };
+fn bases(given: &Single, unconstrained: &Resolved, kind: &'static str) -> Result<Vec<Single>, Error> {
+    let router =
+        if unconstrained.setup.workload.contents.has_prefixes() { Routing::LlmD } else { Routing::LeastLoaded };
     let mut edits = given.scenario.one_pool(1);
     edits.retain(|edit| !matches!(edit, Edit::Pool(_, PoolEdit::AllToAll(_) | PoolEdit::Replicas(_))));
-    edits.extend([Edit::Copied("engine".to_owned(), engine.into()), PoolEdit::Router(router).into()]);
+    edits.extend([
+        given.scenario.default_engine(unconstrained.subjects[0].engine == kind),
+        PoolEdit::Router(router).into(),
+    ]);
     edits.extend((!ENGINES[kind].chunked_prefill).then(|| PoolEdit::ChunkedPrefill.into()));
-    let base =
-        Single { scenario: given.scenario.with(&edits)?, ..given.clone() }.with(&[PoolEdit::Kind(kind).into()])?;
-    let plain = roomy.setup.primary().pool.scheduler.speculation.map(|_| base.with(&[PoolEdit::NoSpeculation.into()]));
+    let base = given.with_unlabelled(&edits)?.with(&[PoolEdit::Kind(kind).into()])?;
+    let plain =
+        unconstrained.setup.primary().pool.scheduler.speculation.map(|_| base.with(&[PoolEdit::NoSpeculation.into()]));
     Ok([base].into_iter().chain(plain.transpose()?).collect())
 }
 
@@ -154,17 +170,16 @@ fn laid_out(base: &Single, kind: &str, decode: Layout, prefill: Option<Layout>) 
         Vec::from_iter((kind == "trtllm").then(|| PoolEdit::Admission(Admission::MaxUtilization).into()));
     let mut shown: Vec<Edit> = wide(decode, Role::Decode).collect();
     if let Some(prefill) = prefill {
-        let down = base.scenario.given("fleet.down").cloned().unwrap_or(0.into());
-        let replicas = down.as_integer().unwrap_or(0) as u32 + 1;
-        quiet.extend([Edit::PrefillPool(replicas), Edit::Copied("prefill.down".to_owned(), down)]);
+        let down = base.scenario.given_pools()[0].down;
+        quiet.extend([Edit::PrefillPool(down + 1), PoolEdit::Down(down).of(Role::Prefill)]);
         quiet.extend(degrees(prefill).map(|(edit, _)| edit.of(Role::Prefill)));
         shown.extend(wide(prefill, Role::Prefill));
     }
-    Single { scenario: base.scenario.with(&quiet)?, ..base.clone() }.with(&shown)
+    base.with_unlabelled(&quiet)?.with(&shown)
 }
 
 /// Raises the engine's limit on running requests, if that is below the batch that memory and the objectives allow.
-fn with_room_for_its_batch(design: Design, demand: &Demand) -> Option<Design> {
+fn with_room_for_its_batch(design: Design, demand: &Arc<Demand>) -> Option<Design> {
     let (batch, limit) = (design.needs[0].batch, design.point.setup.primary().pool.scheduler.max_num_seqs);
     let raised = || design.single.with(&[PoolEdit::MaxNumSeqs(batch.next_power_of_two().min(2048)).into()]).ok();
     (batch > limit && limit < 2048)

@@ -1,20 +1,20 @@
 //! A fleet for each hour, or other stretch, of traffic that varies.
 
 use rayon::prelude::*;
-use ttft_sim::cluster::Provider;
+use ttft_sim::cluster::{Provider, Setup};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::{Arrivals, Workload};
 
 use super::Sought;
+use super::judge::Judge;
 use super::search::{Edge, Search};
-use super::steady::Judge;
 use crate::Trial;
 use ttft_scenario::Edit;
 use ttft_text::error::Error;
 
-/// The longest lead-in of a stretch.
+/// The longest warm-up of a stretch.
 /// The traffic just before a stretch is sent too, so that its fleet does not begin empty.
-const LEAD_IN: Nanos = Nanos(300_000_000_000);
+const WARM_UP: Nanos = Nanos(300_000_000_000);
 const MOST_STRETCHES: u64 = 1000;
 
 /// One stretch of the traffic, and the fleet for it. `from` and `to` count from the start of the whole run.
@@ -34,8 +34,7 @@ fn length(workload: &Workload) -> Option<Nanos> {
     }
 }
 
-pub fn check(judge: &Judge, every: Nanos) -> Result<(), Error> {
-    let setup = &judge.given.setup;
+pub fn check(setup: &Setup, every: Nanos) -> Result<(), Error> {
     let has_events = |provider: &Provider| {
         provider.incident.is_some()
             || !provider.failures.is_empty()
@@ -66,7 +65,7 @@ pub fn schedule(judge: &Judge, every: Nanos) -> Result<Vec<Stretch>, Error> {
     let window = (window != Nanos::NEVER).then_some(Edit::Window(window));
     let stretch = |at: u64| {
         let (from, to) = (every * at, (every * (at + 1)).min(length));
-        let lead = LEAD_IN.min(every.share(1, 10)).min(workload.start + from);
+        let lead = WARM_UP.min(every.share(1, 10)).min(workload.start + from);
         let times = [Edit::Start(workload.start + from - lead), Edit::Duration(lead + (to - from)), Edit::Warmup(lead)];
         let scenario = judge.scenario.with(&[&times, window.as_slice()].concat())?;
         // The whole scenario is valid, so an error here can only mean that the stretch is empty.

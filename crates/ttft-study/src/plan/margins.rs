@@ -2,12 +2,12 @@
 
 use ttft_sim::cost::Pace;
 
+use super::judge::{Judge, Size, holds};
 use super::search::{Edge, Search};
-use super::steady::{Judge, Size};
-use super::{Cheaper, Sought, Stretch};
+use super::{Candidate, Cheaper, Sought, Stretch, alternatives};
 use crate::Trial;
+use ttft_scenario::{Edit, PoolEdit, Scenario};
 use ttft_text::error::Error;
-use ttft_text::warning::Code;
 
 #[derive(Default)]
 pub struct Margins {
@@ -16,14 +16,21 @@ pub struct Margins {
     /// For an open loop, the trial at the highest load that the fleet holds; and whether an even higher load may hold.
     pub highest: Option<Trial>,
     pub is_unbounded: bool,
-    /// Whether the fleet fails to recover from a push at the next higher rate that was tried.
-    pub is_at_cliff: bool,
+    /// Under `--max-rate`, the trial at the next higher rate.
+    pub next_higher: Option<Trial>,
+    /// For a scenario with an autoscaler, the smallest `autoscale.min` with which it meets the objectives.
+    pub autoscaled: Option<Autoscaled>,
     pub model_range: Option<ModelRange>,
-    /// For a fleet of two pools, the smallest single pool that holds, in the layout of either.
+    /// For a fleet of two pools, the cheapest single pool that holds.
     /// The inner `None` means that no single pool holds.
     pub colocated: Option<Option<Trial>>,
     pub schedule: Vec<Stretch>,
     pub cheaper: Option<Cheaper>,
+}
+
+pub struct Autoscaled {
+    pub edits: Vec<Edit>,
+    pub trial: Trial,
 }
 
 /// The plan's answers at the two ends of the model's error.
@@ -35,7 +42,7 @@ pub struct ModelRange {
     pub slower: Option<Trial>,
 }
 
-pub fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margins, Error> {
+pub fn margins(chosen: &Trial, search: &Search, sought: Sought, rivals: &[&Candidate]) -> Result<Margins, Error> {
     let replicas = chosen.replicas();
     let model_range =
         || chosen.point.trust.slower.map(|pace| model_range(&search.judge, sought, replicas, pace)).transpose();
@@ -43,23 +50,20 @@ pub fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margin
         let rate = |trial: &Trial| trial.resolved.setup.workload.rate().unwrap_or(0.0);
         let next =
             search.tried.iter().filter(|trial| rate(trial) > rate(chosen)).min_by(|a, b| rate(a).total_cmp(&rate(b)));
-        let is_at_cliff = next.is_some_and(|trial| trial.summary().warns_of(&[Code::Cliff]));
         return Ok(Margins {
             model_range: model_range()?,
             is_unbounded: search.is_unbounded,
-            is_at_cliff,
+            next_higher: next.cloned(),
             ..Margins::default()
         });
     }
     let one_fewer = |pool: usize| {
         let mut fewer = replicas;
         fewer[pool] = fewer[pool].saturating_sub(1);
-        (replicas[pool] > search.judge.least()[pool])
-            .then(|| search.clone().run(Size { replicas: fewer, load: 1.0 }))
-            .transpose()
+        (replicas[pool] > search.judge.least()[pool]).then(|| search.clone().run_or_confirm(fewer)).transpose()
     };
     let highest = || {
-        let mut raised = Search::new(search.judge.clone());
+        let mut raised = Search::new(search.judge.for_margins(Pace::USUAL));
         let is_open = chosen.resolved.setup.workload.rate().is_some_and(f64::is_finite);
         let mut raise = || {
             let edge = raised.highest_load(replicas, Some(chosen))?;
@@ -73,8 +77,9 @@ pub fn margins(chosen: &Trial, search: &Search, sought: Sought) -> Result<Margin
             raised.is_unbounded,
         ))
     };
+    let colocated = || (replicas[1] > 0).then(|| alternatives::colocated(&search.judge, rivals)).transpose();
     let (model_range, (highest, decode, prefill, colocated)) =
-        rayon::join(model_range, || (highest(), one_fewer(0), one_fewer(1), colocated(&search.judge)));
+        rayon::join(model_range, || (highest(), one_fewer(0), one_fewer(1), colocated()));
     let (highest, is_unbounded) = highest?;
     let (one_fewer, model_range, colocated) = ([decode?, prefill?], model_range?, colocated?);
     Ok(Margins { one_fewer, highest, is_unbounded, model_range, colocated, ..Margins::default() })
@@ -84,21 +89,41 @@ fn model_range(judge: &Judge, sought: Sought, replicas: [u32; 2], pace: Pace) ->
     let least = if sought == Sought::Rate { replicas } else { judge.least() };
     // The hopeful end of the range needs no thorough test.
     let (faster, slower) = rayon::join(
-        || Search::roughly(judge.at_pace(pace.inverse())).rough_edge(sought, least),
-        || Search::roughly(judge.at_pace(pace)).edge(sought, replicas),
+        || Search::roughly(judge.for_margins(pace.inverse())).rough_edge(sought, least),
+        || Search::roughly(judge.for_margins(pace)).edge(sought, replicas),
     );
     Ok(ModelRange { pace, faster: faster?.held(), slower: slower?.held() })
 }
 
-fn colocated(judge: &Judge) -> Result<Option<Option<Trial>>, Error> {
-    let mut best = None;
-    for scenario in judge.scenario.colocated()? {
-        // A prefill layout may have no room to decode in.
-        let Ok(judge) = Judge::new(scenario, judge.runner) else { continue };
-        let least = judge.least();
-        let found = Search::new(judge).edge(Sought::Replicas, least)?.held();
-        let cost = |trial: &Trial| trial.gpu_usd_per_hour().unwrap_or(trial.summary().gpus as f64);
-        best = Some(found.into_iter().chain(best.flatten()).min_by(|a, b| cost(a).total_cmp(&cost(b))));
+/// Keeps the autoscalers of the `given` scenario, and finds the least sizes with which it holds.
+/// An autoscaler lags its load, so it is not enough that its largest size is that of the `fixed` fleet.
+pub fn autoscaled(fixed: &Trial, given: Scenario, judge: &Judge) -> Result<Option<Autoscaled>, Error> {
+    let (enough, pools) = (fixed.replicas(), given.given_pools());
+    let mut room = Vec::new();
+    for (pool, own) in pools.iter().zip(fixed.resolved.setup.primary().pools()) {
+        let most = pool.autoscale_max.map(|most| PoolEdit::AutoscaleMax(most.max(own.replicas)));
+        room.extend(
+            most.into_iter()
+                .chain([PoolEdit::Replicas(own.replicas), PoolEdit::Down(own.down)])
+                .map(|edit| edit.of(pool.role)),
+        );
     }
-    Ok(best)
+    let Ok(mut judge) = given.with(&room).and_then(|scenario| Judge::new(scenario, judge.runner)) else {
+        return Ok(None);
+    };
+    judge.confirms = true;
+    let mut size = Size { replicas: enough, load: 1.0 };
+    let mut best = Some(judge.run(size)?).filter(holds);
+    for at in (0..pools.len()).filter(|&at| pools[at].autoscale_max.is_some()) {
+        let mut too_few = judge.least()[at] - 1;
+        while best.is_some() && too_few + 1 < size.replicas[at] {
+            let mut smaller = size;
+            smaller.replicas[at] = too_few.midpoint(size.replicas[at]);
+            match judge.run(smaller)? {
+                trial if holds(&trial) => (size, best) = (smaller, Some(trial)),
+                _ => too_few = smaller.replicas[at],
+            }
+        }
+    }
+    Ok(best.map(|trial| Autoscaled { edits: judge.sized(size), trial }))
 }

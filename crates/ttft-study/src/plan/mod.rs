@@ -1,37 +1,33 @@
-//! The smallest fleet that meets the objectives, or the highest rate that a fleet holds.
+//! The cheapest fleet that meets the objectives, or the highest rate that a fleet holds.
 
+mod alternatives;
 mod bracket;
 mod candidates;
-mod cheaper;
+mod choose;
 mod curves;
 mod designs;
 mod estimate;
 mod hourly;
+mod judge;
 mod margins;
-mod screen;
 mod search;
-mod steady;
-#[cfg(test)]
-mod tests;
 
-pub use candidates::{edits as layout_edits, possible_layouts};
-pub use cheaper::Cheaper;
+pub use alternatives::Cheaper;
+pub use candidates::possible_layouts;
+use choose::{Budget, Chooser, Field, Planned};
+pub use choose::{Progress, Watcher};
 pub use hourly::Stretch;
-use margins::margins;
-pub use margins::{Margins, ModelRange};
+pub use judge::{may_hold, tightest};
+pub use margins::{Autoscaled, Margins, ModelRange};
 use rayon::prelude::*;
-pub use screen::{Progress, Watcher};
-use search::{Edge, Search};
-use steady::Judge;
-pub use steady::{may_hold, tightest};
+use ttft_experiment::metrics::{Attainment, Clock, MeanParts};
+use ttft_scenario::{Edit, Params, Scenario, Single};
 use ttft_sim::cluster::ReasoningPolicy;
 use ttft_sim::time::Nanos;
-
-use super::{Runner, Trial};
-use ttft_experiment::metrics::{Clock, MeanParts, Verdict};
-use ttft_scenario::{Edit, Scenario, Single};
 use ttft_text::error::Error;
 use ttft_text::warning::{Code, Warning};
+
+use super::{InWords, Runner, Trial};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sought {
@@ -48,7 +44,7 @@ pub enum Choices {
     Designs,
 }
 
-/// So many of the best candidates get a curve.
+/// The number of the best candidates that get a curve.
 const MOST_CURVES: usize = 6;
 
 #[derive(Clone, Copy)]
@@ -78,14 +74,16 @@ pub struct Plan {
 }
 
 pub struct Candidate {
-    pub params: toml::Table,
-    pub fate: Fate,
+    pub params: Params,
+    /// What a search has changed in the scenario's own point.
+    pub edits: Vec<Edit>,
+    pub outcome: Outcome,
     /// The fleets that were tried for this candidate.
     pub tried: Vec<Trial>,
     pub curve: Vec<Trial>,
 }
 
-pub enum Fate {
+pub enum Outcome {
     Holds(Box<Trial>),
     /// No fleet meets the objectives. The trial shows the floor that the candidate cannot get below.
     Unreachable(Box<Trial>),
@@ -97,108 +95,104 @@ pub enum Answer {
     Fleet(Box<Margins>),
     /// The objective that is missed, and the parts of the wait at its percentile.
     /// The wait ends at the first token, or at the answer's first token.
-    Floor(Box<(Verdict, MeanParts)>),
+    Floor(Box<(Attainment, MeanParts)>),
 }
 
 pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Watcher) -> Result<Plan, Error> {
     let sought = question.sought;
-    let keys = if sought == Sought::Rate { &["workload.rate"][..] } else { &["fleet.replicas", "prefill.replicas"] };
-    let mut rivals = candidates::by_question(scenario, keys, question.choices == Choices::Layouts)?;
-    let (mut searches, engine) = (Vec::new(), screen::own_engine(&rivals[0][0]));
-    for rivals in rivals.iter_mut().filter(|_| question.choices == Choices::Designs) {
-        let (finalists, progress) = screen::finalists(rivals, question, runner, watch)?;
-        *rivals = finalists;
-        searches.push(progress);
-    }
-    let search = |at: usize, single: &Single| {
-        search(single, question, runner, searches.get(at).map_or([0; 2], |found| found.least_for(single)))
+    let given = candidates::by_question(scenario, sought, question.choices == Choices::Layouts)?;
+    let engine = given[0][0].scenario.engine_kind();
+    let choose = |rivals: &Vec<Single>| choose(rivals, question, runner, watch);
+    // A search reports its progress, so its questions take turns.
+    let chosen: Vec<_> = match question.choices {
+        Choices::Designs => given.iter().map(choose).collect(),
+        _ => given.par_iter().map(choose).collect(),
     };
-    let searched: Vec<Vec<_>> = rivals
-        .par_iter()
-        .enumerate()
-        .map(|(at, rivals)| rivals.par_iter().with_max_len(1).map(|single| search(at, single)).collect())
-        .collect();
-    let mut searched =
-        searched.into_iter().map(|rivals| rivals.into_iter().collect()).collect::<Result<Vec<Vec<_>>, _>>()?;
-    if let Some(at) = searched.iter().position(|rivals| rivals.iter().all(|(candidate, _)| candidate.trial().is_none()))
-    {
-        return Err(rivals[at][0].scenario.sole().expect_err("it did not fit before"));
-    }
+    let (mut planned, searches): (Vec<Vec<Planned>>, Vec<Progress>) = chosen.into_iter().collect::<Result<_, _>>()?;
 
-    let trials = || searched.iter().flatten().filter_map(|(candidate, _)| candidate.trial());
+    let trials = || planned.iter().flatten().filter_map(|(candidate, _)| candidate.trial());
     let is_priced = trials().all(|trial| trial.usd_per_hour().is_some());
-    let autoscales =
-        rivals.iter().flatten().any(|single| !candidates::without_autoscaling(&single.scenario).is_empty());
+    let autoscales = given.iter().flatten().any(|single| candidates::autoscales(&single.scenario));
     let warnings = warnings(trials(), is_priced, autoscales);
     let rank = |candidate: &Candidate| {
-        let ((fate, cost, strain), trial) = (candidate.rank(sought, is_priced), candidate.trial());
-        let is_design = question.choices == Choices::Designs && fate == 0;
-        (fate, cost, trial.filter(|_| is_design).map(|trial| screen::upheaval(trial, &engine)), strain)
+        let (outcome, cost, ratio) = candidate.rank(sought, is_priced);
+        let design = candidate.holding().filter(|_| question.choices == Choices::Designs);
+        (outcome, cost, design.map(|trial| choose::migration_cost(trial, engine)), ratio)
     };
-    let by_rank = |a: &Candidate, b: &Candidate| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal);
-    searched.iter_mut().for_each(|rivals| rivals.sort_by(|a, b| by_rank(&a.0, &b.0)));
-    let hardest = (0..searched.len()).max_by(|&a, &b| by_rank(&searched[a][0].0, &searched[b][0].0)).unwrap_or(0);
-    let answer = match &searched[hardest][0] {
-        (Candidate { fate: Fate::Holds(trial), .. }, Some(search)) => {
-            let schedule = question.every.map(|every| hourly::schedule(&search.judge, every)).transpose()?;
-            let may_be_cheaper = question.choices == Choices::Given && sought == Sought::Replicas;
-            // The cheaper layout is only a hint, so the plan stands even if that cannot be simulated.
-            let cheaper = || may_be_cheaper.then(|| cheaper::cheaper(trial, &search.judge).ok()?).flatten();
-            let (margins, cheaper) = rayon::join(|| margins(trial, search, sought), cheaper);
-            Answer::Fleet(Margins { schedule: schedule.unwrap_or_default(), cheaper, ..margins? }.into())
-        }
-        (candidate, _) => Answer::Floor(floor(candidate.trial().expect("some candidate fits"), runner)?.into()),
-    };
-    for (candidate, search) in searched[hardest].iter_mut().take(if question.wants_curves { MOST_CURVES } else { 0 }) {
+    let by_rank = |a: &Planned, b: &Planned| rank(&a.0).partial_cmp(&rank(&b.0)).unwrap_or(std::cmp::Ordering::Equal);
+    planned.iter_mut().for_each(|rivals| rivals.sort_by(by_rank));
+    let hardest = (0..planned.len()).max_by(|&a, &b| by_rank(&planned[a][0], &planned[b][0])).unwrap_or(0);
+    let answer = answer(&planned[hardest], &given[hardest], question, runner)?;
+    for (candidate, search) in planned[hardest].iter_mut().take(if question.wants_curves { MOST_CURVES } else { 0 }) {
         if let Some((trial, search)) = candidate.trial().zip(search.as_ref()) {
             candidate.curve = curves::curve(&search.judge, trial)?;
         }
     }
-    let with_trials = |(candidate, search): (Candidate, Option<Search>)| Candidate {
+    let with_trials = |(candidate, search): Planned| Candidate {
         tried: search.map_or(Vec::new(), |search| search.tried),
         ..candidate
     };
-    let questions = searched.into_iter().map(|rivals| rivals.into_iter().map(with_trials).collect()).collect();
-    Ok(Plan { sought, is_priced, questions, hardest, answer, search: searches.into_iter().nth(hardest), warnings })
+    let questions = planned.into_iter().map(|rivals| rivals.into_iter().map(with_trials).collect()).collect();
+    let search = searches.into_iter().nth(hardest).filter(|_| question.choices == Choices::Designs);
+    Ok(Plan { sought, is_priced, questions, hardest, answer, search, warnings })
 }
 
-/// Plans one candidate. No pool is tried with fewer replicas than `fewest`.
-fn search<'a>(
-    single: &Single,
+/// The fleet or the rate that a plan of one point finds, without its margins.
+#[cfg(test)]
+pub fn edge(scenario: Scenario, sought: Sought, runner: &Runner) -> Result<Option<Trial>, Error> {
+    let judge = judge::Judge::new(scenario, runner)?;
+    let least = judge.least();
+    Ok(search::Search::new(judge).edge(sought, least)?.held())
+}
+
+/// Plans the candidates for one question. `rivals` are the scenario's own points for it.
+fn choose<'a>(
+    rivals: &[Single],
     question: Question,
     runner: &'a Runner,
-    fewest: [u32; 2],
-) -> Result<(Candidate, Option<Search<'a>>), Error> {
-    let candidate = |fate| Candidate { params: single.params.clone(), fate, tried: Vec::new(), curve: Vec::new() };
-    let sought = question.sought;
-    let judge = match Judge::new(candidates::fixed(&single.scenario, question)?, runner) {
-        Ok(judge) => judge,
-        Err(error) => {
-            return Ok((candidate(Fate::Unfit(error.unfit_reason().map(String::from).ok_or(error.clone())?)), None));
-        }
-    };
-    candidates::check_objectives(&single.scenario, &judge.given)?;
-    if sought == Sought::Rate && !judge.given.setup.workload.rate().is_some_and(f64::is_finite) {
-        let remedy = "give workload.rate, or a trace whose requests are spread over time";
-        return Err(single.scenario.refuse("workload", "--max-rate needs a rate to raise", remedy));
+    watch: Watcher,
+) -> Result<(Vec<Planned<'a>>, Progress), Error> {
+    let fixed: Vec<Single> = rivals.iter().map(|rival| candidates::fixed(rival, question)).collect::<Result<_, _>>()?;
+    if let Some(every) = question.every {
+        let mut points = fixed.iter().filter_map(|single| single.scenario.point().ok());
+        points.try_for_each(|point| hourly::check(&point.setup, every))?;
     }
-    question.every.map_or(Ok(()), |every| hourly::check(&judge, every))?;
-    let replicas = if sought == Sought::Rate {
-        judge.given.setup.primary().replicas()
-    } else {
-        [0, 1].map(|at| judge.least()[at].max(fewest[at]))
+    let field = match question.choices {
+        Choices::Designs => designs::field(&fixed)?,
+        _ => Field { seeded: fixed.clone(), ..Field::default() },
     };
-    let mut search = Search::new(judge);
-    let fate = match search.edge(sought, replicas)? {
-        Edge::Holds(trial) => Fate::Holds(trial),
-        Edge::Floor(trial) => Fate::Unreachable(trial),
+    let (is_priced, engine) = (designs::are_priced(&field.designs), fixed[0].scenario.engine_kind().to_owned());
+    let chooser = Chooser { runner, sought: question.sought, budget: Budget::WIDE, is_priced, engine };
+    let (planned, progress) = chooser.choose(field, watch)?;
+    if planned.iter().all(|(candidate, _)| candidate.trial().is_none()) {
+        return Err(fixed[0].scenario.point().expect_err("it did not fit before"));
+    }
+    Ok((planned, progress))
+}
+
+/// What there is to say about the best of the `planned` candidates, which comes first.
+fn answer(planned: &[Planned], given: &[Single], question: Question, runner: &Runner) -> Result<Answer, Error> {
+    let (best, search) = &planned[0];
+    let Some((trial, search)) = best.holding().zip(search.as_ref()) else {
+        return Ok(Answer::Floor(floor(best.trial().expect("some candidate fits"), runner)?.into()));
     };
-    Ok((candidate(fate), Some(search)))
+    let schedule = question.every.map(|every| hourly::schedule(&search.judge, every)).transpose()?.unwrap_or_default();
+    let is_plain = question.choices == Choices::Given && question.sought == Sought::Replicas;
+    // The cheaper layout is only a hint, so the plan stands even if that cannot be simulated.
+    let cheaper = || is_plain.then(|| alternatives::cheaper(trial, &search.judge).ok()?).flatten();
+    let rivals = Vec::from_iter(planned.iter().map(|(candidate, _)| candidate));
+    let (margins, cheaper) = rayon::join(|| margins::margins(trial, search, question.sought, &rivals), cheaper);
+    let own = given.iter().find(|own| own.params == best.params && candidates::autoscales(&own.scenario));
+    let autoscaled = match own.filter(|_| question.sought == Sought::Replicas) {
+        Some(own) => margins::autoscaled(trial, own.scenario.clone(), &search.judge)?,
+        None => None,
+    };
+    Ok(Answer::Fleet(Margins { schedule, cheaper, autoscaled, ..margins? }.into()))
 }
 
 /// The objective that is missed, and the parts of its wait. Parts end at the first readable token. So for an objective
 /// on the answer, the trial is run again with the reasoning hidden, which makes that token the answer's first.
-fn floor(trial: &Trial, runner: &Runner) -> Result<(Verdict, MeanParts), Error> {
+fn floor(trial: &Trial, runner: &Runner) -> Result<(Attainment, MeanParts), Error> {
     let (verdict, setup) = (tightest(trial), &trial.resolved.setup);
     if !matches!(verdict.clock, Clock::Ttfat | Clock::E2e) || setup.hides_reasoning() && setup.summaries().is_none() {
         return Ok((verdict.clone(), verdict.ttft_parts));
@@ -228,7 +222,7 @@ fn warnings<'a>(trials: impl Iterator<Item = &'a Trial>, is_priced: bool, autosc
         (
             autoscales,
             Code::AutoscaleOff,
-            "A plan is for a fleet of fixed size, so the autoscaler was left out. Its answer is what autoscale.max must reach; --hourly gives a schedule, and `ttft run` shows what the autoscaler does.",
+            "A plan is for a fleet of fixed size, so the autoscaler was left out. An autoscaler lags its load, so it is not enough for autoscale.max to reach that size. --hourly gives a schedule.",
         ),
         (
             lets_decode_crawl,
@@ -261,7 +255,7 @@ impl Plan {
     /// Whether the model's error cannot tell a candidate from the `best` of its rivals. Their costs then differ by
     /// less than their median errors in token time together. Candidates of one deployment share their error.
     pub fn is_tied(&self, candidate: &Candidate, best: &Candidate) -> bool {
-        let (Fate::Holds(own), Fate::Holds(best)) = (&candidate.fate, &best.fate) else { return false };
+        let (Outcome::Holds(own), Outcome::Holds(best)) = (&candidate.outcome, &best.outcome) else { return false };
         let is_same = own.resolved.subjects[0].settings == best.resolved.subjects[0].settings;
         let error = own.point.trust.error_pct.tpot_p50.hypot(best.point.trust.error_pct.tpot_p50) / 100.0;
         !std::ptr::eq(own, best)
@@ -275,20 +269,25 @@ fn cost(trial: &Trial, sought: Sought, is_priced: bool) -> f64 {
 }
 
 impl Candidate {
+    /// The trial of the candidate's fleet, if it has one that holds.
+    pub fn holding(&self) -> Option<&Trial> {
+        if let Outcome::Holds(trial) = &self.outcome { Some(trial) } else { None }
+    }
+
     pub fn trial(&self) -> Option<&Trial> {
-        match &self.fate {
-            Fate::Holds(trial) | Fate::Unreachable(trial) => Some(trial),
-            Fate::Unfit(_) => None,
+        match &self.outcome {
+            Outcome::Holds(trial) | Outcome::Unreachable(trial) => Some(trial),
+            Outcome::Unfit(_) => None,
         }
     }
 
     /// The key that sorts candidates. Candidates that hold come first, by cost and then by latency.
     /// Unreachable ones follow, with the nearest first. Candidates that do not fit come last.
     fn rank(&self, sought: Sought, is_priced: bool) -> (u8, f64, f64) {
-        match &self.fate {
-            Fate::Holds(trial) => (0, cost(trial, sought, is_priced), tightest(trial).strain()),
-            Fate::Unreachable(trial) => (1, 0.0, tightest(trial).strain()),
-            Fate::Unfit(_) => (2, 0.0, 0.0),
+        match &self.outcome {
+            Outcome::Holds(trial) => (0, cost(trial, sought, is_priced), tightest(trial).ratio()),
+            Outcome::Unreachable(trial) => (1, 0.0, tightest(trial).ratio()),
+            Outcome::Unfit(_) => (2, 0.0, 0.0),
         }
     }
 }

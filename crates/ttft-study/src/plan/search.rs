@@ -2,15 +2,16 @@
 
 use std::ops::RangeInclusive;
 
+use ttft_experiment::Stability;
+use ttft_experiment::metrics::Attainment;
 use ttft_sim::cluster::Pool;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Arrivals;
 
 use super::Sought;
 use super::bracket::Bracket;
-use super::steady::{Judge, Size, holds, may_hold, tightest};
+use super::judge::{Judge, Size, holds, may_hold, tightest};
 use crate::Trial;
-use crate::load::{OVERLOADED, may_shed};
 use ttft_scenario::{Edit, MAX_RANKS};
 use ttft_text::error::Error;
 
@@ -79,8 +80,41 @@ impl<'a> Search<'a> {
     pub fn rough_edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
         match sought {
             Sought::Rate => self.highest_load(replicas, None),
-            Sought::Replicas => self.smallest_fleet(replicas),
+            Sought::Replicas => match self.smallest_fleet(replicas)? {
+                Edge::Holds(smallest) => Ok(Edge::Holds(self.cheapest_from(*smallest)?.into())),
+                floor => Ok(floor),
+            },
         }
+    }
+
+    /// Finds the cheapest fleet that holds, from the `smallest` up. A larger fleet can cost less in all, if it takes
+    /// requests from a provider that is paid by the token. Each added replica saves less than the one before.
+    fn cheapest_from(&mut self, smallest: Trial) -> Result<Trial, Error> {
+        let Some((total, own)) = smallest.usd_per_hour().zip(smallest.gpu_usd_per_hour()) else { return Ok(smallest) };
+        let (fleet, summary) = (smallest.replicas(), smallest.summary());
+        let by_token = summary.cost.metered_usd / summary.cost.hours;
+        let most = ((f64::from(fleet[0]) * (1.0 + by_token / own)) as u32).min(self.most_of(0));
+        if smallest.resolved.setup.primary().price.is_some() || most <= fleet[0] {
+            return Ok(smallest);
+        }
+        let most_prefills = self.most_of(1);
+        let mut best = (total, smallest);
+        let mut cost = |count: u32| {
+            let replicas = [count, (fleet[1] * count).div_ceil(fleet[0]).min(most_prefills)];
+            let trial = self.run(Size { replicas, load: 1.0 })?;
+            let usd = trial.usd_per_hour().filter(|_| holds(&trial)).unwrap_or(f64::INFINITY);
+            if usd < best.0 {
+                best = (usd, trial);
+            }
+            Ok::<_, Error>(usd)
+        };
+        // The lowest cost lies where one more replica first saves nothing.
+        let (mut low, mut high) = (fleet[0], most);
+        while low < high {
+            let middle = low.midpoint(high).min(2 * low);
+            if cost(middle + 1)? < cost(middle)? { low = middle + 1 } else { high = middle }
+        }
+        Ok(best.1)
     }
 
     /// Tests thoroughly the edge that short trials found. If it fails, the search goes on with thorough trials.
@@ -98,12 +132,12 @@ impl<'a> Search<'a> {
         if holds(&confirmed) {
             return Ok(Edge::Holds(confirmed.into()));
         }
-        self.judge.is_thorough = true;
+        self.judge.confirms = true;
         let edge = match sought {
             Sought::Replicas => self.smallest_fleet(size.replicas),
             Sought::Rate => self.load_below(size),
         };
-        self.judge.is_thorough = false;
+        self.judge.confirms = false;
         edge
     }
 
@@ -148,14 +182,14 @@ impl<'a> Search<'a> {
     }
 
     /// Finds the smallest fleet that holds. The pools grow together in proportion to their loads, and are then pared
-    /// down. No fleet is tried whose load is known to exceed its capacity.
+    /// down. The search begins at the first fleet whose capacity is above its load.
     fn smallest_fleet(&mut self, least: [u32; 2]) -> Result<Edge, Error> {
         let setup = &self.judge.given.setup;
         let loads = self.judge.foresee(Size { replicas: least, load: 1.0 })?;
         let (mut least, mut shares) = (least, [0.0; 2]);
         for (at, pool) in setup.primary().pools().enumerate() {
             let lost = f64::from(pool.replicas) - setup.primary().working(at, setup.workload.last_moment());
-            let needed = loads.map(|loads| loads[at] * (f64::from(least[at]) - lost) / OVERLOADED);
+            let needed = loads.map(|loads| loads[at] * (f64::from(least[at]) - lost));
             let keeps_up = ((needed.unwrap_or(0.0) + lost) as u32).saturating_add(1);
             (least[at], shares[at]) =
                 (keeps_up.min(most_replicas(pool)).max(least[at]), needed.unwrap_or(1.0).max(1e-3));
@@ -228,7 +262,7 @@ impl<'a> Search<'a> {
                 if enough.is_none() && (count >= most || self.is_floor(&trial)) {
                     return Ok(Edge::Floor(trial.into()));
                 }
-                let ample = ((f64::from(count) * easing(&trial)) as u32).min(most);
+                let ample = ((f64::from(count) * factor_to_idle(&trial)) as u32).min(most);
                 if let Some(floor) = self.probe(size(ample), &mut bracket)? {
                     return Ok(Edge::Floor(floor.into()));
                 }
@@ -248,7 +282,7 @@ impl<'a> Search<'a> {
         let size = |load| Size { replicas, load };
         let capacity = match (self.judge.foresee(size(1.0))?, self.judge.foresee(size(2.0))?) {
             (Some(once), Some(twice)) => {
-                let [decode, prefill] = [0, 1].map(|at| 1.0 + (OVERLOADED - once[at]) / (twice[at] - once[at]));
+                let [decode, prefill] = [0, 1].map(|at| 1.0 + (1.0 - once[at]) / (twice[at] - once[at]));
                 decode.min(prefill)
             }
             _ => f64::INFINITY,
@@ -274,14 +308,16 @@ impl<'a> Search<'a> {
                 if good.is_none() && (load <= lowest || self.is_floor(&trial)) {
                     return Ok(Edge::Floor(trial.into()));
                 }
-                let light = size((load / easing(&trial)).max(lowest));
+                let light = size((load / factor_to_idle(&trial)).max(lowest));
                 if let Some(floor) = good.is_none().then(|| self.probe(light, &mut bracket)).transpose()?.flatten() {
                     return Ok(Edge::Floor(floor.into()));
                 }
             }
             load = match good {
                 None => bracket.guess().clamp(load / 4.0, load / margin).max(lowest),
-                Some((held, trial)) if too_high <= held * PRECISION || held >= MOST_LOAD || is_boundless(&trial) => {
+                Some((held, trial))
+                    if too_high <= held * PRECISION || held >= MOST_LOAD || self.is_boundless(&trial) =>
+                {
                     self.is_unbounded = too_high > held * PRECISION;
                     return Ok(Edge::Holds(trial.into()));
                 }
@@ -292,6 +328,13 @@ impl<'a> Search<'a> {
                 }
             };
         }
+    }
+
+    /// The trial that decides about a fleet: its screen if that fails, and otherwise its confirmation.
+    pub fn run_or_confirm(&mut self, replicas: [u32; 2]) -> Result<Trial, Error> {
+        let size = Size { replicas, load: 1.0 };
+        let screen = self.run(size)?;
+        if holds(&screen) { self.judge.confirm(size, screen) } else { Ok(screen) }
     }
 
     /// Runs a trial of this size. A fleet that was already tried at the scenario's own load is not run again.
@@ -308,6 +351,18 @@ impl<'a> Search<'a> {
         let trial = self.judge.run(size)?;
         self.tried.push(trial.clone());
         Ok(trial)
+    }
+
+    /// Whether a higher load could only cost time to simulate. Either a fallback already takes most of the traffic, or
+    /// over a thousand requests in flight take next to none of the capacity, as under a `[timing]` without limits.
+    fn is_boundless(&self, trial: &Trial) -> bool {
+        let summary = trial.summary();
+        match summary.verdict.stability {
+            Some(Stability::Shedding) => {
+                summary.utilization > 4.0 && summary.providers.values().skip(1).all(|its| its.utilization < 0.01)
+            }
+            _ => summary.utilization < 1e-3 && on_a_rank(trial) > 1000.0 && !self.judge.may_shed(),
+        }
     }
 
     fn most_of(&self, pool: usize) -> u32 {
@@ -332,17 +387,12 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         let brief = vec![Edit::Requests(1000), Edit::Warmup(Nanos::ZERO), Edit::Repeats(1)];
-        let trial = self.judge.run_with(&[self.judge.sized(at_ease), brief].concat())?;
+        let trial = self.judge.screen(&[self.judge.sized(at_ease), brief].concat())?;
         if holds(&trial) {
             bracket.note(0.0, &trial);
         }
-        Ok(trial.summary().slo.iter().any(|verdict| verdict.interval.low > verdict.limit_ms).then_some(trial))
+        Ok(trial.summary().slo.iter().any(Attainment::is_clearly_missed).then_some(trial))
     }
-}
-
-/// Whether over a thousand requests in flight take next to none of the capacity, as under a `[timing]` without limits.
-fn is_boundless(trial: &Trial) -> bool {
-    trial.summary().utilization < 1e-3 && on_a_rank(trial) > 1000.0 && !may_shed(&trial.resolved.setup)
 }
 
 fn most_replicas(pool: &Pool) -> u32 {
@@ -355,8 +405,7 @@ fn on_a_rank(trial: &Trial) -> f64 {
     let in_flight = match setup.workload.arrivals {
         Arrivals::Closed { clients, .. } => clients.into(),
         _ if summary.requests.completed == 0 => 0.0,
-        _ => (summary.throughput_by_sending.requests_per_s * summary.e2e_ms.mean / 1e3)
-            .min(summary.requests.offered as f64),
+        _ => (trial.requests_a_second() * summary.e2e_ms.mean / 1e3).min(summary.requests.offered as f64),
     };
     in_flight
         / f64::from(trial.replicas()[0] - setup.primary().pool.down)
@@ -364,6 +413,6 @@ fn on_a_rank(trial: &Trial) -> f64 {
 }
 
 /// The factor by which the load on a replica must fall for requests to be alone.
-fn easing(trial: &Trial) -> f64 {
+fn factor_to_idle(trial: &Trial) -> f64 {
     on_a_rank(trial).max(1.0) / ALONE
 }

@@ -22,6 +22,11 @@ impl Trust {
         let mut outside: Vec<String> =
             others.iter().map(|(key, was, is)| format!("{key} is {is} (fitted: {was})")).collect();
         outside.extend(profile.range.zip(summary).into_iter().flat_map(|(range, summary)| beyond(range, summary)));
+        let is_relevant = others.iter().all(|(key, ..)| !ESSENTIAL.contains(&key.as_str()));
+        if is_relevant {
+            // The profile is the benchmark that the built-in timings lack.
+            self.warnings.clear();
+        }
         if !outside.is_empty() {
             let message = format!(
                 "This run is far outside what engine.profile was fitted on: {}. Its error may be much larger than the \
@@ -35,10 +40,9 @@ impl Trust {
                            be replayed on this scenario. Run `ttft calibrate` again.";
             self.warnings.push(Warning::new(Code::StaleProfile, message.to_owned()));
         }
-        if others.iter().any(|(key, ..)| ESSENTIAL.contains(&key.as_str())) {
+        if !is_relevant {
             return self;
         }
-        self.warnings.retain(|warning| warning.code != Code::Uncalibrated);
         let count = profile.benchmarks.len();
         // A few benchmarks cannot show a rare error, and say little of a run that is far from them.
         // One benchmark alone cannot tell a slow server from a wrong scenario.

@@ -3,11 +3,10 @@
 use serde_json::{Value, json};
 use ttft_sim::record::{Metered, Price};
 
-use super::{gpus, rate, tasks};
-use crate::answers::quoted;
+use super::{flags, gpus, rate, tasks};
 use crate::labels::describe;
 use ttft_study::Trial;
-use ttft_study::plan::{Candidate, Cheaper, Fate, Margins, Plan, Progress};
+use ttft_study::plan::{Candidate, Cheaper, Margins, Outcome, Plan, Progress};
 use ttft_text::units::{dollars, short};
 
 pub fn best_so_far(progress: &Progress) -> String {
@@ -23,9 +22,9 @@ fn cost(trial: &Trial) -> String {
 
 pub fn search(plan: &Plan, progress: &Progress) -> String {
     let own = plan.questions[plan.hardest].iter().find(|candidate| Some(&candidate.params) == progress.own.as_ref());
-    let own = match own.map(|own| (&own.fate, std::ptr::eq(own, plan.chosen()))) {
-        Some((Fate::Holds(_), true)) => " None beats the scenario's own design.".to_owned(),
-        Some((Fate::Holds(trial), false)) => format!(
+    let own = match own.map(|own| (&own.outcome, std::ptr::eq(own, plan.chosen()))) {
+        Some((Outcome::Holds(_), true)) => " None beats the scenario's own design.".to_owned(),
+        Some((Outcome::Holds(trial), false)) => format!(
             " The scenario's own design takes {}. The others start from their engine's default limits.",
             cost(trial)
         ),
@@ -39,12 +38,7 @@ pub fn cheaper(cheaper: Option<&Cheaper>) -> String {
     let Some(Cheaper { edits, trial }) = cheaper else {
         return "This plan is for the given engine and layout. --search tries others.".to_owned();
     };
-    let flags: Vec<String> = edits.iter().map(|edit| format!("--set {}", quoted(&edit.to_string()))).collect();
-    format!(
-        "This plan is for the given layout. With {}, {} would do. --search tries more.",
-        flags.join(" "),
-        gpus(trial)
-    )
+    format!("This plan is for the given layout. With {}, {} would do. --search tries more.", flags(edits), gpus(trial))
 }
 
 pub fn cheaper_json(Cheaper { edits, trial }: &Cheaper) -> Value {
@@ -63,7 +57,7 @@ pub struct BreakEven<'a> {
 pub fn break_even(plan: &Plan) -> Vec<BreakEven<'_>> {
     let candidates = &plan.questions[plan.hardest];
     let priced = |candidate: &'_ Candidate| {
-        candidate.trial().and_then(Trial::gpu_usd_per_hour).is_some() && matches!(candidate.fate, Fate::Holds(_))
+        candidate.trial().and_then(Trial::gpu_usd_per_hour).is_some() && matches!(candidate.outcome, Outcome::Holds(_))
     };
     let Some(fleet) = candidates.iter().find(|candidate| priced(candidate)).and_then(Candidate::trial) else {
         return Vec::new();

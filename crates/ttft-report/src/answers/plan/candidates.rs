@@ -5,16 +5,17 @@ use indexmap::IndexMap;
 use super::{counts, rate};
 use crate::labels::describe;
 use crate::tables::{Table, or_dash, time};
-use ttft_study::plan::{Candidate, Fate, Plan, Sought, tightest};
+use ttft_study::InWords;
+use ttft_study::plan::{Candidate, Outcome, Plan, Sought, tightest};
+use ttft_study::trust::Basis;
 use ttft_text::units::{dollars, grouped, percent, short};
-use ttft_text::warning::Code;
 
 /// The table of ranked candidates. It is empty if there is only one candidate.
 pub fn table(plan: &Plan) -> Table {
     let is_rate = plan.sought == Sought::Rate;
     let row = |rivals: &[Candidate], rank: usize| {
         let candidate = &rivals[rank];
-        let (trial, holds) = (candidate.trial()?, matches!(candidate.fate, Fate::Holds(_)));
+        let (trial, holds) = (candidate.trial()?, matches!(candidate.outcome, Outcome::Holds(_)));
         let verdict = tightest(trial);
         let sought = if is_rate { or_dash(rate(trial).unwrap_or(f64::NAN), short) } else { counts(trial) };
         let fleet = [
@@ -30,7 +31,7 @@ pub fn table(plan: &Plan) -> Table {
             0 => Some("best"),
             _ => plan.is_tied(candidate, &rivals[0]).then_some("tied"),
         };
-        let doubt = (holds && trial.summary().warns_of(&[Code::Uncalibrated])).then_some("unmeasured");
+        let doubt = (holds && trial.point.trust.basis == Basis::Uncalibrated).then_some("unmeasured");
         let note = Vec::from_iter(standing.into_iter().chain(doubt)).join(", ");
         let fleet = fleet.map(|cell| if holds { cell } else { "-".to_owned() });
         let figure = format!("{} {}", verdict.figure(), time(verdict.value_ms));
@@ -54,7 +55,7 @@ pub fn table(plan: &Plan) -> Table {
 pub fn unfit(plan: &Plan) -> Vec<String> {
     let mut kinds: IndexMap<&str, (Vec<String>, &str)> = IndexMap::new();
     for candidate in &plan.questions[plan.hardest] {
-        if let Fate::Unfit(reason) = &candidate.fate {
+        if let Outcome::Unfit(reason) = &candidate.outcome {
             let (names, last) = kinds.entry(reason.split(':').next().unwrap_or_default()).or_default();
             names.push(describe(&candidate.params));
             *last = reason;

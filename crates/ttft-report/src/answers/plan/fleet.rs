@@ -3,34 +3,36 @@
 use std::cmp::Ordering;
 
 use ttft_sim::workload::Arrivals;
+use ttft_study::InWords;
 
-use super::{gpus, outcome, rate, rate_in_words, replicas};
+use super::{flags, gpus, outcome, rate, rate_in_words, replicas};
 use crate::basis;
 use crate::tables::or_dash;
-use ttft_experiment::metrics::Verdict;
+use ttft_experiment::Stability;
+use ttft_experiment::metrics::Attainment;
 use ttft_study::Trial;
-use ttft_study::plan::{Margins, tightest};
-use ttft_text::units::{dollars, grouped, percent};
-use ttft_text::warning::Code;
+use ttft_study::plan::{Autoscaled, Margins, tightest};
+use ttft_text::units::{dollars, grouped, percent, short};
 
 pub enum Binding<'a> {
-    Objective(&'a Verdict),
+    Objective(&'a Attainment),
     Capacity,
     Recovery,
+    /// A smaller fleet holds too, but costs more in all.
+    Cost,
     Nothing,
 }
 
-/// What fails first on a smaller fleet or at a higher rate.
-/// That is an objective, unless the fleet cannot keep up at all or does not recover from a push.
-pub fn binding<'a>(trial: &'a Trial, margins: &'a Margins, is_rate: bool) -> Binding<'a> {
-    match margins.one_fewer.iter().flatten().next() {
-        Some(fewer) if fewer.summary().is_overloaded() => Binding::Capacity,
-        Some(fewer) if fewer.summary().warns_of(&[Code::Cliff]) => Binding::Recovery,
-        None if is_rate && margins.is_at_cliff => Binding::Recovery,
-        Some(fewer) => Binding::Objective(tightest(fewer)),
+/// What rules out a smaller fleet or a higher rate.
+pub fn binding(margins: &Margins, is_rate: bool) -> Binding<'_> {
+    let next = margins.one_fewer.iter().flatten().next().or(margins.next_higher.as_ref());
+    match next.map(|next| (next, next.summary().verdict.stability)) {
+        Some((_, Some(Stability::Overloaded))) => Binding::Capacity,
+        Some((_, Some(Stability::Metastable))) => Binding::Recovery,
+        Some((next, _)) if next.summary().verdict.holds() && !is_rate => Binding::Cost,
+        Some((next, _)) => Binding::Objective(tightest(next)),
         None if !is_rate || margins.is_unbounded => Binding::Nothing,
-        None if (0.98..1.0).contains(&trial.summary().utilization) => Binding::Capacity,
-        None => Binding::Objective(tightest(trial)),
+        None => Binding::Capacity,
     }
 }
 
@@ -38,12 +40,14 @@ pub fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     let (summary, workload) = (trial.summary(), &trial.resolved.setup.workload);
     let mut text: Vec<String> = summary.slo.iter().map(|verdict| format!("The {}.", outcome(verdict))).collect();
     let nearest = format!("The figure nearest its limit is {}.", tightest(trial).figure());
-    text.push(match binding(trial, margins, is_rate) {
+    text.push(match binding(margins, is_rate) {
         Binding::Objective(verdict) => format!("The objective that sets the limit is {}.", verdict.objective()),
         Binding::Capacity => "Capacity is the limit: a smaller fleet or a higher rate is overloaded.".to_owned(),
         Binding::Recovery => {
-            "Recovery is the limit. With more load on each replica, a burst or a cold cache brings a collapse that lasts."
-                .to_owned()
+            "Recovery is the limit. With more load on each replica, a burst brings a collapse that lasts.".to_owned()
+        }
+        Binding::Cost => {
+            format!("Cost is the limit: a smaller fleet sends more requests to a dearer provider. {nearest}")
         }
         Binding::Nothing if is_rate => format!("The objectives hold at every rate that was tried. {nearest}"),
         Binding::Nothing if !trial.resolved.setup.primary().failures.is_empty() => {
@@ -63,20 +67,19 @@ pub fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
             "With one replica fewer".to_owned()
         };
         let (verdict, load) = (tightest(fewer), percent(fewer.summary().utilization));
-        match fewer.summary().is_overloaded() {
-            true => format!("{one}, the load is {load} of its capacity, and the backlog grows without end."),
-            false if fewer.summary().warns_of(&[Code::Cliff]) => {
-                format!(
-                    "{one}, the load is {load} of its capacity, but a burst or a cold cache makes it collapse for good."
-                )
+        match (fewer.summary().verdict, fewer.usd_per_hour()) {
+            (its, _) if its.is_overloaded() => {
+                format!("{one}, the load is {load} of its capacity, and the backlog grows without end.")
             }
-            false if fewer.summary().warns_of(&[Code::MissesLater]) => {
+            (its, _) if !its.lasts() => {
+                format!("{one}, the load is {load} of its capacity, but a burst makes it collapse for good.")
+            }
+            (its, _) if its.misses_later => {
                 format!("{one}, this run meets the objectives, but the fleet misses one once it has filled.")
             }
-            false if verdict.met => {
-                format!("{one}, {}. That is too close to call.", outcome(verdict))
-            }
-            false => format!("{one}, {}.", outcome(verdict)),
+            (its, Some(usd)) if its.holds() => format!("{one}, the objectives are met at {} an hour.", dollars(usd)),
+            _ if verdict.met => format!("{one}, {}. That is too close to call.", outcome(verdict)),
+            _ => format!("{one}, {}.", outcome(verdict)),
         }
     }));
     let more = margins.highest.as_ref().zip(headroom(trial, margins)).map_or(String::new(), |(highest, share)| {
@@ -105,8 +108,16 @@ pub fn fleet(trial: &Trial, margins: &Margins, is_rate: bool) -> Vec<String> {
     ));
     let elsewhere = summary.providers.values().skip(1).map(|provider| provider.attempts).sum::<u64>();
     let elsewhere = elsewhere as f64 / summary.requests.offered as f64;
-    text.extend((elsewhere >= 0.05).then(|| {
-        format!("A fallback gets {} of the requests. A larger fleet may cost less in all.", percent(elsewhere.min(1.0)))
+    text.extend(
+        (elsewhere >= 0.05).then(|| format!("A fallback gets {} of the requests.", percent(elsewhere.min(1.0)))),
+    );
+    text.extend(margins.autoscaled.iter().map(|Autoscaled { edits, trial }| {
+        let gpus = if trial.has_hardware() {
+            format!(" It then uses {} GPUs on average.", short(trial.summary().mean_gpus()))
+        } else {
+            String::new()
+        };
+        format!("To keep the autoscaler, run with {}.{gpus}", flags(edits))
     }));
     text.extend(margins.colocated.iter().map(|colocated| beside_colocated(trial, colocated.as_ref())));
     text
@@ -127,14 +138,14 @@ pub fn judged_on(trial: &Trial) -> String {
         }
         _ => format!(
             "The fleet is judged on the safe side of 95% intervals for sampling error, from {requests} requests{}.",
-            if workload.leads_in { " in the steady state" } else { "" }
+            if trial.resolved.sampling.warms_up { " in the steady state" } else { "" }
         ),
     }
 }
 
 fn beside_colocated(trial: &Trial, colocated: Option<&Trial>) -> String {
     let Some(colocated) = colocated else {
-        return "No colocated fleet meets the objectives, in either pool's layout.".to_owned();
+        return "No colocated fleet meets the objectives, in any layout that was tried.".to_owned();
     };
     let prices = trial.gpu_usd_per_hour().zip(colocated.gpu_usd_per_hour());
     let (split, whole) = prices.unwrap_or((trial.summary().gpus as f64, colocated.summary().gpus as f64));

@@ -6,12 +6,12 @@ use ttft_sim::time::Nanos;
 
 use super::{outcome, replicas};
 use crate::answers::made_of;
-use ttft_experiment::metrics::{Clock, MeanParts, Verdict};
+use ttft_experiment::metrics::{Attainment, Clock, MeanParts};
 use ttft_scenario::PoolKeys;
 use ttft_study::Trial;
 use ttft_text::units::{percent, readable_ms};
 
-pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate: bool) -> Vec<String> {
+pub fn unreachable(trial: &Trial, verdict: &Attainment, parts: &MeanParts, is_rate: bool) -> Vec<String> {
     if verdict.value_ms.is_nan() {
         return vec![format!("No request has a {}: none is completed with more than one token.", verdict.clock.name())];
     }
@@ -52,8 +52,11 @@ pub fn unreachable(trial: &Trial, verdict: &Verdict, parts: &MeanParts, is_rate:
             let remedy = "Try fleet.router = \"power-of-two\" or \"cache-aware\", or a shorter fleet.load_refresh.";
             return vec![format!("{crowded} The router crowds the requests onto a few of them."), remedy.to_owned()];
         }
-        _ if trial.summary().is_overloaded() => {
+        _ if trial.summary().verdict.is_overloaded() => {
             ("The fleet is overloaded all the same.".to_owned(), "Raise fleet.replicas.")
+        }
+        _ if verdict.loses_users() => {
+            ("They are lost whatever the load.".to_owned(), "Fix the causes in the warnings.")
         }
         _ if !verdict.value_ms.is_finite() => {
             let lost = trial.summary().requests.lost() as f64 / trial.summary().requests.offered as f64;

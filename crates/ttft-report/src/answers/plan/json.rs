@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::fleet::{Binding, binding, headroom};
 use super::{alternatives, range, rate, schedule};
 use ttft_study::Trial;
-use ttft_study::plan::{Candidate, Fate, Margins, tightest};
+use ttft_study::plan::{Candidate, Margins, Outcome, tightest};
 
 pub fn trial_json(trial: &Trial) -> Value {
     let summary = trial.summary();
@@ -22,12 +22,13 @@ pub fn trial_json(trial: &Trial) -> Value {
 
 pub fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
     let mut json = trial_json(trial);
-    json["binding"] = match binding(trial, margins, is_rate) {
+    json["binding"] = match binding(margins, is_rate) {
         Binding::Objective(verdict) => {
             json!({ "kind": "objective", "class": verdict.class, "clock": verdict.clock, "percentile": verdict.percentile })
         }
         Binding::Capacity => json!({ "kind": "capacity" }),
         Binding::Recovery => json!({ "kind": "recovery" }),
+        Binding::Cost => json!({ "kind": "cost" }),
         Binding::Nothing => Value::Null,
     };
     json["rate_is_unbounded"] = margins.is_unbounded.into();
@@ -36,6 +37,11 @@ pub fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
     json["colocated"] =
         margins.colocated.as_ref().map(|fleet| json!({ "fleet": fleet.as_ref().map(trial_json) })).into();
     json["cheaper"] = margins.cheaper.as_ref().map(alternatives::cheaper_json).into();
+    json["autoscaled"] = margins
+        .autoscaled
+        .as_ref()
+        .map(|its| json!({ "set": its.edits, "mean_gpus": its.trial.summary().mean_gpus() }))
+        .into();
     json["schedule"] = margins.schedule.iter().map(schedule::json).collect();
     json["headroom"] = json!({ "rate": margins.highest.as_ref().and_then(rate), "share": headroom(trial, margins) });
     [json["model_range"], json["if_slower"]] =
@@ -44,10 +50,10 @@ pub fn fleet_json(trial: &Trial, margins: &Margins, is_rate: bool) -> Value {
 }
 
 pub fn candidate_json(question: usize, candidate: &Candidate, is_tied: bool) -> Value {
-    let (status, mut json) = match &candidate.fate {
-        Fate::Holds(trial) => ("holds", trial_json(trial)),
-        Fate::Unreachable(trial) => ("unreachable", json!({ "floor": { "objective": tightest(trial) } })),
-        Fate::Unfit(reason) => ("does_not_fit", json!({ "reason": reason })),
+    let (status, mut json) = match &candidate.outcome {
+        Outcome::Holds(trial) => ("holds", trial_json(trial)),
+        Outcome::Unreachable(trial) => ("unreachable", json!({ "floor": { "objective": tightest(trial) } })),
+        Outcome::Unfit(reason) => ("does_not_fit", json!({ "reason": reason })),
     };
     (json["question"], json["params"], json["status"]) = (question.into(), json!(candidate.params), status.into());
     json["tied"] = is_tied.into();

@@ -16,12 +16,14 @@ use fleet::{fleet, judged_on};
 use floor::unreachable;
 use json::{candidate_json, fleet_json};
 use serde_json::json;
+use ttft_scenario::Edit;
 
 use super::{Block, Document, quoted, small_print, with_interval};
 use crate::labels::describe;
 use crate::tables::or_dash;
 use crate::{basis, plot};
-use ttft_experiment::metrics::{Clock, Verdict};
+use ttft_experiment::metrics::{Attainment, Clock};
+use ttft_study::InWords;
 use ttft_study::Trial;
 use ttft_study::plan::{Answer, Margins, Plan, Sought, may_hold};
 use ttft_text::units::{dollars, grouped, readable_ms, short};
@@ -51,7 +53,7 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     let candidates = plan.questions.iter().enumerate().flat_map(|(question, rivals)| {
         rivals.iter().map(move |candidate| candidate_json(question, candidate, plan.is_tied(candidate, &rivals[0])))
     });
-    let warnings = [plan.warnings.as_slice(), &trial.summary().warnings].concat();
+    let warnings = [plan.warnings.as_slice(), &trial.point.warnings].concat();
     let is_met = matches!(plan.answer, Answer::Fleet(_));
     let launch = is_met.then(|| trial.scenario.export().ok()).flatten();
     let rest = json!({
@@ -125,6 +127,11 @@ pub fn plan(plan: &Plan, name: &str, out: &Path) -> Document {
     }
 }
 
+/// Changes as they are typed on the command line.
+fn flags(edits: &[Edit]) -> String {
+    Vec::from_iter(edits.iter().map(|edit| format!("--set {}", quoted(&edit.to_string())))).join(" ")
+}
+
 fn replicas(trial: &Trial) -> String {
     match trial.replicas() {
         [1, 0] => "1 replica".to_owned(),
@@ -170,6 +177,9 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
     let within = |its| format!("; {}", range::in_brief(its, trial, plan.sought == Sought::Rate));
     let range = margins.model_range.as_ref().map_or(String::new(), within);
     match plan.sought {
+        Sought::Replicas if matches!(fleet::binding(margins, false), fleet::Binding::Cost) => {
+            format!("The cheapest fleet that meets the objectives: {fleet}{range}.")
+        }
         Sought::Replicas => format!("The smallest fleet that meets the objectives: {fleet}{range}."),
         Sought::Rate => format!(
             "The highest rate on {fleet}: {}{}{range}.",
@@ -179,7 +189,10 @@ fn headline(plan: &Plan, trial: &Trial, margins: &Margins) -> String {
     }
 }
 
-fn outcome(verdict: &Verdict) -> String {
+fn outcome(verdict: &Attainment) -> String {
+    if verdict.loses_users() {
+        return format!("{} is within its limit, but {}", verdict.figure(), verdict.losses());
+    }
     let pace = if verdict.clock == Clock::Tpot {
         format!(" ({} tokens/s)", short(1e3 / verdict.limit_ms))
     } else {

@@ -6,6 +6,7 @@ use super::counts;
 use super::json::trial_json;
 use crate::answers::Block;
 use crate::tables::{Table, or_dash, time};
+use ttft_study::InWords;
 use ttft_study::Trial;
 use ttft_study::plan::{Stretch, tightest};
 use ttft_text::units::{clock_time, dollars, grouped, percent, short};
@@ -21,7 +22,7 @@ pub fn blocks(stretches: &[Stretch], fixed: &Trial) -> Vec<Block> {
             } else {
                 ["unreachable", "-"].map(String::from)
             };
-            let rate = or_dash(summary.throughput_by_sending.requests_per_s, short);
+            let rate = or_dash(trial.requests_a_second(), short);
             [rate, replicas, gpus, format!("{} {}", verdict.figure(), time(verdict.value_ms))]
         });
         [clock_time(stretch.from.secs())].into_iter().chain(cells).collect()

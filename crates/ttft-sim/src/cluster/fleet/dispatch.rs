@@ -76,7 +76,6 @@ impl Fleet<'_> {
         if is_metered {
             self.quota.admit(prompt, cached, now);
         }
-        self.servers[at as usize].routed += 1;
         let (place, attempt) = (self.servers[at as usize].place, &mut self.attempts[key]);
         self.groups[group].router.assign(place, self.shared.sequences[key].session(), now);
         (attempt.stage, attempt.server, attempt.rank) = (Stage::Intake, at, choice.rank.filter(|_| at == chosen));
@@ -137,8 +136,8 @@ impl Fleet<'_> {
         }
         let server = &mut self.servers[at as usize];
         let used = &mut self.usage.pools[server.group];
-        used.replica_seconds += server.uptime.between(self.warmup, now).secs();
-        used.cold_starts += u64::from(now >= self.warmup);
+        used.replica_seconds += server.uptime.between(self.counted_from, now).secs();
+        used.cold_starts += u64::from(now >= self.counted_from);
         server.uptime.load(now, cold_start);
     }
 

@@ -22,29 +22,25 @@ use slotmap::SecondaryMap;
 use transfer::Handoff;
 
 use super::attempt::{Attempt, Clocks, Stage};
-use super::backlog::Backlog;
 use super::events::{Event, EventQueue};
 use super::limits::Quota;
-use super::{Pool, Provider, Reading, Setup, billing};
+use super::{Gauges, Load, Pool, Provider, Setup, billing};
 use crate::engine::{OutputConfig, Replica, Sequence, SequenceKey, SharedState};
 use crate::kv::PrefixSegment;
 use crate::record::{Gaps, Usage};
 use crate::rng::Seed;
 use crate::time::Nanos;
-use crate::workload::{Prefix, Request, Workload, scaled};
+use crate::workload::{Prefix, Request, scaled};
 
+#[derive(Clone)]
 pub struct Fleet<'a> {
     index: u8,
     pub provider: &'a Provider,
     seed: Seed,
-    /// When the warm-up ends. The fleet's time counts from then on.
-    warmup: Nanos,
-    /// When the gaps between tokens begin to count, on the scenario's clock.
-    gaps_from: Nanos,
-    /// A bit that changes the id of every shared prefix, or 0. Changing the ids has the effect of emptying the caches.
-    renaming: u64,
-    pub backlog: Backlog,
-    has_served: bool,
+    /// The fleet's time counts from here on.
+    counted_from: Nanos,
+    /// The attempts that a replica has been done with.
+    served: u64,
     quota: Quota,
     /// The pools, in the order of `Provider::pools`. Requests enter at the last pool.
     groups: Vec<Group<'a>>,
@@ -57,6 +53,7 @@ pub struct Fleet<'a> {
 }
 
 /// A pool's servers, with their router and autoscaler.
+#[derive(Clone)]
 struct Group<'a> {
     pool: &'a Pool,
     servers: std::ops::Range<u32>,
@@ -74,18 +71,15 @@ fn warm(setup: &Setup) -> Vec<PrefixSegment> {
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(setup: &'a Setup, index: u8, seed: Seed, mut gaps: Gaps, stepwise: bool) -> Self {
-        let gaps_from = std::mem::replace(&mut gaps.from, Nanos::NEVER);
+    pub fn new(setup: &'a Setup, index: u8, seed: Seed, stepwise: bool) -> Self {
+        let gaps = Gaps::new(Nanos::NEVER);
         let provider = &setup.providers[usize::from(index)];
         let mut fleet = Self {
             index,
             provider,
             seed,
-            warmup: Nanos::NEVER,
-            gaps_from,
-            renaming: 0,
-            backlog: Backlog::new(setup.workload.dispersion()),
-            has_served: false,
+            counted_from: Nanos::NEVER,
+            served: 0,
             quota: Quota::new(&provider.limits, setup.client.max_tokens),
             groups: Vec::new(),
             servers: Vec::new(),
@@ -113,32 +107,13 @@ impl<'a> Fleet<'a> {
         fleet
     }
 
-    /// The scenario's clock starts `now`.
-    pub fn start_clock(&mut self, workload: &Workload, now: Nanos) {
-        self.warmup = now + workload.warmup;
-        self.shared.gaps.from = now + self.gaps_from;
-        // No prefix id has this bit.
-        // A trace's laps use the bits above it, and all other ids lie far below or far above.
-        self.renaming = if workload.loses_caches { 1 << 39 } else { 0 };
+    pub fn count_from(&mut self, time: Nanos) {
+        (self.counted_from, self.shared.gaps.from) = (time, time);
     }
 
-    /// Counts a task that begins.
-    /// The backlog is not sampled before the first response, because requests are still filling the way in until then.
-    pub fn note_task(&mut self) {
-        if self.backlog.arrive() && self.has_served {
-            self.backlog.sample(self.all_waiting());
-        }
-    }
-
-    /// Whether the fleet's backlog has been seen to grow without end, or is far larger than in any steady state.
-    pub fn is_swamped(&self) -> bool {
-        const VAST: u32 = 10_000;
-        let waiting = self.all_waiting();
-        self.backlog.grows() || waiting > VAST && 10 * waiting as usize > 9 * self.attempts.len()
-    }
-
-    fn all_waiting(&self) -> u32 {
-        (0..self.servers.len() as u32).map(|at| self.waiting(at)).sum()
+    pub fn read_load(&self, now: Nanos) -> Load {
+        let waiting = (0..self.servers.len() as u32).map(|at| self.waiting(at)).sum();
+        Load { in_flight: self.attempts.len() as u32, waiting, served: self.served, quota_used: self.quota.used(now) }
     }
 
     pub fn get(&self, key: SequenceKey) -> (&Attempt, &Sequence) {
@@ -174,9 +149,6 @@ impl<'a> Fleet<'a> {
         let max_tokens = others.filter(|_| attempt.call.is_none()).map_or(ours, |others| others.max_tokens(ours));
         let output = OutputConfig { max_tokens, ..self.shared.output };
         let key = self.shared.sequences.insert(Sequence::new(id, request, output, &self.provider.pool.scheduler));
-        if self.renaming != 0 {
-            self.shared.sequences[key].rename_prefixes(self.renaming);
-        }
         if request.prefix.last().is_some_and(|segment| segment.end < self.provider.min_cached) {
             self.shared.sequences[key].bypass_cache();
         }
@@ -235,7 +207,7 @@ impl<'a> Fleet<'a> {
                 self.quota.settle(sequence.prompt, sequence.output.generated, now);
             }
             let server = attempt.server;
-            self.has_served = true;
+            self.served += 1;
             self.unload(server, now);
         }
     }
@@ -246,10 +218,6 @@ impl<'a> Fleet<'a> {
             let (attempt, sequence) = (&self.attempts[key], &self.shared.sequences[key]);
             self.usage.preemptions += u64::from(sequence.preemptions);
             let refusal = attempt.refusal.map(|(refusal, _)| refusal);
-            if attempt.refusal.is_none() {
-                let charged = self.quota.in_all(sequence.prompt, sequence.cached, sequence.output.generated);
-                self.usage.charged.iter_mut().zip(charged).for_each(|(sum, amount)| *sum += u64::from(amount));
-            }
             self.usage.add_attempt(
                 billing::metered(sequence, self.provider.entry().scheduler.block_size),
                 refusal,
@@ -260,8 +228,8 @@ impl<'a> Fleet<'a> {
         self.shared.sequences.remove(key);
     }
 
-    pub fn read(&mut self, time: Nanos) -> Reading {
-        let mut reading = Reading { time, ..Reading::default() };
+    pub fn read_gauges(&mut self, time: Nanos) -> Gauges {
+        let mut reading = Gauges::default();
         for at in 0..self.servers.len() {
             reading.waiting += self.waiting(at as u32);
             let server = &mut self.servers[at];
@@ -283,19 +251,18 @@ impl<'a> Fleet<'a> {
         self.servers.iter_mut().for_each(|server| server.replica.halt(now, &mut self.shared));
     }
 
-    /// The provider's usage and token gaps, for a run whose last response came at `end`.
-    pub fn finish(mut self, end: Nanos) -> (Usage, Gaps) {
+    /// The provider's usage until `end`. The gaps between its tokens are added to `gaps`.
+    pub fn finish(mut self, end: Nanos, gaps: &mut Gaps) -> Usage {
         for (used, meter) in self.usage.pools.iter_mut().zip(&self.shared.meters) {
             (used.busy, used.kv_full_batch) = (meter.busy, meter.kv_full_batch);
         }
         for server in &self.servers {
             let used = &mut self.usage.pools[server.group];
-            used.replica_seconds += server.uptime.between(self.warmup, end).secs();
-            (used.routed, used.routed_to_busiest) =
-                (used.routed + server.routed, used.routed_to_busiest.max(server.routed));
+            used.replica_seconds += server.uptime.between(self.counted_from, end).secs();
         }
-        self.usage.seconds = (end.max(self.warmup) - self.warmup).secs();
-        (self.usage, self.shared.gaps)
+        self.usage.seconds = (end.max(self.counted_from) - self.counted_from).secs();
+        gaps.merge(self.shared.gaps);
+        self.usage
     }
 
     fn stage(&self, key: SequenceKey) -> Stage {

@@ -17,7 +17,7 @@ const OUTPUT_TOKENS: u64 = 512;
 /// A rank that has at most so many slots gives out three reservations for each.
 const FEW_SLOTS: u32 = 32;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reservations {
     /// The tokens of each reservation, and their sum.
     held: SecondaryMap<SequenceKey, u64>,

@@ -58,7 +58,7 @@ pub struct Choice {
     pub rank: Option<u32>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Router<'a> {
     pool: &'a Pool,
     seed: Seed,

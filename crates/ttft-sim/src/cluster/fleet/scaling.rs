@@ -37,7 +37,7 @@ pub enum Signal {
     Utilization(f64),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Scaler {
     /// The sizes that were wished for within the cooldown, each with its time.
     /// A wish is dropped when a later wish is at least as large, so the first wish is the largest.

@@ -17,6 +17,7 @@ pub enum ReplicaState {
     Draining,
 }
 
+#[derive(Clone)]
 pub struct Server<'a> {
     pub replica: Replica<'a>,
     /// The index of the server's pool. `place` is the server's number in that pool.
@@ -31,8 +32,6 @@ pub struct Server<'a> {
     pub link_free: Nanos,
     /// The number of prefilled requests whose KV the server keeps.
     pub holding: u32,
-    /// The number of requests that the server has been given.
-    pub routed: u64,
     /// The time of the server's one valid `Wake` event. Replaced events stay in the event queue, and are ignored.
     alarm: Nanos,
     beginning: bool,
@@ -55,7 +54,6 @@ impl<'a> Server<'a> {
             intake_free: Nanos::ZERO,
             link_free: Nanos::ZERO,
             holding: 0,
-            routed: 0,
             alarm: Nanos::NEVER,
             beginning: false,
         }

@@ -10,6 +10,7 @@ use crate::engine::{HeldKv, SequenceKey};
 use crate::record::Part;
 use crate::time::Nanos;
 
+#[derive(Clone, Debug)]
 pub struct Handoff {
     pub source: u32,
     held: HeldKv,

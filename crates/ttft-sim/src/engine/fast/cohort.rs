@@ -22,7 +22,7 @@ struct Member {
     key: SequenceKey,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cohort {
     members: BinaryHeap<Reverse<Member>>,
     steps: u64,

@@ -11,7 +11,7 @@ use crate::record::Part;
 use crate::time::Nanos;
 
 /// One rank's part in a walk through repeated steps.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Walk {
     /// Each sequence's place among the yields, and its length, when the walk began.
     starts: Vec<(u32, u32)>,

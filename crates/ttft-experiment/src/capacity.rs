@@ -4,17 +4,23 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ttft_sim::cluster::{
-    Client, FrontEnd, Gateway, Gauges, Limits, Loading, Network, Pool, Provider, ReasoningPolicy, Routing, Setup,
-    simulate,
+    Client, FrontEnd, Gateway, Limits, Loading, Network, Pool, Provider, ReasoningPolicy, Routing, Setup,
 };
 use ttft_sim::cost::{StepCost, Timing};
 use ttft_sim::engine::{MaxTokens, Role, SchedulerConfig, UNLIMITED, UNLIMITED_BLOCKS};
-use ttft_sim::record::Gaps;
 use ttft_sim::time::Nanos;
-use ttft_sim::workload::{Arrivals, Class, Contents, Distribution, Request, Workload};
+use ttft_sim::workload::{Arrivals, Class, Contents, Distribution, RequestKey, Workload};
 
-use ttft_experiment::metrics::Summary;
+use crate::RunError;
+use crate::driver::Driver;
+use crate::traffic::Traffic;
 
+/// Capacity belongs to the traffic and not to one draw of it, so every seed shares the measurement on this one.
+const SEED: u64 = 1;
+/// The relative standard error of a measurement.
+const PRECISION: f64 = 0.015;
+/// Capacity is measured at the miss rates that are whole powers of this factor, and interpolated between them.
+const MISS_STEP: f64 = 0.7;
 /// The largest batch that is simulated to measure a replica's capacity.
 const LARGEST_BATCH: f64 = 50_000.0;
 
@@ -28,25 +34,32 @@ pub struct Utilization {
     /// The load from the scenario's own requests, if the provider got each once. It is NaN if they have no rate.
     ours: [f64; 2],
     others: [f64; 2],
-    /// The number of replicas that each pool's load is spread over.
-    pub replicas: [f64; 2],
+}
+
+/// What a run has shown of its conversations. Their cache hits depend on the pauses, the router and the load itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mix {
+    pub cached_share: f64,
+    /// The requests in the mean task, if some were lost. The turns after a lost one are never sent, and are no load.
+    pub turns: Option<f64>,
 }
 
 impl Capacities {
-    /// A provider's utilization in a finished run.
-    pub fn utilization(&self, setup: &Setup, provider: &Provider, summary: &Summary) -> Utilization {
-        let rate = setup.workload.mean_rate().unwrap_or_else(|| {
-            summary.throughput.requests_per_s * summary.tasks.ended.saturating_sub(summary.requests.rejected) as f64
-                / summary.requests.completed as f64
-        });
-        // A conversation's cache hits depend on the pauses, the router and the load itself, so they are taken from the
-        // run. The miss rate is rounded in steps of about 5%, so that similar runs share a measurement.
-        let missed = 1.0 - summary.tokens.cached as f64 / summary.tokens.prompt.max(1) as f64;
-        let cached_share = 1.0 - ((20.0 * missed.ln()).round() / 20.0).exp();
-        match setup.workload.contents.has_conversations() {
-            true => self.at(setup, provider, rate * share_sent(setup, summary), Some(cached_share)),
-            false => self.at(setup, provider, rate, None),
+    /// A provider's utilization at a `rate` of tasks.
+    pub fn utilization(&self, setup: &Setup, provider: &Provider, rate: f64, mix: Mix) -> Utilization {
+        if !setup.workload.contents.has_conversations() {
+            return self.at(setup, provider, rate, None);
         }
+        let rate = rate * mix.turns.map_or(1.0, |turns| (turns / Traffic::of(setup).turns).min(1.0));
+        let misses = (1.0 - mix.cached_share).max(1e-4);
+        let more = MISS_STEP.powf(misses.log(MISS_STEP).floor());
+        let mut utilization = self.at(setup, provider, rate, Some(1.0 - more));
+        if misses < more {
+            let fewer = self.at(setup, provider, rate, Some(1.0 - more * MISS_STEP));
+            let weight = (1.0 - misses / more) / (1.0 - MISS_STEP);
+            utilization.ours = [0, 1].map(|at| (1.0 - weight) * utilization.ours[at] + weight * fewer.ours[at]);
+        }
+        utilization
     }
 
     /// The first provider's utilization, before a run. Returns `None` if the traffic has no rate, or if it has
@@ -56,6 +69,14 @@ impl Capacities {
         Some(self.at(setup, setup.primary(), rate, None))
     }
 
+    /// Whether the first provider is above capacity even if every shared token is cached, and has a batch without limit.
+    pub fn swamps_endless_batch(&self, setup: &Setup) -> bool {
+        let (traffic, provider) = (Traffic::of(setup), setup.primary());
+        let best = Mix { cached_share: 1.0 - traffic.computed / traffic.prompt, turns: None };
+        traffic.batch(&provider.pool.scheduler) > LARGEST_BATCH
+            && setup.workload.rate().is_some_and(|rate| self.utilization(setup, provider, rate, best).with(1.0) >= 1.0)
+    }
+
     fn at(&self, setup: &Setup, provider: &Provider, rate: f64, cached_share: Option<f64>) -> Utilization {
         let mut utilization = Utilization::default();
         for at in 0..provider.pools().count() {
@@ -63,7 +84,6 @@ impl Capacities {
             let share = |rate: f64, workload, max_tokens| {
                 rate * self.seconds_per_task(&Load::new(setup, provider, at, workload, max_tokens)) / replicas
             };
-            utilization.replicas[at] = replicas;
             let ours = Workload { cached_share, ..of_one_replica(setup, provider.entry()) };
             utilization.ours[at] = share(rate, ours, setup.client.max_tokens);
             if let Some(background) = &provider.background {
@@ -99,23 +119,6 @@ impl Utilization {
         let [decode, prefill] = self.of_pools(1.0);
         usize::from(prefill > decode)
     }
-}
-
-/// The share of the conversations' turns that were sent. A conversation ends at a turn that fails, and its later turns are
-/// no load. The measurement of capacity already leaves out the turns after one that is too long.
-fn share_sent(setup: &Setup, summary: &Summary) -> f64 {
-    const SAMPLE: u64 = 2000;
-    let (counts, tasks) = (&summary.requests, (summary.tasks.ended / u64::from(setup.repeats)).min(SAMPLE));
-    if counts.lost() == 0 || counts.unfinished > 0 || tasks == 0 {
-        return 1.0;
-    }
-    let context = setup.primary().context();
-    let turns = setup.tasks().take(tasks as usize).map(|turns| {
-        let fits: Vec<bool> = turns.map(|turn| turn.prompt < context).collect();
-        fits.iter().position(|fits| !fits).map_or(fits.len(), |last| last + 1)
-    });
-    let planned = turns.sum::<usize>() as f64 / tasks as f64;
-    (counts.offered as f64 / summary.tasks.ended as f64 / planned).min(1.0)
 }
 
 /// The setup that measures a capacity: one replica, one kind of traffic, and no other bottleneck.
@@ -193,8 +196,10 @@ impl Load {
         }
         // A link belongs to its prefill replica.
         provider.prefill.iter_mut().for_each(|prefill| prefill.link = prefill.link.filter(|_| pool == 1));
+        let think_time = Distribution::Fixed(0);
         let alone = Setup {
-            workload: Workload { duration: Nanos::NEVER, drain: true, sustain: None, leads_in: false, ..workload },
+            workload: Workload { arrivals: Arrivals::Closed { clients: 0, think_time }, ..workload },
+            seed: SEED,
             reasoning: ReasoningPolicy::Stream,
             client: Client { max_tokens, ..Client::default() },
             gateway: Gateway::default(),
@@ -210,7 +215,7 @@ impl Load {
 
     /// The key of this load in the cache. Loads with equal keys take a replica the same time.
     fn identity(&self) -> String {
-        let (Setup { seed, workload, client, .. }, Pool { scheduler, cost, front_end, routing, .. }) =
+        let (Setup { workload, client, .. }, Pool { scheduler, cost, front_end, routing, .. }) =
             (&self.setup, self.pool());
         let provider = self.setup.primary();
         let way = (
@@ -219,7 +224,6 @@ impl Load {
             routing.seeks_hits().then_some(routing),
         );
         let traffic = (
-            seed,
             &workload.contents,
             (workload.budget, workload.least_output),
             workload.prompt_scale,
@@ -232,82 +236,56 @@ impl Load {
 
     /// The time between the ends of tasks on a replica whose queue never empties.
     fn seconds_per_task(&self) -> f64 {
-        let (mut setup, Pool { scheduler, cost, .. }) = (self.setup.clone(), self.pool());
-        let mean = MeanRequest::of(&setup).seen_by(scheduler);
-        let batch = mean.batch(scheduler);
+        let Pool { scheduler, cost, .. } = self.pool();
+        let traffic = Traffic::of(&self.setup).seen_by(scheduler);
+        let batch = traffic.batch(scheduler);
         if let (StepCost::Timing(timing), true) = (cost, batch > LARGEST_BATCH) {
-            return mean.turns * mean.seconds(timing, scheduler, batch / f64::from(scheduler.stages))
+            return traffic.turns * traffic.seconds(timing, scheduler, batch / f64::from(scheduler.stages))
                 / f64::from(scheduler.ranks * scheduler.stages);
         }
+        let enough = match &self.setup.workload.contents {
+            Contents::Trace { rows, .. } => (*rows).clamp(3000, 120_000),
+            Contents::Drawn(_) => ((traffic.variability / PRECISION.powi(2)) as u64).clamp(600, 6000),
+        };
+        // Requests of equal length finish in waves, so a span is a whole number of batches.
         let batch = batch.min(LARGEST_BATCH) as u64;
-        // Requests of equal length finish in waves, so a span is a whole number of batches. Six spans are measured.
-        // They are long enough to cover a whole trace, and shorter if each task takes very many steps.
-        let enough = match &setup.workload.contents {
-            Contents::Trace { rows, .. } => (rows / 6).clamp(500, 20_000),
-            Contents::Drawn(_) => 500,
-        };
-        let steps = mean.turns
-            * (mean.output
-                + mean.computed
-                    / f64::from(scheduler.max_num_batched_tokens.min(scheduler.long_prefill_token_threshold)));
-        let span = enough.min(1 + (5e5 / steps) as u64).next_multiple_of(batch);
-        let clients = batch + batch / 2 + 8 * u64::from(scheduler.ranks);
-        setup.workload.arrivals = Arrivals::Closed { clients: clients as u32, think_time: Distribution::Fixed(0) };
-        setup.workload.requests = Some(clients + 10 * span);
-
-        // Apart from each client's first task, every task begins when another one ends.
-        let mut sums = [0.0; 5];
-        let run = simulate(&setup, 0, false, &mut Gaps::new(Nanos::NEVER), &mut Gauges::none(), &mut |record| {
-            if let Some(ending) = u64::from(record.task).checked_sub(clients).filter(|_| record.opens_task()) {
-                sums[(ending / (2 * span)) as usize] += record.arrival.secs();
-            }
-        });
-        // The first two spans fill the batch. The next two and the last two are six spans apart.
-        run.map_or(f64::NAN, |_| (sums[4] - sums[1]) / (2 * span) as f64 / (6 * span) as f64)
+        let span = (traffic.affordable(10 * enough) / 60).max(1).next_multiple_of(batch);
+        self.saturate(batch + batch / 2 + 8 * u64::from(scheduler.ranks), span).unwrap_or(f64::NAN)
     }
-}
 
-/// The mean request's lengths in tokens, and the mean number of requests in a task.
-struct MeanRequest {
-    /// The prompt, the part of it that no other request can share, and the part that is not cached.
-    prompt: f64,
-    own_prompt: f64,
-    computed: f64,
-    output: f64,
-    turns: f64,
-}
-
-impl MeanRequest {
-    fn of(setup: &Setup) -> Self {
-        const SAMPLE: usize = 2000;
-        let provider = setup.primary();
-        let (mut sample, mut tasks) = (Vec::new(), 0);
-        for turns in setup.tasks() {
-            sample.extend(turns);
+    /// Runs a closed loop for ten spans of tasks, and returns the time for each task over six of them.
+    fn saturate(&self, clients: u64, span: u64) -> Result<f64, RunError> {
+        let (mut driver, mut tasks) = (Driver::new(&self.setup, 0, false), 0);
+        let mut next = |driver: &mut Driver| {
+            let client = driver.next_client(Nanos::NEVER, &mut |_, _| {})?.unwrap_or_default();
             tasks += 1;
-            if sample.len() >= SAMPLE {
-                break;
-            }
-        }
-        let mean = |tokens: &dyn Fn(&Request) -> u32| {
-            sample.iter().map(tokens).map(f64::from).sum::<f64>() / sample.len() as f64
+            driver.submit(RequestKey::opening(tasks - 1), client, false).map(|()| u64::from(client))
         };
-        let shared = |request: &Request| {
-            request.prefix.last().map(|segment| segment.end).filter(|&end| end >= provider.min_cached).unwrap_or(0)
-        };
-        Self {
-            prompt: mean(&|request| request.prompt),
-            own_prompt: mean(&|request| request.prompt - shared(request)),
-            computed: mean(&|request| request.prompt - shared(request).max(request.precomputed)),
-            output: mean(&|request| (request.reasoning + request.answer).min(provider.context())),
-            turns: sample.len() as f64 / f64::from(tasks),
-        }
-    }
+        // The clients come one by one, as under a rising load. If all came at once, a pipeline would put them into
+        // uneven batches, and keep those for good.
+        driver.plan(0, Nanos::ZERO);
+        next(&mut driver)?;
+        next(&mut driver)?;
+        let (alone, stages) = (driver.now(), u64::from(self.pool().scheduler.stages));
+        let ramp = if stages > 1 { alone * 8 } else { Nanos::ZERO };
+        (1..clients).for_each(|client| driver.plan(client as u32, alone + ramp.share(client, clients)));
+        while next(&mut driver)? + 1 < clients {}
 
+        let mut sums = [0.0; 5];
+        for task in 0..10 * span {
+            next(&mut driver)?;
+            sums[(task / (2 * span)) as usize] += driver.now().secs();
+        }
+        // The first two spans fill the batch. The next two and the last two are six spans apart.
+        Ok((sums[4] - sums[1]) / (2 * span) as f64 / (6 * span) as f64)
+    }
+}
+
+impl Traffic {
     fn seen_by(self, scheduler: &SchedulerConfig) -> Self {
         match scheduler.role {
             Role::Colocated => self,
-            Role::Prefill => Self { output: 1.0, ..self },
+            Role::Prefill => Self { output: 1.0, steps: self.steps - self.turns * (self.output - 1.0), ..self },
             Role::Decode => Self { own_prompt: self.prompt, computed: 0.0, ..self },
         }
     }

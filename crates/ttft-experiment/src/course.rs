@@ -1,11 +1,12 @@
 //! A point's first repeat, run again and watched: how it went over time, and one request's story.
 
-use ttft_sim::cluster::{Gauges, Reading, Setup, simulate};
+use ttft_sim::cluster::Gauges;
 use ttft_sim::engine::UNLIMITED_BLOCKS;
-use ttft_sim::record::{Gaps, Outcome, Part, Record};
+use ttft_sim::record::{Outcome, Part, Record};
 use ttft_sim::time::Nanos;
 
-use ttft_experiment::metrics::{Log, Summary, Window};
+use crate::metrics::{Log, Summary, Window};
+use crate::{Experiment, Replay};
 
 const READINGS_EACH: usize = 8;
 const LEVELS: usize = 120;
@@ -55,24 +56,23 @@ pub struct Company {
     pub made_room: Option<u64>,
 }
 
-/// The setup as the point was run: without its lead-in, if the run skipped the lead-in.
-fn as_run(setup: &Setup, summary: &Summary) -> Setup {
-    if summary.lead_in_s.is_nan() { setup.without_lead_in() } else { setup.clone() }
+fn replay(experiment: Experiment, summary: &Summary, times: &[Nanos], mut sink: impl FnMut(&Record)) -> Vec<Reading> {
+    let replay = Replay { experiment, warms_up: !summary.lead_in_s.is_nan(), stepwise: false };
+    replay.run(times, &mut sink).expect("this repeat has run before").readings
 }
 
-fn replay(setup: &Setup, gauges: &mut Gauges, mut sink: impl FnMut(&Record)) {
-    simulate(setup, 0, false, &mut Gaps::new(Nanos::NEVER), gauges, &mut sink).expect("this repeat has run before");
-}
+type Reading = (Nanos, Gauges);
 
 impl Course {
     /// Runs the first repeat again and records its course. The course includes the warm-up.
     /// It leaves out the drain, unless the drain is most of the run.
-    pub fn of(setup: &Setup, summary: &Summary) -> Self {
-        let (setup, end) = (&as_run(setup, summary), summary.end_s);
+    pub fn of(experiment: Experiment, summary: &Summary) -> Self {
+        let (setup, end) = (experiment.setup, summary.end_s);
         let until = if summary.last_arrival_s > 0.25 * end { summary.last_arrival_s } else { end };
-        let (mut gauges, mut log) =
-            (Gauges::new((LEVELS * READINGS_EACH) as u64, Nanos::from_secs(until)), Log::default());
-        replay(setup, &mut gauges, |record| {
+        let count = LEVELS * READINGS_EACH;
+        let times = Vec::from_iter((0..count).map(|at| Nanos::from_secs(until * (at as f64 + 0.5) / count as f64)));
+        let mut log = Log::default();
+        let readings = replay(experiment, summary, &times, |record| {
             if record.outcome != Outcome::Unfinished {
                 log.add(record);
             }
@@ -84,31 +84,28 @@ impl Course {
             if scheduler.kv_blocks == UNLIMITED_BLOCKS { f64::NAN } else { scheduler.kv_blocks as f64 * ranks };
         let level = |readings: &[Reading]| {
             let mean = |figure: fn(&Reading) -> f64| readings.iter().map(figure).sum::<f64>() / readings.len() as f64;
-            let replicas = mean(|reading| reading.decoding_replicas.into());
+            let replicas = mean(|(_, gauges)| gauges.decoding_replicas.into());
             Level {
-                seconds: mean(|reading| reading.time.secs()),
-                waiting: mean(|reading| reading.waiting.into()),
-                batch: mean(|reading| reading.running.into()) / ranks / replicas,
-                kv_share: mean(|reading| reading.kv_blocks as f64) / blocks / replicas,
-                serving: [mean(|reading| reading.serving[0].into()), mean(|reading| reading.serving[1].into())],
+                seconds: mean(|(time, _)| time.secs()),
+                waiting: mean(|(_, gauges)| gauges.waiting.into()),
+                batch: mean(|(_, gauges)| gauges.running.into()) / ranks / replicas,
+                kv_share: mean(|(_, gauges)| gauges.kv_blocks as f64) / blocks / replicas,
+                serving: [mean(|(_, gauges)| gauges.serving[0].into()), mean(|(_, gauges)| gauges.serving[1].into())],
             }
         };
-        Self {
-            windows: log.all().timeline(Nanos::ZERO),
-            levels: gauges.readings.chunks(READINGS_EACH).map(level).collect(),
-        }
+        Self { windows: log.all().timeline(Nanos::ZERO), levels: readings.chunks(READINGS_EACH).map(level).collect() }
     }
 }
 
 /// Finds the record of request `id`. Without an id, finds the counted request whose TTFT is nearest the p95.
 /// If the p95 is "never", that is the slowest request that was served.
-pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record> {
+pub fn find(experiment: Experiment, summary: &Summary, id: Option<u64>) -> Option<Record> {
     let p95 = Some(summary.ttft_all_ms.p95).filter(|ms| ms.is_finite()).unwrap_or(summary.ttft_ms.max);
     let distance = |record: &Record| (record.ttft.ms() - p95).abs();
     let mut found: Option<Record> = None;
-    replay(&as_run(setup, summary), &mut Gauges::none(), |record| {
+    replay(experiment, summary, &[], |record| {
         let is_nearer = || {
-            let counts = record.arrival >= setup.workload.warmup && record.ttft != Nanos::NEVER;
+            let counts = record.arrival >= experiment.sampling.counts_from && record.ttft != Nanos::NEVER;
             counts && found.as_ref().is_none_or(|found| distance(record) < distance(found))
         };
         if id.map_or_else(is_nearer, |id| record.id == id) {
@@ -119,12 +116,12 @@ pub fn find(setup: &Setup, summary: &Summary, id: Option<u64>) -> Option<Record>
 }
 
 impl Story {
-    pub fn of(setup: &Setup, summary: &Summary, record: Record) -> Self {
+    pub fn of(experiment: Experiment, summary: &Summary, record: Record) -> Self {
         let (mut neighbours, mut company, mut last_left) = (Vec::new(), Company::default(), Nanos::ZERO);
         let own = record.stay;
         let waited = record.parts[Part::Reasoning] + record.parts[Part::Interference] + record.parts[Part::Prefill];
         let wait_ends = own.first_token.max(own.admitted + waited);
-        replay(&as_run(setup, summary), &mut Gauges::none(), |other| {
+        replay(experiment, summary, &[], |other| {
             if record.provider.is_none() || (other.provider, other.stay.replica) != (record.provider, own.replica) {
                 return;
             }

@@ -1,0 +1,203 @@
+//! An experiment's counted requests, repeat after repeat.
+
+use ttft_sim::cluster::Gauges;
+use ttft_sim::record::{Gaps, Record, Usage};
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::{Arrivals, MAX_REQUESTS, RequestKey};
+
+use crate::driver::Driver;
+use crate::metrics::{Collector, Stats};
+use crate::steady::{Bounds, Ending};
+use crate::traffic::Traffic;
+use crate::{Experiment, RunError};
+
+/// The most uncounted tasks that sustain the load, plus ten for each counted task.
+/// Without this limit, a task of low priority might never end.
+const MOST_SUSTAINING: u64 = 100_000;
+/// The number of requests after which a closed loop's pace is taken to be known.
+const PACE_SAMPLE: u64 = 100_000;
+
+/// Follows a run's counted requests.
+pub trait Observer {
+    /// Receives each request's record, in no fixed order. Requests within a stated warm-up do not count.
+    fn record(&mut self, _record: &Record, _counts: bool) {}
+
+    fn end_repeat(&mut self) {}
+}
+
+impl Observer for () {}
+
+/// How a repeat begins.
+pub enum Start<'a> {
+    Idle,
+    /// The first repeat's fleet has been warmed up already.
+    Warm(Box<Driver<'a>>),
+}
+
+pub struct Run<'a> {
+    pub collector: Collector<'a>,
+    /// What each provider did, over all repeats.
+    pub usages: Vec<Usage>,
+    /// The length of the first repeat's warm-up, or `None` if the fleet began idle.
+    pub warm_up: Option<Nanos>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        experiment: Experiment<'a>,
+        start: Start<'a>,
+        stepwise: bool,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, RunError> {
+        let warms_up = !matches!(start, Start::Idle);
+        let mut collector = Collector::new(experiment);
+        let (mut gaps, mut usages, mut warm_up) = (Gaps::new(Nanos::NEVER), Vec::<Usage>::new(), None);
+        let mut warm = if let Start::Warm(driver) = start { Some(*driver) } else { None };
+        for repeat in 0..experiment.sampling.repeats {
+            let driver = warm.take().unwrap_or_else(|| prepare(experiment, repeat, warms_up, stepwise).0);
+            let origin = driver.now();
+            let mut sink = |record: &Record| observer.record(record, collector.add(record));
+            let used = count(experiment, driver, &mut gaps, &mut sink, &mut Watch::default())?;
+            if repeat == 0 {
+                (usages, warm_up) = (used, warms_up.then_some(origin));
+            } else {
+                usages.iter_mut().zip(&used).for_each(|(usage, used)| usage.merge(used));
+            }
+            collector.end_repeat();
+            observer.end_repeat();
+        }
+        collector.itl_ms = Stats::of_gaps(gaps);
+        Ok(Self { collector, usages, warm_up })
+    }
+}
+
+impl<'a> Start<'a> {
+    /// The start that an experiment asks for, unless its fleet has no steady state to start from.
+    pub fn of(experiment: Experiment<'a>, stepwise: bool) -> (Self, Ending) {
+        match prepare(experiment, 0, experiment.sampling.warms_up, stepwise) {
+            (driver, ending) if experiment.sampling.warms_up && ending != Ending::Behind => {
+                (Self::Warm(driver.into()), ending)
+            }
+            (_, ending) => (Self::Idle, ending),
+        }
+    }
+}
+
+fn prepare(experiment: Experiment<'_>, repeat: u32, warms_up: bool, stepwise: bool) -> (Driver<'_>, Ending) {
+    let mut driver = Driver::new(experiment.setup, repeat, stepwise);
+    let ending = match warms_up {
+        true => driver.warm_up(&Traffic::of(experiment.setup), Bounds::WARM_UP).0,
+        false => Ending::Settled,
+    };
+    (driver, ending)
+}
+
+/// A run's first repeat, simulated again to look at it more closely.
+#[derive(Clone, Copy)]
+pub struct Replay<'a> {
+    pub experiment: Experiment<'a>,
+    /// Whether the run began with a warm-up.
+    pub warms_up: bool,
+    pub stepwise: bool,
+}
+
+/// What a replay gives beside its records.
+pub struct Replayed {
+    pub usages: Vec<Usage>,
+    pub itl_ms: Stats,
+    /// The first provider's gauges, each with its time.
+    pub readings: Vec<(Nanos, Gauges)>,
+}
+
+impl<'a> Replay<'a> {
+    /// The first repeat as `measure` would run it.
+    pub fn new(experiment: Experiment<'a>) -> Self {
+        Self { experiment, warms_up: matches!(Start::of(experiment, false).0, Start::Warm(_)), stepwise: false }
+    }
+
+    /// Hands each record to `sink`, and reads the gauges at these ascending `times`.
+    pub fn run(self, times: &[Nanos], sink: &mut dyn FnMut(&Record)) -> Result<Replayed, RunError> {
+        let driver = prepare(self.experiment, 0, self.warms_up, self.stepwise).0;
+        let (mut gaps, mut watch) = (Gaps::new(Nanos::NEVER), Watch { times, readings: Vec::new() });
+        let usages = count(self.experiment, driver, &mut gaps, sink, &mut watch)?;
+        Ok(Replayed { usages, itl_ms: Stats::of_gaps(gaps), readings: watch.readings })
+    }
+}
+
+#[derive(Default)]
+struct Watch<'a> {
+    times: &'a [Nanos],
+    readings: Vec<(Nanos, Gauges)>,
+}
+
+/// Sends one repeat's counted tasks, and returns what each provider did. The run's clock starts now.
+fn count(
+    Experiment { setup, sampling, .. }: Experiment,
+    mut driver: Driver,
+    gaps: &mut Gaps,
+    sink: &mut dyn FnMut(&Record),
+    watch: &mut Watch,
+) -> Result<Vec<Usage>, RunError> {
+    let (workload, is_warm) = (&setup.workload, driver.uncounted > 0);
+    let origin = match workload.arrivals {
+        // At a constant rate, the first counted task comes at time 0. That is one gap after the warm-up's last.
+        Arrivals::Constant { rate } if is_warm => driver.now() + Nanos::from_secs(1.0 / rate),
+        _ => driver.now(),
+    };
+    let mut sink = |record: &mut Record, is_counted: bool| {
+        if is_counted {
+            record.shift(origin);
+            sink(record);
+        }
+    };
+    let sustains = sampling.sustains.unwrap_or(is_warm && sampling.drains);
+    let cut_off = if sampling.drains { Nanos::NEVER } else { origin + workload.duration };
+    driver.simulation.count(origin + sampling.counts_from, cut_off);
+    driver.close(if sustains { Nanos::NEVER } else { origin + workload.duration });
+    if !is_warm {
+        driver.start_clients(false);
+    }
+    let mut arrivals = workload.open_arrivals(driver.seed).map(|time| origin + time);
+    arrivals.next().into_iter().for_each(|time| driver.plan(0, time));
+
+    let (mut counted, mut sustaining) = (0, 0);
+    loop {
+        let reading = watch.times.get(watch.readings.len()).map_or(Nanos::NEVER, |&time| origin + time);
+        let Some(client) = driver.next_client(reading.min(cut_off), &mut sink)? else {
+            if driver.is_idle() || cut_off < reading {
+                break;
+            }
+            watch.readings.push((reading - origin, driver.simulation.gauges()));
+            continue;
+        };
+        let (now, simulation) = (driver.now(), &driver.simulation);
+        let is_counted = !workload.is_over(counted, now - origin);
+        if !is_counted && simulation.open_tasks() == 0 && now >= simulation.last_response() {
+            break;
+        } else if !is_counted && sustaining >= MOST_SUSTAINING + 10 * counted {
+            driver.close(Nanos::ZERO);
+            continue;
+        }
+        // A closed loop's pace shows only as it runs. A loop that is sure to pass `MAX_REQUESTS` is stopped early.
+        let is_paced = workload.requests.is_none() && workload.rate().is_none() && simulation.sent() > PACE_SAMPLE;
+        let expected = simulation.sent() as f64 * workload.duration.secs() / (now - origin).secs();
+        let is_too_fast = is_paced && now > origin && expected > 2.0 * MAX_REQUESTS as f64;
+        if simulation.sent() + sustaining >= MAX_REQUESTS || is_too_fast && counted > 4 * simulation.open_tasks() {
+            return Err(RunError::TooManyRequests);
+        }
+        driver.submit(RequestKey::opening((counted + sustaining) as u32), client, is_counted)?;
+        *if is_counted { &mut counted } else { &mut sustaining } += 1;
+        if !sustains && workload.requests == Some(counted) {
+            driver.close(Nanos::ZERO);
+        }
+        arrivals.next().into_iter().for_each(|time| driver.plan(0, time));
+    }
+
+    let stop = if sampling.drains { driver.now() } else { cut_off };
+    driver.step_through(stop, &mut sink)?;
+    let mut simulation = driver.simulation;
+    simulation.halt();
+    simulation.take_records(&mut sink);
+    let end = if sampling.drains { simulation.last_response().max(origin) } else { cut_off };
+    Ok(simulation.finish(end, gaps))
+}

@@ -1,0 +1,115 @@
+//! Uncounted traffic until the fleet settles in a steady state, or falls behind.
+//!
+//! The traffic is cut into stretches, each half as long as all earlier ones together, and each is compared with the
+//! one before it.
+
+use ttft_sim::time::Nanos;
+
+use crate::driver::Driver;
+use crate::stretch::{Interruption, MOST_OPEN, Spacing, Stretch};
+use crate::traffic::Traffic;
+
+/// The arrivals of the first stretch, other tenants' included.
+const FIRST_STRETCH: u64 = 128;
+/// A warm-up lasts at least this many times as long as the mean task.
+const LIFETIMES: f64 = 7.0;
+/// Two stretches are alike if their figures differ by at most chance plus this share.
+const ALIKE: f64 = 0.02;
+/// From one stretch to the next, a queue that grows steadily gains half. One that only wanders gains about a fifth.
+const GROWTH: f64 = 1.35;
+/// A queue that is served just as fast as it fills wanders by about the square root of its arrivals, and any other
+/// stable queue by less. So a queue of this many times that root is not chance.
+const DEVIATIONS: f64 = 4.0;
+pub const MOST_ARRIVALS: u64 = 3_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Settled,
+    /// The backlog grows without end.
+    Behind,
+    /// The traffic reached its limit before either was clear.
+    Unsettled,
+}
+
+/// The least and the most arrivals before a fleet may count as settled, and the least before it may count as behind.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub least: u64,
+    pub most: u64,
+    pub grace: u64,
+}
+
+impl Bounds {
+    pub const WARM_UP: Self = Self { least: 0, most: MOST_ARRIVALS, grace: 0 };
+}
+
+impl Driver<'_> {
+    /// Brings an idle fleet to its steady state, if it has one. Returns how that ended, and the last stretch.
+    pub fn warm_up(&mut self, traffic: &Traffic, bounds: Bounds) -> (Ending, Stretch) {
+        self.start_clients(true);
+        self.settle(Spacing::Own, traffic, bounds)
+    }
+
+    pub fn settle(&mut self, spacing: Spacing, traffic: &Traffic, bounds: Bounds) -> (Ending, Stretch) {
+        let dispersion = if let Spacing::Own = spacing { self.setup.workload.dispersion() } else { 0.0 };
+        let variance = dispersion + traffic.variability.max(1.0);
+        let can_fall_behind = self.setup.workload.rate().is_some() && !self.has_near_bound();
+        let first = traffic.affordable(FIRST_STRETCH).max(bounds.least / 8);
+        let mut last = self.send(spacing, |stretch| stretch.arrivals >= first);
+        let (mut arrivals, mut served, mut has_grown) = (last.arrivals, last.served, false);
+        loop {
+            if self.is_broken {
+                return (Ending::Behind, last);
+            }
+            let next = self.send(spacing, |stretch| stretch.arrivals >= arrivals / 2 || stretch.interruption.is_some());
+            arrivals += next.arrivals;
+            served += next.served;
+
+            // While the fleet or its caches still fill, a queue may yet drain.
+            let is_full = served as f64 >= 2.0 * next.running() && arrivals >= bounds.grace && !hits_rise(&last, &next);
+            let grows = next.waiting() > GROWTH * last.waiting();
+            let is_long_queue = next.least_waiting > DEVIATIONS * (variance * arrivals as f64).sqrt();
+            let is_long = f64::from(self.uncounted) >= LIFETIMES * next.open() && arrivals >= bounds.least;
+            let ending = match next.interruption {
+                Some(Interruption::OutOfTime) => Ending::Settled,
+                Some(Interruption::Swamped) if self.is_broken || next.waiting() > next.running() => Ending::Behind,
+                Some(Interruption::Swamped) => Ending::Unsettled,
+                None if can_fall_behind && is_full && is_long_queue && grows && has_grown => Ending::Behind,
+                None if is_long && are_alike(&last, &next) && !self.lives_on_allowance(&next) => Ending::Settled,
+                None if arrivals >= bounds.most => Ending::Unsettled,
+                None => {
+                    (last, has_grown) = (next, grows);
+                    continue;
+                }
+            };
+            return (ending, next);
+        }
+    }
+
+    /// Whether a limit or a fallback will stop the first provider's queue from growing, before arrivals must pause.
+    fn has_near_bound(&self) -> bool {
+        let (setup, provider) = (self.setup, self.setup.primary());
+        let longest = provider.limits.queue.map(|each| each as usize * provider.entry().replicas as usize);
+        let falls_back = setup.providers.len() > 1 && setup.gateway.fallback_after != Nanos::NEVER && provider.aborts;
+        falls_back || longest.is_some_and(|longest| 10 * longest < MOST_OPEN)
+    }
+
+    /// Whether traffic is using up the minute's allowance that a rate limit begins with, and is not refused yet.
+    fn lives_on_allowance(&self, stretch: &Stretch) -> bool {
+        stretch.turned_away == 0 && stretch.least_quota_used.secs().min(50.0) > self.now().secs() / 100.0
+    }
+}
+
+fn are_alike(last: &Stretch, next: &Stretch) -> bool {
+    let by_chance = last.in_flight().sqrt() + 1.0;
+    (next.in_flight() - last.in_flight()).abs() <= ALIKE * last.in_flight() + by_chance
+        && !hits_rise(last, next)
+        && !hits_rise(next, last)
+}
+
+/// Whether the share of cached tokens is higher in `next`, by more than chance.
+fn hits_rise(last: &Stretch, next: &Stretch) -> bool {
+    let share = last.cached_share().midpoint(next.cached_share());
+    let by_chance = 2.0 * (share * (1.0 - share) / last.requests.min(next.requests)).sqrt();
+    next.cached_share() - last.cached_share() > ALIKE + by_chance
+}

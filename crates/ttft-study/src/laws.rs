@@ -1,0 +1,242 @@
+//! The laws of judging a fleet, on seeded random scenarios. Each truth is counted from the requests of a long run.
+//!
+//! `TTFT_LAWS=200 cargo test --release laws -- --nocapture` tries that number of scenarios for each law.
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
+use ttft_experiment::metrics::Summary;
+use ttft_experiment::{Replay, Stability};
+use ttft_scenario::{Edit, PoolEdit, Scenario};
+use ttft_sim::record::Outcome;
+use ttft_sim::time::Nanos;
+
+use crate::plan::{self, Sought};
+use crate::{Runner, Trial, measure};
+
+const DAY: Nanos = Nanos(86_400_000_000_000);
+
+struct Case {
+    number: u64,
+    text: String,
+    runner: Runner,
+}
+
+impl Case {
+    fn new(number: u64) -> Self {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(number);
+        let mut one_of = |lines: &[&str]| (*lines.choose(&mut random).unwrap()).to_owned();
+        let lines = [
+            one_of(&[
+                "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'l40s'",
+                "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'h100'\nengine.kv_blocks = 3000\nengine.block_size = 16",
+                "model.preset = 'qwen3-30b-a3b'\nhardware.gpu = 'h100'\nengine.max_num_seqs = 16",
+                "model.preset = 'llama-3.1-70b'\nhardware.gpu = 'h100'\nengine.tp = 4\nengine.kind = 'sglang'",
+                "model.preset = 'llama-3.1-70b'\nhardware.gpu = 'h100'\nengine.pp = 4",
+                "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'l40s'\nprefill.replicas = 1",
+            ]),
+            one_of(&["", "", "workload.burstiness = 0.4"]),
+            one_of(&[
+                "workload.prompt_tokens = { median = 500, p95 = 4000, max = 8000 }",
+                "workload.prompt_tokens = { min = 3000, max = 6000 }",
+            ]),
+            one_of(&["", "", "workload.reasoning_tokens = { median = 200, p95 = 1500, max = 6000 }"]),
+            one_of(&[
+                "",
+                "fleet.router = 'round-robin'",
+                "fleet.router = 'cache-aware'\nworkload.prefix = { tokens = 3000, groups = 100 }",
+                "fleet.router = 'session-affinity'\nworkload.conversation = { turns = 3, added_tokens = 500, pause = '5s' }",
+                "fleet.router = 'cache-aware'\nworkload.conversation = { turns = { min = 1, max = 5 }, added_tokens = 200, pause = '20s' }",
+            ]),
+            one_of(&[
+                "",
+                "",
+                "client = { first_byte_timeout = '10s', retries = 2 }",
+                "client.patience = { median = '30s', p95 = '2m' }",
+                "limits.queue = 8",
+            ]),
+            one_of(&[
+                "slo.ttft.p95 = '3s'",
+                "slo.ttft.p95 = '8s'",
+                "slo.ttft.p99 = '6s'",
+                "slo = { ttft.p90 = '3s', tpot.p95 = '80ms' }",
+            ]),
+        ];
+        let (seed, rate) = (random.random_range(1..1000), 0.3 * 6_f64.powf(random.random()));
+        let rest = format!(
+            "workload.rate = {rate:.2}\nworkload.requests = 1000\nworkload.answer_tokens = {{ min = 20, max = 300 }}"
+        );
+        let text = format!("seed = {seed}\nhardware.price_per_gpu_hour = 2\n{}\n{rest}", lines.join("\n"));
+        Self { number, text, runner: Runner::default() }
+    }
+
+    fn with(&self, edits: &[Edit]) -> Scenario {
+        Scenario::from_toml("random", &self.text).unwrap().with(edits).unwrap()
+    }
+
+    fn run(&self, edits: &[Edit]) -> Trial {
+        self.runner.run(self.with(edits)).unwrap()
+    }
+
+    /// The figures of a day of other requests, which no verdict has touched.
+    fn day(&self, edits: &[Edit]) -> Summary {
+        let scenario = self.with(&[edits, &[Edit::Seed(5000 + self.number), Edit::Duration(DAY)]].concat());
+        measure(&scenario, &scenario.point().unwrap(), false).unwrap()
+    }
+
+    /// The rate that is this share of the capacity which a light load shows.
+    fn at(&self, share: f64) -> Edit {
+        Edit::Rate(share * 0.05 / self.run(&[Edit::Rate(0.05), Edit::Requests(200)]).summary().utilization)
+    }
+}
+
+/// Tries a law on `usual` random scenarios, unless `TTFT_LAWS` asks for another number. Returns what broke it.
+fn offences(usual: u64, law: impl Fn(&Case) -> Result<(), String> + Sync) -> (u64, Vec<String>) {
+    let count = std::env::var("TTFT_LAWS").map_or(usual, |count| count.parse().unwrap());
+    let offence = |case: Case| law(&case).err().map(|why| format!("case {}: {why}\n{}\n", case.number, case.text));
+    let offences: Vec<String> = (0..count as usize)
+        .into_par_iter()
+        .with_max_len(1)
+        .map(|at| Case::new(at as u64))
+        .filter_map(offence)
+        .collect();
+    println!("{}{} of {count} scenarios break the law", offences.join("\n"), offences.len());
+    (count, offences)
+}
+
+fn require(holds: bool, why: String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(why) }
+}
+
+fn misses(summary: &Summary) -> bool {
+    summary.slo.iter().any(|its| !its.met)
+}
+
+/// With 36 plans and no miss allowed, a planner that fails one time in ten passes one time in 44.
+#[test]
+fn a_plans_fleet_holds_for_a_day_and_in_its_own_scenario_without_waste() {
+    let (count, offences) = offences(36, |case| {
+        let sought = if case.number % 3 == 0 { Sought::Rate } else { Sought::Replicas };
+        let planned = plan::edge(case.with(&[]), sought, &case.runner).unwrap().ok_or("it has no plan")?;
+        let (provider, rate) = (planned.resolved.setup.primary(), planned.resolved.setup.workload.rate().unwrap());
+        let fleet = provider.pools().map(|pool| PoolEdit::Replicas(pool.replicas).of(pool.scheduler.role));
+        let fleet: Vec<Edit> = fleet.chain([Edit::Rate(rate)]).collect();
+        let what = format!("{:?} replicas at {rate} a second", planned.replicas());
+        require(case.run(&fleet).point.slo_met() == Some(true), format!("{what} miss in the scenario itself"))?;
+        let day = case.day(&fleet);
+        require(
+            !misses(&day),
+            format!("{what} miss over a day: {:?}", day.slo.iter().map(|its| its.value_ms).collect::<Vec<_>>()),
+        )?;
+        // The plan is wasteful if twice its load on each replica holds. Two pools need not fill at the same load.
+        let is_least = sought == Sought::Replicas && planned.replicas().iter().all(|&count| count < 3);
+        let doubled = [&fleet[..], &[Edit::Rate(2.0 * rate)]].concat();
+        let is_wasteful =
+            !is_least && !case.run(&doubled).summary().verdict.is_overloaded() && !misses(&case.day(&doubled));
+        require(!is_wasteful, format!("{what} hold twice that load"))
+    });
+    assert!(offences.len() as u64 <= count / 100);
+}
+
+#[test]
+fn a_fleet_is_called_overloaded_only_if_it_falls_behind() {
+    let (_, offences) = offences(12, |case| {
+        for share in [0.6, 1.05, 3.0] {
+            let rate = case.at(share);
+            let trial = case.run(&[rate.clone(), Edit::Requests(200)]);
+            let (stability, load) = (trial.summary().verdict.stability.unwrap(), trial.summary().utilization);
+            if stability == Stability::Overloaded {
+                let scenario = case.with(&[rate, Edit::Requests(8000), Edit::Warmup(Nanos::ZERO)]);
+                let long = measure(&scenario, &scenario.point().unwrap(), false).unwrap();
+                let wait = long.ttft_all_ms.p99.max(long.ttfat_all_ms.p99 - 2.0 * trial.summary().ttfat_ms.p50);
+                require(wait > 10_000.0, format!("at {load:.2} it is called overloaded, but its p99 is {wait:.0} ms"))?;
+            }
+            require(share < 2.0 || stability != Stability::Stable, format!("at {load:.2} it is called stable"))?;
+        }
+        Ok(())
+    });
+    assert!(offences.is_empty());
+}
+
+#[test]
+fn utilization_differs_little_between_seeds() {
+    let (_, offences) = offences(12, |case| {
+        let rate = case.at(0.3);
+        let load = |seed| case.run(&[rate.clone(), Edit::Requests(4000), Edit::Seed(seed)]).summary().utilization;
+        let loads = [1, 2, 3].map(load);
+        let [least, most] = [f64::min, f64::max].map(|end| loads.into_iter().reduce(end).unwrap());
+        require(most < 1.05 * least, format!("one load reads {loads:?}"))
+    });
+    assert!(offences.is_empty());
+}
+
+#[test]
+fn a_limit_that_is_never_reached_changes_nothing() {
+    let (_, offences) = offences(8, |case| {
+        for share in [0.5, 2.0] {
+            let free = case.with(&[case.at(share), Edit::NoQueueLimit, Edit::Requests(300)]);
+            let mut limited = free.clone();
+            limited.set("limits={queue=1000000,requests_per_minute=1e9,tokens_per_minute=1e12}").unwrap();
+            let [free, limited] =
+                [free, limited].map(|scenario| format!("{:?}", case.runner.run(scenario).unwrap().summary()));
+            require(free == limited, format!("at {share} of its capacity, the limits change a figure"))?;
+        }
+        Ok(())
+    });
+    assert!(offences.is_empty());
+}
+
+/// The truth is the output of the requests that end in the later half of a long run's sending.
+#[test]
+fn throughput_and_cost_are_those_of_a_long_run() {
+    let (_, offences) = offences(12, |case| {
+        let rate = case.at(if case.number % 3 == 0 { 0.5 } else { 2.0 });
+        let short = case.run(&[rate.clone(), Edit::Requests(1000), Edit::Warmup(Nanos::ZERO)]);
+        let long = case.with(&[rate, Edit::Requests(12_000), Edit::Warmup(Nanos::ZERO)]).point().unwrap();
+        let (end, mut tokens) = (12_000.0 / long.setup.workload.rate().unwrap(), 0.0);
+        let replayed = Replay::new(long.experiment()).run(&[], &mut |record| {
+            let is_inside = record.outcome == Outcome::Completed
+                && (end / 2.0..end).contains(&(record.arrival + record.e2e).secs());
+            tokens += if is_inside { f64::from(record.outputs()) } else { 0.0 };
+        });
+        replayed.unwrap();
+        let (truth, summary) = (tokens / (end / 2.0), short.summary());
+        let stated = summary.throughput.output_tokens_per_s;
+        // Where nearly every request times out, a few completions are all that is left to count.
+        let offered =
+            summary.tokens.answer.max(1) as f64 / summary.requests.completed.max(1) as f64 * short.requests_a_second();
+        require(
+            (stated - truth).abs() < 0.15 * truth + 0.02 * offered,
+            format!("{stated:.0} tokens/s, and a long run has {truth:.0}"),
+        )?;
+        let (usd, gpus) = (summary.cost.usd_per_million_output_tokens, 2.0 * summary.gpus as f64);
+        let by_hand = gpus / (stated * 3600.0 / 1e6);
+        require(
+            stated == 0.0 || (usd / by_hand - 1.0).abs() < 1e-6,
+            format!("${usd} a million tokens, and by hand ${by_hand}"),
+        )
+    });
+    assert!(offences.is_empty());
+}
+
+#[test]
+fn no_objective_is_met_by_losing_users() {
+    let (_, offences) = offences(24, |case| {
+        let mut scenario = case.with(&[case.at(0.3)]);
+        let patience = [20, 60, 600][case.number as usize % 3];
+        scenario.set("workload.conversation={turns=8,added_tokens=10}").unwrap().set("slo={ttft.p95='10m'}").unwrap();
+        scenario
+            .set(&format!("client.patience={{min=0,max='{patience}s'}}"))
+            .unwrap()
+            .set("workload.requests=200")
+            .unwrap();
+        let summary = case.runner.run(scenario).unwrap().point.summary;
+        let lost = 1.0 - summary.tasks.stayed();
+        require(
+            lost <= 0.05 || summary.slo_met == Some(false),
+            format!("{lost:.2} of the users leave, and the objective is met"),
+        )
+    });
+    assert!(offences.is_empty());
+}

@@ -1,0 +1,207 @@
+//! Runs one candidate's trials.
+//!
+//! A search screens many fleets with short runs. The fleet that it finds is then confirmed: in the user's own scenario,
+//! with a thorough burst test, and in a run that is long enough for its load.
+
+use ttft_experiment::metrics::Attainment;
+use ttft_experiment::{Effort, Slo};
+use ttft_scenario::{Edit, PoolEdit, Resolved, Scenario};
+use ttft_sim::cluster::{Pool, Provider};
+use ttft_sim::cost::Pace;
+use ttft_sim::time::Nanos;
+use ttft_sim::workload::Arrivals;
+use ttft_text::error::Error;
+use ttft_text::units::significant;
+
+use crate::{Runner, Trial};
+
+/// A run that cannot decide is followed by one that is this many times as long. So is a screen by its confirmation.
+const LONGER: f64 = 4.0;
+const DAY_S: f64 = 86_400.0;
+/// A scenario whose stretches differ by more than chance gets its confidence intervals from this many repeats.
+const REPEATS: u32 = 5;
+
+/// Each pool's replicas, and the factor on the scenario's load.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub replicas: [u32; 2],
+    pub load: f64,
+}
+
+#[derive(Clone)]
+pub struct Judge<'a> {
+    pub runner: &'a Runner,
+    pub scenario: Scenario,
+    pub given: Resolved,
+    pace: Pace,
+    /// The tasks that a screen counts, over all its repeats.
+    tasks: f64,
+    /// Whether a fleet must also meet the objectives in the scenario as the user wrote it.
+    is_final: bool,
+    /// Whether `run` confirms each fleet that passes its screen.
+    pub confirms: bool,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(scenario: Scenario, runner: &'a Runner) -> Result<Self, Error> {
+        let given = scenario.point()?;
+        let tasks = given.experiment().tasks_needed(0);
+        Ok(Self { runner, given, scenario, pace: Pace::USUAL, tasks, is_final: true, confirms: false })
+    }
+
+    /// The fewest replicas that the scenario's other keys allow in each pool.
+    pub fn least(&self) -> [u32; 2] {
+        let (provider, mut least) = (self.given.setup.primary(), [0; 2]);
+        for (at, pool) in provider.pools().enumerate() {
+            let failures = provider.failures.iter().filter(|failure| failure.pool == at);
+            let failing = failures.map(|failure| failure.replicas.end + pool.down);
+            least[at] = failing.fold(pool.loading.prewarmed.max(pool.down + 1), u32::max);
+        }
+        least
+    }
+
+    /// A judge for the figures around a plan's answer, whose steps are slower or faster by `pace`.
+    pub fn for_margins(&self, pace: Pace) -> Self {
+        Self { pace, is_final: false, ..self.clone() }
+    }
+
+    /// Makes screens longer, unless they are long already. Returns whether it did.
+    pub fn lengthen(&mut self) -> bool {
+        let can = self.is_adjustable() && LONGER * self.tasks <= self.given.experiment().most_tasks();
+        self.tasks *= if can { LONGER } else { 1.0 };
+        can
+    }
+
+    /// The utilization that each pool would have, as a guide to where to look.
+    /// Returns `None` if that is not known without a trial, or if the fleet can shed load and so need not stay below 1.
+    pub fn foresee(&self, size: Size) -> Result<Option<[f64; 2]>, Error> {
+        let setup = self.resolve(&self.scenario.with(&self.sized(size))?)?.setup;
+        // Where the router seeks hits, a replica's capacity depends on the fleet's size.
+        if self.may_shed() || setup.primary().entry().routing.seeks_hits() || !self.given.experiment().has_long_run() {
+            return Ok(None);
+        }
+        Ok(self.runner.assessor.foresee(&setup).filter(|loads| loads.iter().all(|load| load.is_finite())))
+    }
+
+    /// Whether the first provider can refuse what it cannot serve, or pass it on.
+    pub fn may_shed(&self) -> bool {
+        self.given.setup.providers.len() > 1 || self.given.setup.primary().limits.is_set()
+    }
+
+    pub fn run(&self, size: Size) -> Result<Trial, Error> {
+        let trial = self.sample(size, self.tasks)?;
+        if self.confirms && holds(&trial) { self.confirm(size, trial) } else { Ok(trial) }
+    }
+
+    /// Confirms a fleet that has passed its `screen`. Returns the trial that fails it, or else the longest.
+    pub fn confirm(&self, size: Size, screen: Trial) -> Result<Trial, Error> {
+        let own = if self.is_final { self.scenario.with(&self.sized(size))? } else { screen.scenario.clone() };
+        let own = self.runner.run_resolved(self.resolve(&own)?, own, Effort::Thorough)?;
+        // A short scenario may count no request for an objective, which then says nothing against the fleet.
+        let summary = own.summary();
+        if !summary.verdict.lasts()
+            || summary.verdict.misses_later
+            || summary.slo.iter().any(Attainment::is_missed_by_figure)
+        {
+            return Ok(own);
+        } else if !self.is_adjustable() {
+            return Ok(screen);
+        }
+        // A run of more than a day would have a narrower interval than the day for which the plan must hold.
+        let experiment = screen.resolved.experiment();
+        let day = experiment.setup.workload.rate().map_or(0.0, |rate| rate * DAY_S);
+        let most = experiment.most_tasks().min(day.max(LONGER * self.tasks)).max(self.tasks);
+        let tasks = experiment.tasks_needed(own.memory).max(LONGER * self.tasks).min(most);
+        let is_long_enough =
+            own.resolved.sampling.warms_up && summary.requests.unfinished == 0 && summary.tasks.ended as f64 >= tasks;
+        let long = if is_long_enough { own } else { self.sample(size, tasks)? };
+        let counted = long.summary().tasks.ended as f64;
+        let has_spells = holds(&long) && long.summary().slo.iter().any(|its| its.interval.is_wide());
+        if has_spells && counted < most { self.sample(size, most.min(LONGER * counted)) } else { Ok(long) }
+    }
+
+    /// A trial without a burst test, for changes that set its size and its length.
+    pub fn screen(&self, changes: &[Edit]) -> Result<Trial, Error> {
+        let scenario = self.scenario.with(changes)?;
+        self.runner.run_resolved(self.resolve(&scenario)?, scenario, Effort::Screen)
+    }
+
+    /// Whether a trial's length and warm-up may be changed. A trace, a burst and a time-varying scenario keep theirs.
+    pub fn is_adjustable(&self) -> bool {
+        let setup = &self.given.setup;
+        self.given.experiment().has_long_run()
+            && !setup.follows_script()
+            && !matches!(setup.workload.arrivals, Arrivals::Trace(_))
+    }
+
+    /// The changes that give the scenario this size. For a pool that autoscales, the size is its least.
+    pub fn sized(&self, size: Size) -> Vec<Edit> {
+        let load = match &self.given.setup.workload.arrivals {
+            _ if size.load == 1.0 => None,
+            Arrivals::Trace(replay) => Some(Edit::Speedup(significant(replay.speedup() * size.load, 4))),
+            _ => self.given.setup.workload.rate().map(|rate| Edit::Rate(significant(rate * size.load, 4))),
+        };
+        let resized = |(pool, count): (&Pool, u32)| {
+            let range =
+                pool.autoscale.map(|its| [PoolEdit::AutoscaleMin(count), PoolEdit::AutoscaleMax(its.max.max(count))]);
+            let role = pool.scheduler.role;
+            [PoolEdit::Replicas(count)].into_iter().chain(range.into_iter().flatten()).map(move |edit| edit.of(role))
+        };
+        self.given.setup.primary().pools().zip(size.replicas).flat_map(resized).chain(load).collect()
+    }
+
+    fn resolve(&self, scenario: &Scenario) -> Result<Resolved, Error> {
+        let mut resolved = scenario.point()?;
+        resolved.setup.providers.iter_mut().flat_map(Provider::pools_mut).for_each(|pool| pool.cost.scale(self.pace));
+        Ok(resolved)
+    }
+
+    /// A trial with confidence intervals, in which every counted request meets a loaded fleet and runs to its end.
+    /// If the scenario's length may be changed, the trial counts these `tasks` in the steady state.
+    fn sample(&self, size: Size, tasks: f64) -> Result<Trial, Error> {
+        let Resolved { setup, sampling, objectives, .. } = &self.given;
+        let (workload, mut changes) = (&setup.workload, self.sized(size));
+        changes.extend((!sampling.drains).then_some(Edit::Drain));
+        let is_drawn = self.given.experiment().has_long_run() && !matches!(workload.arrivals, Arrivals::Trace(_));
+        changes.extend(
+            (is_drawn && (sampling.sustains == Some(false) || setup.follows_script())).then_some(Edit::Sustain),
+        );
+
+        let own_tasks = match workload.requests {
+            _ if self.is_adjustable() => tasks,
+            Some(tasks) => tasks as f64,
+            None => workload
+                .mean_rate()
+                .map(|rate| rate * workload.duration.secs())
+                .filter(|its| its.is_finite())
+                .unwrap_or(0.0),
+        };
+        let needs_repeats = setup.follows_script() || objectives.iter().any(|its| its.window != Nanos::NEVER);
+        let repeats = match self.is_adjustable() {
+            _ if needs_repeats && own_tasks <= self.given.experiment().most_tasks() => sampling.repeats.max(REPEATS),
+            true => 1,
+            false => sampling.repeats,
+        };
+        changes.extend((repeats != sampling.repeats).then_some(Edit::Repeats(repeats)));
+        if self.is_adjustable() {
+            changes.extend([Edit::Requests(tasks.ceil() as u64), Edit::SteadyState]);
+        }
+        self.screen(&changes)
+    }
+}
+
+pub fn holds(trial: &Trial) -> bool {
+    trial.summary().verdict.holds()
+}
+
+/// Whether a trial fails only because its intervals are too wide.
+pub fn may_hold(trial: &Trial) -> bool {
+    let summary = trial.summary();
+    let is_near = summary.slo.iter().all(|its| !its.is_clearly_missed() && its.interval.low.is_finite());
+    summary.verdict.slo != Some(Slo::Met) && summary.verdict.lasts() && !summary.verdict.misses_later && is_near
+}
+
+/// The objective that is nearest its limit, or furthest beyond it.
+pub fn tightest(trial: &Trial) -> &Attainment {
+    trial.summary().slo.iter().max_by(|a, b| a.ratio().total_cmp(&b.ratio())).expect("a plan has an objective")
+}
