@@ -33,7 +33,8 @@ fn a_plan_finds_the_edge_of_capacity_and_its_scenario_runs() {
 fn a_plan_judges_the_steady_state_which_a_short_run_does_not_reach() {
     // 21 ms holds up to r = 5.24, so it takes 8 replicas. The scenario's own 20 requests pass on 5, if those start empty.
     let case = Case::new(&[CROWDED]);
-    assert_eq!(case.point(&["fleet.replicas=5", "workload.warmup=0"])["slo_met"], true);
+    let short = case.point(&["fleet.replicas=5", "workload.warmup=0"]);
+    assert_eq!((&short["slo"][0]["met"], &short["slo_met"]), (&json!(true), &json!(false)));
     let plan = case.ask("plan", &[]).1;
     assert_eq!((&plan["replicas"], &plan["binding"]["clock"]), (&json!(8), &json!("tpot")));
     assert_near(figure(&plan, "one_fewer.slo.0.value_ms"), 10.0 / (1.0 - 4.0 / 7.0), 0.01);
@@ -47,7 +48,7 @@ fn a_plan_for_a_closed_loop_and_for_a_trace() {
     // Three come at once, every second.
     let rows: String = (0..300).map(|at| format!("{},1,1\n", at / 3)).collect();
     let case = Case::replaying(
-        &["timing.step = '100ms'\nengine.max_num_seqs = 1\nslo.ttft.p95 = '150ms'"],
+        &["timing.step = '100ms'\nengine.max_num_seqs = 1\nslo.ttft.p95 = '150ms'\nworkload.smooth = false"],
         &format!("{PLAIN}{rows}"),
     );
     assert_eq!(case.ask("plan", &[]).1["replicas"], 3);
@@ -94,7 +95,9 @@ fn a_plan_knows_rate_limits_bounded_queues_and_other_tenants() {
     // Four replicas serve 40 of the 41 requests a second, and the rest are refused.
     let shedding = ["--set", "workload.rate=41", "--set", "limits.queue=1", "--set", "slo.ttft.p95=250ms"];
     assert_eq!(Case::new(&[EVEN]).ask("plan", &shedding).1["replicas"], 4);
-    assert!(warning(&Case::new(&[EVEN]).point(&["limits.requests_per_minute=2000"]), "over_quota").is_some());
+    // The 2,000 requests fit the first minute's allowance. Later, a quarter of the 2,700 a minute are refused.
+    let short = Case::new(&[EVEN]).point(&["fleet.replicas=5", "workload.warmup=0", "limits.requests_per_minute=2000"]);
+    assert!(warning(&short, "over_quota").unwrap().contains("26%") && short["slo_met"] == false);
 }
 
 #[test]

@@ -59,7 +59,7 @@ impl Assessor {
         observer: &mut dyn Observer,
     ) -> Result<Assessment, RunError> {
         let Experiment { setup, sampling, .. } = experiment;
-        let steady_setups = steady_setups(experiment);
+        let steady_setups = if effort > Effort::Screen { steady_setups(experiment) } else { Vec::new() };
         let evidence = self.stability(experiment, &steady_setups, effort);
         let stability = evidence.as_ref().map_or(Stability::Stable, |evidence| evidence.stability);
         let (fullest, feedback, memory) =

@@ -4,16 +4,18 @@ use ttft_sim::cluster::{Incident, Setup};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::{Arrivals, Contents, Workload};
 
+use crate::metrics::Objective;
 use crate::traffic::Traffic;
 use crate::{Experiment, Sampling};
 
-/// A trace or a closed loop of fewer tasks has no pace that a longer run would keep up.
+/// A trace of fewer requests has no pace that a longer run would keep up.
 const FEWEST_FOR_A_PACE: u64 = 50;
 /// The fewest tasks that a run counts, the fewest beyond each objective's percentile, and the fewest from each client.
 const FEWEST: f64 = 2000.0;
 const FEWEST_BEYOND: f64 = 50.0;
 const ROUNDS: f64 = 5.0;
-/// Congestion comes in spells. A run is this many times as long as the worst spell, so that it has its share of them.
+/// Congestion comes in spells. A run lasts for at least this many of the worst, and for long enough that one of them
+/// fits in the share that each percentile leaves out.
 const SPELLS: f64 = 20.0;
 /// A trace has filled its fleet if it lasts this many times as long as its mean task.
 const LIFETIMES: f64 = 20.0;
@@ -21,15 +23,15 @@ const LIFETIMES: f64 = 20.0;
 const MOST_REQUESTS: f64 = 300_000.0;
 
 impl Experiment<'_> {
-    /// Whether the traffic could go on. A few requests cannot, nor can a single burst.
+    /// Whether the traffic could go on. A few logged requests cannot, nor can clients that each send once, together.
     pub fn has_long_run(&self) -> bool {
         let workload = &self.setup.workload;
         match &workload.arrivals {
             Arrivals::Random { .. } | Arrivals::Constant { .. } => true,
             Arrivals::Trace(replay) => replay.rows().len() as u64 >= FEWEST_FOR_A_PACE && replay.rate().is_finite(),
-            Arrivals::Closed { clients, think_time } => workload.requests.is_none_or(|tasks| {
-                tasks >= FEWEST_FOR_A_PACE && (tasks > u64::from(*clients) || !think_time.is_zero())
-            }),
+            Arrivals::Closed { clients, think_time } => {
+                workload.requests != Some((*clients).into()) || !think_time.is_zero()
+            }
         }
     }
 
@@ -39,7 +41,8 @@ impl Experiment<'_> {
         let share =
             |class: Option<u8>| class.map_or(1.0, |class| workload.contents.classes()[usize::from(class)].share);
         let beyond =
-            self.objectives.iter().map(|its| FEWEST_BEYOND / (1.0 - its.percentile / 100.0) / share(its.class));
+            |its: &Objective| (FEWEST_BEYOND / share(its.class)).max(memory as f64) / (1.0 - its.percentile / 100.0);
+        let beyond = self.objectives.iter().map(beyond);
         let clients = if let Arrivals::Closed { clients, .. } = workload.arrivals { f64::from(clients) } else { 0.0 };
         let needs = beyond.filter(|tasks| tasks.is_finite()).chain([ROUNDS * clients, SPELLS * memory as f64]);
         needs.fold(FEWEST, f64::max).min(self.most_tasks()).round()

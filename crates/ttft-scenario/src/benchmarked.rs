@@ -1,5 +1,6 @@
 //! The part of a scenario that a benchmark ran against, for `calibrate`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -133,22 +134,25 @@ impl Scenario {
     /// settings alone, and with this point's limits or its way to the server. No guess takes a speed from this point.
     pub fn measured_by(&self, profile: &Profile) -> Vec<Benchmarked> {
         let Ok(point) = self.point() else { return Vec::new() };
-        let is_same =
-            |key: &str| profile.fitted_on.get(key).is_some_and(|was| point.subjects[0].differs(key, was).is_none());
+        // Whatever the profile does not list is taken to be as this point has it.
+        let subject = &point.subjects[0];
+        let mut settings = subject.settings.clone();
+        settings.extend(profile.fitted_on.clone());
+        let is_same = |key: &str| settings.get(key).is_some_and(|was| subject.differs(key, was).is_none());
         let with = |mut tables: Table, own: &[&str]| {
             for (key, value) in own.iter().filter_map(|key| Some((key, self.given(key)?))) {
                 keys::insert(&mut tables, key, value.clone()).expect("a deployment has tables");
             }
             tables
         };
-        let mut plain = profile.deployment.clone().unwrap_or_else(|| listed_in(profile));
+        let mut plain = profile.deployment.clone().unwrap_or_else(|| listed_in(profile, &settings));
         if keys::get(&plain, "model.preset").is_none() && is_same("model") {
             plain = with(plain, &["model.preset", "model.config"]);
         }
         let mut guesses = vec![plain];
         if profile.deployment.is_none() {
-            // These are too large to have been listed. A GPU of the user's own is known only by its figures.
-            let is_own_gpu = profile.fitted_on.get("hardware.gpu").is_some_and(|gpu| !GPUS.contains_key(gpu));
+            // These tables are too large to have been listed. A GPU of the user's own is known only by its figures.
+            let is_own_gpu = settings.get("hardware.gpu").is_some_and(|gpu| !GPUS.contains_key(gpu));
             let needed = [
                 ("hardware", is_own_gpu && is_same("hardware.gpu")),
                 ("engine.speculation", is_same("engine.speculation.draft_tokens")),
@@ -172,10 +176,10 @@ impl Scenario {
 }
 
 /// The tables that a profile's list of settings amounts to.
-fn listed_in(profile: &Profile) -> Table {
+fn listed_in(profile: &Profile, settings: &BTreeMap<String, String>) -> Table {
     let mut tables = Table::new();
     let mut set = |key: &str, value: Value| keys::insert(&mut tables, key, value).expect("a deployment has tables");
-    for (key, value) in &profile.fitted_on {
+    for (key, value) in settings {
         match (key.as_str(), value.as_str()) {
             ("model", preset) if MODELS.contains_key(preset) => set("model.preset", preset.into()),
             ("model.kv", bits) => set(key, if bits == "8 bits" { "fp8" } else { "bf16" }.into()),

@@ -922,7 +922,7 @@ pub struct Workload {
     pub block_tokens: Option<Whole<1, 1_000_000>>,
     /// Whether requests that share a time are spread over the tick of a coarse clock.
     ///
-    /// Default: true, but in our own format.
+    /// Default: true; in our own format, only for a clock in whole seconds.
     pub smooth: Option<bool>,
     /// The trace's times are divided by this. 2 doubles its rate, and 0.5 halves it.
     ///

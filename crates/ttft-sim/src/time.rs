@@ -60,7 +60,8 @@ impl AddAssign for Nanos {
 impl Sub for Nanos {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
-        debug_assert!(self >= other, "time ran back");
+        // Test builds check for overflow, and so stop here if time runs back.
+        let _ = self.0 - other.0;
         Self(self.0.saturating_sub(other.0))
     }
 }

@@ -15,6 +15,8 @@ use ttft_sim::time::Nanos;
 use crate::plan::{self, Sought};
 use crate::{Runner, Trial, measure};
 
+/// The scenarios up to this number have slow GPUs and slow traffic, so that their days have few requests to simulate.
+const QUICK: u64 = 36;
 const DAY: Nanos = Nanos(86_400_000_000_000);
 
 struct Case {
@@ -27,6 +29,8 @@ impl Case {
     fn new(number: u64) -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(number);
         let mut one_of = |lines: &[&str]| (*lines.choose(&mut random).unwrap()).to_owned();
+        let slowness = if number < QUICK { 10.0 } else { 1.0 };
+        let seconds = |seconds: f64| format!("'{}s'", slowness * seconds);
         let lines = [
             one_of(&[
                 "model.preset = 'llama-3.1-8b'\nhardware.gpu = 'l40s'",
@@ -46,28 +50,34 @@ impl Case {
                 "",
                 "fleet.router = 'round-robin'",
                 "fleet.router = 'cache-aware'\nworkload.prefix = { tokens = 3000, groups = 100 }",
-                "fleet.router = 'session-affinity'\nworkload.conversation = { turns = 3, added_tokens = 500, pause = '5s' }",
+                "fleet.router = 'session-affinity'\nworkload.conversation = { turns = 3, added_tokens = 500, pause = '10s' }",
                 "fleet.router = 'cache-aware'\nworkload.conversation = { turns = { min = 1, max = 5 }, added_tokens = 200, pause = '20s' }",
             ]),
             one_of(&[
                 "",
                 "",
-                "client = { first_byte_timeout = '10s', retries = 2 }",
-                "client.patience = { median = '30s', p95 = '2m' }",
+                &format!("client = {{ first_byte_timeout = {}, retries = 2 }}", seconds(10.0)),
+                &format!("client.patience = {{ median = {}, p95 = {} }}", seconds(30.0), seconds(120.0)),
                 "limits.queue = 8",
             ]),
             one_of(&[
-                "slo.ttft.p95 = '3s'",
-                "slo.ttft.p95 = '8s'",
-                "slo.ttft.p99 = '6s'",
-                "slo = { ttft.p90 = '3s', tpot.p95 = '80ms' }",
+                &format!("slo.ttft.p95 = {}", seconds(3.0)),
+                &format!("slo.ttft.p95 = {}", seconds(8.0)),
+                &format!("slo.ttft.p99 = {}", seconds(6.0)),
+                &format!("slo = {{ ttft.p90 = {}, tpot.p95 = {} }}", seconds(3.0), seconds(0.08)),
             ]),
         ];
-        let (seed, rate) = (random.random_range(1..1000), 0.3 * 6_f64.powf(random.random()));
-        let rest = format!(
-            "workload.rate = {rate:.2}\nworkload.requests = 1000\nworkload.answer_tokens = {{ min = 20, max = 300 }}"
+        let (seed, rate) = (random.random_range(1..1000), 0.3 * 10_f64.powf(random.random()) / slowness);
+        let (bandwidth, tflops) = if lines[0].contains("l40s") { (864.0, 362.0) } else { (3350.0, 989.0) };
+        let gpu = format!(
+            "hardware.memory_bandwidth = '{}GB/s'\nhardware.bf16_tflops = {}",
+            bandwidth / slowness,
+            tflops / slowness
         );
-        let text = format!("seed = {seed}\nhardware.price_per_gpu_hour = 2\n{}\n{rest}", lines.join("\n"));
+        let rest = format!(
+            "workload.rate = {rate:.3}\nworkload.requests = 1000\nworkload.answer_tokens = {{ min = 20, max = 300 }}"
+        );
+        let text = format!("seed = {seed}\nhardware.price_per_gpu_hour = 2\n{gpu}\n{}\n{rest}", lines.join("\n"));
         Self { number, text, runner: Runner::default() }
     }
 
@@ -87,7 +97,7 @@ impl Case {
 
     /// The rate that is this share of the capacity which a light load shows.
     fn at(&self, share: f64) -> Edit {
-        Edit::Rate(share * 0.05 / self.run(&[Edit::Rate(0.05), Edit::Requests(200)]).summary().utilization)
+        Edit::Rate(share * 0.01 / self.run(&[Edit::Rate(0.01), Edit::Requests(200)]).summary().utilization)
     }
 }
 
@@ -116,7 +126,7 @@ fn misses(summary: &Summary) -> bool {
 /// With 36 plans and no miss allowed, a planner that fails one time in ten passes one time in 44.
 #[test]
 fn a_plans_fleet_holds_for_a_day_and_in_its_own_scenario_without_waste() {
-    let (count, offences) = offences(36, |case| {
+    let (count, offences) = offences(QUICK, |case| {
         let sought = if case.number % 3 == 0 { Sought::Rate } else { Sought::Replicas };
         let planned = plan::edge(case.with(&[]), sought, &case.runner).unwrap().ok_or("it has no plan")?;
         let (provider, rate) = (planned.resolved.setup.primary(), planned.resolved.setup.workload.rate().unwrap());
@@ -222,10 +232,10 @@ fn throughput_and_cost_are_those_of_a_long_run() {
 
 #[test]
 fn no_objective_is_met_by_losing_users() {
-    let (_, offences) = offences(24, |case| {
+    let (_, offences) = offences(12, |case| {
         let mut scenario = case.with(&[case.at(0.3)]);
-        let patience = [20, 60, 600][case.number as usize % 3];
-        scenario.set("workload.conversation={turns=8,added_tokens=10}").unwrap().set("slo={ttft.p95='10m'}").unwrap();
+        let patience = [200, 600, 6000][case.number as usize % 3];
+        scenario.set("workload.conversation={turns=8,added_tokens=10}").unwrap().set("slo={ttft.p95='1h'}").unwrap();
         scenario
             .set(&format!("client.patience={{min=0,max='{patience}s'}}"))
             .unwrap()

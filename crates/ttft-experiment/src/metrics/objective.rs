@@ -12,6 +12,9 @@ use super::samples::{Sample, Samples};
 use super::{Interval, MeanParts};
 use crate::Slo;
 
+/// With this many requests beyond a percentile, a wide interval is not for lack of requests.
+const MANY_BEYOND: f64 = 200.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Clock {
@@ -62,6 +65,10 @@ pub struct Attainment {
     #[serde(default)]
     pub lost_users: Option<LostUsers>,
     pub met: bool,
+    /// Whether the interval is wide although many requests lie beyond the percentile. Congestion then comes in rare
+    /// spells, and another run may well have a worse one.
+    #[serde(skip)]
+    pub has_spells: bool,
     /// The mean parts of the requests whose TTFT lies near the objective's percentile.
     #[serde(skip)]
     pub ttft_parts: MeanParts,
@@ -104,6 +111,10 @@ impl Objective {
             |percent: f64| percent / 100.0 * samples.0.iter().filter(|sample| self.covers(sample)).count() as f64;
         let near = (50.0 - self.percentile / 2.0).clamp(0.05, 2.5);
         let goodput = goodput(&[*self], samples, self.class);
+        let interval = Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>());
+        let interval = interval.down_to(times.percentile(0.0)).up_to(times.percentile(100.0));
+        let beyond =
+            samples.0.iter().filter(|sample| is_judged(sample)).count() as f64 * (1.0 - self.percentile / 100.0);
         let lost_users = workload.contents.has_conversations().then(|| {
             let share = self.lost_users(samples);
             let of_batches: Vec<f64> = batches.iter().map(|batch| self.lost_users(batch)).collect();
@@ -115,9 +126,8 @@ impl Objective {
             percentile: self.percentile,
             limit_ms,
             value_ms,
-            interval: Interval::of_positive(value_ms, &batches.iter().map(of_batch).collect::<Vec<_>>())
-                .down_to(times.percentile(0.0))
-                .up_to(times.percentile(100.0)),
+            interval,
+            has_spells: interval.is_wide() && beyond >= MANY_BEYOND,
             ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
             window_s,
             late_share: match window_s {
@@ -210,10 +220,12 @@ impl Goodput {
 
 impl Attainment {
     /// The upper end of the figure's interval over the limit, or the same for the lost users if that is higher.
-    /// The ratio is infinite if there is no figure.
+    /// With spells, the end is taken to lie twice as far out. The ratio is infinite if there is no figure.
     pub fn ratio(&self) -> f64 {
         let of_users = self.lost_users.map_or(0.0, |lost| lost.interval.high.max(lost.share) / self.allowance());
-        let of_time = self.interval.high.max(self.value_ms) / self.limit_ms;
+        let high = self.interval.high.max(self.value_ms);
+        let of_time =
+            if self.has_spells && high.is_finite() { high * high / self.value_ms } else { high } / self.limit_ms;
         if self.value_ms.is_nan() { f64::INFINITY } else { of_time.max(of_users) }
     }
 

@@ -6,7 +6,7 @@ use ttft_sim::time::Nanos;
 
 use super::Row;
 
-const SECOND: Nanos = Nanos(1_000_000_000);
+pub const SECOND: Nanos = Nanos(1_000_000_000);
 /// The shortest tick that counts as coarse. A finer tick does no harm.
 const FINEST: Nanos = Nanos(50_000_000);
 /// The longest tick that may wander a little, as Mooncake's 3 s do. A longer tick that wanders is a periodic job.

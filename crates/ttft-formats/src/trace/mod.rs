@@ -217,7 +217,9 @@ impl TraceFile {
         let earliest = rows[0].arrival;
         rows.iter_mut().for_each(|row| row.arrival = times.settle(row.arrival, earliest));
         let tick = coarse::tick(&rows, times.are_dates());
-        let is_smoothed = tick.is_some() && reading.smooth.unwrap_or(!times.are_arrivals);
+        // In our own format, bursts are taken as they are written, unless the clock merely counts whole seconds.
+        let is_smoothed =
+            tick.is_some() && reading.smooth.unwrap_or(!times.are_arrivals || tick == Some(coarse::SECOND));
         if let Some(tick) = tick.filter(|_| is_smoothed) {
             coarse::smooth(&mut rows, tick);
         }

@@ -114,7 +114,7 @@ impl<'a> Rank<'a> {
                 sequence => shape.add_chunk(sequence.computed, tokens),
             }
         }
-        if cfg!(debug_assertions) && shared.stepwise {
+        if shared.stepwise {
             self.check_blocks();
         }
         shape

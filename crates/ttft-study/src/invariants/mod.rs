@@ -38,7 +38,7 @@ fn check_accounts(records: &[Record], usages: &[Usage], text: &str) {
     }
 }
 
-/// In test builds, a stepwise run also checks that blocks are conserved, and `Nanos` checks that time never runs back.
+/// A stepwise run also checks that blocks are conserved. In test builds, `Nanos` checks that time never runs back.
 #[test]
 fn both_engines_agree_and_every_request_is_accounted_for() {
     let folder = tempfile::tempdir().unwrap();

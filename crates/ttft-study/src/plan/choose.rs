@@ -186,7 +186,7 @@ impl<'a> Chooser<'a> {
 
     /// A design's smallest fleet by short trials, or `None` if no fleet that costs about `cap` or less holds.
     fn fleet(&self, design: &Design, cap: f64) -> Result<Option<Trial>, Error> {
-        let judge = Judge::new(design.single.scenario.clone(), self.runner)?;
+        let judge = Judge::new(design.single.scenario.clone(), self.runner)?.brief();
         let (least, mut search) = (judge.least(), Search::new(judge));
         if cap.is_finite() {
             let size = Size { replicas: self.largest(design, cap), load: 1.0 };

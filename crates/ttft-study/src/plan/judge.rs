@@ -17,6 +17,8 @@ use crate::{Runner, Trial};
 
 /// A run that cannot decide is followed by one that is this many times as long. So is a screen by its confirmation.
 const LONGER: f64 = 4.0;
+/// A screen counts as many tasks as the scenario does, up to this number.
+const LONGEST_SCREEN: f64 = 10_000.0;
 const DAY_S: f64 = 86_400.0;
 /// A scenario whose stretches differ by more than chance gets its confidence intervals from this many repeats.
 const REPEATS: u32 = 5;
@@ -37,7 +39,7 @@ pub struct Judge<'a> {
     /// The tasks that a screen counts, over all its repeats.
     tasks: f64,
     /// Whether a fleet must also meet the objectives in the scenario as the user wrote it.
-    is_final: bool,
+    pub is_final: bool,
     /// Whether `run` confirms each fleet that passes its screen.
     pub confirms: bool,
 }
@@ -45,7 +47,13 @@ pub struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub fn new(scenario: Scenario, runner: &'a Runner) -> Result<Self, Error> {
         let given = scenario.point()?;
-        let tasks = given.experiment().tasks_needed(0);
+        let (workload, sampling) = (&given.setup.workload, given.sampling);
+        let by_duration = (workload.duration - sampling.counts_from).secs() * workload.rate().unwrap_or(0.0);
+        let own = workload.requests.map_or(by_duration, |tasks| tasks as f64) * f64::from(sampling.repeats);
+        let tasks = own
+            .min(LONGEST_SCREEN)
+            .min(given.experiment().most_tasks() / LONGER)
+            .max(given.experiment().tasks_needed(0));
         Ok(Self { runner, given, scenario, pace: Pace::USUAL, tasks, is_final: true, confirms: false })
     }
 
@@ -58,6 +66,11 @@ impl<'a> Judge<'a> {
             least[at] = failing.fold(pool.loading.prewarmed.max(pool.down + 1), u32::max);
         }
         least
+    }
+
+    /// A judge whose screens are only as long as the objectives need, however many requests the scenario asks for.
+    pub fn brief(self) -> Self {
+        Self { tasks: self.given.experiment().tasks_needed(0), ..self }
     }
 
     /// A judge for the figures around a plan's answer, whose steps are slower or faster by `pace`.
@@ -89,7 +102,7 @@ impl<'a> Judge<'a> {
     }
 
     pub fn run(&self, size: Size) -> Result<Trial, Error> {
-        let trial = self.sample(size, self.tasks)?;
+        let trial = self.sample(size, self.tasks, 1)?;
         if self.confirms && holds(&trial) { self.confirm(size, trial) } else { Ok(trial) }
     }
 
@@ -104,20 +117,28 @@ impl<'a> Judge<'a> {
             || summary.slo.iter().any(Attainment::is_missed_by_figure)
         {
             return Ok(own);
-        } else if !self.is_adjustable() {
-            return Ok(screen);
+        }
+        let repeats = self.repeats();
+        if !self.is_adjustable() {
+            return if repeats > screen.resolved.sampling.repeats {
+                self.sample(size, 0.0, repeats)
+            } else {
+                Ok(screen)
+            };
         }
         // A run of more than a day would have a narrower interval than the day for which the plan must hold.
         let experiment = screen.resolved.experiment();
         let day = experiment.setup.workload.rate().map_or(0.0, |rate| rate * DAY_S);
         let most = experiment.most_tasks().min(day.max(LONGER * self.tasks)).max(self.tasks);
         let tasks = experiment.tasks_needed(own.memory).max(LONGER * self.tasks).min(most);
-        let is_long_enough =
-            own.resolved.sampling.warms_up && summary.requests.unfinished == 0 && summary.tasks.ended as f64 >= tasks;
-        let long = if is_long_enough { own } else { self.sample(size, tasks)? };
+        let is_long_enough = repeats == 1
+            && own.resolved.sampling.warms_up
+            && summary.requests.unfinished == 0
+            && summary.tasks.ended as f64 >= tasks;
+        let long = if is_long_enough { own } else { self.sample(size, tasks, repeats)? };
         let counted = long.summary().tasks.ended as f64;
-        let has_spells = holds(&long) && long.summary().slo.iter().any(|its| its.interval.is_wide());
-        if has_spells && counted < most { self.sample(size, most.min(LONGER * counted)) } else { Ok(long) }
+        let has_spells = long.summary().slo_met == Some(true) && long.summary().slo.iter().any(|its| its.has_spells);
+        if has_spells && counted < most { self.sample(size, most.min(LONGER * counted), repeats) } else { Ok(long) }
     }
 
     /// A trial without a burst test, for changes that set its size and its length.
@@ -156,35 +177,30 @@ impl<'a> Judge<'a> {
         Ok(resolved)
     }
 
-    /// A trial with confidence intervals, in which every counted request meets a loaded fleet and runs to its end.
-    /// If the scenario's length may be changed, the trial counts these `tasks` in the steady state.
-    fn sample(&self, size: Size, tasks: f64) -> Result<Trial, Error> {
-        let Resolved { setup, sampling, objectives, .. } = &self.given;
-        let (workload, mut changes) = (&setup.workload, self.sized(size));
-        changes.extend((!sampling.drains).then_some(Edit::Drain));
-        let is_drawn = self.given.experiment().has_long_run() && !matches!(workload.arrivals, Arrivals::Trace(_));
-        changes.extend(
-            (is_drawn && (sampling.sustains == Some(false) || setup.follows_script())).then_some(Edit::Sustain),
-        );
+    /// The repeats of a confirmation. A long run of a time-varying scenario is trusted without an interval.
+    fn repeats(&self) -> u32 {
+        let Resolved { setup, objectives, .. } = &self.given;
+        let by_duration = setup.workload.mean_rate().map(|rate| rate * setup.workload.duration.secs());
+        let tasks = setup.workload.requests.map(|tasks| tasks as f64).or(by_duration).filter(|tasks| tasks.is_finite());
+        let is_short = self.is_adjustable() || tasks.is_none_or(|tasks| tasks <= self.given.experiment().most_tasks());
+        let varies = setup.follows_script() || objectives.iter().any(|its| its.window != Nanos::NEVER);
+        if varies && is_short { REPEATS } else { 1 }
+    }
 
-        let own_tasks = match workload.requests {
-            _ if self.is_adjustable() => tasks,
-            Some(tasks) => tasks as f64,
-            None => workload
-                .mean_rate()
-                .map(|rate| rate * workload.duration.secs())
-                .filter(|its| its.is_finite())
-                .unwrap_or(0.0),
-        };
-        let needs_repeats = setup.follows_script() || objectives.iter().any(|its| its.window != Nanos::NEVER);
-        let repeats = match self.is_adjustable() {
-            _ if needs_repeats && own_tasks <= self.given.experiment().most_tasks() => sampling.repeats.max(REPEATS),
-            true => 1,
-            false => sampling.repeats,
-        };
-        changes.extend((repeats != sampling.repeats).then_some(Edit::Repeats(repeats)));
+    /// A trial of at least these `repeats`, in which every counted request meets a loaded fleet and runs to its end.
+    /// If the scenario's length may be changed, the trial counts these `tasks` in all, in the steady state.
+    fn sample(&self, size: Size, tasks: f64, repeats: u32) -> Result<Trial, Error> {
+        let Resolved { setup, sampling, .. } = &self.given;
+        let mut changes = self.sized(size);
+        let is_drawn = self.given.experiment().has_long_run() && !matches!(setup.workload.arrivals, Arrivals::Trace(_));
+        let is_sustained = is_drawn && (sampling.sustains == Some(false) || setup.follows_script());
+        changes.extend((!sampling.drains).then_some(Edit::Drain));
+        changes.extend(is_sustained.then_some(Edit::Sustain));
         if self.is_adjustable() {
-            changes.extend([Edit::Requests(tasks.ceil() as u64), Edit::SteadyState]);
+            changes.extend([Edit::Requests((tasks / f64::from(repeats)).ceil() as u64), Edit::SteadyState]);
+        }
+        if repeats > sampling.repeats || self.is_adjustable() && repeats != sampling.repeats {
+            changes.push(Edit::Repeats(repeats));
         }
         self.screen(&changes)
     }

@@ -89,7 +89,7 @@ fn model_range(judge: &Judge, sought: Sought, replicas: [u32; 2], pace: Pace) ->
     let least = if sought == Sought::Rate { replicas } else { judge.least() };
     // The hopeful end of the range needs no thorough test.
     let (faster, slower) = rayon::join(
-        || Search::roughly(judge.for_margins(pace.inverse())).rough_edge(sought, least),
+        || Search::roughly(judge.for_margins(pace.inverse()).brief()).rough_edge(sought, least),
         || Search::roughly(judge.for_margins(pace)).edge(sought, replicas),
     );
     Ok(ModelRange { pace, faster: faster?.held(), slower: slower?.held() })

@@ -113,7 +113,7 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Wat
     let trials = || planned.iter().flatten().filter_map(|(candidate, _)| candidate.trial());
     let is_priced = trials().all(|trial| trial.usd_per_hour().is_some());
     let autoscales = given.iter().flatten().any(|single| candidates::autoscales(&single.scenario));
-    let warnings = warnings(trials(), is_priced, autoscales);
+    let mut warnings = warnings(trials(), is_priced, autoscales);
     let rank = |candidate: &Candidate| {
         let (outcome, cost, ratio) = candidate.rank(sought, is_priced);
         let design = candidate.holding().filter(|_| question.choices == Choices::Designs);
@@ -122,6 +122,11 @@ pub fn plan(scenario: &Scenario, question: Question, runner: &Runner, watch: Wat
     let by_rank = |a: &Planned, b: &Planned| rank(&a.0).partial_cmp(&rank(&b.0)).unwrap_or(std::cmp::Ordering::Equal);
     planned.iter_mut().for_each(|rivals| rivals.sort_by(by_rank));
     let hardest = (0..planned.len()).max_by(|&a, &b| by_rank(&planned[a][0], &planned[b][0])).unwrap_or(0);
+    if planned[hardest][0].1.as_ref().is_some_and(|search| !search.judge.is_final) {
+        let message = "The scenario's own run misses an objective on any fleet, because it is short or starts cold. This plan is \
+                       for the steady state. Raise workload.requests, or set workload.warmup = \"auto\".";
+        warnings.push(Warning::new(Code::ShortRun, message.to_owned()));
+    }
     let answer = answer(&planned[hardest], &given[hardest], question, runner)?;
     for (candidate, search) in planned[hardest].iter_mut().take(if question.wants_curves { MOST_CURVES } else { 0 }) {
         if let Some((trial, search)) = candidate.trial().zip(search.as_ref()) {

@@ -67,13 +67,23 @@ impl<'a> Search<'a> {
     /// Finds the smallest fleet or the highest load.
     /// `replicas` is the fleet whose rate is sought, or the smallest fleet to try.
     pub fn edge(&mut self, sought: Sought, replicas: [u32; 2]) -> Result<Edge, Error> {
-        loop {
-            let edge = self.rough_edge(sought, replicas)?;
-            if !self.rests_on_luck(&edge) || !self.judge.lengthen() {
-                return self.confirm(sought, edge);
-            }
+        let mut edge = self.rough_edge(sought, replicas)?;
+        while self.rests_on_luck(&edge) && self.judge.lengthen() {
             self.tried.clear();
+            edge = self.rough_edge(sought, replicas)?;
         }
+        let Edge::Holds(screened) = edge else { return Ok(edge) };
+        let mut steady = self.clone();
+        let confirmed = self.confirm(sought, Edge::Holds(screened.clone()))?;
+        if matches!(confirmed, Edge::Floor(_)) && self.judge.is_final {
+            // A short or cold run of the user's own may miss on any fleet. The steady state still has an answer.
+            steady.judge.is_final = false;
+            if let held @ Edge::Holds(_) = steady.confirm(sought, Edge::Holds(screened))? {
+                *self = steady;
+                return Ok(held);
+            }
+        }
+        Ok(confirmed)
     }
 
     /// Finds the edge by short trials alone.
