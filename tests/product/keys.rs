@@ -128,7 +128,7 @@ const CHANGES: &[(&str, &[&str], &str)] = &[
     (LOGGED, &[], "workload.columns={prompt_tokens='other'}"),
     (LOGGED, &[], "workload.time_unit=ms"),
     (LOGGED, &[], "workload.block_tokens=256"),
-    (LOGGED, &[], "workload.smooth=true"),
+    (LOGGED, &[], "workload.smooth=false"),
     (LOGGED, &["workload.columns.time=day", "workload.date_order=dmy"], "workload.date_order=mdy"),
     (LOGGED, &["workload.columns.time=ticks_ms", "workload.decimal_mark=point"], "workload.decimal_mark=comma"),
     (BUSY, &[], "engine.batching=static"),

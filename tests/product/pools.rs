@@ -70,7 +70,12 @@ fn a_plan_sizes_both_pools_and_sets_one_pool_beside_them() {
 fn explain_names_the_pool_that_is_short() {
     let tight = ["--set", "fleet.replicas=7", "--set", "prefill.replicas=6", "--set", "workload.arrivals=poisson"];
     let answer = Case::new(&[STEADY]).ask("explain", &tight).1;
-    assert_eq!((&answer["cause"], &answer["fixes"][0]["name"]), (&json!("decode_wait"), &json!("14 decode replicas")));
+    // Twice the slots end the wait, on the same GPUs or on twice as many.
+    let best = [0, 1].map(|at| &answer["fixes"][at]["name"]);
+    assert_eq!(
+        (&answer["cause"], best),
+        (&json!("decode_wait"), [&json!("batches of 8"), &json!("14 decode replicas")])
+    );
 }
 
 #[test]

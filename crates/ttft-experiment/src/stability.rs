@@ -179,7 +179,7 @@ fn burst(mut driver: Driver, size: f64, calm: &Stretch, traffic: &Traffic) -> Re
         if sent <= 2 * length {
             peak = peak.max(stretch.in_flight());
         }
-        let is_draining = stretch.in_flight() < peak && stretch.troubled_share() < 0.5_f64.max(calm.troubled_share());
+        let is_draining = stretch.in_flight() < peak && stretch.troubled_share() < calm.troubled_share() + 0.2;
         let deadline = match stretch.in_flight() > 3.0 * peak {
             true => 0,
             false => WATCHED * length * if is_draining { 4 } else { 1 },
@@ -188,7 +188,10 @@ fn burst(mut driver: Driver, size: f64, calm: &Stretch, traffic: &Traffic) -> Re
         if stretch.interruption == Some(Interruption::OutOfTime) || stretch.interruption.is_none() && is_calm {
             return Recovery { memory, stuck: None };
         } else if stretch.interruption.is_some() || sent >= deadline {
-            return Recovery { memory, stuck: Some(stretch) };
+            // Near capacity, a backlog that does drain takes longer than any test can wait.
+            let by_chance = 2.0 * (traffic.variability * sent as f64).sqrt() + peak / 10.0;
+            let has_drained = is_draining && stretch.interruption.is_none() && peak - stretch.in_flight() > by_chance;
+            return Recovery { memory, stuck: (!has_drained).then_some(stretch) };
         }
         last_in_flight = stretch.in_flight();
     }

@@ -13,6 +13,7 @@ use super::{Runner, Trial};
 use ttft_experiment::course::{self, Story};
 use ttft_scenario::{Params, Scenario};
 use ttft_text::error::Error;
+use ttft_text::units::significant;
 
 /// The smallest relative gain that makes a change worth listing as a fix.
 const LEAST_GAIN: f64 = 0.02;
@@ -110,7 +111,8 @@ impl Fix {
         }
     }
 
+    /// Of two changes whose p95s are alike, the one with fewer GPUs comes first.
     fn rank(&self) -> (bool, f64, f64, u64) {
-        (self.is_overloaded[1], self.p95.b, self.lost.b, self.trial.summary().gpus)
+        (self.is_overloaded[1], significant(self.p95.b, 2), self.lost.b, self.trial.summary().gpus)
     }
 }
