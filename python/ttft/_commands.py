@@ -76,7 +76,7 @@ def plan(
     plots: bool = True,
     jobs: int | None = None,
 ) -> Plan:
-    """Finds the smallest fleet that meets `[slo]`. Other arguments are as for `run`.
+    """Finds the cheapest fleet that meets `[slo]`. Other arguments are as for `run`.
 
     Args:
         max_rate: Keep the fleet, and find the highest rate that it holds.

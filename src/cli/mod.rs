@@ -46,7 +46,7 @@ struct Cli {
 enum Command {
     /// Simulate a scenario, print a table, and write data, plots and a report
     Run(run::Run),
-    /// Find the smallest fleet that meets [slo], or the highest rate that a fleet holds
+    /// Find the cheapest fleet that meets [slo], or the highest rate that a fleet holds
     Plan(decide::Plan),
     /// Say what the tail is made of, and which changes would cut it most
     Explain(decide::Explain),

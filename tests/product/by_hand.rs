@@ -205,9 +205,9 @@ fn a_sliding_window_holds_a_fixed_share_of_the_pool() {
 }
 
 /// A 4-bit mixture keeps its attention in 16 bits, so it need not beat FP8.
-/// A mixture of small experts reads few weights, so on the faster GPUs FP8's own kernels can cost it more than they save.
 #[test]
 fn quantized_weights_decode_faster_than_16_bit_ones() {
+    let mut slower = Vec::new();
     for model in ["model.preset=llama-3.1-8b", "model.preset=qwen3-30b-a3b"] {
         let changes =
             [model, "sweep.hardware.gpu=['h100','b200','mi355x']", "sweep.model.weights=['bf16','fp8','nvfp4']"];
@@ -216,8 +216,11 @@ fn quantized_weights_decode_faster_than_16_bit_ones() {
             .iter()
             .map(|point| figure(point, "tpot_ms.p50"))
             .collect();
-        let with_fp8 = if model.contains("llama") { 3 } else { 1 };
-        assert!(times.chunks(3).all(|times| times[0] > times[2]), "{model}: {times:?}");
-        assert!(times.chunks(3).take(with_fp8).all(|times| times[0] > times[1]), "{model}: {times:?}");
+        for (gpu, times) in ["h100", "b200", "mi355x"].into_iter().zip(times.chunks(3)) {
+            let losers = [("fp8", times[1]), ("nvfp4", times[2])].into_iter().filter(|(_, time)| *time >= times[0]);
+            slower.extend(losers.map(|(format, _)| format!("{model} on {gpu} in {format}")));
+        }
     }
+    // This is a known miss, which `docs/claims.md` records: no measurement shows that FP8 slows a small mixture down.
+    assert_eq!(slower, ["b200", "mi355x"].map(|gpu| format!("model.preset=qwen3-30b-a3b on {gpu} in fp8")));
 }

@@ -120,9 +120,9 @@ fn skew_costs_time_which_redundant_experts_win_back_and_one_domain_sends_faster(
     assert!(tpot(&["hardware.scale_up_domain=72"]) < 0.8 * skewed);
 }
 
-/// DeepSeek's figures for a node of eight GPUs, to which nothing is fitted.
+/// DeepSeek's figures for a node of eight GPUs, to which nothing is fitted. `docs/accuracy.md` records both misses.
 #[test]
-fn deepseeks_day_is_served_at_a_pace_within_a_third() {
+fn deepseeks_day_is_a_known_miss_in_pace_and_in_memory() {
     let sevenths =
         ["fleet.replicas=1", "prefill.replicas=4", "workload.rate=229.3"].map(|change| ["--set", change]).concat();
     let printed = Case::new(&[])
@@ -131,5 +131,11 @@ fn deepseeks_day_is_served_at_a_pace_within_a_third() {
     assert!(warning(point, "overloaded").is_none());
     assert_near(8.0 * figure(point, "pools.0.tokens_per_s_per_gpu"), 14_800.0, 0.2);
     assert_near(8.0 * figure(point, "pools.1.tokens_per_s_per_gpu"), 73_700.0, 0.2);
-    assert_near(figure(point, "user_tokens_per_s"), 21.0, 0.33);
+    // DeepSeek reports 20 to 22. This fails if the miss grows, and also once it is mended.
+    let pace = figure(point, "user_tokens_per_s");
+    assert!((15.0..20.0).contains(&pace), "{pace}");
+    // The scenario assumes 97% of the memory. With vLLM's default share, the batch that DeepSeek ran does not fit.
+    let shown =
+        Case::new(&[]).print(&["show", "deepseek-production", "--json", "--set", "engine.gpu_memory_utilization=0.92"]);
+    assert!(figure(&serde_json::from_str(&shown).unwrap(), "memory.kv_tokens") < 128.0 * 4989.0);
 }

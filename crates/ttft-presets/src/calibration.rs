@@ -16,7 +16,7 @@ pub(super) struct KernelRow {
 }
 
 /// Every constant's base and factors, as `constants.toml` has them.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, serde::Serialize)]
 pub struct Calibration(pub BTreeMap<String, BTreeMap<String, f64>>);
 
 impl Calibration {

@@ -30,6 +30,7 @@ use ttft_text::error::Error;
 
 const POINTS: &str = "validation/points.jsonl";
 const PRIORS: &str = "validation/priors.toml";
+const LEFT_OUT: &str = "validation/left_out.json";
 const CONSTANTS: &str = "crates/ttft-presets/src/constants.toml";
 const COVERAGE: &str = "crates/ttft-presets/src/coverage.toml";
 
@@ -56,6 +57,14 @@ fn main() -> ExitCode {
 /// The repository's top folder.
 fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+/// For each laboratory, the constants that were fitted without it. They are stored so that a test can score them.
+#[derive(serde::Deserialize, serde::Serialize)]
+struct LeftOut {
+    /// The checksum of the built-in constants that they were derived from.
+    checksum: f64,
+    fits: BTreeMap<String, Arc<Calibration>>,
 }
 
 /// A published run, as predicted by constants that were fitted with its laboratory, and without.
@@ -87,6 +96,11 @@ fn validate(root: &Path, refit: bool) -> Result<String, Error> {
     let laboratories = BTreeSet::from_iter(points.iter().map(Measurement::laboratory));
     let without = |laboratory| Ok((laboratory, Arc::new(linear.without(laboratory)?)));
     let fits = laboratories.into_iter().map(without).collect::<Result<BTreeMap<_, _>, Error>>()?;
+    let stored = LeftOut {
+        checksum: calibration.checksum(),
+        fits: fits.iter().map(|(name, fit)| ((*name).to_owned(), Arc::clone(fit))).collect(),
+    };
+    write(&root.join(LEFT_OUT), serde_json::to_string(&stored).expect("constants are plain data") + "\n")?;
     let as_strangers = Vec::from_iter(points.iter().map(|point| Arc::clone(&fits[point.laboratory()])));
     let (fitted, left_out) = (predict(&points, &for_all(&points, &calibration))?, predict(&points, &as_strangers)?);
     let runs = runs(&points, &fitted, &left_out, &calibration)?;

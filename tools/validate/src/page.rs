@@ -17,7 +17,7 @@ use ttft_text::units::grouped;
 const PAGE: &str = "docs/accuracy.md";
 const WORST: usize = 8;
 
-/// Rewrites the page's tables and pictures, and returns the first three tables. So many `constants` are fitted.
+/// Rewrites the page's tables and pictures, and returns the first three tables. `constants` is the number that are fitted.
 pub fn rewrite(
     root: &Path,
     runs: &[Run],
@@ -64,7 +64,7 @@ fn table(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     format!("| {header} |\n|{}\n{rows}", "---|".repeat(header.split('|').count()))
 }
 
-fn current<'a>(runs: &'a [Run<'a>]) -> impl Iterator<Item = &'a Run<'a>> + Clone {
+pub fn current<'a>(runs: &'a [Run<'a>]) -> impl Iterator<Item = &'a Run<'a>> + Clone {
     runs.iter().filter(|run| run.nearness != Nearness::OldRelease)
 }
 

@@ -5,26 +5,61 @@ fn priors() -> Priors {
     read_toml(&root().join(PRIORS)).unwrap()
 }
 
-/// The limits are the project's targets for the median error in TTFT and in token time, in percent. Where a target is
-/// missed, as `docs/accuracy.md` says, the limit only keeps the error from growing. The longest runs are left out.
+/// The project's targets for each group's median error in TTFT and in token time, in percent, where it has one.
+const TARGETS: [(&str, [Option<f64>; 2]); 15] = [
+    ("dense-open-loop", [Some(6.0), Some(4.0)]),
+    ("dense-closed-loop", [Some(11.0), Some(5.5)]),
+    ("moe", [Some(12.0), Some(5.0)]),
+    ("deepseek-r1", [Some(11.0), Some(6.0)]),
+    ("r1-open-loop", [Some(25.0), Some(15.0)]),
+    ("at-capacity", [None, Some(20.0)]),
+    ("disaggregated", [Some(28.0), Some(9.0)]),
+    ("new-models", [Some(20.0), Some(10.0)]),
+    ("long-prompt", [Some(10.0), Some(8.0)]),
+    ("long-output", [Some(18.0), Some(10.0)]),
+    ("speculation", [Some(18.0), Some(10.0)]),
+    ("prefix-and-router", [Some(35.0), None]),
+    ("other-deployments", [Some(18.0), Some(12.0)]),
+    ("old-engines", [Some(25.0), Some(10.0)]),
+    ("wide-ep", [None, Some(20.0)]),
+];
+/// The targets that are known to be missed, each with the error that `docs/accuracy.md` gives for it.
+const KNOWN_MISSES: [(&str, usize, f64); 6] = [
+    ("deepseek-r1", score::TTFT, 12.0),
+    ("at-capacity", score::TPOT, 21.0),
+    ("disaggregated", score::TTFT, 35.0),
+    ("long-prompt", score::TTFT, 13.0),
+    ("long-output", score::TPOT, 13.0),
+    ("prefix-and-router", score::TTFT, 36.0),
+];
+
 #[test]
-fn accuracy_has_not_slipped_and_is_ahead_of_the_peers() {
-    let limits = [
-        ("dense-open-loop", [6.0, 4.0]),
-        ("dense-closed-loop", [11.0, 5.5]),
-        ("moe", [12.0, 5.0]),
-        ("deepseek-r1", [14.0, 6.0]),
-        ("new-models", [20.0, 10.0]),
-        ("other-deployments", [18.0, 12.0]),
-        ("wide-ep", [0.0, 20.0]),
-    ];
-    let (mut points, _traces) = measurements(root()).unwrap();
-    points.retain(|point| limits.iter().any(|(group, _)| point.group == *group));
+fn the_readme_gives_the_error_with_each_laboratory_left_out() {
+    let stored: LeftOut = serde_json::from_str(&read(&root().join(LEFT_OUT)).unwrap()).unwrap();
+    assert_eq!(stored.checksum, CALIBRATION.checksum(), "run `cargo run --release -p ttft-validate`");
+    let (points, _traces) = measurements(root()).unwrap();
+    let fits = Vec::from_iter(points.iter().map(|point| Arc::clone(&stored.fits[point.laboratory()])));
+    let predicted = predict(&points, &fits).unwrap();
+    let runs = runs(&points, &predicted, &predicted, &CALIBRATION).unwrap();
+    let errors = score::errors(&Vec::from_iter(page::current(&runs).map(|run| (run.point, run.left_out))));
+    let claim = format!("**{:.1}% in TTFT and {:.1}% in token time**", errors.ttft_p50, errors.tpot_p50);
+    assert!(read(&root().join("README.md")).unwrap().replace("\n  ", " ").contains(&claim), "{claim}");
+}
+
+#[test]
+fn every_group_meets_its_targets_or_is_a_known_miss_and_is_ahead_of_the_peers() {
+    let (points, _traces) = measurements(root()).unwrap();
+    assert!(points.iter().all(|point| TARGETS.iter().any(|(group, _)| point.group == *group)));
     let predicted = predict(&points, &for_all(&points, &CALIBRATION)).unwrap();
-    for (group, limits) in limits {
+    for (group, targets) in TARGETS {
         let errors = score::spread(points.iter().zip(&predicted).filter(|(point, _)| point.group == group));
-        let medians = [score::TTFT, score::TPOT].map(|metric| errors[metric][0].max(0.0));
-        assert!(medians[0] <= limits[0] && medians[1] <= limits[1], "{group}: {medians:?}");
+        for (metric, target) in [score::TTFT, score::TPOT].into_iter().zip(targets) {
+            let (median, Some(target)) = (errors[metric][0], target) else { continue };
+            match KNOWN_MISSES.iter().find(|miss| (miss.0, miss.1) == (group, metric)) {
+                Some((.., known)) => assert!(target < median && median < known + 1.0, "{group}: {median}, not {known}"),
+                None => assert!(median <= target, "{group}: {median} against a target of {target}"),
+            }
+        }
     }
     for (peer, figure) in [
         ("BLIS", "ttft_mean"),
@@ -71,7 +106,11 @@ fn the_fit_finds_constants_that_it_was_not_given() {
 fn every_factor_has_a_prior_and_a_measurement() {
     let (points, _traces) = measurements(root()).unwrap();
     let whole = points.iter().filter(|point| point.step.is_none()).count();
-    assert_eq!(COVERAGE.tiers.values().map(|tier| tier.runs).sum::<usize>(), whole, "run the validate example");
+    assert_eq!(
+        COVERAGE.tiers.values().map(|tier| tier.runs).sum::<usize>(),
+        whole,
+        "run `cargo run --release -p ttft-validate`"
+    );
     let fitted = points.iter().filter(|point| !point.is_ladder());
     let (tags, priors) = (Vec::from_iter(fitted.flat_map(|point| point.tags(&CALIBRATION).unwrap())), priors());
     for (name, factors) in &CALIBRATION.0 {

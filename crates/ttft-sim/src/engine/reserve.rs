@@ -55,13 +55,14 @@ impl Memory<'_> {
     fn expected_blocks(&self, batch: impl Iterator<Item = Progress>) -> u64 {
         let mut possible: u64 = self.finished.iter().map(|one| u64::from(one.allowance.min(CLIP))).sum();
         let mut certain = 0;
-        for one in batch {
+        // `for_each` walks a chain of iterators much faster than a `for` loop does.
+        batch.for_each(|one| {
             if one.is_prefilling {
                 certain += u64::from(one.length - one.allocated + one.max_tokens.min(CLIP) + self.config.block_size);
             } else {
                 possible += u64::from(one.allowance.min(CLIP));
             }
-        }
+        });
         (certain + (possible as f64 * self.ratio.value()) as u64).div_ceil(self.config.block_size.into())
     }
 
