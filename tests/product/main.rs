@@ -38,3 +38,4 @@ mod steady;
 mod theory;
 mod traffic;
 mod trust;
+mod verdicts;

@@ -2,16 +2,15 @@
 
 use ttft_sim::cluster::Setup;
 use ttft_sim::record::Usage;
-use ttft_sim::time::Nanos;
 
-use crate::capacity::{Capacities, Utilization};
+use crate::capacity::Utilization;
 use crate::findings::{self, Finding, Observed};
-use crate::metrics::{Attainment, Judgement, Objective, Summary, Throughput};
-use crate::run::{Observer, Run, Start};
-use crate::stability::{Evidence, State, Test};
+use crate::metrics::{Attainment, Judgement, Summary, Throughput};
+use crate::run::{Bench, Observer, Run, Start};
+use crate::stability::{Evidence, State};
 use crate::steady::Ending;
 use crate::verdict::{Effort, Slo, Stability, Verdict};
-use crate::{Experiment, RunError, cost};
+use crate::{Experiment, RunError, Sampling, cost};
 
 #[derive(Clone, Debug)]
 pub struct Assessment {
@@ -20,19 +19,18 @@ pub struct Assessment {
     /// What each provider did.
     pub usages: Vec<Usage>,
     /// The number of tasks that met a queue because of the burst test. See `Experiment::tasks_needed`.
-    pub memory: u64,
+    pub relaxation: u64,
 }
 
 /// Assesses experiments, and remembers the capacities that it measures for them.
 #[derive(Default)]
 pub struct Assessor {
-    stepwise: bool,
-    capacities: Capacities,
+    bench: Bench,
 }
 
 /// The figures of an experiment's requests, without a verdict.
 pub fn measure(experiment: Experiment, stepwise: bool) -> Result<Summary, RunError> {
-    let run = Run::new(experiment, Start::of(experiment, stepwise).0, stepwise, &mut ())?;
+    let run = Run::plain(experiment, &Bench::new(stepwise))?;
     let judgement = Judgement::none(run.collector.throughput_by_completion());
     Ok(run.collector.summarize(judgement))
 }
@@ -40,16 +38,16 @@ pub fn measure(experiment: Experiment, stepwise: bool) -> Result<Summary, RunErr
 impl Assessor {
     /// `stepwise` switches the engine's shortcuts off, and changes no result.
     pub fn new(stepwise: bool) -> Self {
-        Self { stepwise, capacities: Capacities::default() }
+        Self { bench: Bench::new(stepwise) }
     }
 
     pub fn is_stepwise(&self) -> bool {
-        self.stepwise
+        self.bench.stepwise
     }
 
     /// The utilization that each of the first provider's pools would have, if that is known without a run.
     pub fn foresee(&self, setup: &Setup) -> Option<[f64; 2]> {
-        Some(self.capacities.foresee(setup)?.of_pools(1.0))
+        Some(self.bench.capacities.foresee(setup)?.of_pools(1.0))
     }
 
     pub fn assess(
@@ -60,67 +58,75 @@ impl Assessor {
     ) -> Result<Assessment, RunError> {
         let Experiment { setup, sampling, .. } = experiment;
         let steady_setups = if effort > Effort::Screen { steady_setups(experiment) } else { Vec::new() };
-        let evidence = self.stability(experiment, &steady_setups, effort);
-        let stability = evidence.as_ref().map_or(Stability::Stable, |evidence| evidence.stability);
-        let (fullest, feedback, memory) =
-            evidence.as_ref().map_or((0, None, 0), |its| (its.fullest, its.feedback, its.memory));
+        let mut evidence = self.stability(experiment, &steady_setups, effort);
 
         let (mut saturated, mut mix) = (None, None);
-        let (start, ending) = match evidence.map(|evidence| evidence.state) {
+        let (start, ending) = match evidence.as_mut().and_then(|evidence| evidence.state.take()) {
             Some(State::Warm(driver, ending)) if sampling.warms_up => (Start::Warm(driver), ending),
             Some(State::Behind(throughput, its_mix)) => {
                 (saturated, mix) = (throughput, Some(its_mix));
                 (Start::Idle, Ending::Behind)
             }
-            _ => Start::of(experiment, self.stepwise),
+            _ => Start::of(experiment, &self.bench),
         };
-        let run = Run::new(experiment, start, self.stepwise, observer)?;
+        let wants_end = !steady_setups.is_empty() && ending != Ending::Behind && experiment.ends_steady();
+        let mut run = Run::new(experiment, start, &self.bench, wants_end, observer)?;
+        evidence.as_mut().zip(run.end.take()).into_iter().for_each(|(evidence, end)| evidence.follow(end));
+        let (fullest, feedback, relaxation) =
+            evidence.as_ref().map_or((0, None, 0), |its| (its.fullest, its.feedback, its.relaxation));
         let (counts, attainments) = (run.collector.counts(), run.collector.attainments());
+        // A closed loop has no burst test. It can fall behind only if its clients give requests up.
+        let is_untested = evidence.is_none() && effort > Effort::Screen && experiment.has_long_run();
+        let warmed = || Start::of(Experiment { sampling: Sampling::STEADY, ..experiment }, &self.bench).1;
+        let is_behind = ending == Ending::Behind || is_untested && counts.lost() > 0 && warmed() == Ending::Behind;
+        let stability = match is_behind || run.fell_behind {
+            true => Stability::Overloaded,
+            false => evidence.map_or(Stability::Stable, |evidence| evidence.stability),
+        };
 
-        // The long run can only overturn a verdict that is good, or give rates that this run is too short for.
+        // A longer run can only overturn a verdict that is good, or give rates that this run is too short for.
         let is_cut_off = counts.unfinished > 0;
         let lacks_rates = ending != Ending::Behind && (!completes_all(stability) || is_cut_off && sampling.warms_up);
         let may_miss_later = stability.lasts() && slo(attainments).is_some_and(|slo| slo != Slo::Missed);
-        let form = match effort > Effort::Screen && (lacks_rates || may_miss_later) {
-            true => experiment.long_run(run.collector.task_lifetime_s(), is_cut_off),
-            false => None,
+        let forms = match effort > Effort::Screen && (lacks_rates || may_miss_later) {
+            true => experiment.longer_runs(stability, run.collector.task_lifetime_s(), is_cut_off),
+            false => Vec::new(),
         };
-        // The worst window of one run says nothing about that of another.
-        let objectives: Vec<Objective> =
-            experiment.objectives.iter().filter(|objective| objective.window == Nanos::NEVER).copied().collect();
-        let long = match &form {
-            Some((setup, sampling)) => {
-                let experiment = Experiment { setup, sampling: *sampling, objectives: &objectives };
-                Some(Run::new(experiment, Start::of(experiment, self.stepwise).0, self.stepwise, &mut ())?)
-            }
-            None => None,
-        };
+        // A longer run may pass a limit of the simulator. The objectives are then undecided, and this run still stands.
+        let longer: Vec<Run> = forms.iter().flat_map(|form| Run::plain(form.experiment(), &self.bench)).collect();
         let mut missed_later: Vec<Attainment> =
-            long.iter().flat_map(|long| long.collector.attainments()).cloned().collect();
+            longer.iter().flat_map(|long| long.collector.attainments()).cloned().collect();
         missed_later.retain(|attainment| may_miss_later && attainment.is_missed_by_figure());
-        let slo =
-            slo(attainments).map(|own| if stability.lasts() && missed_later.is_empty() { own } else { Slo::Missed });
+        let at_best = match stability.lasts() && missed_later.is_empty() {
+            true if longer.len() == forms.len() => Slo::Met,
+            true => Slo::Undecided,
+            false => Slo::Missed,
+        };
+        let (slo, long) = (slo(attainments).map(|own| own.max(at_best)), longer.last());
 
         let mix = mix.unwrap_or_else(|| run.collector.mix());
         let rate = setup.workload.mean_rate().unwrap_or_else(|| run.collector.tasks_a_second());
         let utilization = |(at, (provider, usage)): (usize, (_, &Usage))| match at == 0 || usage.attempts > 0 {
-            true => self.capacities.utilization(setup, provider, rate, mix),
+            true => self.bench.capacities.utilization(setup, provider, rate, mix),
             false => Utilization::default(),
         };
         let utilizations: Vec<_> = setup.providers.iter().zip(&run.usages).enumerate().map(utilization).collect();
-        let for_rates = long.as_ref().filter(|_| lacks_rates).unwrap_or(&run);
-        let keeps_up =
-            if experiment.has_long_run() { ending != Ending::Behind } else { utilizations[0].with(1.0) < 1.0 };
+        let for_rates = long.filter(|_| lacks_rates).unwrap_or(&run);
+        let keeps_up = match experiment.has_long_run() {
+            true => stability != Stability::Overloaded || ending != Ending::Behind && counts.lost() > 0,
+            false => utilizations[0].with(1.0) < 1.0,
+        };
         let throughput = saturated.unwrap_or_else(|| throughput(for_rates, keeps_up));
         // A run that is cut off has paid for tokens of requests that it does not count.
-        let billed = if is_cut_off { for_rates } else { &run };
+        let mut bill = cost::bill(if is_cut_off { for_rates } else { &run }, throughput, &utilizations);
+        bill.cost.rates = cost::bill(for_rates, throughput, &utilizations).cost.rates;
         let judgement = Judgement {
             verdict: Verdict { stability: Some(stability), slo, misses_later: !missed_later.is_empty() },
             missed_later: missed_later.iter().filter_map(|attainment| attainment.class.clone()).collect(),
             throughput,
             warm_up: run.warm_up,
             end_s: sampling.counts_from.secs() + run.usages[0].seconds / f64::from(sampling.repeats),
-            bill: cost::bill(billed, throughput, &utilizations),
+            bill,
         };
         let observed = Observed {
             experiment,
@@ -130,15 +136,15 @@ impl Assessor {
             feedback,
             is_unsettled: ending == Ending::Unsettled,
             missed_later: missed_later.first(),
-            refused_later: long.as_ref().map(|long| long.usages[0].rate_limited_share()),
+            refused_later: long.map(|long| long.usages[0].rate_limited_share()),
         };
         let summary = run.collector.summarize(judgement);
-        Ok(Assessment { findings: findings::of(&summary, &observed), summary, usages: run.usages, memory })
+        Ok(Assessment { findings: findings::of(&summary, &observed), summary, usages: run.usages, relaxation })
     }
 
-    /// Tests the first of `setups` that is not overloaded, or else the last.
+    /// Tests the first of `setups` that completes all it is sent, or else the last.
     fn stability<'a>(&self, experiment: Experiment<'a>, setups: &'a [Setup], effort: Effort) -> Option<Evidence<'a>> {
-        let test = |setup| Test { setup, capacities: &self.capacities, effort, stepwise: self.stepwise }.run();
+        let test = |setup| self.bench.test(setup).run(effort);
         if experiment.setup.is_stationary() {
             return Some(test(experiment.setup));
         }

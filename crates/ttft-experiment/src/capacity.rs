@@ -34,6 +34,8 @@ pub struct Utilization {
     /// The load from the scenario's own requests, if the provider got each once. It is NaN if they have no rate.
     ours: [f64; 2],
     others: [f64; 2],
+    /// The slowest replica's load over the pool's. A router that does not read the load gives it as much as any other.
+    imbalance: [f64; 2],
 }
 
 /// What a run has shown of its conversations. Their cache hits depend on the pauses, the router and the load itself.
@@ -79,10 +81,13 @@ impl Capacities {
 
     fn at(&self, setup: &Setup, provider: &Provider, rate: f64, cached_share: Option<f64>) -> Utilization {
         let mut utilization = Utilization::default();
-        for at in 0..provider.pools().count() {
+        for (at, pool) in provider.pools().enumerate() {
+            let speeds = Vec::from_iter(provider.speeds(at, setup.workload.last_moment()));
+            let slowest = speeds.iter().copied().reduce(f64::min).filter(|_| !pool.routing.reads_load());
+            utilization.imbalance[at] = slowest.map_or(1.0, |it| speeds.iter().sum::<f64>() / speeds.len() as f64 / it);
             let replicas = useful_replicas(setup, provider, at);
             let share = |rate: f64, workload, max_tokens| {
-                rate * self.seconds_per_task(&Load::new(setup, provider, at, workload, max_tokens)) / replicas
+                rate * self.seconds_per_task(&Saturation::new(setup, provider, at, workload, max_tokens)) / replicas
             };
             let ours = Workload { cached_share, ..of_one_replica(setup, provider.entry()) };
             utilization.ours[at] = share(rate, ours, setup.client.max_tokens);
@@ -98,9 +103,10 @@ impl Capacities {
         utilization
     }
 
-    fn seconds_per_task(&self, load: &Load) -> f64 {
-        let known = Arc::clone(self.0.lock().expect("no thread panics with it").entry(load.identity()).or_default());
-        *known.get_or_init(|| load.seconds_per_task())
+    fn seconds_per_task(&self, saturation: &Saturation) -> f64 {
+        let known =
+            Arc::clone(self.0.lock().expect("no thread panics with it").entry(saturation.identity()).or_default());
+        *known.get_or_init(|| saturation.seconds_per_task())
     }
 }
 
@@ -115,6 +121,12 @@ impl Utilization {
         self.of_pools(share)[self.busiest()]
     }
 
+    /// Works like `with`, for the replica that has the highest load.
+    pub fn of_slowest(self, share: f64) -> f64 {
+        let [decode, prefill] = self.of_pools(share);
+        (decode * self.imbalance[0]).max(prefill * self.imbalance[1])
+    }
+
     pub fn busiest(self) -> usize {
         let [decode, prefill] = self.of_pools(1.0);
         usize::from(prefill > decode)
@@ -122,7 +134,7 @@ impl Utilization {
 }
 
 /// The setup that measures a capacity: one replica, one kind of traffic, and no other bottleneck.
-struct Load {
+struct Saturation {
     setup: Setup,
     pool: usize,
 }
@@ -177,7 +189,7 @@ fn of_one_replica(setup: &Setup, entry: &Pool) -> Workload {
     workload
 }
 
-impl Load {
+impl Saturation {
     fn new(setup: &Setup, provider: &Provider, pool: usize, workload: Workload, max_tokens: MaxTokens) -> Self {
         let mut provider = Provider {
             network: Network::default(),
@@ -213,7 +225,7 @@ impl Load {
         self.setup.primary().pools().nth(self.pool).expect("the provider has that pool")
     }
 
-    /// The key of this load in the cache. Loads with equal keys take a replica the same time.
+    /// The key in the cache. Saturations with equal keys take a replica the same time.
     fn identity(&self) -> String {
         let (Setup { workload, client, .. }, Pool { scheduler, cost, front_end, routing, .. }) =
             (&self.setup, self.pool());
@@ -245,7 +257,7 @@ impl Load {
         }
         let enough = match &self.setup.workload.contents {
             Contents::Trace { rows, .. } => (*rows).clamp(3000, 120_000),
-            Contents::Drawn(_) => ((traffic.variability / PRECISION.powi(2)) as u64).clamp(600, 6000),
+            Contents::Drawn(_) => ((traffic.variability / PRECISION.powi(2)) as u64).clamp(600, 6000) * traffic.in_step,
         };
         // Requests of equal length finish in waves, so a span is a whole number of batches.
         let batch = batch.min(LARGEST_BATCH) as u64;

@@ -5,7 +5,7 @@ use ttft_sim::engine::Role;
 use ttft_sim::record::{Part, PoolUsage, Price, Usage};
 
 use crate::capacity::Utilization;
-use crate::metrics::{Bill, CacheSaving, Collector, Cost, PoolSummary, ProviderSummary, StepShares, Throughput};
+use crate::metrics::{Bill, CacheSaving, Collector, Cost, PoolSummary, ProviderSummary, Rates, StepShares, Throughput};
 use crate::run::Run;
 
 /// The bill of a run at its `throughput`. A provider with token prices is paid by the token, and any other by the hour.
@@ -37,8 +37,11 @@ pub fn bill(run: &Run, throughput: Throughput, utilizations: &[Utilization]) -> 
         metered_usd: known(|bill| bill.tokens_usd.total()),
         wasted_usd: known(|bill| bill.wasted_usd),
         total_usd: by_hour + by_token,
-        usd_per_million_tokens: per_output * output / (output + tokens.prompt as f64),
-        usd_per_million_output_tokens: per_output,
+        rates: Rates {
+            usd_per_hour: (by_hour + by_token) / (seconds / 3600.0),
+            usd_per_million_tokens: per_output * output / (output + tokens.prompt as f64),
+            usd_per_million_output_tokens: per_output,
+        },
     };
     let pool_summary = |((pool, used), utilization): ((&Pool, &PoolUsage), f64)| {
         let tokens_per_s = match pool.scheduler.role {

@@ -84,6 +84,13 @@ impl<'a> Driver<'a> {
         self.due.retain(|Reverse((due, _))| *due < time);
     }
 
+    /// A copy in which no task is planned and nothing is cut off, to send further tasks to.
+    pub fn reopened(&self) -> Self {
+        let mut copy = Self { due: BinaryHeap::new(), closes: Nanos::NEVER, ..self.clone() };
+        copy.simulation.count(Nanos::NEVER, Nanos::NEVER);
+        copy
+    }
+
     /// Steps the simulation until a client is due, and returns that client.
     /// Returns `None` once the events of `until` are over, or if no client is left to wait for.
     pub fn next_client(&mut self, until: Nanos, sink: Sink) -> Result<Option<u32>, RunError> {

@@ -122,8 +122,8 @@ pub(crate) fn of(summary: &Summary, observed: &Observed) -> Vec<Finding> {
 
 fn load(summary: &Summary, observed: &Observed) -> Vec<Finding> {
     let setup = observed.experiment.setup;
-    // A closed loop's backlog cannot grow beyond its clients.
-    if setup.workload.rate().is_none() || !observed.experiment.has_long_run() {
+    // A closed loop is meant to keep its fleet busy.
+    if setup.workload.rate().is_none() && summary.verdict.lasts() || !observed.experiment.has_long_run() {
         return Vec::new();
     }
     let (factor, is_in_failure) = peak(setup, observed.busiest);
@@ -206,7 +206,7 @@ fn sampling(summary: &Summary, observed: &Observed) -> Vec<Finding> {
     if findings.is_empty() && is_sample {
         let is_close = |its: &&Attainment| its.interval.low < its.limit_ms && its.limit_ms < its.interval.high;
         let p95 = summary.intervals.ttft_all_ms.p95;
-        if setup.follows_script() && sampling.repeats == 1 {
+        if setup.is_time_varying() && sampling.repeats == 1 {
             findings.push(Finding::NoInterval);
         } else if let Some(close) = summary.slo.iter().find(is_close) {
             findings.push(Finding::Undecided(close.clone()));

@@ -1,12 +1,13 @@
 //! What an experiment becomes if its traffic lasts, and how many tasks a run must count to be judged by.
 
-use ttft_sim::cluster::{Incident, Setup};
+use ttft_sim::cluster::{Incident, Pool, Provider, Setup};
+use ttft_sim::rng::{Purpose, Seed};
 use ttft_sim::time::Nanos;
-use ttft_sim::workload::{Arrivals, Contents, Workload};
+use ttft_sim::workload::{Arrivals, Contents};
 
 use crate::metrics::Objective;
 use crate::traffic::Traffic;
-use crate::{Experiment, Sampling};
+use crate::{Experiment, Sampling, Stability};
 
 /// A trace of fewer requests has no pace that a longer run would keep up.
 const FEWEST_FOR_A_PACE: u64 = 50;
@@ -14,10 +15,10 @@ const FEWEST_FOR_A_PACE: u64 = 50;
 const FEWEST: f64 = 2000.0;
 const FEWEST_BEYOND: f64 = 50.0;
 const ROUNDS: f64 = 5.0;
-/// Congestion comes in spells. A run lasts for at least this many of the worst, and for long enough that one of them
-/// fits in the share that each percentile leaves out.
-const SPELLS: f64 = 20.0;
-/// A trace has filled its fleet if it lasts this many times as long as its mean task.
+/// A run lasts for at least this many relaxation times, and for long enough that one of them fits in the share that
+/// each percentile leaves out.
+const RELAXATIONS: f64 = 20.0;
+/// A run has settled if it lasts this many times as long as its mean task, or as its autoscaler's cycle.
 const LIFETIMES: f64 = 20.0;
 /// No rule asks for more requests than this.
 const MOST_REQUESTS: f64 = 300_000.0;
@@ -35,16 +36,17 @@ impl Experiment<'_> {
         }
     }
 
-    /// The number of tasks that decides the objectives, if the fleet remembers a burst for `memory` tasks.
-    pub fn tasks_needed(&self, memory: u64) -> f64 {
+    /// The number of tasks that decides the objectives, if a burst delays `relaxation` tasks.
+    pub fn tasks_needed(&self, relaxation: u64) -> f64 {
         let workload = &self.setup.workload;
         let share =
             |class: Option<u8>| class.map_or(1.0, |class| workload.contents.classes()[usize::from(class)].share);
-        let beyond =
-            |its: &Objective| (FEWEST_BEYOND / share(its.class)).max(memory as f64) / (1.0 - its.percentile / 100.0);
+        let beyond = |its: &Objective| {
+            (FEWEST_BEYOND / share(its.class)).max(relaxation as f64) / (1.0 - its.percentile / 100.0)
+        };
         let beyond = self.objectives.iter().map(beyond);
         let clients = if let Arrivals::Closed { clients, .. } = workload.arrivals { f64::from(clients) } else { 0.0 };
-        let needs = beyond.filter(|tasks| tasks.is_finite()).chain([ROUNDS * clients, SPELLS * memory as f64]);
+        let needs = beyond.filter(|tasks| tasks.is_finite()).chain([ROUNDS * clients, RELAXATIONS * relaxation as f64]);
         needs.fold(FEWEST, f64::max).min(self.most_tasks()).round()
     }
 
@@ -53,9 +55,12 @@ impl Experiment<'_> {
         (MOST_REQUESTS / Traffic::of(self.setup).turns).max(FEWEST)
     }
 
-    /// The traffic at a steady `rate`, on the fleet that lasts.
+    /// The traffic at a steady `rate`, on the steady fleet at its largest.
     pub(crate) fn at_steady_rate(&self, rate: f64) -> Setup {
-        let mut setup = lasting_fleet(self.setup);
+        let mut setup = steady_fleet(self.setup);
+        for pool in setup.providers.iter_mut().flat_map(Provider::pools_mut) {
+            (pool.replicas, pool.autoscale) = (pool.most_replicas(), None);
+        }
         let workload = &mut setup.workload;
         workload.curve = None;
         workload.arrivals = match workload.arrivals {
@@ -72,36 +77,87 @@ impl Experiment<'_> {
         setup
     }
 
-    /// The run that shows the steady state of the fleet that lasts, with every request run to its end.
-    /// Returns `None` if the experiment is that run already. `lifetime` is the mean task's, in seconds.
-    pub(crate) fn long_run(&self, lifetime: f64, is_cut_off: bool) -> Option<(Setup, Sampling)> {
+    /// Whether the run ends with the fleet that would go on: no incident is yet to end, and no pool to grow.
+    pub(crate) fn ends_steady(&self) -> bool {
+        let end = self.setup.workload.last_moment();
+        self.setup.providers.iter().all(|provider| {
+            let mut incidents = provider.failures.iter().map(|failure| failure.incident).chain(provider.incident);
+            incidents.all(|its| its.until <= end || its.from <= end && its.until == Nanos::NEVER)
+                && provider.pools().all(|pool| pool.autoscale.is_none())
+        })
+    }
+
+    /// The runs that show what this one leaves out. One runs its unfinished requests to their end, if it `is_cut_off`.
+    /// The last shows its steady state, if it is not in that already. `lifetime` is the mean task's, in seconds.
+    pub(crate) fn longer_runs(&self, stability: Stability, lifetime: f64, is_cut_off: bool) -> Vec<Longer> {
+        let steady = self.steady_run(stability, lifetime).map(|(setup, sampling)| {
+            // The worst window of one run says nothing about that of another. A run that misses has a window that does.
+            let objectives = self.objectives.iter().map(|&its| Objective { window: Nanos::NEVER, ..its }).collect();
+            Longer { setup, sampling, objectives }
+        });
+        let drained = (is_cut_off && (steady.is_none() || !self.setup.is_stationary())).then(|| Longer {
+            setup: self.setup.clone(),
+            sampling: Sampling { drains: true, ..self.sampling },
+            objectives: self.objectives.to_vec(),
+        });
+        drained.into_iter().chain(steady).collect()
+    }
+
+    fn steady_run(&self, stability: Stability, lifetime: f64) -> Option<(Setup, Sampling)> {
         let (workload, tasks) = (&self.setup.workload, self.tasks_needed(0));
-        let drained = || (self.setup.clone(), Sampling { drains: true, ..self.sampling });
-        let (workload, sampling) = match &workload.arrivals {
-            _ if !self.has_long_run() || workload.curve.is_some() || self.sampling.warms_up => {
-                return is_cut_off.then(drained);
-            }
-            // A short trace is played again and again, and only the later half counts.
-            Arrivals::Trace(replay) => {
-                let enough = LIFETIMES * lifetime * replay.rate();
-                if replay.rows().len() as f64 >= enough {
-                    return is_cut_off.then(drained);
-                }
-                let half = enough.min(MOST_REQUESTS).max(tasks);
-                let arrivals = Arrivals::Trace(replay.repeated(2 * half as usize));
-                let sampling = Sampling { counts_from: Nanos::from_secs(half / replay.rate()), ..Sampling::FROM_IDLE };
-                (Workload { arrivals, requests: None, ..workload.clone() }, sampling)
-            }
-            _ => (Workload { requests: Some(tasks as u64), ..workload.clone() }, Sampling::STEADY),
+        // Only the later half of such a run counts.
+        let settling = |seconds: f64, rate: f64| {
+            let half = (LIFETIMES * seconds * rate).min(MOST_REQUESTS / 2.0).max(tasks);
+            (2 * half as u64, Sampling { counts_from: Nanos::from_secs(half / rate), ..Sampling::FROM_IDLE })
         };
-        let workload = Workload { duration: Nanos::NEVER, ..workload };
-        Some((Setup { workload, ..lasting_fleet(self.setup) }, sampling))
+        let cycle = self.setup.providers.iter().flat_map(Provider::pools).filter_map(scaling_cycle).reduce(f64::max);
+        let mut setup = steady_fleet(self.setup);
+        let (requests, sampling) = match (&workload.arrivals, workload.mean_rate(), cycle) {
+            _ if !self.has_long_run() || self.sampling.warms_up => return None,
+            // A limit may take longer to be reached than the run lasts.
+            (_, Some(mean), _) if stability == Stability::Shedding => {
+                setup = self.at_steady_rate(mean);
+                (tasks as u64, Sampling::STEADY)
+            }
+            _ if workload.curve.is_some() => return None,
+            (Arrivals::Trace(replay), ..) if replay.rows().len() as f64 >= LIFETIMES * lifetime * replay.rate() => {
+                return None;
+            }
+            // A short trace is played again and again.
+            (Arrivals::Trace(replay), ..) => {
+                let (requests, sampling) = settling(lifetime, replay.rate());
+                setup.workload.arrivals = Arrivals::Trace(replay.repeated(requests as usize));
+                (requests, sampling)
+            }
+            (_, Some(rate), Some(cycle)) => settling(cycle.max(lifetime), rate),
+            _ => (tasks as u64, Sampling::STEADY),
+        };
+        (setup.workload.requests, setup.workload.duration) = (Some(requests), Nanos::NEVER);
+        Some((setup, sampling))
     }
 }
 
-/// The fleet that lasts: each pool is at its largest, and no replica starts cold.
-/// Incidents and failures that never end apply from the start, and all others are dropped.
-fn lasting_fleet(given: &Setup) -> Setup {
+/// An experiment that owns its parts.
+pub(crate) struct Longer {
+    setup: Setup,
+    sampling: Sampling,
+    objectives: Vec<Objective>,
+}
+
+impl Longer {
+    pub fn experiment(&self) -> Experiment<'_> {
+        Experiment { setup: &self.setup, sampling: self.sampling, objectives: &self.objectives }
+    }
+}
+
+/// The seconds in which a pool's autoscaler can shrink it and grow it again.
+fn scaling_cycle(pool: &Pool) -> Option<f64> {
+    let cold_start = Nanos(pool.loading.cold_start.draw(Seed::new(0, 0), Purpose::ColdStart, 0));
+    pool.autoscale.map(|its| (its.interval + its.delay + its.cooldown + cold_start).secs())
+}
+
+/// The fleet that goes on: no replica starts cold, and only the incidents and failures that never end apply.
+fn steady_fleet(given: &Setup) -> Setup {
     let (mut setup, end) = (given.clone(), given.workload.last_moment());
     let lasts = |incident: &Incident| incident.from <= end && incident.until == Nanos::NEVER;
     for provider in &mut setup.providers {
@@ -109,9 +165,7 @@ fn lasting_fleet(given: &Setup) -> Setup {
         provider.failures.retain(|failure| lasts(&failure.incident));
         let of_replicas = provider.failures.iter_mut().map(|failure| &mut failure.incident);
         of_replicas.chain(&mut provider.incident).for_each(|incident| incident.from = Nanos::ZERO);
-        for pool in provider.pools_mut() {
-            (pool.replicas, pool.autoscale, pool.loading.starts_cold) = (pool.most_replicas(), None, false);
-        }
+        provider.pools_mut().for_each(|pool| pool.loading.starts_cold = false);
     }
     setup
 }

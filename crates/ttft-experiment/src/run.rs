@@ -1,13 +1,15 @@
 //! An experiment's counted requests, repeat after repeat.
 
-use ttft_sim::cluster::Gauges;
+use ttft_sim::cluster::{Gauges, Setup};
 use ttft_sim::record::{Gaps, Record, Usage};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::{Arrivals, MAX_REQUESTS, RequestKey};
 
+use crate::capacity::Capacities;
 use crate::driver::Driver;
 use crate::metrics::{Collector, Stats};
-use crate::steady::{Bounds, Ending};
+use crate::stability::Test;
+use crate::steady::Ending;
 use crate::traffic::Traffic;
 use crate::{Experiment, RunError};
 
@@ -27,6 +29,32 @@ pub trait Observer {
 
 impl Observer for () {}
 
+/// What all runs of a command share.
+#[derive(Default)]
+pub struct Bench {
+    pub capacities: Capacities,
+    /// Switches the engine's shortcuts off, and changes no result.
+    pub stepwise: bool,
+}
+
+impl Bench {
+    pub fn new(stepwise: bool) -> Self {
+        Self { stepwise, capacities: Capacities::default() }
+    }
+
+    pub fn test<'a>(&self, setup: &'a Setup) -> Test<'a, '_> {
+        Test { setup, capacities: &self.capacities, stepwise: self.stepwise }
+    }
+
+    fn prepare<'a>(&self, setup: &'a Setup, repeat: u32, warms_up: bool) -> (Driver<'a>, Ending) {
+        if !warms_up {
+            return (Driver::new(setup, repeat, self.stepwise), Ending::Settled);
+        }
+        let (driver, ending, _) = self.test(setup).warm_up(repeat, &Traffic::of(setup));
+        (driver, ending)
+    }
+}
+
 /// How a repeat begins.
 pub enum Start<'a> {
     Idle,
@@ -40,24 +68,31 @@ pub struct Run<'a> {
     pub usages: Vec<Usage>,
     /// The length of the first repeat's warm-up, or `None` if the fleet began idle.
     pub warm_up: Option<Nanos>,
+    /// Whether the backlog grew without end in the warm-up of a later repeat.
+    pub fell_behind: bool,
+    /// The first repeat as its last counted task began, if that was asked for.
+    pub end: Option<Driver<'a>>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(
         experiment: Experiment<'a>,
         start: Start<'a>,
-        stepwise: bool,
+        bench: &Bench,
+        wants_end: bool,
         observer: &mut dyn Observer,
     ) -> Result<Self, RunError> {
         let warms_up = !matches!(start, Start::Idle);
         let mut collector = Collector::new(experiment);
         let (mut gaps, mut usages, mut warm_up) = (Gaps::new(Nanos::NEVER), Vec::<Usage>::new(), None);
-        let mut warm = if let Start::Warm(driver) = start { Some(*driver) } else { None };
+        let mut warm = if let Start::Warm(driver) = start { Some((*driver, Ending::Settled)) } else { None };
+        let (mut fell_behind, mut watch) = (false, Watch { wants_end, ..Watch::default() });
         for repeat in 0..experiment.sampling.repeats {
-            let driver = warm.take().unwrap_or_else(|| prepare(experiment, repeat, warms_up, stepwise).0);
+            let (driver, ending) = warm.take().unwrap_or_else(|| bench.prepare(experiment.setup, repeat, warms_up));
             let origin = driver.now();
             let mut sink = |record: &Record| observer.record(record, collector.add(record));
-            let used = count(experiment, driver, &mut gaps, &mut sink, &mut Watch::default())?;
+            let used = count(experiment, driver, &mut gaps, &mut sink, &mut watch)?;
+            fell_behind |= ending == Ending::Behind;
             if repeat == 0 {
                 (usages, warm_up) = (used, warms_up.then_some(origin));
             } else {
@@ -67,29 +102,25 @@ impl<'a> Run<'a> {
             observer.end_repeat();
         }
         collector.itl_ms = Stats::of_gaps(gaps);
-        Ok(Self { collector, usages, warm_up })
+        Ok(Self { collector, usages, warm_up, fell_behind, end: watch.end })
+    }
+
+    /// A run that nobody watches.
+    pub fn plain(experiment: Experiment<'a>, bench: &Bench) -> Result<Self, RunError> {
+        Self::new(experiment, Start::of(experiment, bench).0, bench, false, &mut ())
     }
 }
 
 impl<'a> Start<'a> {
     /// The start that an experiment asks for, unless its fleet has no steady state to start from.
-    pub fn of(experiment: Experiment<'a>, stepwise: bool) -> (Self, Ending) {
-        match prepare(experiment, 0, experiment.sampling.warms_up, stepwise) {
+    pub fn of(experiment: Experiment<'a>, bench: &Bench) -> (Self, Ending) {
+        match bench.prepare(experiment.setup, 0, experiment.sampling.warms_up) {
             (driver, ending) if experiment.sampling.warms_up && ending != Ending::Behind => {
                 (Self::Warm(driver.into()), ending)
             }
             (_, ending) => (Self::Idle, ending),
         }
     }
-}
-
-fn prepare(experiment: Experiment<'_>, repeat: u32, warms_up: bool, stepwise: bool) -> (Driver<'_>, Ending) {
-    let mut driver = Driver::new(experiment.setup, repeat, stepwise);
-    let ending = match warms_up {
-        true => driver.warm_up(&Traffic::of(experiment.setup), Bounds::WARM_UP).0,
-        false => Ending::Settled,
-    };
-    (driver, ending)
 }
 
 /// A run's first repeat, simulated again to look at it more closely.
@@ -112,31 +143,37 @@ pub struct Replayed {
 impl<'a> Replay<'a> {
     /// The first repeat as `measure` would run it.
     pub fn new(experiment: Experiment<'a>) -> Self {
-        Self { experiment, warms_up: matches!(Start::of(experiment, false).0, Start::Warm(_)), stepwise: false }
+        Self {
+            experiment,
+            warms_up: matches!(Start::of(experiment, &Bench::default()).0, Start::Warm(_)),
+            stepwise: false,
+        }
     }
 
     /// Hands each record to `sink`, and reads the gauges at these ascending `times`.
     pub fn run(self, times: &[Nanos], sink: &mut dyn FnMut(&Record)) -> Result<Replayed, RunError> {
-        let driver = prepare(self.experiment, 0, self.warms_up, self.stepwise).0;
-        let (mut gaps, mut watch) = (Gaps::new(Nanos::NEVER), Watch { times, readings: Vec::new() });
+        let driver = Bench::new(self.stepwise).prepare(self.experiment.setup, 0, self.warms_up).0;
+        let (mut gaps, mut watch) = (Gaps::new(Nanos::NEVER), Watch { times, ..Watch::default() });
         let usages = count(self.experiment, driver, &mut gaps, sink, &mut watch)?;
         Ok(Replayed { usages, itl_ms: Stats::of_gaps(gaps), readings: watch.readings })
     }
 }
 
 #[derive(Default)]
-struct Watch<'a> {
-    times: &'a [Nanos],
+struct Watch<'a, 'b> {
+    times: &'b [Nanos],
     readings: Vec<(Nanos, Gauges)>,
+    wants_end: bool,
+    end: Option<Driver<'a>>,
 }
 
 /// Sends one repeat's counted tasks, and returns what each provider did. The run's clock starts now.
-fn count(
+fn count<'a>(
     Experiment { setup, sampling, .. }: Experiment,
-    mut driver: Driver,
+    mut driver: Driver<'a>,
     gaps: &mut Gaps,
     sink: &mut dyn FnMut(&Record),
-    watch: &mut Watch,
+    watch: &mut Watch<'a, '_>,
 ) -> Result<Vec<Usage>, RunError> {
     let (workload, is_warm) = (&setup.workload, driver.uncounted > 0);
     let origin = match workload.arrivals {
@@ -190,7 +227,11 @@ fn count(
         if !sustains && workload.requests == Some(counted) {
             driver.close(Nanos::ZERO);
         }
-        arrivals.next().into_iter().for_each(|time| driver.plan(0, time));
+        let next = arrivals.next();
+        if watch.wants_end && watch.end.is_none() && next.is_none_or(|time| workload.is_over(counted, time - origin)) {
+            watch.end = Some(driver.reopened());
+        }
+        next.into_iter().for_each(|time| driver.plan(0, time));
     }
 
     let stop = if sampling.drains { driver.now() } else { cut_off };

@@ -28,6 +28,20 @@ const BURST_ARRIVALS: u64 = 1000;
 const WATCHED: u64 = 8;
 /// The throughput of an overloaded fleet is measured over this many requests, or over four batches if that is more.
 const MEASURED: u64 = 3000;
+/// A warm-up ends after this many arrivals at the latest.
+const MOST_ARRIVALS: u64 = 3_000_000;
+/// A fleet is saturated if it has a queue at this share of the readings.
+const SATURATED: f64 = 0.9;
+/// A rate limit sheds for good if half of its minute's allowance is always used, in seconds.
+const QUOTA_SPENT: f64 = 30.0;
+/// A fleet is queueing at the first of these multiples of its calm queue, and is stuck at the second.
+const QUEUEING: f64 = 1.5;
+const STUCK: f64 = 4.0;
+/// A backlog has run away at this multiple of the burst's peak, or with this further share of requests in trouble.
+const RUNAWAY: f64 = 3.0;
+const TROUBLED: f64 = 0.2;
+/// A backlog is put down to retries or to cache misses if they have grown by this factor.
+const BLAMED: f64 = 1.2;
 
 /// A fleet's stability, and what the tests saw.
 pub struct Evidence<'a> {
@@ -36,9 +50,12 @@ pub struct Evidence<'a> {
     pub fullest: usize,
     /// How a metastable fleet's backlog sustains itself.
     pub feedback: Option<Feedback>,
-    /// The number of tasks that met a queue because of the burst. It measures how long the fleet remembers.
-    pub memory: u64,
-    pub state: State<'a>,
+    /// The number of tasks that met a queue because of the burst. It measures the fleet's relaxation time.
+    pub relaxation: u64,
+    /// The last stretch without a burst.
+    calm: Stretch,
+    /// For the run to take.
+    pub state: Option<State<'a>>,
 }
 
 pub enum State<'a> {
@@ -50,7 +67,7 @@ pub enum State<'a> {
 
 /// What came of a burst.
 struct Recovery {
-    memory: u64,
+    relaxation: u64,
     /// The last stretch, if the fleet was not calm again by then.
     stuck: Option<Stretch>,
 }
@@ -59,34 +76,32 @@ pub struct Test<'a, 'b> {
     /// A setup with a steady rate, and fleets that stay the same.
     pub setup: &'a Setup,
     pub capacities: &'b Capacities,
-    pub effort: Effort,
     pub stepwise: bool,
 }
 
 impl<'a> Test<'a, '_> {
-    pub fn run(&self) -> Evidence<'a> {
-        let (traffic, mut driver) = (Traffic::of(self.setup), Driver::new(self.setup, 0, self.stepwise));
-        let (ending, calm) = driver.warm_up(&traffic, self.bounds(0));
-        if self.is_behind(ending, &calm) {
-            return self.overloaded(driver, &calm, &traffic);
+    pub fn run(&self, effort: Effort) -> Evidence<'a> {
+        let traffic = Traffic::of(self.setup);
+        let (driver, ending, mut calm) = self.warm_up(0, &traffic);
+        if self.is_behind(ending, &calm, &traffic) {
+            return self.overloaded(driver, calm, &traffic, effort);
         }
-        let Recovery { memory, stuck } = self.bursts(&driver, &calm, &traffic);
-        let is_above_capacity = self.load(&calm) >= 1.0;
-        let mut last = calm;
-        if stuck.is_some() || is_above_capacity && last.turned_away == 0 {
+        let Recovery { relaxation, stuck } = self.bursts(&driver, &calm, &traffic, effort);
+        let is_above_capacity = self.is_above_capacity(&calm, &traffic);
+        if stuck.is_some() || is_above_capacity {
             // Only the fleet's own arrivals can overrule its capacity. Even ones leave out the collapse by chance.
-            let spacing = if is_above_capacity { Spacing::Own } else { Spacing::Even };
-            let (mut control, least) = (driver.clone(), WATCHED * burst_length(&last, &traffic));
+            let spacing = if self.load(&calm) >= 1.0 { Spacing::Own } else { Spacing::Even };
+            let (mut control, least) = (driver.clone(), WATCHED * burst_length(&calm, &traffic));
             let (ending, stretch) = control.settle(spacing, &traffic, self.bounds(least));
-            if self.is_behind(ending, &stretch) {
-                return self.overloaded(control, &stretch, &traffic);
+            if self.is_behind(ending, &stretch, &traffic) {
+                return self.overloaded(control, stretch, &traffic, effort);
             }
-            last = stretch;
+            calm = stretch;
         }
-        let feedback = stuck.filter(|stuck| is_worse(stuck, &last, 4.0)).map(|stuck| feedback(&stuck, &last));
-        let (load, is_saturated) = (self.load(&last), last.queued_share() > 0.9);
-        let sheds = last.turned_away > 0 && (load >= 1.0 || last.least_quota_used.secs() > 30.0);
-        let stability = if !sheds && is_saturated && load * last.attempts_a_request().max(1.0) >= 1.0 {
+        let feedback = stuck.and_then(|stuck| feedback(&stuck, &calm));
+        let (load, is_saturated) = (self.load(&calm), calm.queued_share() > SATURATED);
+        let sheds = calm.turned_away > 0 && (load >= 1.0 || calm.least_quota_used.secs() > QUOTA_SPENT);
+        let stability = if !sheds && is_saturated && load * calm.attempts_a_request().max(1.0) >= 1.0 {
             Stability::Overloaded
         } else if feedback.is_some() {
             Stability::Metastable
@@ -95,13 +110,37 @@ impl<'a> Test<'a, '_> {
         } else {
             Stability::Stable
         };
-        Evidence { stability, fullest: last.fullest, feedback, memory, state: State::Warm(driver.into(), ending) }
+        let state = Some(State::Warm(driver.into(), ending));
+        Evidence { stability, fullest: calm.fullest, feedback, relaxation, calm, state }
+    }
+
+    /// Brings an idle fleet to its steady state, if it has one. Also returns how that ended, and the last stretch.
+    pub fn warm_up(&self, repeat: u32, traffic: &Traffic) -> (Driver<'a>, Ending, Stretch) {
+        let mut driver = Driver::new(self.setup, repeat, self.stepwise);
+        driver.start_clients(true);
+        let (mut ending, mut last) = driver.settle(Spacing::Own, traffic, self.bounds(0));
+        // A queue that grows slowly can look settled. Above capacity, the steady state begins only at its limit.
+        if ending == Ending::Settled && self.setup.may_shed() && last.turned_away == 0 && self.load(&last) >= 1.0 {
+            (ending, last) = driver.settle(Spacing::Own, traffic, self.bounds(WATCHED * burst_length(&last, traffic)));
+        }
+        (driver, ending, last)
     }
 
     /// The first provider's utilization, if it got every request once.
     fn load(&self, stretch: &Stretch) -> f64 {
+        self.load_on(0, 1.0, stretch)
+    }
+
+    fn load_on(&self, provider: usize, share: f64, stretch: &Stretch) -> f64 {
         let rate = self.setup.workload.rate().unwrap_or_default();
-        self.capacities.utilization(self.setup, self.setup.primary(), rate, stretch.mix()).with(1.0)
+        self.capacities.utilization(self.setup, &self.setup.providers[provider], rate, stretch.mix()).of_slowest(share)
+    }
+
+    /// Whether no request is refused, and the last provider that takes any gets more than it can serve.
+    fn is_above_capacity(&self, stretch: &Stretch, traffic: &Traffic) -> bool {
+        let last = stretch.taken.iter().rposition(|&taken| taken > 0).filter(|_| stretch.turned_away > 0).unwrap_or(0);
+        let share = stretch.taken[last] as f64 / (stretch.tasks as f64 * traffic.turns);
+        stretch.refused == 0 && self.load_on(last, if last == 0 { 1.0 } else { share.min(1.0) }, stretch) >= 1.0
     }
 
     /// A trace with prefixes is sent in its own order, so only a whole lap shows that the fleet is behind.
@@ -111,19 +150,19 @@ impl<'a> Test<'a, '_> {
             Contents::Trace { rows, stride: 1, .. } => rows,
             _ => 0,
         };
-        let most = if least > 0 { 4 * least + grace } else { Bounds::WARM_UP.most };
+        let most = if least > 0 { 4 * least + grace } else { MOST_ARRIVALS };
         let most = if self.capacities.swamps_endless_batch(self.setup) { most.min(10 * MEASURED) } else { most };
         Bounds { least, most, grace }
     }
 
-    fn is_behind(&self, ending: Ending, last: &Stretch) -> bool {
-        ending == Ending::Behind || ending == Ending::Unsettled && last.turned_away == 0 && self.load(last) >= 1.0
+    fn is_behind(&self, ending: Ending, last: &Stretch, traffic: &Traffic) -> bool {
+        ending == Ending::Behind || ending == Ending::Unsettled && self.is_above_capacity(last, traffic)
     }
 
-    fn overloaded(&self, mut driver: Driver, last: &Stretch, traffic: &Traffic) -> Evidence<'a> {
+    fn overloaded(&self, mut driver: Driver, last: Stretch, traffic: &Traffic, effort: Effort) -> Evidence<'a> {
         let mut state = State::Behind(None, last.mix());
-        if self.effort > Effort::Screen && !driver.is_broken {
-            let requests = traffic.affordable(MEASURED).max(4 * last.running().min(50_000.0) as u64);
+        if effort > Effort::Screen && !driver.is_broken {
+            let requests = traffic.affordable(MEASURED * traffic.in_step).max(4 * last.running().min(50_000.0) as u64);
             // The first stretch lets the mix of long and short requests settle.
             let mut send =
                 || driver.send(Spacing::Own, |stretch| stretch.served.max(stretch.requests as u64) >= requests);
@@ -131,13 +170,14 @@ impl<'a> Test<'a, '_> {
             let stretch = send();
             state = State::Behind(Some(stretch.throughput()), stretch.mix());
         }
-        Evidence { stability: Stability::Overloaded, fullest: last.fullest, feedback: None, memory: 0, state }
+        let stability = Stability::Overloaded;
+        Evidence { stability, fullest: last.fullest, feedback: None, relaxation: 0, calm: last, state: Some(state) }
     }
 
     /// Gives copies of a warm fleet the bursts that the effort asks for, and returns the worst outcome.
     /// Whether a small fleet recovers rests on chance, so it gets more bursts than a large one.
-    fn bursts(&self, warm: &Driver, calm: &Stretch, traffic: &Traffic) -> Recovery {
-        let count = match self.effort {
+    fn bursts(&self, warm: &Driver, calm: &Stretch, traffic: &Traffic, effort: Effort) -> Recovery {
+        let count = match effort {
             Effort::Screen => 0,
             Effort::Standard => 1,
             Effort::Thorough => 1 + (2 * BURST_ARRIVALS).div_ceil(1 + 2 * calm.open() as u64).min(4) as u32,
@@ -150,8 +190,20 @@ impl<'a> Test<'a, '_> {
             burst(driver, size, calm, traffic)
         };
         let recoveries: Vec<Recovery> = (0..count).into_par_iter().map(one).collect();
-        let memory = recoveries.iter().map(|recovery| recovery.memory).sum::<u64>() / u64::from(count.max(1));
-        Recovery { memory, stuck: recoveries.into_iter().find_map(|recovery| recovery.stuck) }
+        let relaxation = recoveries.iter().map(|recovery| recovery.relaxation).sum::<u64>() / u64::from(count.max(1));
+        Recovery { relaxation, stuck: recoveries.into_iter().find_map(|recovery| recovery.stuck) }
+    }
+}
+
+impl Evidence<'_> {
+    /// Lets a run go on from its `end` at its mean rate. Its own peak or outage is then the burst to recover from.
+    pub fn follow(&mut self, end: Driver) {
+        let traffic = Traffic::of(end.setup);
+        let stuck = self.stability.lasts().then(|| burst(end, 0.0, &self.calm, &traffic).stuck).flatten();
+        let is_collapsed = |stuck: &Stretch| stuck.troubled_share() > self.calm.troubled_share() + TROUBLED;
+        if let Some(feedback) = stuck.filter(is_collapsed).and_then(|stuck| feedback(&stuck, &self.calm)) {
+            (self.stability, self.feedback) = (Stability::Metastable, Some(feedback));
+        }
     }
 }
 
@@ -168,30 +220,30 @@ fn burst_length(calm: &Stretch, traffic: &Traffic) -> u64 {
 fn burst(mut driver: Driver, size: f64, calm: &Stretch, traffic: &Traffic) -> Recovery {
     let (length, from) = (burst_length(calm, traffic), driver.uncounted);
     let each = lifetime(calm).max(length / 10);
-    let (mut sent, mut memory, mut last_in_flight, mut peak) = (0, 0, calm.in_flight(), 0.0_f64);
+    let (mut sent, mut relaxation, mut last_in_flight, mut peak) = (0, 0, calm.in_flight(), 0.0_f64);
     loop {
         let spacing = if sent < length { Spacing::Burst { from, size } } else { Spacing::Even };
         let stretch = driver.send(spacing, |stretch| stretch.arrivals >= each || stretch.interruption.is_some());
         sent += stretch.arrivals;
-        let is_queueing = is_worse(&stretch, calm, 1.5);
+        let is_queueing = is_worse(&stretch, calm, QUEUEING);
         let is_filling = stretch.in_flight() > last_in_flight + last_in_flight.sqrt();
-        memory += if is_queueing { stretch.tasks } else { 0 };
+        relaxation += if is_queueing { stretch.tasks } else { 0 };
         if sent <= 2 * length {
             peak = peak.max(stretch.in_flight());
         }
-        let is_draining = stretch.in_flight() < peak && stretch.troubled_share() < calm.troubled_share() + 0.2;
-        let deadline = match stretch.in_flight() > 3.0 * peak {
+        let is_draining = stretch.in_flight() < peak && stretch.troubled_share() < calm.troubled_share() + TROUBLED;
+        let deadline = match stretch.in_flight() > RUNAWAY * peak {
             true => 0,
             false => WATCHED * length * if is_draining { 4 } else { 1 },
         };
         let is_calm = !is_queueing && !is_filling && sent >= 2 * lifetime(calm);
         if stretch.interruption == Some(Interruption::OutOfTime) || stretch.interruption.is_none() && is_calm {
-            return Recovery { memory, stuck: None };
+            return Recovery { relaxation, stuck: None };
         } else if stretch.interruption.is_some() || sent >= deadline {
             // Near capacity, a backlog that does drain takes longer than any test can wait.
             let by_chance = 2.0 * (traffic.variability * sent as f64).sqrt() + peak / 10.0;
             let has_drained = is_draining && stretch.interruption.is_none() && peak - stretch.in_flight() > by_chance;
-            return Recovery { memory, stuck: (!has_drained).then_some(stretch) };
+            return Recovery { relaxation, stuck: (!has_drained).then_some(stretch) };
         }
         last_in_flight = stretch.in_flight();
     }
@@ -203,12 +255,15 @@ fn is_worse(stretch: &Stretch, calm: &Stretch, factor: f64) -> bool {
         || stretch.troubled_share() > calm.troubled_share() + factor / 20.0
 }
 
-fn feedback(stuck: &Stretch, calm: &Stretch) -> Feedback {
-    if stuck.attempts_a_request() > 1.2 * calm.attempts_a_request() {
-        Feedback::Retries
-    } else if 1.0 - stuck.cached_share() > 1.2 * (1.0 - calm.cached_share()) {
-        Feedback::CacheMisses
-    } else {
-        Feedback::Crowding
-    }
+/// How a backlog that has not drained sustains itself, or `None` if it is too small to matter.
+fn feedback(stuck: &Stretch, calm: &Stretch) -> Option<Feedback> {
+    is_worse(stuck, calm, STUCK).then(|| {
+        if stuck.attempts_a_request() > BLAMED * calm.attempts_a_request() {
+            Feedback::Retries
+        } else if 1.0 - stuck.cached_share() > BLAMED * (1.0 - calm.cached_share()) {
+            Feedback::CacheMisses
+        } else {
+            Feedback::Crowding
+        }
+    })
 }

@@ -4,6 +4,7 @@
 //! one before it.
 
 use ttft_sim::time::Nanos;
+use ttft_sim::workload::Arrivals;
 
 use crate::driver::Driver;
 use crate::stretch::{Interruption, MOST_OPEN, Spacing, Stretch};
@@ -20,7 +21,8 @@ const GROWTH: f64 = 1.35;
 /// A queue that is served just as fast as it fills wanders by about the square root of its arrivals, and any other
 /// stable queue by less. So a queue of this many times that root is not chance.
 const DEVIATIONS: f64 = 4.0;
-pub const MOST_ARRIVALS: u64 = 3_000_000;
+/// A rate limit's allowance is running out if a hundredth of the time that has passed would not refill it.
+const ALLOWANCE_DRIFT: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -39,21 +41,11 @@ pub struct Bounds {
     pub grace: u64,
 }
 
-impl Bounds {
-    pub const WARM_UP: Self = Self { least: 0, most: MOST_ARRIVALS, grace: 0 };
-}
-
 impl Driver<'_> {
-    /// Brings an idle fleet to its steady state, if it has one. Returns how that ended, and the last stretch.
-    pub fn warm_up(&mut self, traffic: &Traffic, bounds: Bounds) -> (Ending, Stretch) {
-        self.start_clients(true);
-        self.settle(Spacing::Own, traffic, bounds)
-    }
-
+    /// Sends tasks until the fleet is in its steady state, if it has one. Returns how that ended, and the last stretch.
     pub fn settle(&mut self, spacing: Spacing, traffic: &Traffic, bounds: Bounds) -> (Ending, Stretch) {
         let dispersion = if let Spacing::Own = spacing { self.setup.workload.dispersion() } else { 0.0 };
         let variance = dispersion + traffic.variability.max(1.0);
-        let can_fall_behind = self.setup.workload.rate().is_some() && !self.has_near_bound();
         let first = traffic.affordable(FIRST_STRETCH).max(bounds.least / 8);
         let mut last = self.send(spacing, |stretch| stretch.arrivals >= first);
         let (mut arrivals, mut served, mut has_grown) = (last.arrivals, last.served, false);
@@ -74,7 +66,7 @@ impl Driver<'_> {
                 Some(Interruption::OutOfTime) => Ending::Settled,
                 Some(Interruption::Swamped) if self.is_broken || next.waiting() > next.running() => Ending::Behind,
                 Some(Interruption::Swamped) => Ending::Unsettled,
-                None if can_fall_behind && is_full && is_long_queue && grows && has_grown => Ending::Behind,
+                None if is_full && is_long_queue && grows && has_grown && self.is_unbounded(&next) => Ending::Behind,
                 None if is_long && are_alike(&last, &next) && !self.lives_on_allowance(&next) => Ending::Settled,
                 None if arrivals >= bounds.most => Ending::Unsettled,
                 None => {
@@ -86,23 +78,27 @@ impl Driver<'_> {
         }
     }
 
-    /// Whether a limit or a fallback will stop the first provider's queue from growing, before arrivals must pause.
-    fn has_near_bound(&self) -> bool {
-        let (setup, provider) = (self.setup, self.setup.primary());
+    /// Whether nothing will stop the longest queue from growing before arrivals must pause: no limit, no fallback, and
+    /// no clients that wait. A closed loop can outgrow its clients if the server works on for those who have left.
+    fn is_unbounded(&self, stretch: &Stretch) -> bool {
+        let (setup, provider) = (self.setup, &self.setup.providers[stretch.fullest]);
         let longest = provider.limits.queue.map(|each| each as usize * provider.entry().replicas as usize);
-        let falls_back = setup.providers.len() > 1 && setup.gateway.fallback_after != Nanos::NEVER && provider.aborts;
-        falls_back || longest.is_some_and(|longest| 10 * longest < MOST_OPEN)
+        let is_last = stretch.fullest + 1 == setup.providers.len();
+        let falls_back = !is_last && setup.gateway.fallback_after != Nanos::NEVER && provider.aborts;
+        let clients = if let Arrivals::Closed { clients, .. } = setup.workload.arrivals { clients } else { 0 };
+        !falls_back && longest.is_none_or(|longest| 10 * longest >= MOST_OPEN) && stretch.waiting() > clients.into()
     }
 
     /// Whether traffic is using up the minute's allowance that a rate limit begins with, and is not refused yet.
     fn lives_on_allowance(&self, stretch: &Stretch) -> bool {
-        stretch.turned_away == 0 && stretch.least_quota_used.secs().min(50.0) > self.now().secs() / 100.0
+        stretch.turned_away == 0 && stretch.least_quota_used.secs().min(50.0) > ALLOWANCE_DRIFT * self.now().secs()
     }
 }
 
 fn are_alike(last: &Stretch, next: &Stretch) -> bool {
-    let by_chance = last.in_flight().sqrt() + 1.0;
-    (next.in_flight() - last.in_flight()).abs() <= ALIKE * last.in_flight() + by_chance
+    let is_near = |last: f64, next: f64| (next - last).abs() <= ALIKE * last + last.sqrt() + 1.0;
+    is_near(last.in_flight(), next.in_flight())
+        && (is_near(last.longest_queue(), next.longest_queue()) || next.longest_queue() < last.longest_queue())
         && !hits_rise(last, next)
         && !hits_rise(next, last)
 }

@@ -46,12 +46,15 @@ pub struct Stretch {
     pub arrivals: u64,
     /// The attempts that replicas were done with.
     pub served: u64,
+    /// The attempts that each provider took in.
+    pub taken: Vec<u64>,
     span: [Nanos; 2],
     /// The readings of the load: their number, their sums, and their extremes.
     readings: f64,
     open: f64,
     in_flight: f64,
     waiting: f64,
+    longest_queue: f64,
     with_queue: f64,
     pub least_waiting: f64,
     pub least_quota_used: Nanos,
@@ -61,6 +64,8 @@ pub struct Stretch {
     pub requests: f64,
     attempts: f64,
     troubled: f64,
+    /// Those that a limit refused in the end, and those together with the ones that a fallback took.
+    pub refused: u64,
     pub turned_away: u64,
     ended_tasks: f64,
     prompt: f64,
@@ -78,11 +83,13 @@ impl Driver<'_> {
             least_quota_used: Nanos::NEVER,
             ..Stretch::default()
         };
+        let before = self.taken();
         if self.fill(&mut stretch, spacing, is_over).is_err() {
             // Nothing more can be sent, so no test may wait for this simulation.
             (stretch.interruption, self.is_broken) = (Some(Interruption::Swamped), true);
         }
         stretch.span[1] = self.now();
+        stretch.taken = self.taken().iter().zip(before).map(|(now, before)| now.saturating_sub(before)).collect();
         stretch
     }
 
@@ -96,10 +103,10 @@ impl Driver<'_> {
         let replicas: u32 = self.setup.providers.iter().flat_map(|its| its.pools()).map(|pool| pool.replicas).sum();
         let tasks_a_reading = 1 + u64::from(replicas / 16);
         let (others, served) = (self.simulation.sent_by_others(), self.served());
-        let own_gap = workload.gaps(self.seed);
+        let (rate, own_gap) = (workload.mean_rate(), workload.gaps(self.seed));
         while stretch.readings == 0.0 || !is_over(stretch) {
             let key = RequestKey::warm_up(self.uncounted);
-            if let Some(rate) = workload.rate() {
+            if let Some(rate) = rate {
                 let gap = match (spacing, &workload.arrivals) {
                     (Spacing::Own, Arrivals::Random { .. }) => own_gap(key.draw()),
                     (Spacing::Own | Spacing::Even, _) => 1.0,
@@ -117,7 +124,7 @@ impl Driver<'_> {
             if stretch.tasks.is_multiple_of(tasks_a_reading) {
                 let (open, load) = (self.simulation.open_requests(), stretch.read(self));
                 let is_vast = 10 * open > MOST_OPEN && load.waiting > 20 * (load.in_flight - load.waiting);
-                if workload.rate().is_some() && (open >= MOST_OPEN || is_vast) {
+                if rate.is_some() && (open >= MOST_OPEN || is_vast) {
                     stretch.interruption = Some(Interruption::Swamped);
                     self.step_down_to(open - tasks_a_reading as usize, &mut |record, _| stretch.add(record))?;
                 }
@@ -129,6 +136,10 @@ impl Driver<'_> {
             stretch.arrivals = stretch.tasks + self.simulation.sent_by_others() - others;
         }
         Ok(())
+    }
+
+    fn taken(&self) -> Vec<u64> {
+        self.simulation.loads().map(|load| load.served + u64::from(load.in_flight)).collect()
     }
 
     fn served(&self) -> u64 {
@@ -149,6 +160,7 @@ impl Stretch {
         self.requests += 1.0;
         self.attempts += f64::from(record.attempts);
         self.troubled += f64::from(!is_completed || record.attempts > 1);
+        self.refused += u64::from(is_limited);
         self.turned_away += u64::from(is_limited || record.fell_back);
         self.ended_tasks += f64::from(record.task_time.is_some());
         if is_completed {
@@ -164,6 +176,7 @@ impl Stretch {
         for (provider, load) in driver.simulation.loads().enumerate() {
             total.in_flight += load.in_flight;
             total.waiting += load.waiting;
+            total.longest_queue = total.longest_queue.max(load.longest_queue);
             total.quota_used = total.quota_used.max(load.quota_used);
             if provider == 0 || load.waiting > most_waiting {
                 (self.fullest, most_waiting) = (provider, load.waiting);
@@ -173,6 +186,7 @@ impl Stretch {
         self.open += driver.simulation.open_requests() as f64;
         self.in_flight += f64::from(total.in_flight);
         self.waiting += f64::from(total.waiting);
+        self.longest_queue += f64::from(total.longest_queue);
         self.with_queue += f64::from(10 * total.waiting > total.in_flight);
         self.least_waiting = self.least_waiting.min(total.waiting.into());
         self.least_quota_used = self.least_quota_used.min(total.quota_used);
@@ -191,6 +205,11 @@ impl Stretch {
 
     pub fn waiting(&self) -> f64 {
         self.waiting / self.readings
+    }
+
+    /// The mean length of the longest queue at any replica.
+    pub fn longest_queue(&self) -> f64 {
+        self.longest_queue / self.readings
     }
 
     pub fn running(&self) -> f64 {

@@ -6,6 +6,7 @@ use ttft_sim::workload::Request;
 const SAMPLE: usize = 2000;
 /// The steps that the tasks of one measurement may take, if each ran alone. That bounds the time of very long tasks.
 const MOST_STEPS: f64 = 3e7;
+const MOST_IN_STEP: u32 = 16;
 
 /// Lengths are those of the mean request, in tokens.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +22,8 @@ pub struct Traffic {
     pub steps: f64,
     /// The variance of a task's work over its squared mean, by prompts or by outputs, whichever varies more.
     pub variability: f64,
+    /// The factor by which a sample must be larger because requests share their luck, as in a static batch.
+    pub in_step: u64,
 }
 
 impl Traffic {
@@ -58,6 +61,7 @@ impl Traffic {
             turns,
             steps: turns * (mean(&outputs) + mean(&prompts) / chunk),
             variability: variability(&prompts).max(variability(&outputs)),
+            in_step: if scheduler.static_batching { scheduler.max_num_seqs.min(MOST_IN_STEP).into() } else { 1 },
         }
     }
 

@@ -97,10 +97,13 @@ pub fn money(points: &[Point]) -> Table {
         points,
         [
             (&is_priced, column("hours\ncounted", |s| short(s.cost.hours))),
-            (&is_priced, column("cost of\nan hour", |s| or_dash(s.cost.total_usd / s.cost.hours, dollars))),
+            (&is_priced, column("cost of\nan hour", |s| or_dash(s.cost.rates.usd_per_hour, dollars))),
             (&is_priced, column("cost\nin all", |s| or_dash(s.cost.total_usd, dollars))),
-            (&is_priced, column("a million\ntokens cost", |s| or_dash(s.cost.usd_per_million_tokens, dollars))),
-            (&is_priced, column("a million\noutputs cost", |s| or_dash(s.cost.usd_per_million_output_tokens, dollars))),
+            (&is_priced, column("a million\ntokens cost", |s| or_dash(s.cost.rates.usd_per_million_tokens, dollars))),
+            (
+                &is_priced,
+                column("a million\noutputs cost", |s| or_dash(s.cost.rates.usd_per_million_output_tokens, dollars)),
+            ),
             (&|s| s.cost.wasted_usd > 0.0, column("\nwasted", |s| or_dash(s.cost.wasted_usd, dollars))),
             (&saves, column("cache saves\nin all", |s| or_dash(s.cache_saving.usd, dollars))),
             (&saves, column("cache saves\na request", |s| time(s.cache_saving.ms))),

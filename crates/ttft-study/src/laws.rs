@@ -220,7 +220,7 @@ fn throughput_and_cost_are_those_of_a_long_run() {
             (stated - truth).abs() < 0.15 * truth + 0.02 * offered,
             format!("{stated:.0} tokens/s, and a long run has {truth:.0}"),
         )?;
-        let (usd, gpus) = (summary.cost.usd_per_million_output_tokens, 2.0 * summary.gpus as f64);
+        let (usd, gpus) = (summary.cost.rates.usd_per_million_output_tokens, 2.0 * summary.gpus as f64);
         let by_hand = gpus / (stated * 3600.0 / 1e6);
         require(
             stated == 0.0 || (usd / by_hand - 1.0).abs() < 1e-6,

@@ -13,7 +13,7 @@ pub struct Trial {
     pub resolved: Resolved,
     pub point: Point,
     /// The number of tasks that met a queue because of the burst test.
-    pub memory: u64,
+    pub relaxation: u64,
 }
 
 /// Runs trials.
@@ -35,7 +35,7 @@ impl Runner {
     pub fn run_resolved(&self, resolved: Resolved, scenario: Scenario, effort: Effort) -> Result<Trial, Error> {
         let assessment = self.assessor.assess(resolved.experiment(), effort, &mut ());
         let assessment = assessment.map_err(|error| scenario.locate(error, &resolved))?;
-        Ok(Trial { memory: assessment.memory, point: Point::new(&resolved, assessment), scenario, resolved })
+        Ok(Trial { relaxation: assessment.relaxation, point: Point::new(&resolved, assessment), scenario, resolved })
     }
 }
 

@@ -145,8 +145,8 @@ pub fn warning(finding: &Finding, summary: &Summary, experiment: Experiment, usa
             (Code::StartShows, message)
         }
         Finding::Unsettled => {
-            let message = "The fleet had not settled when the warm-up reached its limit of 3 million tasks, or of 500,000 in \
-                           flight. Scale the rate and the replicas down by the same factor.";
+            let message = "The fleet had not settled when the warm-up reached its limit on tasks. \
+                           Scale the rate and the replicas down by the same factor.";
             (Code::StartShows, message.to_owned())
         }
     };

@@ -163,7 +163,7 @@ impl<'a> Collector<'a> {
             // Two cases take their intervals from whole repeats. A trace's bursts are not chance, so a trace is judged
             // as it is. An objective's window lies in just one stretch of a run.
             let is_trace = matches!(setup.workload.arrivals, Arrivals::Trace(_));
-            let batches = self.log.batches(is_trace || objective.window != Nanos::NEVER || setup.follows_script());
+            let batches = self.log.batches(is_trace || objective.window != Nanos::NEVER || setup.is_time_varying());
             let totals = objective.class.map_or(&self.totals, |class| &self.classes[usize::from(class)]);
             objective.judge(&self.log.all(), &batches, &totals.parts_by_ttft, &setup.workload, sampling.counts_from)
         };
@@ -172,7 +172,7 @@ impl<'a> Collector<'a> {
 
     pub fn summarize(&self, judgement: Judgement) -> Summary {
         let Experiment { setup, sampling, objectives } = self.experiment;
-        let (follows_script, classes) = (setup.follows_script(), self.class_summaries(&judgement));
+        let (is_time_varying, classes) = (setup.is_time_varying(), self.class_summaries(&judgement));
         let Judgement { verdict, throughput, bill, .. } = judgement;
         let (samples, Totals { counts, tokens, parts, .. }) = (&self.log.all(), &self.totals);
         let (counts, tokens, parts) = (*counts, *tokens, parts.mean());
@@ -180,7 +180,7 @@ impl<'a> Collector<'a> {
             let times = samples.sorted(Clock::Ttft, |_| true);
             (times.thinned(CURVE_POINTS), times.stats())
         };
-        let (whole, batches) = (samples.batch(Some(ttft_all)), self.log.batches(follows_script));
+        let (whole, batches) = (samples.batch(Some(ttft_all)), self.log.batches(is_time_varying));
         let batch_figures: Vec<Batch> = batches.iter().map(|batch| batch.batch(None)).collect();
         let [ttfb, ttft, ttfat, tpot, e2e] = Clock::ALL.map(|clock| {
             let all = whole.clocks[clock as usize];
@@ -229,7 +229,7 @@ impl<'a> Collector<'a> {
             ttft_tail_parts_ms: parts_around(ttft.1.p95, 0.925, 0.975),
             ttft_by_prompt: samples.by_prompt(),
             ttft_by_turn: if self.task_times.is_some() { samples.by_turn() } else { Vec::new() },
-            timeline: if follows_script { samples.timeline(sampling.counts_from) } else { Vec::new() },
+            timeline: if is_time_varying { samples.timeline(sampling.counts_from) } else { Vec::new() },
             tasks,
             throughput,
             user_tokens_per_s: 1e3 / tpot.0.p50,
@@ -251,7 +251,7 @@ impl<'a> Collector<'a> {
             ttft_curve,
             whole,
             batches: batch_figures,
-            start_effect: if follows_script || sampling.warms_up { None } else { self.log.start_effect() },
+            start_effect: if is_time_varying || sampling.warms_up { None } else { self.log.start_effect() },
             last_arrival_s: samples.last_arrival(),
             end_s: judgement.end_s,
         }

@@ -39,11 +39,11 @@ impl Log {
     }
 
     /// Divides the samples into batches. The batches are whole repeats if there are enough repeats.
-    /// A run that `follows_script` always uses whole repeats, because its stretches differ by more than chance.
-    pub fn batches(&self, follows_script: bool) -> Vec<Samples<'_>> {
+    /// A run that `is_time_varying` always uses whole repeats, because its stretches differ by more than chance.
+    pub fn batches(&self, is_time_varying: bool) -> Vec<Samples<'_>> {
         let (repeats, count) = (self.ends.len(), self.samples.len());
         let cuts: Vec<usize> = match repeats.min(BATCHES) {
-            batches if batches == BATCHES || follows_script => {
+            batches if batches == BATCHES || is_time_varying => {
                 (0..=batches).map(|at| self.start(at * repeats / batches)).collect()
             }
             _ => (0..=BATCHES).map(|at| at * count / BATCHES).collect(),

@@ -15,7 +15,7 @@ mod throughput;
 pub use collector::{Collector, Judgement};
 pub use interval::{Batch, Interval, Intervals};
 pub use log::Log;
-pub use money::{Bill, CacheSaving, Cost};
+pub use money::{Bill, CacheSaving, Cost, Rates};
 pub use objective::{Attainment, Clock, Objective};
 pub use parts::MeanParts;
 pub use percentiles::{Stats, interpolated, quantile};

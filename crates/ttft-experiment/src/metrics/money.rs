@@ -30,6 +30,14 @@ pub struct Cost {
     pub wasted_usd: f64,
     /// The cost of all providers. A provider is billed by its tokens if it has token prices, and otherwise by its GPUs.
     pub total_usd: f64,
+    #[serde(flatten)]
+    pub rates: Rates,
+}
+
+/// What all providers cost in the long run.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Rates {
+    pub usd_per_hour: f64,
     pub usd_per_million_tokens: f64,
     pub usd_per_million_output_tokens: f64,
 }

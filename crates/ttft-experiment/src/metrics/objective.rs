@@ -68,7 +68,7 @@ pub struct Attainment {
     /// Whether the interval is wide although many requests lie beyond the percentile. Congestion then comes in rare
     /// spells, and another run may well have a worse one.
     #[serde(skip)]
-    pub has_spells: bool,
+    pub has_high_variance: bool,
     /// The mean parts of the requests whose TTFT lies near the objective's percentile.
     #[serde(skip)]
     pub ttft_parts: MeanParts,
@@ -127,7 +127,7 @@ impl Objective {
             limit_ms,
             value_ms,
             interval,
-            has_spells: interval.is_wide() && beyond >= MANY_BEYOND,
+            has_high_variance: interval.is_wide() && beyond >= MANY_BEYOND,
             ttft_parts: parts.between(rank(self.percentile - near), rank(self.percentile + near)),
             window_s,
             late_share: match window_s {
@@ -225,7 +225,7 @@ impl Attainment {
         let of_users = self.lost_users.map_or(0.0, |lost| lost.interval.high.max(lost.share) / self.allowance());
         let high = self.interval.high.max(self.value_ms);
         let of_time =
-            if self.has_spells && high.is_finite() { high * high / self.value_ms } else { high } / self.limit_ms;
+            if self.has_high_variance && high.is_finite() { high * high / self.value_ms } else { high } / self.limit_ms;
         if self.value_ms.is_nan() { f64::INFINITY } else { of_time.max(of_users) }
     }
 

@@ -36,7 +36,7 @@ pub struct Summary {
     /// TTFT by turn of the conversation. The list is empty if the workload has no conversations.
     pub ttft_by_turn: Vec<Turn>,
     /// The run's windows.
-    /// The list is empty unless something happens in the course of the run: see `Setup::follows_script`.
+    /// The list is empty unless something happens in the course of the run: see `Setup::is_time_varying`.
     pub timeline: Vec<Window>,
     pub tasks: Tasks,
     pub throughput: Throughput,
@@ -99,7 +99,7 @@ impl Summary {
     /// The hourly cost of all providers, if each has a price.
     pub fn usd_per_hour(&self) -> Option<f64> {
         // Rounding takes off what the division leaves in the last digits.
-        Some((1e9 * self.cost.total_usd / self.cost.hours).round() / 1e9).filter(|usd| usd.is_finite())
+        Some((1e9 * self.cost.rates.usd_per_hour).round() / 1e9).filter(|usd| usd.is_finite())
     }
 }
 

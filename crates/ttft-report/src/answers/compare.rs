@@ -146,7 +146,7 @@ fn table(pair: &Pair) -> Table {
             None => "-".to_owned(),
         }),
         sides("utilization", &|trial| or_dash(trial.summary().utilization, percent)),
-        sides("a million tokens", &|trial| or_dash(trial.summary().cost.usd_per_million_tokens, dollars)),
+        sides("a million tokens", &|trial| or_dash(trial.summary().cost.rates.usd_per_million_tokens, dollars)),
     ];
     Table {
         header: ["", "A", "B", "B minus A", "interval", ""].map(String::from).to_vec(),

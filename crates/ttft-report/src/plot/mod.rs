@@ -204,7 +204,7 @@ fn trade_offs(grid: &Grid) -> Option<Figure> {
         (Unit::Milliseconds, ("ttft p95", &|s| s.ttft_all_ms.p95)),
         (Unit::Plain, ("a user's tokens/s", &|s| s.user_tokens_per_s)),
         (Unit::Plain, ("the fleet's tokens/s", &|s| s.throughput.output_tokens_per_s)),
-        (Unit::Dollars, ("a million output tokens", &|s| s.cost.usd_per_million_output_tokens)),
+        (Unit::Dollars, ("a million output tokens", &|s| s.cost.rates.usd_per_million_output_tokens)),
     ];
     let note = "A user's pace is that of the median request. The fleet's pace counts all completed requests.";
     unlike(grid, "trade_offs", ["The first token beside the pace of the others", note], measures)

@@ -110,7 +110,7 @@ pub fn resolve(
 
 /// Whether a run is measured in its steady state. A trace and a script have their own times, which a warm-up would upset.
 pub fn warms_up(spec: &spec::Workload, setup: &Setup, notes: &mut Notes) -> bool {
-    let has_own_times = setup.follows_script() || matches!(setup.workload.arrivals, Arrivals::Trace(_));
+    let has_own_times = setup.is_time_varying() || matches!(setup.workload.arrivals, Arrivals::Trace(_));
     match spec.warmup {
         Some(Warmup::Stated(_)) => false,
         Some(Warmup::Auto) => {

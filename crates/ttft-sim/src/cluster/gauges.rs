@@ -8,6 +8,8 @@ pub struct Load {
     /// The attempts in flight, and those of them that wait for a place in a batch.
     pub in_flight: u32,
     pub waiting: u32,
+    /// The most that wait at one replica.
+    pub longest_queue: u32,
     /// The attempts that a replica has been done with so far.
     pub served: u64,
     /// How long the emptiest rate limit would take to refill. It refuses requests from a minute on.

@@ -202,7 +202,7 @@ impl Setup {
     }
 
     /// Whether things happen at set times, so that one stretch of the run is not like another.
-    pub fn follows_script(&self) -> bool {
+    pub fn is_time_varying(&self) -> bool {
         let changes = |pool: &Pool| pool.loading.starts_cold || pool.autoscale.is_some();
         let is_scripted = |provider: &Provider| {
             provider.incident.is_some() || !provider.failures.is_empty() || provider.pools().any(changes)
@@ -212,7 +212,12 @@ impl Setup {
 
     /// Whether tasks come at one steady rate, to a fleet that stays the same.
     pub fn is_stationary(&self) -> bool {
-        self.workload.has_rate() && !self.follows_script()
+        self.workload.has_rate() && !self.is_time_varying()
+    }
+
+    /// Whether the first provider can refuse what it cannot serve, or pass it on.
+    pub fn may_shed(&self) -> bool {
+        self.providers.len() > 1 || self.primary().limits.is_set()
     }
 
     /// The longest silence that both the client and the gateway accept.

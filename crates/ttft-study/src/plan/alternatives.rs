@@ -57,7 +57,7 @@ pub fn colocated(judge: &Judge, rivals: &[&Candidate]) -> Result<Option<Trial>, 
     let seeded = merged.map(|scenario| Single::new(Params::new(), scenario)).collect();
     let own = choose(Field { seeded, ..Field::default() }, Budget::WIDE, judge)?;
     let fleets = own.iter().chain(rivals.iter().copied()).filter_map(Candidate::holding);
-    let cost = |trial: &Trial| trial.gpu_usd_per_hour().unwrap_or(trial.summary().gpus as f64);
+    let cost = |trial: &Trial| super::cost(trial, Sought::Replicas, true);
     Ok(fleets.filter(|trial| trial.replicas()[1] == 0).min_by(|a, b| cost(a).total_cmp(&cost(b))).cloned())
 }
 

@@ -156,9 +156,9 @@ impl<'a> Chooser<'a> {
             held.par_iter_mut().zip(&mut left).try_for_each(|((design, trial), variations)| {
                 let varied = variations.pop().map(|edit| design.single.with(&[edit])).transpose()?;
                 let Some(varied) = varied.and_then(|single| Design::new(single, &design.demand)) else { return Ok(()) };
-                let cost = design.cost_of(trial.replicas(), self.is_priced);
+                let cost = self.cost(trial);
                 let cheaper = self.fleet(&varied, 0.999 * cost)?;
-                if let Some(cheaper) = cheaper.filter(|own| varied.cost_of(own.replicas(), self.is_priced) < cost) {
+                if let Some(cheaper) = cheaper.filter(|own| self.cost(own) < cost) {
                     (*design, *trial) = (varied, cheaper);
                 }
                 Ok::<_, Error>(())
@@ -173,15 +173,15 @@ impl<'a> Chooser<'a> {
 
     /// Sorts by cost, then by how much the user would have to change, and then by latency, and returns the lowest cost.
     fn rank(&self, held: &mut [(Design, Trial)]) -> f64 {
-        let key = |(design, trial): &(Design, Trial)| {
-            (
-                design.cost_of(trial.replicas(), self.is_priced),
-                migration_cost(trial, &self.engine),
-                tightest(trial).ratio(),
-            )
+        let key = |(_, trial): &(Design, Trial)| {
+            (self.cost(trial), migration_cost(trial, &self.engine), tightest(trial).ratio())
         };
         held.sort_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(std::cmp::Ordering::Equal));
         held.first().map_or(f64::INFINITY, |best| key(best).0)
+    }
+
+    fn cost(&self, trial: &Trial) -> f64 {
+        super::cost(trial, Sought::Replicas, self.is_priced)
     }
 
     /// A design's smallest fleet by short trials, or `None` if no fleet that costs about `cap` or less holds.

@@ -47,10 +47,6 @@ impl Design {
         self.pools().map(|pool| price(pool) * f64::from(pool.gpus_each())).collect()
     }
 
-    pub fn cost_of(&self, replicas: [u32; 2], is_priced: bool) -> f64 {
-        self.unit_costs(is_priced).iter().zip(replicas).map(|(cost, count)| cost * f64::from(count)).sum()
-    }
-
     /// The cost below which no fleet of this design is expected to hold.
     pub fn least_cost(&self, is_priced: bool) -> f64 {
         self.unit_costs(is_priced)

@@ -90,15 +90,10 @@ impl<'a> Judge<'a> {
     pub fn foresee(&self, size: Size) -> Result<Option<[f64; 2]>, Error> {
         let setup = self.resolve(&self.scenario.with(&self.sized(size))?)?.setup;
         // Where the router seeks hits, a replica's capacity depends on the fleet's size.
-        if self.may_shed() || setup.primary().entry().routing.seeks_hits() || !self.given.experiment().has_long_run() {
+        if setup.may_shed() || setup.primary().entry().routing.seeks_hits() || !self.given.experiment().has_long_run() {
             return Ok(None);
         }
         Ok(self.runner.assessor.foresee(&setup).filter(|loads| loads.iter().all(|load| load.is_finite())))
-    }
-
-    /// Whether the first provider can refuse what it cannot serve, or pass it on.
-    pub fn may_shed(&self) -> bool {
-        self.given.setup.providers.len() > 1 || self.given.setup.primary().limits.is_set()
     }
 
     pub fn run(&self, size: Size) -> Result<Trial, Error> {
@@ -106,7 +101,7 @@ impl<'a> Judge<'a> {
         if self.confirms && holds(&trial) { self.confirm(size, trial) } else { Ok(trial) }
     }
 
-    /// Confirms a fleet that has passed its `screen`. Returns the trial that fails it, or else the longest.
+    /// Confirms a fleet that has passed its `screen`. Returns the trial that fails it, or else the one that decides.
     pub fn confirm(&self, size: Size, screen: Trial) -> Result<Trial, Error> {
         let own = if self.is_final { self.scenario.with(&self.sized(size))? } else { screen.scenario.clone() };
         let own = self.runner.run_resolved(self.resolve(&own)?, own, Effort::Thorough)?;
@@ -130,15 +125,20 @@ impl<'a> Judge<'a> {
         let experiment = screen.resolved.experiment();
         let day = experiment.setup.workload.rate().map_or(0.0, |rate| rate * DAY_S);
         let most = experiment.most_tasks().min(day.max(LONGER * self.tasks)).max(self.tasks);
-        let tasks = experiment.tasks_needed(own.memory).max(LONGER * self.tasks).min(most);
+        let tasks = experiment.tasks_needed(own.relaxation).max(LONGER * self.tasks).min(most);
         let is_long_enough = repeats == 1
             && own.resolved.sampling.warms_up
             && summary.requests.unfinished == 0
             && summary.tasks.ended as f64 >= tasks;
         let long = if is_long_enough { own } else { self.sample(size, tasks, repeats)? };
         let counted = long.summary().tasks.ended as f64;
-        let has_spells = long.summary().slo_met == Some(true) && long.summary().slo.iter().any(|its| its.has_spells);
-        if has_spells && counted < most { self.sample(size, most.min(LONGER * counted), repeats) } else { Ok(long) }
+        let has_high_variance =
+            long.summary().slo_met == Some(true) && long.summary().slo.iter().any(|its| its.has_high_variance);
+        if has_high_variance && counted < most {
+            self.sample(size, most.min(LONGER * counted), repeats)
+        } else {
+            Ok(long)
+        }
     }
 
     /// A trial without a burst test, for changes that set its size and its length.
@@ -151,7 +151,7 @@ impl<'a> Judge<'a> {
     pub fn is_adjustable(&self) -> bool {
         let setup = &self.given.setup;
         self.given.experiment().has_long_run()
-            && !setup.follows_script()
+            && !setup.is_time_varying()
             && !matches!(setup.workload.arrivals, Arrivals::Trace(_))
     }
 
@@ -183,7 +183,7 @@ impl<'a> Judge<'a> {
         let by_duration = setup.workload.mean_rate().map(|rate| rate * setup.workload.duration.secs());
         let tasks = setup.workload.requests.map(|tasks| tasks as f64).or(by_duration).filter(|tasks| tasks.is_finite());
         let is_short = self.is_adjustable() || tasks.is_none_or(|tasks| tasks <= self.given.experiment().most_tasks());
-        let varies = setup.follows_script() || objectives.iter().any(|its| its.window != Nanos::NEVER);
+        let varies = setup.is_time_varying() || objectives.iter().any(|its| its.window != Nanos::NEVER);
         if varies && is_short { REPEATS } else { 1 }
     }
 
@@ -193,7 +193,7 @@ impl<'a> Judge<'a> {
         let Resolved { setup, sampling, .. } = &self.given;
         let mut changes = self.sized(size);
         let is_drawn = self.given.experiment().has_long_run() && !matches!(setup.workload.arrivals, Arrivals::Trace(_));
-        let is_sustained = is_drawn && (sampling.sustains == Some(false) || setup.follows_script());
+        let is_sustained = is_drawn && (sampling.sustains == Some(false) || setup.is_time_varying());
         changes.extend((!sampling.drains).then_some(Edit::Drain));
         changes.extend(is_sustained.then_some(Edit::Sustain));
         if self.is_adjustable() {

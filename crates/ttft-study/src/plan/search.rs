@@ -217,7 +217,7 @@ impl<'a> Search<'a> {
     }
 
     /// Shrinks each of two pools in turn.
-    /// Then trades replicas of one pool for fewer GPUs of the other, and repeats for as long as a trade holds.
+    /// Then trades replicas of one pool for fewer GPUs of the other, and repeats for as long as a trade holds and saves.
     fn pare(&mut self, mut best: Trial, least: [u32; 2]) -> Result<Trial, Error> {
         let gpus: Vec<u32> = self.judge.given.setup.primary().pools().map(Pool::gpus_each).collect();
         'pare: loop {
@@ -237,7 +237,8 @@ impl<'a> Search<'a> {
                 traded[from] = traded[from].saturating_sub(fewer);
                 if traded[from] >= least[from] && traded[to] <= self.most_of(to) {
                     let trial = self.run(Size { replicas: traded, load: 1.0 })?;
-                    if holds(&trial) {
+                    let cost = |trial: &Trial| super::cost(trial, Sought::Replicas, true);
+                    if holds(&trial) && cost(&trial) < cost(&best) {
                         best = trial;
                         continue 'pare;
                     }
@@ -371,7 +372,7 @@ impl<'a> Search<'a> {
             Some(Stability::Shedding) => {
                 summary.utilization > 4.0 && summary.providers.values().skip(1).all(|its| its.utilization < 0.01)
             }
-            _ => summary.utilization < 1e-3 && on_a_rank(trial) > 1000.0 && !self.judge.may_shed(),
+            _ => summary.utilization < 1e-3 && on_a_rank(trial) > 1000.0 && !self.judge.given.setup.may_shed(),
         }
     }
 

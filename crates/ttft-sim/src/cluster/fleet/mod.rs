@@ -112,8 +112,10 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn read_load(&self, now: Nanos) -> Load {
-        let waiting = (0..self.servers.len() as u32).map(|at| self.waiting(at)).sum();
-        Load { in_flight: self.attempts.len() as u32, waiting, served: self.served, quota_used: self.quota.used(now) }
+        let queues = (0..self.servers.len() as u32).map(|at| self.waiting(at));
+        let (waiting, longest_queue) = queues.fold((0, 0), |(all, most), its| (all + its, its.max(most)));
+        let (in_flight, quota_used) = (self.attempts.len() as u32, self.quota.used(now));
+        Load { in_flight, waiting, longest_queue, served: self.served, quota_used }
     }
 
     pub fn get(&self, key: SequenceKey) -> (&Attempt, &Sequence) {
