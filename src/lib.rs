@@ -73,7 +73,12 @@
 //! # Ok::<(), ttft::Error>(())
 //! ```
 //!
-//! The feature `probe`, on by default, is only for the command. Without it there is no HTTP client or TLS to build.
+//! # A router of one's own
+//!
+//! Implement [`Router`], and give it to [`Scenario::route_with`]. `examples/router.rs` compares one with those built in.
+//!
+//! The features `probe` and `mock`, on by default, are only for the command. Without them there is no HTTP client, TLS or
+//! asynchronous runtime to build.
 
 #![warn(missing_docs)]
 
@@ -81,12 +86,15 @@ mod builtin;
 mod cli;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
+#[cfg(feature = "mock")]
+mod mock;
 #[cfg(feature = "probe")]
 mod probe;
 mod scenario;
 mod serve;
 
 pub use scenario::Scenario;
+pub use ttft_sim::cluster::{Arrival, ReplicaView, Router};
 pub use ttft_study::{Options, Point, Results};
 pub use ttft_text::error::Error;
 

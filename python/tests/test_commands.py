@@ -224,3 +224,13 @@ def test_the_manuals_examples_run(page):
     Path("example.py").write_text("".join(blocks))
     done = subprocess.run([sys.executable, "example.py"], capture_output=True, text=True)
     assert blocks and done.returncode == 0, done.stderr
+
+
+def test_a_timeline_is_a_table_of_steps():
+    workload = {"concurrency": 1, "requests": 2, "warmup": 0, "prompt_tokens": 7, "answer_tokens": 2}
+    scenario = {"timing": {"step": "10ms"}, "workload": workload}
+    steps = ttft.run(scenario, timeline=True, plots=False).steps
+    assert (list(steps.prompt_tokens), list(steps.decodes)) == ([7, 0, 7, 0], [0, 1, 0, 1])
+    assert list(ttft.run(scenario, timeline="15ms..25ms", plots=False).steps.start_ms) == [20]
+    with pytest.raises(ttft.Error, match="timeline=True"):
+        _ = ttft.run(scenario, plots=False).steps

@@ -34,6 +34,7 @@ def run(
     out: PathLike | None = None,
     plots: bool = True,
     requests: bool = True,
+    timeline: bool | str = False,
     jobs: int | None = None,
     stepwise: bool = False,
     executor: Executor | None = None,
@@ -48,6 +49,7 @@ def run(
         out: A folder in which to keep the files.
         plots: Whether to draw the plots and the report.
         requests: Whether to keep a row for each request.
+        timeline: Also write `steps.csv` and `timeline.json`: around the p95 request, or of a stretch such as "30s..40s".
         jobs: Threads to use. By default one for each core; on an executor, one for each batch.
         stepwise: Switch the engine's two shortcuts off. The results are the same.
         executor: Simulate the points on this, such as Dask's `client.get_executor()`.
@@ -59,7 +61,7 @@ def run(
     if batch_size is not None and (executor is None or batch_size < 1):
         raise InputError("batch_size: it counts the points in an executor's task\n  = help: give both, and 1 or more")
     flags = {"case": case, "no-plots": not plots, "no-requests": not requests, "jobs": jobs, "stepwise": stepwise}
-    return command(Results, "run", scenario, overrides, out, flags, executor, batch_size)
+    return command(Results, "run", scenario, overrides, out, {**flags, "timeline": timeline}, executor, batch_size)
 
 
 def plan(

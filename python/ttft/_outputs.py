@@ -77,10 +77,17 @@ class Results(Output):
         rows = self._file() if self._rows is None else io.BytesIO(self._rows)
         return pandas.read_csv(rows, dtype=words, keep_default_na=False, na_values=[""])
 
-    def _file(self) -> Path:
-        path = self.folder / "requests.csv"
+    @cached_property
+    def steps(self) -> pandas.DataFrame:
+        """A row for each step of the timeline, as in `steps.csv`."""
+        with needing_pandas():
+            import pandas
+        return pandas.read_csv(self._file("steps", "timeline"), keep_default_na=False)
+
+    def _file(self, table: str = "requests", flag: str = "requests") -> Path:
+        path = self.folder / f"{table}.csv"
         if path.name not in self._written:
-            raise Error("the requests were not kept\n  = help: run it with requests=True")
+            raise Error(f"the {table} were not kept\n  = help: run it with {flag}=True")
         if not path.exists() or path.stat().st_mtime_ns != self._written[path.name]:
             raise Error(f"{path} is no longer this run's\n  = help: give each run its own out")
         return path

@@ -7,6 +7,8 @@ pub mod cluster;
 mod decide;
 mod deployment;
 mod init;
+#[cfg(feature = "mock")]
+mod mock;
 #[cfg(feature = "probe")]
 mod probe;
 mod run;
@@ -61,6 +63,9 @@ enum Command {
     /// Measure a live OpenAI-compatible endpoint, for calibrate
     #[cfg(feature = "probe")]
     Probe(probe::Probe),
+    /// Serve a scenario's fleet as an OpenAI-compatible server, in real time
+    #[cfg(feature = "mock")]
+    Mock(mock::Mock),
     /// Serve a page that simulates, compares and plans a fleet, on this machine
     Serve {
         #[command(flatten)]
@@ -150,6 +155,8 @@ impl Cli {
             Command::Calibrate(calibrate) => calibrate.run(json),
             #[cfg(feature = "probe")]
             Command::Probe(probe) => probe.run(json),
+            #[cfg(feature = "mock")]
+            Command::Mock(mock) => mock.run(json),
             Command::Serve { chosen, port } => serve(&chosen, port, json),
             Command::Show(chosen) => show(&chosen, json).map(Reply::saying),
             Command::List => Ok(Reply::saying(report::list(BUILT_IN, json))),

@@ -4,6 +4,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ttft_report::outputs::Outputs;
 use ttft_sim::record::Record;
+use ttft_sim::time::Nanos;
 
 use super::Reply;
 use super::arguments::{Chosen, Output};
@@ -12,6 +13,7 @@ use ttft_report::{self as report, Folder, Report, RequestsCsv};
 use ttft_scenario::Resolved;
 use ttft_study::{self as study, Observer};
 use ttft_text::error::Error;
+use ttft_text::units::duration;
 
 #[derive(Args)]
 pub struct Run {
@@ -22,6 +24,15 @@ pub struct Run {
     /// Exit with status 3 if any point misses an objective in [slo], or would if its traffic lasted
     #[arg(long)]
     check: bool,
+    /// Also write steps.csv and timeline.json, with each step around the p95 request or in a stretch such as 30s..40s
+    #[arg(long, value_name = "FROM..TO", require_equals = true, value_parser = stretch)]
+    timeline: Option<Option<[Nanos; 2]>>,
+}
+
+fn stretch(text: &str) -> Result<[Nanos; 2], &'static str> {
+    let time = |text: &str| if text == "0" { Some(Nanos::ZERO) } else { duration(&text.into()).ok() };
+    let times = text.split_once("..").and_then(|(from, until)| Some([time(from)?, time(until)?]));
+    times.filter(|[from, until]| from < until).ok_or("give two times of the run, the earlier first, such as 30s..40s")
 }
 
 struct Progress<'a> {
@@ -56,7 +67,8 @@ impl Run {
             ));
         }
         let out = self.output.out.clone().unwrap_or_else(|| Output::home(&scenario));
-        let outputs = Outputs::RUN.without(self.output.no_plots, self.output.no_requests);
+        let outputs = if self.timeline.is_some() { Outputs::RUN_WITH_TIMELINE } else { Outputs::RUN };
+        let outputs = outputs.without(self.output.no_plots, self.output.no_requests);
         let folder = Folder::stage(&out, &outputs, &scenario.inputs())?;
 
         // The bar draws itself only on a terminal.
@@ -77,6 +89,8 @@ impl Run {
         let report = Report::new(&scenario, &points, &results);
         progress.requests.as_ref().map_or(Ok(()), |requests| requests.join(points.len()))?;
         report.write_data(&folder)?;
+        let timeline =
+            self.timeline.map(|times| report.write_timeline(times, options.stepwise, &folder)).transpose()?;
         if !self.output.no_plots {
             study::threads(options)?.install(|| report.write_page(&folder))?;
         }
@@ -86,7 +100,7 @@ impl Run {
         let text = if json {
             results.to_json()
         } else {
-            report::printable(&report.terminal(&out, &files, self.output.verbose))
+            report::printable(&(report.terminal(&out, &files, self.output.verbose) + &timeline.unwrap_or_default()))
         };
         let missed = self.check && results.points().iter().any(|point| point.slo_met() == Some(false));
         Ok(Reply { files, status: if missed { 3 } else { 0 }, ..Reply::saying(text) })

@@ -1,11 +1,11 @@
-//! The page's four questions about a setting, and their answers as JSON. Times are milliseconds, and null is "never".
+//! The page's five questions about a setting, and their answers as JSON. Times are milliseconds, and null is "never".
 
 use std::ops::ControlFlow;
 use std::path::Path;
 
 use rayon::prelude::*;
 use serde_json::{Value, json};
-use ttft_experiment::Effort;
+use ttft_experiment::{Effort, Replay, course};
 use ttft_sim::record::Part;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Arrivals;
@@ -16,7 +16,7 @@ use super::length;
 use super::menu::Setting;
 use ttft_experiment::metrics::{Attainment, Summary};
 use ttft_report as report;
-use ttft_report::meaning;
+use ttft_report::{meaning, plot};
 use ttft_scenario::{Edit, Resolved, Scenario};
 use ttft_study::plan::{Answer, Choices, Question, Sought};
 use ttft_study::{self as study, Options, Runner};
@@ -25,7 +25,8 @@ use ttft_text::units::significant;
 use ttft_text::warning::{Code, Warning};
 
 type Route = (&'static str, fn(&Setting) -> Result<Value, Error>);
-pub const ALL: [Route; 4] = [("/estimate", estimate), ("/point", point), ("/curve", curve), ("/plan", plan)];
+pub const ALL: [Route; 5] =
+    [("/estimate", estimate), ("/point", point), ("/timeline", timeline), ("/curve", curve), ("/plan", plan)];
 
 /// The most requests of an estimate, of a load on the curve, and of a full run.
 const ESTIMATE_REQUESTS: f64 = 1000.0;
@@ -52,11 +53,30 @@ fn shortened(scenario: &Scenario, replicas: u32, requests: f64) -> Result<Scenar
     small.with(&length::at_most(&small.point()?, requests).map_or(Vec::new(), |cut| cut.edits))
 }
 
+/// The scenario of a full run, and the sentence that says how it was cut down, if it was.
+fn full_run(whole: &Scenario) -> Result<(Scenario, Option<String>), Error> {
+    let (edits, note) = length::at_most(&whole.point()?, MOST_REQUESTS).map(|cut| (cut.edits, cut.note)).unzip();
+    Ok((whole.with(&edits.unwrap_or_default())?, note))
+}
+
+/// The picture of the p95 request's wait as SVG, for a wide screen and for a phone. It is null if nobody was served.
+fn timeline(setting: &Setting) -> Result<Value, Error> {
+    let (scenario, _) = full_run(&setting.scenario()?)?;
+    let point = scenario.point()?;
+    let (experiment, summary) = (point.experiment(), study::measure(&scenario, &point, false)?);
+    let record = course::find(experiment, &summary, None);
+    let figure =
+        record.and_then(|record| plot::timeline(Replay::of(experiment, &summary), &record, "It is at the p95."));
+    let Some(figure) = figure else { return Ok(Value::Null) };
+    let svg = |width| figure.to_svg(width).map_err(|cause| Error::system(format!("cannot draw the timeline: {cause}")));
+    let text = format!("{}. {}", figure.title, figure.note);
+    Ok(json!({ "text": text, "wide": svg(plot::WIDE)?, "narrow": svg(plot::NARROW)? }))
+}
+
 /// The figures that `ttft run` gives, with its verdicts and warnings.
 fn point(setting: &Setting) -> Result<Value, Error> {
     let whole = setting.scenario()?;
-    let (edits, note) = length::at_most(&whole.point()?, MOST_REQUESTS).map(|cut| (cut.edits, cut.note)).unzip();
-    let scenario = whole.with(&edits.unwrap_or_default())?;
+    let (scenario, note) = full_run(&whole)?;
     let resolved = scenario.points()?;
     let results = study::run(&scenario, &resolved, Options::default(), &())?;
     let (summary, trust) = (&results.points()[0].summary, report::Trust::of(results.points()));

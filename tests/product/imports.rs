@@ -39,5 +39,8 @@ fn a_folder_imports_only_those_before_it() {
 fn the_simulator_depends_on_no_file_format() {
     let manifest: toml::Table = include_str!("../../crates/ttft-sim/Cargo.toml").parse().unwrap();
     let names: Vec<&String> = manifest["dependencies"].as_table().unwrap().keys().collect();
-    assert_eq!(names, ["hdrhistogram", "libm", "rand", "rand_distr", "rustc-hash", "serde", "slotmap", "smallvec"]);
+    assert_eq!(
+        names,
+        ["dyn-clone", "hdrhistogram", "libm", "rand", "rand_distr", "rustc-hash", "serde", "slotmap", "smallvec"]
+    );
 }

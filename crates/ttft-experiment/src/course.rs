@@ -57,8 +57,7 @@ pub struct Company {
 }
 
 fn replay(experiment: Experiment, summary: &Summary, times: &[Nanos], mut sink: impl FnMut(&Record)) -> Vec<Reading> {
-    let replay = Replay { experiment, warms_up: !summary.lead_in_s.is_nan(), stepwise: false };
-    replay.run(times, &mut sink).expect("this repeat has run before").readings
+    Replay::of(experiment, summary).run(times, &mut sink).expect("this repeat has run before").readings
 }
 
 type Reading = (Nanos, Gauges);

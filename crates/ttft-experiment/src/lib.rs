@@ -13,6 +13,7 @@
 //! | `long_run` | What an experiment becomes if its traffic lasts, and how long a run must be |
 //! | `cost`, [`findings`], `assess` | The bill, what a reader should know, and the whole assessment |
 //! | [`course`] | A run watched over time |
+//! | [`timeline`] | A stretch of a run, step by step |
 
 mod assess;
 mod capacity;
@@ -27,6 +28,7 @@ mod run;
 mod stability;
 mod steady;
 mod stretch;
+pub mod timeline;
 mod traffic;
 mod verdict;
 

@@ -1,12 +1,12 @@
 //! An experiment's counted requests, repeat after repeat.
 
-use ttft_sim::cluster::Gauges;
+use ttft_sim::cluster::{Gauges, Log, LogScope};
 use ttft_sim::record::{Gaps, Record, Usage};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::{Arrivals, MAX_REQUESTS, RequestKey};
 
 use crate::driver::Driver;
-use crate::metrics::{Collector, Stats};
+use crate::metrics::{Collector, Stats, Summary};
 use crate::steady::{Bounds, Ending};
 use crate::traffic::Traffic;
 use crate::{Experiment, RunError};
@@ -115,12 +115,25 @@ impl<'a> Replay<'a> {
         Self { experiment, warms_up: matches!(Start::of(experiment, false).0, Start::Warm(_)), stepwise: false }
     }
 
+    /// The first repeat of the run that gave this `summary`.
+    pub fn of(experiment: Experiment<'a>, summary: &Summary) -> Self {
+        Self { experiment, warms_up: !summary.lead_in_s.is_nan(), stepwise: false }
+    }
+
     /// Hands each record to `sink`, and reads the gauges at these ascending `times`.
     pub fn run(self, times: &[Nanos], sink: &mut dyn FnMut(&Record)) -> Result<Replayed, RunError> {
         let driver = prepare(self.experiment, 0, self.warms_up, self.stepwise).0;
-        let (mut gaps, mut watch) = (Gaps::new(Nanos::NEVER), Watch { times, readings: Vec::new() });
+        let (mut gaps, mut watch) = (Gaps::new(Nanos::NEVER), Watch { times, ..Watch::default() });
         let usages = count(self.experiment, driver, &mut gaps, sink, &mut watch)?;
         Ok(Replayed { usages, itl_ms: Stats::of_gaps(gaps), readings: watch.readings })
+    }
+
+    /// Logs the steps between two `times`. The replay ends with the log, and hands its records to `sink` until then.
+    pub fn log(self, times: [Nanos; 2], scope: LogScope, sink: &mut dyn FnMut(&Record)) -> Result<Log, RunError> {
+        let driver = prepare(self.experiment, 0, self.warms_up, self.stepwise).0;
+        let mut watch = Watch { times: &times, scope: Some(scope), ..Watch::default() };
+        count(self.experiment, driver, &mut Gaps::new(Nanos::NEVER), sink, &mut watch)?;
+        Ok(watch.log)
     }
 }
 
@@ -128,6 +141,9 @@ impl<'a> Replay<'a> {
 struct Watch<'a> {
     times: &'a [Nanos],
     readings: Vec<(Nanos, Gauges)>,
+    /// What to log from the first of the times to the second, and the log.
+    scope: Option<LogScope>,
+    log: Log,
 }
 
 /// Sends one repeat's counted tasks, and returns what each provider did. The run's clock starts now.
@@ -168,6 +184,11 @@ fn count(
                 break;
             }
             watch.readings.push((reading - origin, driver.simulation.gauges()));
+            match watch.scope {
+                Some(scope) if watch.readings.len() == 1 => driver.simulation.start_log(scope),
+                Some(_) => break,
+                None => {}
+            }
             continue;
         };
         let (now, simulation) = (driver.now(), &driver.simulation);
@@ -193,6 +214,8 @@ fn count(
         arrivals.next().into_iter().for_each(|time| driver.plan(0, time));
     }
 
+    watch.log = driver.simulation.take_log();
+    watch.log.shift(origin);
     let stop = if sampling.drains { driver.now() } else { cut_off };
     driver.step_through(stop, &mut sink)?;
     let mut simulation = driver.simulation;

@@ -16,12 +16,14 @@ pub mod plot;
 mod show;
 pub mod tables;
 mod terminal;
+mod timeline;
 mod trace;
 
 pub use answers::{Block, Document, best_so_far, calibrate, compare, explain, plan, quoted, why};
 pub use basis::{Trust, replica, traffic_offered};
 pub use csv::{RequestsCsv, request_rows};
 pub use folder::{Folder, exit_tidily};
+pub use labels::describe;
 pub use list::list;
 pub use parts::meaning;
 use plot::Figure;
@@ -32,7 +34,10 @@ use tables::Table;
 pub use terminal::{paragraph, printable};
 pub use trace::show_trace;
 
+use ttft_experiment::timeline::Timeline;
+use ttft_experiment::{Replay, course};
 use ttft_scenario::{Resolved, Scenario};
+use ttft_sim::time::Nanos;
 use ttft_study::{Point, Results};
 use ttft_text::error::Error;
 
@@ -53,6 +58,23 @@ impl<'a> Report<'a> {
         folder.write("resolved.toml", self.scenario.resolved_toml(self.resolved))
     }
 
+    /// Writes the steps of the point with the longest p95, between these `times` or else in the usual stretch.
+    /// Returns a paragraph that says what was written.
+    pub fn write_timeline(&self, times: Option<[Nanos; 2]>, stepwise: bool, folder: &Folder) -> Result<String, Error> {
+        let index = slowest(self.points());
+        let (experiment, point) = (self.resolved[index].experiment(), &self.points()[index]);
+        let replay = Replay { stepwise, ..Replay::of(experiment, &point.summary) };
+        let timeline = match times {
+            Some(times) => Timeline::between(replay, times),
+            None => Timeline::usual(replay, || course::find(experiment, &point.summary, None)),
+        };
+        let mut text = timeline::write(&timeline, index, experiment.setup, folder)?;
+        if self.points().len() > 1 {
+            text += &format!(" Both are of the point with the longest p95: {}.", describe(&point.params));
+        }
+        Ok(paragraph(&text))
+    }
+
     /// Writes the plots, and the page that holds them.
     pub fn write_page(&self, folder: &Folder) -> Result<(), Error> {
         let figures = plot::figures(self.resolved, self.points());
@@ -62,6 +84,13 @@ impl<'a> Report<'a> {
     fn points(&self) -> &'a [Point] {
         self.results.points()
     }
+}
+
+/// The index of the point whose served requests have the longest p95 of TTFT.
+fn slowest(points: &[Point]) -> usize {
+    // A point that served no request has no p95.
+    let p95 = |at: &usize| points[*at].summary.ttft_ms.p95.max(0.0);
+    (0..points.len()).max_by(|a, b| p95(a).total_cmp(&p95(b))).unwrap_or(0)
 }
 
 /// A figure as SVG text, laid out for a wide screen and for a phone.

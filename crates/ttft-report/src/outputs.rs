@@ -7,6 +7,7 @@ const OF_RUN: &[&str] = &[
     "still_waiting",
     "tail_ratios",
     "task_time",
+    "timeline",
     "trade_offs",
     "ttft_by_prompt",
     "ttft_by_turn",
@@ -30,10 +31,15 @@ pub struct Outputs {
 
 impl Outputs {
     pub const RUN: Self = Self::new("run", &["summary.json", "summary.csv", "resolved.toml", "requests.csv"], OF_RUN);
+    pub const RUN_WITH_TIMELINE: Self = Self {
+        files: &["summary.json", "summary.csv", "resolved.toml", "requests.csv", "steps.csv", "timeline.json"],
+        ..Self::RUN
+    };
     pub const PROBE: Self = Self::new("probe", &["summary.json", "summary.csv", "requests.csv"], OF_RUN);
     pub const PLAN: Self =
         Self::new("plan", &["plan.json", "plan.toml", "launch.sh"], &["frontier", "schedule", "throughput_vs_speed"]);
-    pub const EXPLAIN: Self = Self::new("explain", &["explain.json"], &["over_time", "ttft_parts", "waterfall"]);
+    pub const EXPLAIN: Self =
+        Self::new("explain", &["explain.json"], &["over_time", "timeline", "ttft_parts", "waterfall"]);
     pub const COMPARE: Self = Self::new("compare", &["compare.json"], &["ttft_cdf", "ttft_histogram", "ttft_parts"]);
     pub const CALIBRATE: Self =
         Self::new("calibrate", &["calibrate.json", "profile.toml"], &["calibration", "calibration_errors"]);

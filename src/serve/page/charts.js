@@ -1,4 +1,4 @@
-// The page's three pictures. Times are milliseconds, and null is "never".
+// The page's pictures. Times are milliseconds, and null is "never".
 
 import { make, percent, short, time } from "./dom.js";
 
@@ -142,4 +142,15 @@ export function parts(now, pinned, width) {
   }
   const entry = (part) => make("li", {}, swatch(part.colour), `${part.name}: ${part.meaning}`);
   return [svg, make("ul", { className: "legend" }, ...[...largest.values()].map(entry))];
+}
+
+/**
+ * The timeline that the server has drawn. It is undefined until it has come, and null if there is none.
+ * @param {{ text: string, wide: string, narrow: string } | null | undefined} drawn @param {number} width
+ * @returns {Element}
+ */
+export function timeline(drawn, width) {
+  if (!drawn) return make("p", { className: "note" }, drawn === null ? "No request saw a token." : "The picture is on its way.");
+  const svg = new DOMParser().parseFromString(width < 640 ? drawn.narrow : drawn.wide, "image/svg+xml").documentElement;
+  return make("div", { role: "img", ariaLabel: drawn.text }, svg);
 }

@@ -8,7 +8,7 @@ import { showResults } from "./results.js";
 /**
  * @typedef {Object<string, any>} Point See `figures` in answers.rs. Only a full run has `judged`.
  * @typedef {{ name: string, question: string, cases: string[] }} Scenario
- * @typedef {{ setting: URLSearchParams, scenario: Scenario, variant: string, point: Point | null, curve: any }} View
+ * @typedef {{ setting: URLSearchParams, scenario: Scenario, variant: string, point: Point | null, curve: any, timeline?: any }} View
  */
 
 const MOST_REMEMBERED = 200;
@@ -79,7 +79,7 @@ async function showWayBack(view, before) {
   if (view === now) showControls(view, menu, layouts);
 }
 
-/** Shows the setting of the address: first an estimate, then the full run, then the pinned setting and the curves. */
+/** Shows the setting of the address: first an estimate, then the full run, the pinned setting, the curves and the timeline. */
 async function load() {
   asking.abort();
   const { signal } = (asking = new AbortController());
@@ -118,6 +118,9 @@ async function load() {
       show();
       each.curve = await ask("curve", ofCurve(each));
     }
+    show();
+    subject = "The timeline";
+    view.timeline = await ask("timeline", view.setting);
     show();
   } catch (error) {
     if (signal.aborted) return;

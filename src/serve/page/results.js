@@ -1,6 +1,6 @@
 // The verdict, the figures, how far to trust them, and the pictures.
 
-import { COLOURS, againstLoad, distribution, parts, swatch } from "./charts.js";
+import { COLOURS, againstLoad, distribution, parts, swatch, timeline } from "./charts.js";
 import { difference, loadKey, loadName, valueOf } from "./controls.js";
 import { byId, make, percent, short, time } from "./dom.js";
 
@@ -97,5 +97,6 @@ export function showResults(now, pinned) {
   }));
   byId("curve").replaceChildren(againstLoad(lines, loadName(now), 1000 * Number(valueOf(now, "ttft")), width));
   byId("distribution").replaceChildren(distribution(point, pinned?.point ?? null, width));
+  byId("timeline").replaceChildren(timeline(now.timeline, width));
   byId("parts").replaceChildren(...parts(point, pinned?.point ?? null, width));
 }

@@ -124,7 +124,7 @@ fn with_interval(ms: f64, interval: Interval) -> String {
 
 /// Lists the largest parts, as in "1.2 s of queue and 80 ms of prefill".
 /// It names up to three, each at least a twentieth of the largest.
-fn made_of(parts: &MeanParts) -> String {
+pub(crate) fn made_of(parts: &MeanParts) -> String {
     let ranked = parts.ranked();
     let large = ranked.iter().take(3).filter(|part| part.1 >= ranked[0].1 / 20.0);
     listed(large.map(|(part, ms)| format!("{} of {}", readable_ms(*ms), part.name())).collect())

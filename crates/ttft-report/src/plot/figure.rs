@@ -7,6 +7,7 @@ use plotters::style::RGBColor;
 use super::axis::{Axis, Unit};
 use super::bars::draw_histograms;
 use super::canvas::{Align, Canvas, Colour, FAINT_INK, Font, INK, RULE, Spot};
+use super::lanes::draw_timeline;
 use crate::labels::tail;
 
 /// A figure's width in its files and on a wide screen, and its width on a phone.
@@ -67,6 +68,13 @@ pub enum Body {
     Waterfall {
         x: Axis,
         rows: Vec<Fall>,
+    },
+    /// Lanes of bars above panels. `band` is a stretch of the axis that is shaded in all of them.
+    Timeline {
+        x: Axis,
+        band: [f64; 2],
+        lanes: Vec<Lane>,
+        panels: Vec<Panel>,
     },
 }
 
@@ -138,6 +146,19 @@ pub struct Fall {
     pub milliseconds: Vec<f64>,
 }
 
+/// A row of a timeline. A later bar is drawn over an earlier one.
+pub struct Lane {
+    pub label: String,
+    pub is_chosen: bool,
+    pub bars: Vec<Piece>,
+}
+
+pub struct Piece {
+    pub from: f64,
+    pub to: f64,
+    pub colour: Colour,
+}
+
 /// A rectangle of the canvas.
 #[derive(Clone, Copy)]
 pub struct Frame {
@@ -178,6 +199,7 @@ impl Figure {
             Body::Histograms { x, rows } => draw_histograms(&mut canvas, x, rows),
             Body::Stack { x, panels } => self.draw_stack(&mut canvas, x, panels),
             Body::Waterfall { x, rows } => self.draw_waterfall(&mut canvas, x, rows),
+            Body::Timeline { x, band, lanes, panels } => draw_timeline(&mut canvas, x, *band, lanes, panels),
             Body::Bars(bars) => self.draw_bars(&mut canvas, bars),
         }
         self.draw_legend(&mut canvas);
@@ -194,7 +216,7 @@ impl Figure {
                 (left, canvas.height) = (MARGIN, canvas.height + 21.0);
             }
             let middle = canvas.height - 10.0;
-            if let Body::Bars(_) | Body::Waterfall { .. } = self.body {
+            if let Body::Bars(_) | Body::Waterfall { .. } | Body::Timeline { .. } = self.body {
                 canvas.rectangle((left + 12.0, middle - 7.0), (left + 26.0, middle + 7.0), *colour);
             } else {
                 canvas.line(vec![(left, middle), (left + 26.0, middle)], *colour, 2.0);

@@ -8,8 +8,10 @@ mod canvas;
 mod courses;
 mod figure;
 mod frontier;
+mod lanes;
 mod panels;
 mod scatter;
+mod timeline;
 mod within;
 
 use across::{Measure, alike, unlike, with_intervals};
@@ -21,7 +23,8 @@ pub use figure::{Figure, NARROW, WIDE};
 pub use frontier::{fleets_tried, throughput_against_speed};
 use indexmap::IndexSet;
 pub use scatter::Scatter;
-use ttft_experiment::Experiment;
+pub use timeline::timeline;
+use ttft_experiment::{Experiment, Replay};
 use ttft_study::InWords;
 use within::Sample;
 pub use within::colour_of;
@@ -46,21 +49,24 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     let any = |holds: fn(&Summary) -> bool| points.iter().any(|point| holds(&point.summary));
     let experiment =
         |point: &Point| resolved[points.iter().position(|other| std::ptr::eq(other, point)).unwrap_or(0)].experiment();
-    // These two figures simulate their points again.
-    let (over_time, waterfall) = rayon::join(
+    // These figures simulate their points again.
+    let (over_time, of_p95) = rayon::join(
         || courses::over_time(&sample, &sample.points.iter().map(|point| experiment(point)).collect::<Vec<_>>()),
         || {
-            let worst = sample.points.iter().max_by(|a, b| a.summary.ttft_ms.p95.total_cmp(&b.summary.ttft_ms.p95))?;
-            let story =
-                Story::of(experiment(worst), &worst.summary, course::find(experiment(worst), &worst.summary, None)?);
+            let worst = &points[crate::slowest(points)];
+            let record = course::find(experiment(worst), &worst.summary, None)?;
             let place = if points.len() > 1 {
                 format!("It is at the p95 of {}.", describe(&worst.params))
             } else {
                 "It is at the p95.".to_owned()
             };
-            courses::waterfall(&story, &place)
+            Some(rayon::join(
+                || timeline(Replay::of(experiment(worst), &worst.summary), &record, &place),
+                || courses::waterfall(&Story::of(experiment(worst), &worst.summary, record.clone()), &place),
+            ))
         },
     );
+    let (timeline, waterfall) = of_p95.unwrap_or_default();
     let (mut figures, mut over_time) = (Vec::new(), Some(over_time));
     figures.extend(over_time.take_if(|_| any(|s| !s.timeline.is_empty())));
     if any(|s| !s.ttft_by_turn.is_empty()) {
@@ -93,6 +99,7 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
     }
     figures.push(tail_ratios(&grid));
     figures.push(within::parts(&Sample::new(&grid, MOST_BAR_GROUPS, points.len())));
+    figures.extend(timeline);
     figures.extend([within::cdf(&sample), within::histogram(&sample), within::by_prompt(&sample)]);
     figures.extend(over_time.into_iter().chain(waterfall));
     figures
@@ -159,7 +166,9 @@ fn tail_ratios(grid: &Grid) -> Figure {
 pub fn explanation(experiment: Experiment, point: &Point, story: Option<&Story>) -> Vec<Figure> {
     let sample = Sample::each(std::slice::from_ref(point), 1);
     let waterfall = story.and_then(|story| courses::waterfall(story, ""));
-    [within::parts(&sample)].into_iter().chain(waterfall).chain([courses::over_time(&sample, &[experiment])]).collect()
+    let timeline = story.and_then(|story| timeline(Replay::of(experiment, &point.summary), &story.record, ""));
+    let over_time = courses::over_time(&sample, &[experiment]);
+    [Some(within::parts(&sample)), timeline, waterfall, Some(over_time)].into_iter().flatten().collect()
 }
 
 /// The figures for `compare`: the points' TTFT distributions laid over each other, and their parts.

@@ -9,7 +9,7 @@ use super::figure::{
     write_lines,
 };
 
-const SHADE: Colour = RGBColor(250, 235, 225);
+pub const SHADE: Colour = RGBColor(250, 235, 225);
 
 impl Figure {
     /// Draws the panels side by side, or one above the other if the canvas is narrow.
@@ -105,7 +105,7 @@ impl Figure {
 }
 
 /// Draws the shaded stretch, and a horizontal line at each tick. Labels that would touch are left out.
-fn draw_levels(
+pub fn draw_levels(
     canvas: &mut Canvas,
     panel: &Panel,
     (x, y): (&Axis, &Axis),

@@ -164,7 +164,7 @@ pub fn colour_of(part: Part) -> String {
 }
 
 /// A part's colour, which is the same in every run. Parts that meet in one bar and can be large differ most.
-fn colour(part: Part) -> Colour {
+pub fn colour(part: Part) -> Colour {
     match part {
         Part::Orchestration => RGBColor(68, 170, 153),
         Part::Retry => RGBColor(187, 34, 34),

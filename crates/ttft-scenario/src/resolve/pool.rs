@@ -93,6 +93,7 @@ pub fn resolve(
         down,
         autoscale,
         routing,
+        router: None,
         cache_weight,
         scorers: scorers(given.scorers.unwrap_or_default(), routing == Routing::LlmD, notes),
         load_refresh: given.load_refresh.unwrap_or_default().0,

@@ -27,6 +27,8 @@ pub enum Stage {
 pub struct Attempt {
     /// The call that the attempt belongs to, or `None` for another tenant's request.
     pub call: Option<CallKey>,
+    /// The id of the call's record, if the call is counted.
+    pub request: Option<u64>,
     pub is_awaited: bool,
     pub stage: Stage,
     /// The server that has the attempt, numbered among all the provider's servers. `rank` is the router's choice there.
@@ -57,7 +59,7 @@ pub struct Clocks {
     /// When the end of the response, or the refusal, arrives.
     pub end: Nanos,
     /// The time that each token takes from the engine to the wire.
-    delivery: Nanos,
+    pub delivery: Nanos,
     /// When the first thing to read is ready at the server: a token, or the summary that ends with it.
     ready: Nanos,
 }
@@ -77,6 +79,7 @@ impl Attempt {
         let outbound = Nanos(round_trip.0 / 2);
         Self {
             call,
+            request: None,
             is_awaited: call.is_some(),
             stage: Stage::Travelling,
             server: 0,
@@ -101,9 +104,7 @@ impl Attempt {
 
     pub fn clocks(&self, sequence: &Sequence, provider: &Provider, setup: &Setup, seed: Seed) -> Clocks {
         let delivery = provider.pool.front_end.delivery(seed, sequence.id, sequence.output.neighbours);
-        let broken = self.refusal.map_or(Nanos::NEVER, |(_, time)| time);
-        let seen =
-            |sent: Nanos| if sent > broken { Nanos::NEVER } else { self.polled(sent + delivery + self.inbound, setup) };
+        let seen = |sent: Nanos| self.seen(sent, delivery, setup);
         let output = &sequence.output;
         let finished = if output.is_finished() { output.last_token } else { Nanos::NEVER };
         let ready = match output.first_readable.sent {
@@ -114,12 +115,19 @@ impl Attempt {
         };
         let first_readable = seen(ready);
         let end = match self.refusal {
-            Some(_) => broken + self.inbound,
+            Some((_, broken)) => broken + self.inbound,
             None => seen(finished),
         };
         let first_pulse = Some(self.first_pulse(setup)).filter(|&pulse| pulse <= end);
         let first_byte = first_readable.min(first_pulse.unwrap_or(Nanos::NEVER));
         Clocks { first_byte, first_readable, first_answer: seen(output.first_answer.sent), end, delivery, ready }
+    }
+
+    /// When the client sees a token that the engine has `sent`. It never does if the attempt broke off before that.
+    #[inline]
+    pub fn seen(&self, sent: Nanos, delivery: Nanos, setup: &Setup) -> Nanos {
+        let broken = self.refusal.map_or(Nanos::NEVER, |(_, time)| time);
+        if sent > broken { Nanos::NEVER } else { self.polled(sent + delivery + self.inbound, setup) }
     }
 
     /// When the gateway last got a byte of this attempt, as of `now`. `last_chunk` is when the engine last sent tokens.

@@ -34,6 +34,8 @@ pub struct Call {
     pub client: Option<u32>,
     pub is_counted: bool,
     pub request: Request,
+    /// Whether the caller gave the request. The workload then adds no turns to it.
+    pub is_given: bool,
     pub state: State,
     pub task_start: Nanos,
     pub sent: Nanos,
@@ -70,6 +72,7 @@ impl Call {
             client: task.client,
             is_counted: task.is_counted,
             request,
+            is_given: false,
             state: State::Pausing,
             task_start,
             sent,

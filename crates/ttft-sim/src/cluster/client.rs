@@ -81,6 +81,7 @@ impl Simulation<'_> {
             ttfat: since_sending(clocks.first_answer),
             stay: Stay {
                 replica: attempt.entry,
+                decode_replica: attempt.server,
                 enqueued: sequence.account.enqueued,
                 admitted: sequence.account.admitted,
                 first_token: sequence.output.first_token.min(attempt.prefilled),
@@ -105,7 +106,7 @@ impl Simulation<'_> {
         let is_counted = self.calls[key].is_counted;
         if at > self.cut_off {
             record = record.unfinished();
-        } else if record.outcome != Outcome::Completed || !self.go_on(key, &record, at) {
+        } else if record.outcome != Outcome::Completed || self.calls[key].is_given || !self.go_on(key, &record, at) {
             self.end_conversation(key, &mut record, at);
         }
         if is_counted {

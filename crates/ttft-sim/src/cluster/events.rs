@@ -186,9 +186,14 @@ impl EventQueue {
 
     #[inline(always)]
     pub fn next(&mut self, bound: Bound) -> Option<(Nanos, Event)> {
-        self.peek().filter(|entry| (entry.time, entry.order) < (bound.time, bound.order))?;
+        self.peek_before(bound)?;
         let entry = self.first.take().or_else(|| self.later.pop().map(|entry| entry.0))?;
         Some((entry.time, entry.event()))
+    }
+
+    /// The event that `next` would return.
+    pub fn upcoming(&self, bound: Bound) -> Option<Event> {
+        self.peek_before(bound).map(|entry| entry.event())
     }
 
     pub fn next_time(&self) -> Nanos {
@@ -208,6 +213,11 @@ impl EventQueue {
     /// Whether nothing else happens `now`.
     pub fn is_clear(&self, now: Nanos) -> bool {
         self.next_task > now && self.next_time() > now
+    }
+
+    #[inline(always)]
+    fn peek_before(&self, bound: Bound) -> Option<&Entry> {
+        self.peek().filter(|entry| (entry.time, entry.order) < (bound.time, bound.order))
     }
 
     fn peek(&self) -> Option<&Entry> {

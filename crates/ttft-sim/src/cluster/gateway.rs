@@ -52,8 +52,9 @@ impl Simulation<'_> {
         // A conversation keeps its connection. Giving up an attempt closes the connection, so the next one reconnects.
         let connects = call.request_key.turn == 0 || call.attempts > 0 || provider > 0;
         let draw = call.request_key.attempt(call.attempts);
-        let attempt =
+        let mut attempt =
             Attempt::new(Some(key), now, call.request.prompt, &fleet.provider.network, connects, self.seed, draw);
+        attempt.request = call.is_counted.then_some(call.id);
         let attempt = fleet.expect(attempt, &call.request, draw, &mut self.events);
         call.state = State::Awaiting { provider, key: attempt };
         (call.attempts, call.open, call.is_judged) = (call.attempts + 1, call.open + 1, false);
@@ -85,10 +86,7 @@ impl Simulation<'_> {
         let idle = fleet.idle_deadline(attempt, &clocks, self.setup, now);
         let leaves_at = call.leaves_at;
         if leaves_at <= now {
-            // A user's leaving does not count against the provider.
-            call.is_judged = true;
-            self.abandon(key, provider, attempt, now);
-            self.leave(key, now);
+            self.cancel(key);
         } else if client <= now {
             self.abandon(key, provider, attempt, now);
             self.retry_or_give_up(key, TryFailure::timeout(now), now);
@@ -101,6 +99,16 @@ impl Simulation<'_> {
             }
             self.plan_due(key, clocks.end.min(leaves_at).min(client).min(idle).min(unless(late <= now, late)));
         }
+    }
+
+    /// Makes the user of an open call leave now.
+    pub(super) fn cancel(&mut self, key: CallKey) {
+        if let State::Awaiting { provider, key: attempt } = self.calls[key].state {
+            // A user's leaving does not count against the provider.
+            self.calls[key].is_judged = true;
+            self.abandon(key, provider, attempt, self.now());
+        }
+        self.leave(key, self.now());
     }
 
     /// Handles an attempt that the server has finished or broken off.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscale, FrontEnd, Limits, Loading, Routing, Scorers};
+use super::{Autoscale, FrontEnd, Limits, Loading, ReplicaId, Router, Routing, Scorers};
 use crate::cost::StepCost;
 use crate::engine::{MaxTokens, OutputConfig, SchedulerConfig, Slowdown, UNLIMITED};
 use crate::record::Price;
@@ -107,6 +107,8 @@ pub struct Pool {
     pub down: u32,
     pub autoscale: Option<Autoscale>,
     pub routing: Routing,
+    /// The policy of `Routing::Custom`.
+    pub router: Option<Box<dyn Router>>,
     /// The weight of a hit in cache-aware routing. A rank that has cached a whole prompt may have 1 + `cache_weight`
     /// times the load of a rank that has cached none of it.
     pub cache_weight: f64,
@@ -163,6 +165,10 @@ pub struct Incident {
 impl Setup {
     pub fn primary(&self) -> &Provider {
         &self.providers[0]
+    }
+
+    pub fn pool_of(&self, replica: ReplicaId) -> &Pool {
+        self.providers[usize::from(replica.provider)].pools().nth(replica.pool).expect("a replica is in a pool")
     }
 
     /// The first repeat's tasks, without end. Each task yields the turns that it has if all are answered in full.
@@ -245,6 +251,10 @@ impl Provider {
         self.prefill.as_ref().map_or(&self.pool, |prefill| &prefill.pool)
     }
 
+    pub fn entry_mut(&mut self) -> &mut Pool {
+        self.prefill.as_mut().map_or(&mut self.pool, |prefill| &mut prefill.pool)
+    }
+
     /// The number of replicas in each pool at the start. A pool that the provider does not have counts 0.
     pub fn replicas(&self) -> [u32; 2] {
         [self.pool.replicas, self.prefill.as_ref().map_or(0, |prefill| prefill.pool.replicas)]
@@ -290,6 +300,10 @@ impl Provider {
 }
 
 impl Pool {
+    pub fn route_with(&mut self, router: Box<dyn Router>) {
+        (self.routing, self.router) = (Routing::Custom { seeks_hits: router.seeks_hits() }, Some(router));
+    }
+
     pub fn gpus_each(&self) -> u32 {
         self.cost
             .deployment()

@@ -7,14 +7,15 @@ use super::breaker::Breaker;
 use super::call::{Call, CallKey, State};
 use super::events::{Bound, Event, EventQueue};
 use super::fleet::Fleet;
-use super::{Gauges, Load, Overflow, Setup};
+use super::{Gauges, Load, Log, LogScope, Overflow, Setup};
 use crate::interrupt;
 use crate::record::{Gaps, Outcome, Record, Usage};
 use crate::rng::Seed;
 use crate::time::Nanos;
-use crate::workload::RequestKey;
+use crate::workload::{Request, RequestKey};
 
 const MAX_TICKS: u32 = 10_000_000;
+const EVENTS_BETWEEN_PAUSES: u32 = 1024;
 
 /// One request, or one conversation of several.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +49,8 @@ pub struct Simulation<'a> {
     /// The latest time so far at which the client of a counted request stopped waiting.
     pub(super) last_response: Nanos,
     pub(super) events: EventQueue,
-    handled: u32,
+    /// The events that are left until stepping pauses, and looks for an interrupt.
+    until_pause: u32,
     ticks: u32,
     /// The counted requests that have been sent, and the counted tasks that have not ended.
     pub(super) sent: u64,
@@ -76,7 +78,7 @@ impl<'a> Simulation<'a> {
             cut_off: Nanos::NEVER,
             last_response: Nanos::ZERO,
             events: EventQueue::default(),
-            handled: 0,
+            until_pause: EVENTS_BETWEEN_PAUSES,
             ticks: 0,
             sent: 0,
             open_tasks: 0,
@@ -112,13 +114,21 @@ impl<'a> Simulation<'a> {
         self.send(call, self.now);
     }
 
+    /// Sends this one request now. It is not counted.
+    pub(super) fn submit_request(&mut self, key: RequestKey, request: Request) -> CallKey {
+        let task = Task { key, client: None, is_counted: false };
+        let call = self.calls.insert(Call { is_given: true, ..Call::new(task, request, self.now, self.now) });
+        self.send(call, self.now);
+        call
+    }
+
     /// The time of the next event, or `Nanos::NEVER` if nothing is left to happen.
     pub fn next_event(&self) -> Nanos {
         self.events.next_time()
     }
 
     /// Moves the clock on to `time`, where tasks can then be submitted. Returns whether the clock got there.
-    /// It stops earlier whenever there is a record or a free client to take.
+    /// It stops earlier whenever there is a record or a free client to take, and now and then besides.
     pub fn step_until(&mut self, time: Nanos) -> Result<bool, Overflow> {
         self.events.expect_task(time);
         self.step(Bound::before_tasks(time))
@@ -130,18 +140,26 @@ impl<'a> Simulation<'a> {
         self.step(Bound::after(time))
     }
 
+    /// Works like `step_until`, but handles one event at most.
+    pub(super) fn step_once(&mut self, time: Nanos) -> Result<bool, Overflow> {
+        self.until_pause = 1;
+        self.step_until(time)
+    }
+
     fn step(&mut self, bound: Bound) -> Result<bool, Overflow> {
         while self.records.is_empty() && self.free_clients.is_empty() {
+            if self.until_pause == 0 {
+                self.until_pause = EVENTS_BETWEEN_PAUSES;
+                interrupt::check();
+                break;
+            }
             let next = self.events.next(bound);
             self.now = next.map_or(bound.time, |(time, _)| time);
             if self.now > Nanos::HORIZON {
                 return Err(Overflow::PastHorizon);
             }
             let Some((now, event)) = next else { return Ok(true) };
-            if self.handled.is_multiple_of(1024) {
-                interrupt::check();
-            }
-            self.handled = self.handled.wrapping_add(1);
+            self.until_pause -= 1;
             self.happen(event, now)?;
         }
         Ok(false)
@@ -190,6 +208,24 @@ impl<'a> Simulation<'a> {
     /// The first provider's state, after `step_through`. Looking changes no result.
     pub fn gauges(&mut self) -> Gauges {
         self.fleets[0].read_gauges(self.now)
+    }
+
+    /// Begins to log steps, after `step_through`. Logging changes no result.
+    pub fn start_log(&mut self, scope: LogScope) {
+        self.fleets.iter_mut().for_each(|fleet| fleet.start_log(scope, self.now, &mut self.events));
+    }
+
+    /// Ends the log, and returns it.
+    pub fn take_log(&mut self) -> Log {
+        let mut whole = Log::default();
+        for log in self.fleets.iter_mut().map(|fleet| fleet.take_log(self.now)) {
+            whole.steps.extend(log.steps);
+            whole.visits.extend(log.visits);
+            whole.full_at = whole.full_at.into_iter().chain(log.full_at).min();
+        }
+        whole.steps.sort_by_key(|step| (step.start, step.replica, step.first_rank));
+        whole.visits.sort_by_key(|visit| (visit.start(), visit.replica, visit.request, visit.end(), visit.prompt));
+        whole
     }
 
     /// Stops the simulation after `step_through`. Each request that is still open gets a record, as unfinished.

@@ -41,5 +41,6 @@ impl Replica<'_> {
             core.requests[rank] -= 1;
             shared.ended.push(key);
         }
+        shared.note_sample(key);
     }
 }

@@ -1,6 +1,6 @@
 //! A sequence's output: how much of it there will be, and when the tokens came that a clock waits for.
 
-use super::{SchedulerConfig, Window};
+use super::{SchedulerConfig, UNLIMITED, Window};
 use crate::time::Nanos;
 use crate::workload::Request;
 
@@ -39,7 +39,25 @@ pub struct OutputConfig {
     pub buffer: u32,
 }
 
+/// What a client reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shown {
+    /// One token of reasoning.
+    Reasoning,
+    /// The summary of a stretch of reasoning.
+    Summary,
+    /// One token of the answer.
+    Answer,
+}
+
 impl OutputConfig {
+    /// The config with the changes that a request asks for.
+    #[inline]
+    pub fn for_request(self, request: &Request) -> Self {
+        let own = Self { max_tokens: request.max_tokens.map_or(self.max_tokens, MaxTokens::Given), ..self };
+        if request.is_unstreamed { Self { summary_every: None, buffer: UNLIMITED, ..own } } else { own }
+    }
+
     /// The tokens of this much reasoning that come before the first readable one.
     pub fn hidden(self, reasoning: u32) -> u32 {
         let unsent = if self.hides_reasoning { reasoning } else { 0 };
@@ -121,6 +139,18 @@ impl Output {
         self.first_token = self.first_token.min(now);
         self.first_readable.note(self.generated, now);
         self.first_answer.note(self.generated, now);
+    }
+
+    /// What the client gets for a `token`, counted from 1, and how many tokens exist by the time that this is sent.
+    /// Returns `None` for reasoning that is hidden and ends no summary.
+    pub fn showing(&self, token: u32, output: OutputConfig, config: &SchedulerConfig) -> Option<(Shown, u32)> {
+        let (shown, unsent, buffer) = match (token <= self.reasoning, output.hides_reasoning) {
+            (false, hides) => (Shown::Answer, if hides { self.reasoning } else { 0 }, output.buffer),
+            (true, false) => (Shown::Reasoning, 0, output.buffer),
+            (true, true) if token.is_multiple_of(output.summary_every?) => (Shown::Summary, token - 1, 1),
+            (true, true) => return None,
+        };
+        Some((shown, Awaited::new(token - 1, unsent, self.total, buffer, config).counts[1]))
     }
 
     /// The tokens until the next milestone: an awaited token is sampled or sent, or the output ends.

@@ -49,6 +49,10 @@ impl Pipeline {
         self.steps.front().map(|step| step.end)
     }
 
+    pub fn last_end(&self) -> Option<Nanos> {
+        self.steps.back().map(|step| step.end)
+    }
+
     /// Books every stage for a step that enters the first `now`. Returns when the step leaves the last.
     fn book(&mut self, now: Nanos, duration: Nanos) -> Nanos {
         let stages = self.free_at.len() as u64;

@@ -188,6 +188,7 @@ impl<'a> Rank<'a> {
         });
         sequence.computed += accepted;
         sequence.output.emit(1 + accepted, now);
+        shared.note_sample(key);
         match self.finish_if_done(key, shared) {
             true => AfterStep::Gone,
             false if is_cached_later => AfterStep::Unsettled,

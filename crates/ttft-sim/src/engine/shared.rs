@@ -24,6 +24,8 @@ pub struct SharedState<'a> {
     /// Sequences that a prefill replica has computed, and those whose KV a decode replica now has room for.
     pub prefilled: Vec<SequenceKey>,
     pub to_fetch: Vec<SequenceKey>,
+    /// Sequences that have just sampled a token, if the caller wants to know. Only a stepwise engine lists them all.
+    pub sampled: Option<Vec<SequenceKey>>,
 }
 
 /// Times a pool's steps, and sums them.
@@ -62,6 +64,14 @@ impl<'a> SharedState<'a> {
             ended: Vec::new(),
             prefilled: Vec::new(),
             to_fetch: Vec::new(),
+            sampled: None,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn note_sample(&mut self, key: SequenceKey) {
+        if let Some(sampled) = &mut self.sampled {
+            sampled.push(key);
         }
     }
 }

@@ -81,6 +81,8 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stay {
     pub replica: u32,
+    /// The replica that decoded. With a prefill pool, the other fields are about the prefill replica.
+    pub decode_replica: u32,
     pub enqueued: Nanos,
     pub admitted: Nanos,
     pub first_token: Nanos,

@@ -46,6 +46,10 @@ pub struct Request {
     /// Whether the reasoning budget has shortened this request's reasoning.
     pub reasoning_cut: bool,
     pub class: u8,
+    /// The request's own limit on its output, in place of the limit that the setup's client states.
+    pub max_tokens: Option<u32>,
+    /// Whether the request asks for its response in one piece, although the setup's client streams.
+    pub is_unstreamed: bool,
 }
 
 #[derive(Clone, Debug)]

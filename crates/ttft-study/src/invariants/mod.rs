@@ -1,6 +1,7 @@
 //! The invariants that every run must keep, checked on random scenarios.
 
 mod scenarios;
+mod watched;
 
 use std::collections::BTreeSet;
 

@@ -2,7 +2,9 @@
 
 mod dispatch;
 mod loading;
+mod logger;
 mod outages;
+mod policy;
 mod reservations;
 mod router;
 mod scaling;
@@ -11,8 +13,10 @@ mod server;
 mod transfer;
 
 pub use loading::Loading;
+use logger::Logger;
+pub use policy::{Arrival, ReplicaView, Router};
 use reservations::Reservations;
-use router::Router;
+use router::Dispatcher;
 pub use router::Routing;
 use scaling::Scaler;
 pub use scaling::{Autoscale, Signal};
@@ -50,6 +54,7 @@ pub struct Fleet<'a> {
     reservations: Reservations,
     pub shared: SharedState<'a>,
     usage: Usage,
+    logger: Option<Box<Logger>>,
 }
 
 /// A pool's servers, with their router and autoscaler.
@@ -57,7 +62,7 @@ pub struct Fleet<'a> {
 struct Group<'a> {
     pool: &'a Pool,
     servers: std::ops::Range<u32>,
-    router: Router<'a>,
+    router: Dispatcher<'a>,
     scaler: Scaler,
 }
 
@@ -88,12 +93,13 @@ impl<'a> Fleet<'a> {
             reservations: Reservations::default(),
             shared: SharedState::new(provider.pools().map(|pool| &pool.cost), setup.output(), seed, gaps, stepwise),
             usage: Usage::default(),
+            logger: None,
         };
         // Only the first provider has warm prefixes, because the traffic has not been going to its fallbacks.
         let warm = if index == 0 { warm(setup) } else { Vec::new() };
         for (group, pool) in provider.pools().enumerate() {
             let first = fleet.servers.len() as u32;
-            let (servers, router) = (first..first + pool.most_replicas(), Router::new(pool, seed));
+            let (servers, router) = (first..first + pool.most_replicas(), Dispatcher::new(pool, seed));
             fleet.groups.push(Group { pool, servers, router, scaler: Scaler::new(pool.replicas) });
             fleet.usage.pools[group].most_replicas = pool.replicas;
             for place in 0..pool.most_replicas() {
@@ -109,6 +115,10 @@ impl<'a> Fleet<'a> {
 
     pub fn count_from(&mut self, time: Nanos) {
         (self.counted_from, self.shared.gaps.from) = (time, time);
+    }
+
+    pub fn limit_sessions(&mut self, most: usize) {
+        self.groups.iter_mut().for_each(|group| group.router.limit_sessions(most));
     }
 
     pub fn read_load(&self, now: Nanos) -> Load {
@@ -147,7 +157,7 @@ impl<'a> Fleet<'a> {
     pub fn expect(&mut self, attempt: Attempt, request: &Request, id: u64, events: &mut EventQueue) -> SequenceKey {
         let (ours, others) = (self.shared.output.max_tokens, self.provider.background.as_ref());
         let max_tokens = others.filter(|_| attempt.call.is_none()).map_or(ours, |others| others.max_tokens(ours));
-        let output = OutputConfig { max_tokens, ..self.shared.output };
+        let output = OutputConfig { max_tokens, ..self.shared.output }.for_request(request);
         let key = self.shared.sequences.insert(Sequence::new(id, request, output, &self.provider.pool.scheduler));
         if request.prefix.last().is_some_and(|segment| segment.end < self.provider.min_cached) {
             self.shared.sequences[key].bypass_cache();
@@ -163,8 +173,12 @@ impl<'a> Fleet<'a> {
         // The attempt is gone if it was cancelled while in the front end.
         let attempt = self.attempts.get_mut(key).filter(|attempt| attempt.stage == Stage::Intake)?;
         attempt.stage = Stage::Engine;
-        self.servers[attempt.server as usize].replica.accept(key, attempt.rank, now, &mut self.shared);
-        Some(attempt.server)
+        let server = attempt.server;
+        self.servers[server as usize].replica.accept(key, attempt.rank, now, &mut self.shared);
+        if self.logger.is_some() {
+            self.log_phase(key, now);
+        }
+        Some(server)
     }
 
     /// Closes the gateway's connection for an attempt.
@@ -194,6 +208,9 @@ impl<'a> Fleet<'a> {
 
     /// Ends the server's side of an attempt in `shared.ended`.
     pub fn release(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
+        if self.logger.is_some() {
+            self.close_visit(key, now);
+        }
         if self.shared.sequences[key].is_remote() {
             self.let_go(key, now, events);
         }

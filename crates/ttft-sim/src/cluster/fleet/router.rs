@@ -6,6 +6,7 @@ use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 use super::scoring::{self, Metrics, Offer};
+use super::{Arrival, ReplicaView, Router};
 use crate::cluster::Pool;
 use crate::engine::RankView;
 use crate::kv::PrefixId;
@@ -27,6 +28,11 @@ pub enum Routing {
     LlmD,
     Sglang,
     Dynamo,
+    /// The pool's own `Router` chooses. No scenario can name it.
+    #[serde(skip)]
+    Custom {
+        seeks_hits: bool,
+    },
 }
 
 impl Routing {
@@ -43,7 +49,11 @@ impl Routing {
     ];
 
     pub fn seeks_hits(self) -> bool {
-        !matches!(self, Self::LeastLoaded | Self::RoundRobin | Self::Random | Self::PowerOfTwo)
+        match self {
+            Self::LeastLoaded | Self::RoundRobin | Self::Random | Self::PowerOfTwo => false,
+            Self::Custom { seeks_hits } => seeks_hits,
+            _ => true,
+        }
     }
 
     pub fn reads_load(self) -> bool {
@@ -58,9 +68,11 @@ pub struct Choice {
     pub rank: Option<u32>,
 }
 
+/// Keeps track of a pool's load, and applies its routing policy.
 #[derive(Clone, Debug)]
-pub struct Router<'a> {
+pub struct Dispatcher<'a> {
     pool: &'a Pool,
+    custom: Option<Box<dyn Router>>,
     seed: Seed,
     /// The requests that each replica has not finished. `seen` is the router's latest reading of those numbers.
     in_flight: Vec<u32>,
@@ -76,12 +88,13 @@ pub struct Router<'a> {
     routed: usize,
 }
 
-impl<'a> Router<'a> {
+impl<'a> Dispatcher<'a> {
     /// Makes a router that has no members yet.
     pub fn new(pool: &'a Pool, seed: Seed) -> Self {
         let replicas = pool.most_replicas() as usize;
         Self {
             pool,
+            custom: pool.router.clone(),
             seed,
             in_flight: vec![0; replicas],
             seen: vec![ABSENT; replicas],
@@ -119,7 +132,13 @@ impl<'a> Router<'a> {
         let any_rank = |replica| Choice { replica, rank: None };
         let choice = match (self.pool.routing, session) {
             (Routing::CacheAware | Routing::LlmD | Routing::Sglang | Routing::Dynamo, _) => {
-                self.best_offer(prompt, look)
+                let Offer { replica, rank, .. } = scoring::best(self.pool, prompt, &self.offers(prompt, look));
+                Choice { replica, rank }
+            }
+            (Routing::Custom { .. }, _) => {
+                let (session, random) = (session.map(|session| session.0), stream().random());
+                let offers = self.offers(prompt, look);
+                self.ask_custom(&Arrival { seconds: now.secs(), prompt_tokens: prompt, session, random }, offers)
             }
             (Routing::SessionAffinity, Some(session)) => self.home_of(session),
             _ if count == 1 => any_rank(only),
@@ -143,8 +162,8 @@ impl<'a> Router<'a> {
         self.seen.iter().position(|&load| Some(load) == least).unwrap_or(0) as u32
     }
 
-    /// Chooses by what the replicas' caches hold. Ties go round robin, so that new prefixes spread over the replicas.
-    fn best_offer(&mut self, prompt: u32, mut look: impl FnMut(u32, &mut Vec<RankView>) -> u32) -> Choice {
+    /// What each replica and its cache offer. They take turns to come first and win ties, so that new prefixes spread.
+    fn offers(&mut self, prompt: u32, mut look: impl FnMut(u32, &mut Vec<RankView>) -> u32) -> Vec<Offer> {
         let (earlier, later) = self.members.split_at(self.routed % self.members.len());
         let mut ranks = Vec::new();
         let offers = later.iter().chain(earlier).map(|&replica| {
@@ -154,8 +173,24 @@ impl<'a> Router<'a> {
             let metrics = if self.refresh == Nanos::ZERO { live } else { *self.scraped[at].get_or_insert(live) };
             Offer::new(self.pool, replica, prompt, self.seen[at], metrics, &ranks)
         });
-        let Offer { replica, rank, .. } = scoring::best(self.pool, prompt, &Vec::from_iter(offers));
-        Choice { replica, rank }
+        offers.collect()
+    }
+
+    #[cold]
+    fn ask_custom(&mut self, request: &Arrival, mut offers: Vec<Offer>) -> Choice {
+        offers.sort_by_key(|offer| offer.replica);
+        let view = |offer: &Offer| ReplicaView {
+            number: offer.replica,
+            in_flight: offer.load as u32,
+            waiting: offer.metrics.waiting as u32,
+            kv_usage: offer.metrics.held_blocks / self.pool.scheduler.kv_blocks as f64,
+            cached_tokens: (offer.hit * f64::from(request.prompt_tokens)).round() as u32,
+        };
+        let views = Vec::from_iter(offers.iter().map(view));
+        let router = self.custom.as_mut().expect("a custom routing comes with its router");
+        let replica = router.choose(request, &views).number;
+        let rank = offers.iter().find(|offer| offer.replica == replica && router.seeks_hits());
+        Choice { replica, rank: rank.and_then(|offer| offer.rank) }
     }
 
     /// A session stays where it began, for as long as that replica takes requests.
@@ -168,6 +203,13 @@ impl<'a> Router<'a> {
             known.or_else(|| in_turn.copied().min_by_key(|&replica| self.seen[replica as usize])).unwrap_or(0);
         let rank = self.seed.within(session.0).stream(Purpose::Route, 0).random_range(0..self.pool.scheduler.ranks);
         Choice { replica, rank: Some(rank) }
+    }
+
+    /// Forgets where the sessions live, if more than `most` are known.
+    pub fn limit_sessions(&mut self, most: usize) {
+        if self.sessions.len() > most {
+            self.sessions.clear();
+        }
     }
 
     pub fn members(&self) -> usize {

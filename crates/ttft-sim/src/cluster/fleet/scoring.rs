@@ -24,9 +24,9 @@ pub struct Scorers {
 #[derive(Clone, Copy, Debug)]
 pub struct Metrics {
     /// The requests that wait for a slot.
-    waiting: f64,
+    pub waiting: f64,
     /// The blocks that a rank holds on average.
-    held_blocks: f64,
+    pub held_blocks: f64,
 }
 
 impl Metrics {
@@ -43,10 +43,10 @@ pub struct Offer {
     /// The rank that has more of the prompt than others, if the request is to go there.
     pub rank: Option<u32>,
     /// The replica's requests.
-    load: f64,
-    metrics: Metrics,
+    pub load: f64,
+    pub metrics: Metrics,
     /// The share of the prompt that the best rank has cached.
-    hit: f64,
+    pub hit: f64,
 }
 
 impl Offer {

@@ -97,6 +97,9 @@ impl Fleet<'_> {
         let server = &mut self.servers[at as usize];
         server.beginning = false;
         server.replica.begin(now, &mut self.shared);
+        if self.logger.is_some() {
+            self.log_steps(at, now, events);
+        }
         self.set_alarm(at, events);
         if !self.shared.to_fetch.is_empty() {
             self.fetch(now, events);

@@ -20,6 +20,9 @@ impl Fleet<'_> {
     /// Sends the prompts that have just been computed on to the decode pool's router.
     pub(super) fn hand_over(&mut self, now: Nanos, events: &mut EventQueue) {
         for key in std::mem::take(&mut self.shared.prefilled) {
+            if self.logger.is_some() {
+                self.close_visit(key, now);
+            }
             let attempt = &mut self.attempts[key];
             if attempt.stage == Stage::Engine {
                 (attempt.stage, attempt.prefilled) = (Stage::Travelling, now);
@@ -52,6 +55,9 @@ impl Fleet<'_> {
         let at = self.attempts.get(key).filter(|attempt| attempt.stage == Stage::Engine)?.server;
         self.let_go(key, now, events);
         self.servers[at as usize].replica.land(key, now, &mut self.shared);
+        if self.logger.is_some() {
+            self.log_phase(key, now);
+        }
         Some(at)
     }
 

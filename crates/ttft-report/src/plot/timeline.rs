@@ -1,0 +1,218 @@
+//! The picture of one request's wait: what each request on its replica was doing, above the batch and the KV memory.
+
+use ttft_experiment::Replay;
+use ttft_experiment::metrics::MeanParts;
+use ttft_experiment::timeline::Timeline;
+use ttft_sim::cluster::{Phase, RankStep, Setup, Span, Step, Visit};
+use ttft_sim::engine::{Stop, UNLIMITED_BLOCKS};
+use ttft_sim::record::{Part, Record};
+use ttft_sim::time::Nanos;
+use ttft_text::units::{grouped, readable_ms};
+
+use super::axis::{Axis, Unit};
+use super::canvas::{Colour, Spot};
+use super::figure::{Body, Figure, Lane, Panel, Piece};
+use super::within::colour;
+use crate::answers::made_of;
+use crate::labels::spread;
+use crate::timeline::name_of;
+
+/// The most rows, and the most of them for prompts that held the request up and for requests that made room for it.
+const MOST_ROWS: usize = 36;
+const MOST_PREFILLS: usize = 14;
+const MOST_LEAVERS: usize = 6;
+/// The time is divided into this many columns, each about a pixel or two wide.
+const COLUMNS: u64 = 600;
+const ANSWER: Colour = plotters::style::RGBColor(178, 205, 222);
+
+/// The figure of a request's wait, or `None` if the request never saw a token. `place` says why it was chosen.
+pub fn timeline(replay: Replay, record: &Record, place: &str) -> Option<Figure> {
+    let Timeline { log, stretch, replica } = Timeline::of_wait(replay, record)?;
+    let (setup, replica, [from, until]) = (replay.experiment.setup, replica?, stretch.times());
+    let own = log.visits.iter().rfind(|visit| visit.request == Some(record.id));
+    let rank = own.map_or(0, |own| own.rank);
+    let steps = Vec::from_iter(log.steps.iter().filter(|step| step.rank(rank).is_some()));
+    let scene = Scene { setup, record, rank, steps, from, until: log.full_at.unwrap_or(until) };
+    let in_step = |visit: &&Visit| scene.steps.first().is_some_and(|step| step.rank(visit.rank).is_some());
+    let visits = Vec::from_iter(log.visits.iter().filter(in_step));
+    let rows = scene.telling(&visits, own);
+    let lanes = Vec::from_iter(rows.iter().map(|visit| scene.lane(visit)));
+    let is_drawn = |colour: &Colour| lanes.iter().flat_map(|lane| &lane.bars).any(|bar| bar.colour == *colour);
+    let legend = legend().into_iter().filter(|(_, colour)| is_drawn(colour));
+
+    let has_ranks = setup.pool_of(replica).scheduler.ranks > 1;
+    let notes = [
+        Some(format!("Its wait is shaded, and is made of {}.", made_of(&MeanParts::of(&record.parts)))),
+        own.and_then(|own| scene.obstacle(own)).map(|obstacle| format!("It waited for its turn mostly {obstacle}.")),
+        Some(format!("Each row is a request on {}, with its number and its prompt.", name_of(setup, replica))),
+        (rows.len() < visits.len()).then(|| super::shown(rows.len(), visits.len(), "requests")),
+        has_ranks.then(|| format!("The lower panels are of rank {rank}.")),
+        log.full_at.map(|_| "The wait has too many steps to draw, so the picture ends early.".to_owned()),
+        Some(place.to_owned()),
+    ];
+    Some(Figure {
+        name: "timeline",
+        title: format!("Why request {} waited {} for its first token", record.id, readable_ms(record.ttft.ms())),
+        note: Vec::from_iter(notes.into_iter().flatten()).join(" "),
+        legend: legend.map(|(name, colour)| (name.to_owned(), colour)).collect(),
+        body: Body::Timeline { x: scene.axis(), band: [0.0, record.ttft.ms()], panels: scene.panels()?, lanes },
+    })
+}
+
+fn legend() -> [(&'static str, Colour); 7] {
+    [
+        ("waiting", colour_of(Phase::Waiting)),
+        ("waiting while KV memory is full", colour(Part::KvWait)),
+        ("prefill", colour_of(Phase::Prefill)),
+        ("KV transfer", colour_of(Phase::KvTransfer)),
+        ("reasoning", colour_of(Phase::Reasoning)),
+        ("answer", colour_of(Phase::Answer)),
+        ("preempted", colour_of(Phase::Preempted)),
+    ]
+}
+
+/// A phase has the colour that its part of TTFT has in the other figures.
+fn colour_of(phase: Phase) -> Colour {
+    match phase {
+        Phase::Waiting => colour(Part::Queue),
+        Phase::Prefill => colour(Part::Prefill),
+        Phase::KvTransfer => colour(Part::KvTransfer),
+        Phase::Reasoning => colour(Part::Reasoning),
+        Phase::Answer => ANSWER,
+        Phase::Preempted => colour(Part::Preempted),
+    }
+}
+
+fn overlap([start, end]: [Nanos; 2], [from, until]: [Nanos; 2]) -> Nanos {
+    end.min(until).since(start.max(from))
+}
+
+/// The request whose wait is drawn, and the steps of its rank in the stretch of time around it.
+struct Scene<'a> {
+    setup: &'a Setup,
+    record: &'a Record,
+    rank: u32,
+    steps: Vec<&'a Step>,
+    from: Nanos,
+    until: Nanos,
+}
+
+impl Scene<'_> {
+    /// A time as milliseconds from the request's sending.
+    fn ms(&self, time: Nanos) -> f64 {
+        time.ms() - self.record.arrival.ms()
+    }
+
+    fn axis(&self) -> Axis {
+        let (from, to) = (self.ms(self.from), self.ms(self.until));
+        let mut axis = Axis::linear(&format!("time since request {} was sent", self.record.id), Unit::Milliseconds, to);
+        axis.ticks.retain(|tick| tick.0 <= to);
+        Axis { from, to, ..axis }
+    }
+
+    fn wait(&self) -> [Nanos; 2] {
+        [self.record.arrival, self.record.arrival + self.record.ttft]
+    }
+
+    /// The steps that overlap a stretch of time.
+    fn steps_within(&self, [from, until]: [Nanos; 2]) -> &[&Step] {
+        let later = &self.steps[self.steps.partition_point(|step| step.end <= from)..];
+        &later[..later.partition_point(|step| step.start < until)]
+    }
+
+    fn columns(&self) -> impl Iterator<Item = [Nanos; 2]> {
+        (0..COLUMNS).map(|at| [at, at + 1].map(|edge| self.from + (self.until - self.from).share(edge, COLUMNS)))
+    }
+
+    /// The visits that get a row, in the order of their arrival. Those that bear most on the wait are sure of one.
+    fn telling<'v>(&self, visits: &[&'v Visit], own: Option<&Visit>) -> Vec<&'v Visit> {
+        let first = |count: usize, weight: &dyn Fn(&Visit) -> Nanos| {
+            let mut weighed = Vec::from_iter(visits.iter().map(|visit| weight(visit)).zip(0..));
+            weighed.sort_by_key(|&(weight, _)| std::cmp::Reverse(weight));
+            weighed.into_iter().take(count).filter(|(weight, _)| *weight > Nanos::ZERO).map(|(_, at)| at)
+        };
+        let prefilling = |visit: &Visit| {
+            let prefills = visit.spans.iter().filter(|span| span.phase == Phase::Prefill);
+            prefills.fold(Nanos::ZERO, |sum, span| sum + overlap([span.start, span.end], self.wait()))
+        };
+        let queueing = own.map(|own| own.spans[0]).filter(|span| span.phase == Phase::Waiting);
+        let leaving = |visit: &Visit| match queueing {
+            Some(queueing) if visit.end() <= queueing.end => visit.end().since(queueing.start),
+            _ => Nanos::ZERO,
+        };
+        let mut chosen: Vec<usize> = first(MOST_PREFILLS, &prefilling).chain(first(MOST_LEAVERS, &leaving)).collect();
+        chosen.extend(visits.iter().rposition(|visit| visit.request == Some(self.record.id)));
+        let others = Vec::from_iter((0..visits.len()).filter(|at| !chosen.contains(at)));
+        chosen.extend(spread(&others, MOST_ROWS - chosen.len()));
+        chosen.sort_unstable();
+        chosen.dedup();
+        chosen.into_iter().map(|at| visits[at]).collect()
+    }
+
+    fn lane(&self, visit: &Visit) -> Lane {
+        let bar = |[start, end]: [Nanos; 2], colour| Piece { from: self.ms(start), to: self.ms(end), colour };
+        let mut bars =
+            Vec::from_iter(visit.spans.iter().map(|span| bar([span.start, span.end], colour_of(span.phase))));
+        for span in visit.spans.iter().filter(|span| span.phase == Phase::Waiting) {
+            bars.extend(self.memory_waits(span, visit.rank).into_iter().map(|ends| bar(ends, colour(Part::KvWait))));
+        }
+        let name = visit.request.map_or("other".to_owned(), |id| id.to_string());
+        let label = format!("{name}: {} tokens", grouped(visit.prompt));
+        Lane { label, is_chosen: visit.request == Some(self.record.id), bars }
+    }
+
+    /// The stretches of a span in which a rank's KV memory was full, to the width of a column.
+    fn memory_waits(&self, span: &Span, rank: u32) -> Vec<[Nanos; 2]> {
+        let within = self.columns().map(|[from, until]| [from.max(span.start), until.min(span.end)]);
+        let is_full = |ends: &[Nanos; 2]| {
+            let step = self.steps_within(*ends).first().and_then(|step| step.rank(rank));
+            ends[0] < ends[1] && step.is_some_and(|step| step.stop.is_memory())
+        };
+        let full = Vec::from_iter(within.filter(is_full));
+        full.chunk_by(|a, b| a[1] == b[0]).map(|run| [run[0][0], run[run.len() - 1][1]]).collect()
+    }
+
+    /// What most kept the request from being scheduled, if that took a tenth of its wait or more.
+    fn obstacle(&self, own: &Visit) -> Option<&'static str> {
+        let mut waits = std::collections::BTreeMap::<&str, Nanos>::new();
+        for span in own.spans.iter().filter(|span| span.phase == Phase::Waiting) {
+            for step in self.steps_within([span.start, span.end]) {
+                let obstacle = match step.rank(self.rank)?.stop {
+                    stop if stop.is_memory() => "because KV memory was full",
+                    Stop::Slots => "because the batch had no free place",
+                    Stop::TokenBudget => "because the prompts ahead of it took all the tokens of each step",
+                    Stop::Paused => "because prompts are held until every rank has one",
+                    _ => "behind steps that were planned before it came",
+                };
+                *waits.entry(obstacle).or_default() += overlap([step.start, step.end], [span.start, span.end]);
+            }
+        }
+        let (obstacle, time) = waits.into_iter().max_by_key(|wait| wait.1)?;
+        (time * 10 >= self.record.ttft).then_some(obstacle)
+    }
+
+    fn panels(&self) -> Option<Vec<Panel>> {
+        let blocks = self.setup.pool_of(self.steps.first()?.replica).scheduler.kv_blocks;
+        let panel = |heading: &str, unit: Unit, figure: &dyn Fn(&RankStep) -> f64| {
+            let levels = self.levels(figure);
+            let most = if unit == Unit::Share { 1.0 } else { levels.iter().map(|spot| spot.1).fold(4.0, f64::max) };
+            Panel { y: Some(Axis::linear("", unit, most)), ..Panel::lines(heading, vec![levels]) }
+        };
+        let mut panels = vec![
+            panel("requests in the batch", Unit::Plain, &|step| step.running.into()),
+            panel("prompt tokens in each step", Unit::Plain, &|step| step.prompt_tokens.into()),
+        ];
+        if blocks != UNLIMITED_BLOCKS {
+            panels.push(panel("KV memory in use", Unit::Share, &|step| step.kv_blocks as f64 / blocks as f64));
+        }
+        Some(panels)
+    }
+
+    /// The outline of a figure's highest value in each column. It is 0 while no step runs.
+    fn levels(&self, figure: &dyn Fn(&RankStep) -> f64) -> Vec<Spot> {
+        let highest = |ends| self.steps_within(ends).iter().filter_map(|step| step.rank(self.rank)).map(figure);
+        let columns = Vec::from_iter(self.columns().map(|ends| (ends, highest(ends).fold(0.0, f64::max))));
+        let runs = columns.chunk_by(|a, b| a.1 == b.1);
+        runs.flat_map(|run| [run[0].0[0], run[run.len() - 1].0[1]].map(|time| (self.ms(time), run[0].1))).collect()
+    }
+}

@@ -1,0 +1,45 @@
+//! How much later than the simulation says the server sends its tokens.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use prometheus::Histogram;
+use ttft_text::units::readable_ms;
+
+/// A token that is later than this causes a warning.
+const TOLERATED: Duration = Duration::from_millis(25);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+
+pub struct Lateness {
+    histogram: Histogram,
+    /// The worst lateness since the last look, in microseconds.
+    worst: AtomicU64,
+}
+
+impl Lateness {
+    pub fn new(histogram: Histogram) -> Self {
+        Self { histogram, worst: AtomicU64::new(0) }
+    }
+
+    pub fn note(&self, late: Duration) {
+        self.histogram.observe(late.as_secs_f64());
+        self.worst.fetch_max(late.as_micros() as u64, Ordering::Relaxed);
+    }
+
+    /// Warns whenever the server has fallen behind. It needs a thread of its own, because `warn` may block.
+    pub fn watch(&self, warn: fn(&str)) -> ! {
+        loop {
+            std::thread::sleep(BETWEEN_LOOKS);
+            let worst = Duration::from_micros(self.worst.swap(0, Ordering::Relaxed));
+            if worst > TOLERATED {
+                warn(&format!(
+                    "warning: the mock fell behind by up to {}, so clients measured longer waits than the simulation's.\n  \
+                     = help: lower --speed or the load, or give the mock more cores\n",
+                    readable_ms(1e3 * worst.as_secs_f64())
+                ));
+                std::thread::sleep(BETWEEN_WARNINGS);
+            }
+        }
+    }
+}
