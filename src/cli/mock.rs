@@ -39,7 +39,7 @@ impl Mock {
         let scenario = self.chosen.load()?;
         let points = scenario.points()?;
         let served = Served::new(&points[0], scenario.name());
-        let mut about = vec![format!("The mock serves {} until Ctrl-C.", served.model)];
+        let mut about = vec![format!("The mock serves the model `{}` until Ctrl-C.", served.model)];
         if points.len() > 1 {
             let first = report::describe(points[0].params());
             about.push(format!(

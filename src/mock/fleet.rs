@@ -27,6 +27,8 @@ const MOST_OPEN: usize = 100_000;
 const TASKS: u32 = 1 << 26;
 /// If the simulation cannot catch up with the clock in this time, the clock is set back instead.
 const LONGEST_CATCH_UP: Duration = Duration::from_millis(50);
+/// The most simulated time that passes without a look at the clock.
+const LONGEST_SLEEP: Nanos = Nanos(3_600_000_000_000);
 
 pub enum Order {
     Submit(u32, Ask, Arc<Mailbox>),
@@ -101,7 +103,7 @@ impl<'a> Fleet<'a> {
 
     pub fn run(mut self, inbox: &Receiver<Order>) -> Result<(), Error> {
         loop {
-            let next = self.clients.clock.instant(self.live.next_event().min(Nanos::HORIZON));
+            let next = self.clients.clock.instant(self.live.next_event().min(self.live.now() + LONGEST_SLEEP));
             let first = inbox.recv_timeout(next.saturating_duration_since(Instant::now())).ok();
             let orders = Vec::from_iter(first.into_iter().chain(inbox.try_iter()));
             self.catch_up().map_err(stopped)?;

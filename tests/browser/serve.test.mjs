@@ -69,6 +69,17 @@ test("a link, a reload and Back all give the setting and its figures", async () 
   assert.deepEqual(faults, []);
 });
 
+test("the timeline names the p95 request, and fits a wide screen and a phone", async () => {
+  for (const width of [1280, 390]) {
+    const { page, faults } = await open(STARTER, width);
+    assert.match(await page.locator("#timeline svg").textContent(), /Why request \d+ waited/);
+    const box = await page.locator("#timeline svg").boundingBox();
+    assert.ok(box.height > 300 && box.x + box.width <= width, JSON.stringify(box));
+    await page.locator("#timeline").screenshot({ path: `${target}browser/timeline-${width}.png` });
+    assert.deepEqual(faults, []);
+  }
+});
+
 test("pinning keeps what is on screen, and the legend names both settings", async () => {
   const { page, faults, settled, tile, type } = await open("?rate=0.5");
   await type("rate", "1");

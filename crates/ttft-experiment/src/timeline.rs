@@ -1,6 +1,6 @@
 //! A stretch of a point's first repeat, step by step: which stretch it is, and its log.
 
-use ttft_sim::cluster::{Log, LogScope, ReplicaId};
+use ttft_sim::cluster::{Log, LogScope, ReplicaId, Step};
 use ttft_sim::record::Record;
 use ttft_sim::time::Nanos;
 
@@ -12,6 +12,8 @@ const WHOLE_STEPS: usize = 10_000;
 const MOST_STEPS: usize = 50_000;
 /// The most steps of one wait, counted once for each rank that takes part.
 const MOST_RANK_STEPS: usize = 400_000;
+/// The usual stretch has at least this much time before a wait and after it.
+const LEAST_MARGIN: Nanos = Nanos(1_000_000_000);
 
 pub struct Timeline {
     pub log: Log,
@@ -34,11 +36,12 @@ impl Timeline {
     pub fn usual(replay: Replay, find: impl FnOnce() -> Option<Record>) -> Self {
         let whole = Self::new(replay, Stretch::WholeRun, LogScope { replica: None, most_steps: WHOLE_STEPS });
         let Some(record) = whole.log.full_at.and_then(|_| find()) else { return whole };
-        let fleet = Self::new(replay, around(&record), LogScope { replica: None, most_steps: MOST_STEPS });
+        let stretch = around(&record, LEAST_MARGIN);
+        let fleet = Self::new(replay, stretch, LogScope { replica: None, most_steps: MOST_STEPS });
         if fleet.log.full_at.is_none() {
             return fleet;
         }
-        Self::new(replay, around(&record), LogScope { replica: waited_on(replay, &record), most_steps: MOST_STEPS })
+        Self::new(replay, stretch, LogScope { replica: waited_on(replay, &record), most_steps: MOST_STEPS })
     }
 
     /// All replicas' steps between two times of the run.
@@ -53,7 +56,7 @@ impl Timeline {
         let ranks = replay.experiment.setup.pool_of(replica).scheduler.ranks_in_step() as usize;
         Some(Self::new(
             replay,
-            around(record),
+            around(record, Nanos::ZERO),
             LogScope { replica: Some(replica), most_steps: MOST_RANK_STEPS / ranks },
         ))
     }
@@ -61,6 +64,11 @@ impl Timeline {
     fn new(replay: Replay, stretch: Stretch, scope: LogScope) -> Self {
         let log = replay.log(stretch.times(), scope, &mut |_| {}).expect("this repeat has run before");
         Self { log, stretch, replica: scope.replica }
+    }
+
+    /// The steps that begin within the stretch.
+    pub fn steps(&self) -> &[Step] {
+        &self.log.steps[self.log.steps.partition_point(|step| step.start < self.stretch.times()[0])..]
     }
 }
 
@@ -74,8 +82,8 @@ impl Stretch {
 }
 
 /// The stretch begins half a wait before the request is sent, to show what the request then finds.
-fn around(record: &Record) -> Stretch {
-    let margin = record.ttft.share(1, 2);
+fn around(record: &Record, least_margin: Nanos) -> Stretch {
+    let margin = record.ttft.share(1, 2).max(least_margin);
     Stretch::Around(record.id, [record.arrival.since(margin), record.arrival + record.ttft + margin])
 }
 

@@ -20,7 +20,10 @@ const FIRST_REQUEST_TRACK: usize = 100_000;
 /// Writes the files of the point with this index, and returns the sentences that say what they hold.
 pub fn write(timeline: &Timeline, point: usize, setup: &Setup, folder: &Folder) -> Result<String, Error> {
     let Timeline { log, stretch, replica } = timeline;
-    folder.write("steps.csv", table(&log.steps, point, setup).map_err(|cause| folder.failed("steps.csv", cause))?)?;
+    folder.write(
+        "steps.csv",
+        table(timeline.steps(), point, setup).map_err(|cause| folder.failed("steps.csv", cause))?,
+    )?;
     folder.write("timeline.json", trace(timeline, setup))?;
     let [from, until] = stretch.times().map(|time| readable_ms(time.ms()));
     let when = match stretch {
@@ -30,7 +33,7 @@ pub fn write(timeline: &Timeline, point: usize, setup: &Setup, folder: &Folder) 
         Stretch::Around(id, _) => format!("around request {id}, which is at the p95, from {from} to {until}"),
     };
     let whose = replica.map_or(String::new(), |replica| format!(" of {}", name_of(setup, replica)));
-    let mut text = format!("The timeline has {} steps{whose} {when}.", grouped(log.steps.len() as u64));
+    let mut text = format!("The timeline has {} steps{whose} {when}.", grouped(timeline.steps().len() as u64));
     if let Some(end) = log.full_at {
         text += &format!(" It is full at {}, and --timeline=FROM..TO chooses another stretch.", readable_ms(end.ms()));
     }
@@ -84,9 +87,10 @@ fn table(steps: &[Step], point: usize, setup: &Setup) -> csv::Result<Vec<u8>> {
 }
 
 /// Each replica is a process. Its threads are its steps and its requests, and its counters are the steps' counts.
-fn trace(Timeline { log, stretch, .. }: &Timeline, setup: &Setup) -> String {
+fn trace(timeline: &Timeline, setup: &Setup) -> String {
+    let Timeline { log, stretch, .. } = timeline;
     let mut trace = Trace { setup, events: Vec::new(), processes: BTreeMap::new(), levels: BTreeMap::new() };
-    log.steps.iter().for_each(|step| trace.add_step(step));
+    timeline.steps().iter().for_each(|step| trace.add_step(step));
     let is_own = |visit: &Visit| matches!(stretch, Stretch::Around(id, _) if visit.request == Some(*id));
     for (at, visit) in log.visits.iter().enumerate().filter(|(at, visit)| *at < MOST_TRACKS || is_own(visit)) {
         trace.add_visit(visit, FIRST_REQUEST_TRACK + at, is_own(visit));

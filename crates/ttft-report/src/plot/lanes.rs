@@ -18,7 +18,7 @@ pub fn draw_timeline(canvas: &mut Canvas, x: &Axis, band: [f64; 2], lanes: &[Lan
     let label = |lane: &Lane| lane.label.trim_end_matches(if is_narrow { " tokens" } else { "" }).to_owned();
     let widest = lanes.iter().map(|lane| HEADING.width(&label(lane))).fold(40.0, f64::max);
     let frame_of = |canvas: &mut Canvas, height: f64| {
-        let (left, right, top) = (MARGIN + widest, canvas.width - MARGIN, canvas.height);
+        let (left, right, top) = (MARGIN + 7.0 + widest, canvas.width - MARGIN, canvas.height);
         let frame = Frame { left, right, top, bottom: top + height };
         canvas.rectangle((frame.x(x.place(band[0])), top), (frame.x(x.place(band[1])), frame.bottom), SHADE);
         canvas.height = frame.bottom + draw_x_axis(canvas, x, frame);

@@ -21,6 +21,8 @@ use crate::timeline::name_of;
 const MOST_ROWS: usize = 36;
 const MOST_PREFILLS: usize = 14;
 const MOST_LEAVERS: usize = 6;
+/// The most rows of other requests that stay in one phase, and so all look alike.
+const MOST_STEADY: usize = 8;
 /// The time is divided into this many columns, each about a pixel or two wide.
 const COLUMNS: u64 = 600;
 const ANSWER: Colour = plotters::style::RGBColor(178, 205, 222);
@@ -43,6 +45,7 @@ pub fn timeline(replay: Replay, record: &Record, place: &str) -> Option<Figure> 
     let has_ranks = setup.pool_of(replica).scheduler.ranks > 1;
     let notes = [
         Some(format!("Its wait is shaded, and is made of {}.", made_of(&MeanParts::of(&record.parts)))),
+        scene.longest_prompt(&visits),
         own.and_then(|own| scene.obstacle(own)).map(|obstacle| format!("It waited for its turn mostly {obstacle}.")),
         Some(format!("Each row is a request on {}, with its number and its prompt.", name_of(setup, replica))),
         (rows.len() < visits.len()).then(|| super::shown(rows.len(), visits.len(), "requests")),
@@ -124,6 +127,22 @@ impl Scene<'_> {
         (0..COLUMNS).map(|at| [at, at + 1].map(|edge| self.from + (self.until - self.from).share(edge, COLUMNS)))
     }
 
+    /// How long a visit's prompt was computed during the wait.
+    fn prefilling(&self, visit: &Visit) -> Nanos {
+        let prefills = visit.spans.iter().filter(|span| span.phase == Phase::Prefill);
+        prefills.fold(Nanos::ZERO, |sum, span| sum + overlap([span.start, span.end], self.wait()))
+    }
+
+    /// The sentence about the longest other prompt that was computed for a fifth of the wait or more.
+    fn longest_prompt(&self, visits: &[&Visit]) -> Option<String> {
+        let is_in_the_way =
+            |visit: &&&Visit| visit.request != Some(self.record.id) && self.prefilling(visit) * 5 >= self.record.ttft;
+        let longest = visits.iter().filter(is_in_the_way).max_by_key(|visit| visit.prompt - visit.cached)?;
+        let (time, tokens) = (readable_ms(self.prefilling(longest).ms()), grouped(longest.prompt));
+        let whose = longest.request.map_or("another request".to_owned(), |id| format!("request {id}"));
+        Some(format!("For {time} of it, the replica was computing the {tokens}-token prompt of {whose}."))
+    }
+
     /// The visits that get a row, in the order of their arrival. Those that bear most on the wait are sure of one.
     fn telling<'v>(&self, visits: &[&'v Visit], own: Option<&Visit>) -> Vec<&'v Visit> {
         let first = |count: usize, weight: &dyn Fn(&Visit) -> Nanos| {
@@ -131,19 +150,18 @@ impl Scene<'_> {
             weighed.sort_by_key(|&(weight, _)| std::cmp::Reverse(weight));
             weighed.into_iter().take(count).filter(|(weight, _)| *weight > Nanos::ZERO).map(|(_, at)| at)
         };
-        let prefilling = |visit: &Visit| {
-            let prefills = visit.spans.iter().filter(|span| span.phase == Phase::Prefill);
-            prefills.fold(Nanos::ZERO, |sum, span| sum + overlap([span.start, span.end], self.wait()))
-        };
         let queueing = own.map(|own| own.spans[0]).filter(|span| span.phase == Phase::Waiting);
         let leaving = |visit: &Visit| match queueing {
             Some(queueing) if visit.end() <= queueing.end => visit.end().since(queueing.start),
             _ => Nanos::ZERO,
         };
-        let mut chosen: Vec<usize> = first(MOST_PREFILLS, &prefilling).chain(first(MOST_LEAVERS, &leaving)).collect();
+        let mut chosen: Vec<usize> =
+            first(MOST_PREFILLS, &|visit| self.prefilling(visit)).chain(first(MOST_LEAVERS, &leaving)).collect();
         chosen.extend(visits.iter().rposition(|visit| visit.request == Some(self.record.id)));
-        let others = Vec::from_iter((0..visits.len()).filter(|at| !chosen.contains(at)));
-        chosen.extend(spread(&others, MOST_ROWS - chosen.len()));
+        let (steady, changing): (Vec<usize>, Vec<usize>) =
+            (0..visits.len()).filter(|at| !chosen.contains(at)).partition(|&at| visits[at].spans.len() == 1);
+        chosen.extend(spread(&steady, MOST_STEADY));
+        chosen.extend(spread(&changing, MOST_ROWS - chosen.len()));
         chosen.sort_unstable();
         chosen.dedup();
         chosen.into_iter().map(|at| visits[at]).collect()
@@ -196,7 +214,10 @@ impl Scene<'_> {
         let panel = |heading: &str, unit: Unit, figure: &dyn Fn(&RankStep) -> f64| {
             let levels = self.levels(figure);
             let most = if unit == Unit::Share { 1.0 } else { levels.iter().map(|spot| spot.1).fold(4.0, f64::max) };
-            Panel { y: Some(Axis::linear("", unit, most)), ..Panel::lines(heading, vec![levels]) }
+            let y = Axis::linear("", unit, most);
+            let ticks = [0.0, y.to / 2.0, y.to].map(|tick| (tick, unit.label(tick)));
+            let ticks = ticks.into_iter().filter(|(tick, _)| unit == Unit::Share || tick.fract() == 0.0).collect();
+            Panel { y: Some(Axis { ticks, ..y }), ..Panel::lines(heading, vec![levels]) }
         };
         let mut panels = vec![
             panel("requests in the batch", Unit::Plain, &|step| step.running.into()),

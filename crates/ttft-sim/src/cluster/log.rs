@@ -22,7 +22,7 @@ pub struct LogScope {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Log {
-    /// The steps, in the order of their starts.
+    /// The steps, in the order of their starts. Those that were in flight when the log began come first.
     pub steps: Vec<Step>,
     /// The visits, in the order in which they began.
     pub visits: Vec<Visit>,
@@ -113,8 +113,9 @@ impl Visit {
 }
 
 impl Log {
-    /// Moves the log's moments to a clock that starts at `origin`.
+    /// Moves the log's moments to a clock that starts at `origin`, and drops the steps that began before then.
     pub fn shift(&mut self, origin: Nanos) {
+        self.steps.retain(|step| step.start >= origin);
         let steps = self.steps.iter_mut().flat_map(|step| [&mut step.start, &mut step.end]);
         let spans = self.visits.iter_mut().flat_map(|visit| &mut visit.spans);
         for moment in steps.chain(spans.flat_map(|span| [&mut span.start, &mut span.end])).chain(&mut self.full_at) {

@@ -122,7 +122,7 @@ impl Fleet<'_> {
                 }
             }
             is_full |= logger.log.steps.len() == logger.scope.most_steps;
-            if step.start >= logger.from && !is_full {
+            if !is_full {
                 let ranks = step.ranks.iter().map(|rank| RankStep {
                     decodes: rank.shape.decodes,
                     prompt_tokens: rank.shape.prompt_tokens as u32,
