@@ -225,6 +225,13 @@ fn refusals_have_their_status_and_openais_body() {
 }
 
 #[test]
+fn a_limit_on_tokens_charges_what_a_request_may_write() {
+    let mock = Mock::new(&[SLOW, "limits.tokens_per_minute = 1000"], &[]);
+    let status = |max_tokens: u32| mock.answer("completions", &json!({ "prompt": "a", "max_tokens": max_tokens })).0;
+    assert_eq!([status(800), status(800), status(100)], [200, 429, 200]);
+}
+
+#[test]
 fn an_outage_breaks_a_stream_and_refuses_the_next_request() {
     let incident = "incident = { start = '2s', duration = '1h', down = true }";
     let mock = Mock::new(&[&SLOW.replace("answer_tokens = 3", "answer_tokens = 1000"), incident], &[]);

@@ -73,9 +73,8 @@ struct StreamOptions {
 }
 
 pub fn read(api: Api, bytes: &[u8], served: &Served) -> Result<(Ask, Form), Fault> {
-    let body: Body = serde_json::from_slice(bytes).map_err(|cause| {
-        Fault::invalid(None, format!("The body is not a valid request: {:.300}.", cause.to_string()))
-    })?;
+    let body = parse(bytes)
+        .map_err(|cause| Fault::invalid(None, format!("The body is not a valid request: {cause:.300}.")))?;
     let mut prompt = Prompt::new(served.block_size());
     match api {
         Api::Chat => add_messages(&mut prompt, &body)?,
@@ -97,6 +96,12 @@ pub fn read(api: Api, bytes: &[u8], served: &Served) -> Result<(Ask, Form), Faul
     let includes_usage = body.stream_options.is_some_and(|options| options.include_usage == Some(true));
     let ask = Ask { prompt, min_tokens, max_tokens, priority: body.priority, streams };
     Ok((ask, Form { api, model, streams, includes_usage }))
+}
+
+fn parse(bytes: &[u8]) -> Result<Body<'_>, String> {
+    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let body = serde_path_to_error::deserialize(&mut json).map_err(|cause| cause.to_string())?;
+    json.end().map(|()| body).map_err(|cause| cause.to_string())
 }
 
 fn output_bounds(body: &Body) -> Result<(u32, Option<u32>), Fault> {

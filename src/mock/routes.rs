@@ -10,6 +10,7 @@ use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Method, Request, StatusCode};
 use serde_json::json;
+use ttft_sim::engine::UNLIMITED;
 
 use super::ask::{self, Api};
 use super::fault::Fault;
@@ -48,7 +49,7 @@ fn models(Shared { served, .. }: &Shared) -> String {
         "object": "model",
         "created": unix_seconds(),
         "owned_by": "ttft",
-        "max_model_len": served.context(),
+        "max_model_len": (served.context() != UNLIMITED).then(|| served.context()),
     });
     json!({ "object": "list", "data": [model] }).to_string()
 }

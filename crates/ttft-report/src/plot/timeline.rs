@@ -34,7 +34,9 @@ pub fn timeline(replay: Replay, record: &Record, place: &str) -> Option<Figure> 
     let own = log.visits.iter().rfind(|visit| visit.request == Some(record.id));
     let rank = own.map_or(0, |own| own.rank);
     let steps = Vec::from_iter(log.steps.iter().filter(|step| step.rank(rank).is_some()));
-    let scene = Scene { setup, record, rank, steps, from, until: log.full_at.unwrap_or(until) };
+    // The run may end before the stretch does.
+    let busy_until = log.visits.iter().map(Visit::end).fold(record.arrival + record.ttft, Nanos::max);
+    let scene = Scene { setup, record, rank, steps, from, until: log.full_at.unwrap_or(until.min(busy_until)) };
     let in_step = |visit: &&Visit| scene.steps.first().is_some_and(|step| step.rank(visit.rank).is_some());
     let visits = Vec::from_iter(log.visits.iter().filter(in_step));
     let rows = scene.telling(&visits, own);
@@ -145,6 +147,9 @@ impl Scene<'_> {
 
     /// The visits that get a row, in the order of their arrival. Those that bear most on the wait are sure of one.
     fn telling<'v>(&self, visits: &[&'v Visit], own: Option<&Visit>) -> Vec<&'v Visit> {
+        if visits.len() <= MOST_ROWS {
+            return visits.to_vec();
+        }
         let first = |count: usize, weight: &dyn Fn(&Visit) -> Nanos| {
             let mut weighed = Vec::from_iter(visits.iter().map(|visit| weight(visit)).zip(0..));
             weighed.sort_by_key(|&(weight, _)| std::cmp::Reverse(weight));

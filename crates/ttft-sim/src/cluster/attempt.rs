@@ -29,6 +29,8 @@ pub struct Attempt {
     pub call: Option<CallKey>,
     /// The id of the call's record, if the call is counted.
     pub request: Option<u64>,
+    /// The `max_tokens` that the client has chosen, or else 0. A rate limit charges at least this many tokens.
+    pub stated: u32,
     pub is_awaited: bool,
     pub stage: Stage,
     /// The server that has the attempt, numbered among all the provider's servers. `rank` is the router's choice there.
@@ -80,6 +82,7 @@ impl Attempt {
         Self {
             call,
             request: None,
+            stated: 0,
             is_awaited: call.is_some(),
             stage: Stage::Travelling,
             server: 0,

@@ -1,6 +1,5 @@
 //! What a provider refuses: requests beyond its rate limits, or beyond the length of its queue.
 
-use crate::engine::MaxTokens;
 use crate::time::Nanos;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,27 +47,25 @@ impl Bucket {
 #[derive(Clone, Debug)]
 pub struct Quota {
     buckets: [Option<Bucket>; 4],
-    /// The `max_tokens` that the scenario gives its clients, or else 0.
-    stated: u32,
 }
 
 impl Quota {
-    pub fn new(limits: &Limits, max_tokens: MaxTokens) -> Self {
+    pub fn new(limits: &Limits) -> Self {
         let bucket = |per_minute| Bucket { per_minute, full_at: Nanos::ZERO };
-        let stated = if let MaxTokens::Given(limit) = max_tokens { limit } else { 0 };
-        Self { buckets: limits.per_minute.map(|limit| limit.map(bucket)), stated }
+        Self { buckets: limits.per_minute.map(|limit| limit.map(bucket)) }
     }
 
     /// How much a request takes of each limit, once it has generated `generated` tokens.
-    fn in_all(&self, prompt: u32, cached: u32, generated: u32) -> [u32; 4] {
-        [1, self.stated.max(prompt + generated), prompt - cached, generated]
+    /// `stated` is the `max_tokens` that its client has chosen, or else 0.
+    fn in_all(stated: u32, prompt: u32, cached: u32, generated: u32) -> [u32; 4] {
+        [1, stated.max(prompt + generated), prompt - cached, generated]
     }
 
     /// How long a request would have to wait for room, in whole seconds as `Retry-After` gives it.
     /// The wait is zero if there is room now.
-    pub fn wait(&self, prompt: u32, cached: u32, now: Nanos) -> Nanos {
+    pub fn wait(&self, stated: u32, prompt: u32, cached: u32, now: Nanos) -> Nanos {
         const SECOND: u64 = 1_000_000_000;
-        let amounts = self.buckets.iter().zip(self.in_all(prompt, cached, 0));
+        let amounts = self.buckets.iter().zip(Self::in_all(stated, prompt, cached, 0));
         let full_at = amounts.filter_map(|(bucket, amount)| Some(bucket.as_ref()?.after(amount, now))).max();
         Nanos(SECOND) * full_at.unwrap_or(now).0.saturating_sub((now + MINUTE).0).div_ceil(SECOND)
     }
@@ -79,13 +76,13 @@ impl Quota {
     }
 
     /// Charges a request that is let in.
-    pub fn admit(&mut self, prompt: u32, cached: u32, now: Nanos) {
-        self.charge(self.in_all(prompt, cached, 0), now);
+    pub fn admit(&mut self, stated: u32, prompt: u32, cached: u32, now: Nanos) {
+        self.charge(Self::in_all(stated, prompt, cached, 0), now);
     }
 
     /// Charges a request's output, once its length is known. This charge may overdraw a bucket.
-    pub fn settle(&mut self, prompt: u32, generated: u32, now: Nanos) {
-        let (before, after) = (self.in_all(prompt, 0, 0), self.in_all(prompt, 0, generated));
+    pub fn settle(&mut self, stated: u32, prompt: u32, generated: u32, now: Nanos) {
+        let (before, after) = (Self::in_all(stated, prompt, 0, 0), Self::in_all(stated, prompt, 0, generated));
         self.charge(std::array::from_fn(|limit| after[limit] - before[limit]), now);
     }
 

@@ -54,7 +54,7 @@ impl Fleet<'_> {
     fn admit(&mut self, key: SequenceKey, now: Nanos) -> Result<(), Refusal> {
         let (provider, sequence) = (self.provider, &self.shared.sequences[key]);
         let (id, prompt, is_remote) = (sequence.id, sequence.prompt, sequence.is_remote());
-        let is_metered = self.attempts[key].call.is_some() && !is_remote;
+        let (is_metered, stated) = (self.attempts[key].call.is_some() && !is_remote, self.attempts[key].stated);
         if provider.incident.is_some_and(|incident| incident.is_down_at(now)) {
             return Err(Refusal::Down);
         }
@@ -62,7 +62,7 @@ impl Fleet<'_> {
             return Err(Refusal::TooLong);
         }
         let cached = if is_metered && provider.limits.spares_hits() { self.best_hit(key, now) } else { 0 };
-        if is_metered && let wait @ Nanos(1..) = self.quota.wait(prompt, cached, now) {
+        if is_metered && let wait @ Nanos(1..) = self.quota.wait(stated, prompt, cached, now) {
             self.attempts[key].retry_after = wait;
             return Err(Refusal::RateLimit);
         }
@@ -74,7 +74,7 @@ impl Fleet<'_> {
             return Err(Refusal::QueueFull);
         }
         if is_metered {
-            self.quota.admit(prompt, cached, now);
+            self.quota.admit(stated, prompt, cached, now);
         }
         let (place, attempt) = (self.servers[at as usize].place, &mut self.attempts[key]);
         self.groups[group].router.assign(place, self.shared.sequences[key].session(), now);

@@ -29,7 +29,7 @@ use super::attempt::{Attempt, Clocks, Stage};
 use super::events::{Event, EventQueue};
 use super::limits::Quota;
 use super::{Gauges, Load, Pool, Provider, Setup, billing};
-use crate::engine::{OutputConfig, Replica, Sequence, SequenceKey, SharedState};
+use crate::engine::{MaxTokens, OutputConfig, Replica, Sequence, SequenceKey, SharedState};
 use crate::kv::PrefixSegment;
 use crate::record::{Gaps, Usage};
 use crate::rng::Seed;
@@ -85,7 +85,7 @@ impl<'a> Fleet<'a> {
             seed,
             counted_from: Nanos::NEVER,
             served: 0,
-            quota: Quota::new(&provider.limits, setup.client.max_tokens),
+            quota: Quota::new(&provider.limits),
             groups: Vec::new(),
             servers: Vec::new(),
             attempts: SecondaryMap::new(),
@@ -154,13 +154,16 @@ impl<'a> Fleet<'a> {
     }
 
     /// Takes note of an attempt that is on its way.
-    pub fn expect(&mut self, attempt: Attempt, request: &Request, id: u64, events: &mut EventQueue) -> SequenceKey {
+    pub fn expect(&mut self, mut attempt: Attempt, request: &Request, id: u64, events: &mut EventQueue) -> SequenceKey {
         let (ours, others) = (self.shared.output.max_tokens, self.provider.background.as_ref());
         let max_tokens = others.filter(|_| attempt.call.is_none()).map_or(ours, |others| others.max_tokens(ours));
         let output = OutputConfig { max_tokens, ..self.shared.output }.for_request(request);
         let key = self.shared.sequences.insert(Sequence::new(id, request, output, &self.provider.pool.scheduler));
         if request.prefix.last().is_some_and(|segment| segment.end < self.provider.min_cached) {
             self.shared.sequences[key].bypass_cache();
+        }
+        if let MaxTokens::Given(limit) = output.max_tokens {
+            attempt.stated = limit;
         }
         self.attempts.insert(key, attempt);
         let turn = events.turn();
@@ -169,6 +172,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Hands an attempt to its replica's engine. Returns the server that the caller must `attend` to.
+    #[inline(always)]
     pub fn enqueue(&mut self, key: SequenceKey, now: Nanos) -> Option<u32> {
         // The attempt is gone if it was cancelled while in the front end.
         let attempt = self.attempts.get_mut(key).filter(|attempt| attempt.stage == Stage::Intake)?;
@@ -221,7 +225,7 @@ impl<'a> Fleet<'a> {
         if std::mem::replace(&mut attempt.stage, Stage::Done) != Stage::Travelling {
             if attempt.call.is_some() {
                 let sequence = &self.shared.sequences[key];
-                self.quota.settle(sequence.prompt, sequence.output.generated, now);
+                self.quota.settle(attempt.stated, sequence.prompt, sequence.output.generated, now);
             }
             let server = attempt.server;
             self.served += 1;
