@@ -1,4 +1,4 @@
-"""The `openai` package against `ttft mock`. One test watches the wall clock, so run this file while little else runs."""
+"""The `openai` package against `ttft mock`. One test watches the wall clock, so it needs a quiet machine."""
 
 import re
 import shlex
@@ -70,13 +70,18 @@ def test_a_response_is_the_same_in_one_piece_and_in_a_stream(client):
     assert whole.choices[0].finish_reason == chunks[-1].choices[0].finish_reason == "stop"
     for usage, cached in [(whole.usage, 0), (last.usage, 32)]:
         assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (40, 7, 47)
-        assert (usage.prompt_tokens_details.cached_tokens, usage.completion_tokens_details.reasoning_tokens) == (cached, 4)
+        assert (usage.prompt_tokens_details.cached_tokens, usage.completion_tokens_details.reasoning_tokens) == (
+            cached,
+            4,
+        )
 
 
 def test_models_and_plain_completions(client):
     api = client()
     [model] = api.models.list()
-    completion = api.completions.create(model=model.id, prompt=[1, 2, 3], max_tokens=20, extra_body={"ignore_eos": True})
+    completion = api.completions.create(
+        model=model.id, prompt=[1, 2, 3], max_tokens=20, extra_body={"ignore_eos": True}
+    )
     assert (model.id, completion.usage.prompt_tokens, len(completion.choices[0].text.split())) == ("fleet", 3, 20)
 
 

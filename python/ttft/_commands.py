@@ -49,7 +49,7 @@ def run(
         out: A folder in which to keep the files.
         plots: Whether to draw the plots and the report.
         requests: Whether to keep a row for each request.
-        timeline: Also write `steps.csv` and `timeline.json`: around the p95 request, or of a stretch such as "30s..40s".
+        timeline: Also write `steps.csv` and `timeline.json`, around the p95 request or for times such as "30s..40s".
         jobs: Threads to use. By default one for each core; on an executor, one for each batch.
         stepwise: Switch the engine's two shortcuts off. The results are the same.
         executor: Simulate the points on this, such as Dask's `client.get_executor()`.
