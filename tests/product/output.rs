@@ -28,7 +28,7 @@ fn threads_the_engine_and_the_resolved_scenario_give_the_same_bytes() {
             .keys()
             .filter(|name| name.ends_with(".svg") && first[&name.replace("svg", "png")].starts_with(b"\x89PNG"))
             .count(),
-        12
+        13
     );
 
     let again = Case::new(&[&case.read("one/resolved.toml")]);
