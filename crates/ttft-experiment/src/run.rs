@@ -1,13 +1,13 @@
 //! An experiment's counted requests, repeat after repeat.
 
-use ttft_sim::cluster::{Gauges, Setup};
+use ttft_sim::cluster::{Gauges, Log, LogScope, Setup};
 use ttft_sim::record::{Gaps, Record, Usage};
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::{Arrivals, MAX_REQUESTS, RequestKey};
 
 use crate::capacity::Capacities;
 use crate::driver::Driver;
-use crate::metrics::{Collector, Stats};
+use crate::metrics::{Collector, Stats, Summary};
 use crate::stability::Test;
 use crate::steady::Ending;
 use crate::traffic::Traffic;
@@ -150,12 +150,29 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// The first repeat of the run that gave this `summary`.
+    pub fn of(experiment: Experiment<'a>, summary: &Summary) -> Self {
+        Self { experiment, warms_up: !summary.lead_in_s.is_nan(), stepwise: false }
+    }
+
     /// Hands each record to `sink`, and reads the gauges at these ascending `times`.
     pub fn run(self, times: &[Nanos], sink: &mut dyn FnMut(&Record)) -> Result<Replayed, RunError> {
-        let driver = Bench::new(self.stepwise).prepare(self.experiment.setup, 0, self.warms_up).0;
+        let driver = self.driver();
         let (mut gaps, mut watch) = (Gaps::new(Nanos::NEVER), Watch { times, ..Watch::default() });
         let usages = count(self.experiment, driver, &mut gaps, sink, &mut watch)?;
         Ok(Replayed { usages, itl_ms: Stats::of_gaps(gaps), readings: watch.readings })
+    }
+
+    /// Logs the steps between two `times`. The replay ends with the log, and hands its records to `sink` until then.
+    pub fn log(self, times: [Nanos; 2], scope: LogScope, sink: &mut dyn FnMut(&Record)) -> Result<Log, RunError> {
+        let driver = self.driver();
+        let mut watch = Watch { times: &times, scope: Some(scope), ..Watch::default() };
+        count(self.experiment, driver, &mut Gaps::new(Nanos::NEVER), sink, &mut watch)?;
+        Ok(watch.log)
+    }
+
+    fn driver(self) -> Driver<'a> {
+        Bench::new(self.stepwise).prepare(self.experiment.setup, 0, self.warms_up).0
     }
 }
 
@@ -165,6 +182,9 @@ struct Watch<'a, 'b> {
     readings: Vec<(Nanos, Gauges)>,
     wants_end: bool,
     end: Option<Driver<'a>>,
+    /// What to log from the first of the times to the second, and the log.
+    scope: Option<LogScope>,
+    log: Log,
 }
 
 /// Sends one repeat's counted tasks, and returns what each provider did. The run's clock starts now.
@@ -205,6 +225,11 @@ fn count<'a>(
                 break;
             }
             watch.readings.push((reading - origin, driver.simulation.gauges()));
+            match watch.scope {
+                Some(scope) if watch.readings.len() == 1 => driver.simulation.start_log(scope),
+                Some(_) => break,
+                None => {}
+            }
             continue;
         };
         let (now, simulation) = (driver.now(), &driver.simulation);
@@ -234,6 +259,8 @@ fn count<'a>(
         next.into_iter().for_each(|time| driver.plan(0, time));
     }
 
+    watch.log = driver.simulation.take_log();
+    watch.log.shift(origin);
     let stop = if sampling.drains { driver.now() } else { cut_off };
     driver.step_through(stop, &mut sink)?;
     let mut simulation = driver.simulation;

@@ -2,7 +2,9 @@
 
 mod dispatch;
 mod loading;
+mod logger;
 mod outages;
+mod policy;
 mod reservations;
 mod router;
 mod scaling;
@@ -11,8 +13,10 @@ mod server;
 mod transfer;
 
 pub use loading::Loading;
+use logger::Logger;
+pub use policy::{Arrival, ReplicaView, Router};
 use reservations::Reservations;
-use router::Router;
+use router::Dispatcher;
 pub use router::Routing;
 use scaling::Scaler;
 pub use scaling::{Autoscale, Signal};
@@ -25,7 +29,7 @@ use super::attempt::{Attempt, Clocks, Stage};
 use super::events::{Event, EventQueue};
 use super::limits::Quota;
 use super::{Gauges, Load, Pool, Provider, Setup, billing};
-use crate::engine::{OutputConfig, Replica, Sequence, SequenceKey, SharedState};
+use crate::engine::{MaxTokens, OutputConfig, Replica, Sequence, SequenceKey, SharedState};
 use crate::kv::PrefixSegment;
 use crate::record::{Gaps, Usage};
 use crate::rng::Seed;
@@ -50,6 +54,7 @@ pub struct Fleet<'a> {
     reservations: Reservations,
     pub shared: SharedState<'a>,
     usage: Usage,
+    logger: Option<Box<Logger>>,
 }
 
 /// A pool's servers, with their router and autoscaler.
@@ -57,7 +62,7 @@ pub struct Fleet<'a> {
 struct Group<'a> {
     pool: &'a Pool,
     servers: std::ops::Range<u32>,
-    router: Router<'a>,
+    router: Dispatcher<'a>,
     scaler: Scaler,
 }
 
@@ -80,7 +85,7 @@ impl<'a> Fleet<'a> {
             seed,
             counted_from: Nanos::NEVER,
             served: 0,
-            quota: Quota::new(&provider.limits, setup.client.max_tokens),
+            quota: Quota::new(&provider.limits),
             groups: Vec::new(),
             servers: Vec::new(),
             attempts: SecondaryMap::new(),
@@ -88,12 +93,13 @@ impl<'a> Fleet<'a> {
             reservations: Reservations::default(),
             shared: SharedState::new(provider.pools().map(|pool| &pool.cost), setup.output(), seed, gaps, stepwise),
             usage: Usage::default(),
+            logger: None,
         };
         // Only the first provider has warm prefixes, because the traffic has not been going to its fallbacks.
         let warm = if index == 0 { warm(setup) } else { Vec::new() };
         for (group, pool) in provider.pools().enumerate() {
             let first = fleet.servers.len() as u32;
-            let (servers, router) = (first..first + pool.most_replicas(), Router::new(pool, seed));
+            let (servers, router) = (first..first + pool.most_replicas(), Dispatcher::new(pool, seed));
             fleet.groups.push(Group { pool, servers, router, scaler: Scaler::new(pool.replicas) });
             fleet.usage.pools[group].most_replicas = pool.replicas;
             for place in 0..pool.most_replicas() {
@@ -109,6 +115,10 @@ impl<'a> Fleet<'a> {
 
     pub fn count_from(&mut self, time: Nanos) {
         (self.counted_from, self.shared.gaps.from) = (time, time);
+    }
+
+    pub fn limit_sessions(&mut self, most: usize) {
+        self.groups.iter_mut().for_each(|group| group.router.limit_sessions(most));
     }
 
     pub fn read_load(&self, now: Nanos) -> Load {
@@ -146,13 +156,16 @@ impl<'a> Fleet<'a> {
     }
 
     /// Takes note of an attempt that is on its way.
-    pub fn expect(&mut self, attempt: Attempt, request: &Request, id: u64, events: &mut EventQueue) -> SequenceKey {
+    pub fn expect(&mut self, mut attempt: Attempt, request: &Request, id: u64, events: &mut EventQueue) -> SequenceKey {
         let (ours, others) = (self.shared.output.max_tokens, self.provider.background.as_ref());
         let max_tokens = others.filter(|_| attempt.call.is_none()).map_or(ours, |others| others.max_tokens(ours));
-        let output = OutputConfig { max_tokens, ..self.shared.output };
+        let output = OutputConfig { max_tokens, ..self.shared.output }.for_request(request);
         let key = self.shared.sequences.insert(Sequence::new(id, request, output, &self.provider.pool.scheduler));
         if request.prefix.last().is_some_and(|segment| segment.end < self.provider.min_cached) {
             self.shared.sequences[key].bypass_cache();
+        }
+        if let MaxTokens::Given(limit) = output.max_tokens {
+            attempt.stated = limit;
         }
         self.attempts.insert(key, attempt);
         let turn = events.turn();
@@ -161,12 +174,17 @@ impl<'a> Fleet<'a> {
     }
 
     /// Hands an attempt to its replica's engine. Returns the server that the caller must `attend` to.
+    #[inline(always)]
     pub fn enqueue(&mut self, key: SequenceKey, now: Nanos) -> Option<u32> {
         // The attempt is gone if it was cancelled while in the front end.
         let attempt = self.attempts.get_mut(key).filter(|attempt| attempt.stage == Stage::Intake)?;
         attempt.stage = Stage::Engine;
-        self.servers[attempt.server as usize].replica.accept(key, attempt.rank, now, &mut self.shared);
-        Some(attempt.server)
+        let server = attempt.server;
+        self.servers[server as usize].replica.accept(key, attempt.rank, now, &mut self.shared);
+        if self.logger.is_some() {
+            self.log_phase(key, now);
+        }
+        Some(server)
     }
 
     /// Closes the gateway's connection for an attempt.
@@ -196,6 +214,9 @@ impl<'a> Fleet<'a> {
 
     /// Ends the server's side of an attempt in `shared.ended`.
     pub fn release(&mut self, key: SequenceKey, now: Nanos, events: &mut EventQueue) {
+        if self.logger.is_some() {
+            self.close_visit(key, now);
+        }
         if self.shared.sequences[key].is_remote() {
             self.let_go(key, now, events);
         }
@@ -206,7 +227,7 @@ impl<'a> Fleet<'a> {
         if std::mem::replace(&mut attempt.stage, Stage::Done) != Stage::Travelling {
             if attempt.call.is_some() {
                 let sequence = &self.shared.sequences[key];
-                self.quota.settle(sequence.prompt, sequence.output.generated, now);
+                self.quota.settle(attempt.stated, sequence.prompt, sequence.output.generated, now);
             }
             let server = attempt.server;
             self.served += 1;
