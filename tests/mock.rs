@@ -179,6 +179,25 @@ fn max_tokens_cuts_an_output_and_ignore_eos_fills_it() {
 }
 
 #[test]
+fn the_scenarios_client_sets_only_the_default_limit() {
+    let mock = Mock::new(&[SLOW, "client = { max_tokens = 12, ignore_eos = true }"], &["--speed", "100"]);
+    let (_, body) = mock.answer("completions", &json!({ "prompt": "a", "max_tokens": 100 }));
+    assert_eq!(figure(&body["usage"]["completion_tokens"]), 7);
+    assert_eq!(mock.answer("completions", &json!({ "prompt": "a", "min_tokens": 30 })).0, 400);
+}
+
+#[test]
+fn tools_count_the_same_however_they_are_escaped() {
+    let mock = Mock::new(&[SLOW], &["--speed", "100"]);
+    let tokens = |text: &str| {
+        let body = format!(r#"{{"messages": [{{"role": "user", "content": ""}}], "tools": ["{}"]}}"#, text.repeat(396));
+        let answer = mock.post("chat/completions", &body).body_mut().read_to_string().unwrap();
+        figure(&serde_json::from_str::<Value>(&answer).unwrap()["usage"]["prompt_tokens"])
+    };
+    assert_eq!(["é", "\\u00e9"].map(tokens), [100, 100]);
+}
+
+#[test]
 fn a_client_that_hangs_up_frees_its_place() {
     let mock = Mock::new(&[SLOW, "engine.max_num_seqs = 1"], &[]);
     let [running, waiting] = [0, 1].map(|_| mock.send(&exactly(100_000, "a")));

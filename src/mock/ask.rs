@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use ttft_sim::engine::MaxTokens;
 
 use super::Served;
 use super::fault::Fault;
@@ -80,7 +81,7 @@ pub fn read(api: Api, bytes: &[u8], served: &Served) -> Result<(Ask, Form), Faul
         Api::Chat => add_messages(&mut prompt, &body)?,
         Api::Completions => add_prompt(&mut prompt, &body)?,
     }
-    let (min_tokens, max_tokens) = output_bounds(&body)?;
+    let (min_tokens, max_tokens) = output_bounds(&body, served.setup.client.max_tokens)?;
     let asked = u64::from(prompt.tokens()) + u64::from(max_tokens.unwrap_or(min_tokens.max(1)));
     if asked > served.context().into() {
         return Err(Fault::too_long(served.context(), asked));
@@ -104,13 +105,14 @@ fn parse(bytes: &[u8]) -> Result<Body<'_>, String> {
     json.end().map(|()| body).map_err(|cause| cause.to_string())
 }
 
-fn output_bounds(body: &Body) -> Result<(u32, Option<u32>), Fault> {
+fn output_bounds(body: &Body, default: MaxTokens) -> Result<(u32, Option<u32>), Fault> {
     let most = body.max_completion_tokens.or(body.max_tokens);
     let least = match body.ignore_eos {
         Some(true) => most.ok_or_else(|| Fault::invalid("ignore_eos", "Give max_tokens with ignore_eos."))?,
         _ => body.min_tokens.unwrap_or(0),
     };
-    match most {
+    let default = if let MaxTokens::Given(tokens) = default { Some(tokens) } else { None };
+    match most.or(default) {
         Some(0) => Err(Fault::invalid("max_tokens", "Give a max_tokens of 1 or more.")),
         Some(most) if least > most => Err(Fault::invalid("min_tokens", "Give a min_tokens of at most max_tokens.")),
         _ if least > MOST_DEMANDED => Err(Fault::invalid(None, format!("Demand at most {MOST_DEMANDED} tokens."))),
@@ -122,10 +124,15 @@ fn parsed<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
     serde_json::from_str(json.get()).ok()
 }
 
+/// JSON as a model would read it, whichever escapes and spaces its client chose.
+fn plain(json: Option<&RawValue>) -> String {
+    json.and_then(parsed::<serde_json::Value>).map_or(String::new(), |value| value.to_string())
+}
+
 fn add_messages(prompt: &mut Prompt, body: &Body) -> Result<(), Fault> {
     let messages = body.messages.as_ref().filter(|messages| !messages.is_empty());
     let messages = messages.ok_or_else(|| Fault::invalid("messages", "Give a list of at least one message."))?;
-    prompt.add_text(body.tools.map_or("", RawValue::get));
+    prompt.add_text(&plain(body.tools));
     for message in messages {
         prompt.add_mark(&message.role);
         if let Some(content) = message.content {
@@ -133,7 +140,7 @@ fn add_messages(prompt: &mut Prompt, body: &Body) -> Result<(), Fault> {
             let remedy = "Give each content as a string or as a list of text parts. The mock takes no images or audio.";
             parts.ok_or_else(|| Fault::invalid("messages", remedy))?.iter().for_each(|its| prompt.add_text(&its.text));
         }
-        prompt.add_text(message.tool_calls.map_or("", RawValue::get));
+        prompt.add_text(&plain(message.tool_calls));
     }
     Ok(())
 }

@@ -51,9 +51,11 @@ impl Fault {
                 "context_length_exceeded",
                 "The prompt is longer than the server can take. Shorten it.",
             ),
-            Some(Refusal::RateLimit) => {
-                (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "Rate limit reached. Try again later.")
-            }
+            Some(Refusal::RateLimit) => (
+                StatusCode::TOO_MANY_REQUESTS,
+                "rate_limit_exceeded",
+                "Rate limit reached. Try again later, with no more tokens than a minute allows.",
+            ),
             Some(Refusal::QueueFull) => {
                 (StatusCode::TOO_MANY_REQUESTS, "queue_full", "The server's queue is full. Try again later.")
             }

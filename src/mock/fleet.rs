@@ -198,7 +198,7 @@ fn stopped(overflow: Overflow) -> Error {
     let (fault, remedy) = match overflow {
         Overflow::PastHorizon => ("a hundred simulated years have passed", "lower --speed"),
         Overflow::TooManyTicks => ("the autoscaler has looked ten million times", "lengthen its interval"),
-        Overflow::Background { .. } => ("other tenants have sent too many requests", "lower background.rate"),
+        Overflow::Background { .. } => ("too many requests of other tenants are waiting", "lower background.rate"),
     };
     Error::input(format!("the mock has stopped, because {fault}"), remedy)
 }

@@ -11,6 +11,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
+use tokio_io_timeout::TimeoutWriter;
 
 use super::{Shared, routes};
 
@@ -19,7 +20,7 @@ const MOST_CONNECTIONS: usize = 20_000;
 const BACKLOG: u32 = 4096;
 /// The size of each of a connection's buffers, in the process and in the kernel.
 const BUFFER: usize = 64 << 10;
-/// How long a connection may take to send the head of its next request.
+/// How long a connection may take to send the head of its next request, or may leave a response unread.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -42,13 +43,15 @@ pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
             continue;
         };
         let _ = stream.set_nodelay(true);
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(PATIENCE));
         let shared = Arc::clone(&shared);
         tokio::spawn(async move {
             let service = service_fn(|request| async { Ok::<_, Infallible>(routes::respond(request, &shared).await) });
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(BUFFER);
             // An error means that the client has gone. That drops its response, and so cancels its request.
-            let _ = http.serve_connection(TokioIo::new(stream), service).await;
+            let _ = http.serve_connection(TokioIo::new(Box::pin(stream)), service).await;
             drop(place);
         });
     }

@@ -164,7 +164,7 @@ impl Metrics {
 }
 
 fn queueing(record: &Record) -> Nanos {
-    record.stay.admitted.since(record.stay.enqueued)
+    record.parts[Part::ColdStart] + record.parts[Part::PageIn] + record.stay.admitted.since(record.stay.enqueued)
 }
 
 fn prefill(record: &Record) -> Nanos {

@@ -9,7 +9,7 @@ use ttft_sim::kv::{PrefixId, PrefixSegment};
 
 /// The bounds on the number of recent blocks that are sure to be known.
 const FEWEST_BLOCKS: u64 = 1 << 14;
-const MOST_BLOCKS: u64 = 1_750_000;
+pub const MOST_BLOCKS: u64 = 1_750_000;
 /// The ids of a scenario's own prefixes are below this one.
 const FIRST_ID: u64 = 1 << 61;
 

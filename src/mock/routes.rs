@@ -57,9 +57,12 @@ fn models(Shared { served, .. }: &Shared) -> String {
 async fn complete(api: Api, body: Incoming, shared: &Arc<Shared>) -> Result<Response, Fault> {
     let (bytes, share) = shared.bodies.receive(body).await?;
     let (is_small, owned) = (bytes.len() <= body::SMALL, Arc::clone(shared));
-    let read = move || ask::read(api, &bytes, &owned.served);
+    // The share is held until the body has been read, even if its client hangs up first.
+    let read = move || {
+        let _share = share;
+        ask::read(api, &bytes, &owned.served)
+    };
     let (ask, form) = if is_small { read() } else { tokio::task::spawn_blocking(read).await.expect("reading ends") }?;
-    drop(share);
     let (streams, ticket) = (form.streams, shared.intake.submit(ask));
     let reply = Reply::new(form, ticket.task);
     if streams { streamed(reply, ticket, Arc::clone(shared)).await } else { unstreamed(&reply, &ticket, shared).await }

@@ -5,6 +5,9 @@ use ttft_sim::cluster::{Client, Provider, Setup};
 use ttft_sim::engine::UNLIMITED_BLOCKS;
 use ttft_sim::time::Nanos;
 
+use super::prefixes::MOST_BLOCKS;
+
+const MOST_JOINED: u64 = 64;
 /// Unlimited KV memory would never evict a prefix, so it forgets one that has been unused for this long.
 const LONGEST_RETENTION: Nanos = Nanos(3_600_000_000_000);
 
@@ -19,16 +22,12 @@ impl Served {
     pub fn new(point: &Resolved, name: &str) -> Self {
         let mut setup = point.setup.clone();
         setup.client = Client { max_tokens: setup.client.max_tokens, ..Client::default() };
-        // A router that seeks hits is set aside if the scenario's own prompts share no prefix. Real prompts may.
-        let key = if setup.primary().prefill.is_some() { "prefill.router" } else { "fleet.router" };
-        if let Some(routing) = point.setting(key).and_then(|router| router.try_into().ok())
-            && setup.primary().caches()
-        {
-            setup.providers[0].entry_mut().routing = routing;
-        }
-        for scheduler in setup.providers.iter_mut().flat_map(Provider::pools_mut).map(|pool| &mut pool.scheduler) {
-            if scheduler.kv_blocks == UNLIMITED_BLOCKS && scheduler.retention.ttl == Nanos::NEVER {
-                scheduler.retention.ttl = LONGEST_RETENTION;
+        setup.workload.least_output = 0;
+        for pool in setup.providers.iter_mut().flat_map(Provider::pools_mut) {
+            // Real prompts may share prefixes, even if the scenario's own do not.
+            pool.routing = pool.routing_with_prefixes;
+            if pool.scheduler.kv_blocks == UNLIMITED_BLOCKS && pool.scheduler.retention.ttl == Nanos::NEVER {
+                pool.scheduler.retention.ttl = LONGEST_RETENTION;
             }
         }
         let preset = point.subjects[0].deployed.as_ref().and_then(|deployed| deployed.model);
@@ -40,8 +39,12 @@ impl Served {
         self.setup.providers.iter().map(Provider::context).max().unwrap_or(0)
     }
 
+    /// The tokens by which prompts are compared. That is one block, or several if the caches hold too many to track.
     pub fn block_size(&self) -> u32 {
-        self.setup.primary().entry().scheduler.block_size
+        let scheduler = &self.setup.primary().entry().scheduler;
+        let blocks =
+            if scheduler.kv_blocks == UNLIMITED_BLOCKS { 1 } else { self.cache_blocks().div_ceil(MOST_BLOCKS) };
+        scheduler.block_size.saturating_mul(blocks.clamp(1, MOST_JOINED) as u32)
     }
 
     /// The blocks that the first provider's prefix caches hold together.

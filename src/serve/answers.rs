@@ -65,8 +65,8 @@ fn timeline(setting: &Setting) -> Result<Value, Error> {
     let point = scenario.point()?;
     let (experiment, summary) = (point.experiment(), study::measure(&scenario, &point, false)?);
     let record = course::find(experiment, &summary, None);
-    let figure =
-        record.and_then(|record| plot::timeline(Replay::of(experiment, &summary), &record, "It is at the p95."));
+    let figure = record
+        .and_then(|record| plot::timeline(Replay::of(experiment, &summary), &record, &plot::at_p95(&summary, None)));
     let Some(figure) = figure else { return Ok(Value::Null) };
     let svg = |width| figure.to_svg(width).map_err(|cause| Error::system(format!("cannot draw the timeline: {cause}")));
     let text = format!("{}. {}", figure.title, figure.note);

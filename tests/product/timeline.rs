@@ -98,3 +98,19 @@ fn a_long_run_gives_the_stretch_around_its_p95_or_the_one_that_is_asked_for() {
     assert_near(steps.len() as f64, 800.0, 0.15);
     assert_eq!(case.call(&["run", "case.toml", "--timeline=5s..1s"]).status.code(), Some(2));
 }
+
+#[test]
+fn the_picture_gives_no_false_reason() {
+    let caption = |keys: &str| {
+        let traffic = "workload = { rate = 20, requests = 100, prompt_tokens = 1, answer_tokens = 15 }";
+        let case = Case::new(&[TEN_MS, traffic, keys]);
+        run(&case, &[]);
+        let svg = case.read("out/timeline.svg");
+        let texts = svg.split("</text>").filter_map(|text| Some(text.rsplit_once('>')?.1.trim()));
+        texts.collect::<Vec<_>>().join(" ")
+    };
+    // The server completes under 7 of 20 requests a second, so most users leave.
+    assert!(caption("engine.max_num_seqs = 1\nclient.patience = '1s'").contains("The p95 never gets a token"));
+    assert!(caption("engine.batching = 'static'").contains("a static batch takes no request"));
+    assert!(caption("incident = { duration = '1h', slowdown = 4 }").contains("each step 4 times as long"));
+}

@@ -37,6 +37,15 @@ use ttft_scenario::Resolved;
 use ttft_study::Point;
 use ttft_text::units::readable_ms;
 
+/// Says why `course::find` chose its request. `point` names one of several points.
+pub fn at_p95(summary: &Summary, point: Option<String>) -> String {
+    let of = point.map_or(String::new(), |point| format!(" of {point}"));
+    match summary.ttft_all_ms.p95.is_finite() {
+        true => format!("It is at the p95{of}."),
+        false => format!("The p95{of} never gets a token, so this is the slowest request that does."),
+    }
+}
+
 /// The most lines in a plot. More cannot be told apart.
 const MOST_SERIES: usize = 8;
 const MOST_BAR_GROUPS: usize = 12;
@@ -55,11 +64,7 @@ pub fn figures(resolved: &[Resolved], points: &[Point]) -> Vec<Figure> {
         || {
             let worst = &points[crate::slowest(points)];
             let record = course::find(experiment(worst), &worst.summary, None)?;
-            let place = if points.len() > 1 {
-                format!("It is at the p95 of {}.", describe(&worst.params))
-            } else {
-                "It is at the p95.".to_owned()
-            };
+            let place = at_p95(&worst.summary, (points.len() > 1).then(|| describe(&worst.params)));
             Some(rayon::join(
                 || timeline(Replay::of(experiment(worst), &worst.summary), &record, &place),
                 || courses::waterfall(&Story::of(experiment(worst), &worst.summary, record.clone()), &place),

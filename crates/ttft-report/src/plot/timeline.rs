@@ -3,11 +3,11 @@
 use ttft_experiment::Replay;
 use ttft_experiment::metrics::MeanParts;
 use ttft_experiment::timeline::Timeline;
-use ttft_sim::cluster::{Phase, RankStep, Setup, Span, Step, Visit};
+use ttft_sim::cluster::{Phase, RankStep, ReplicaId, Setup, Span, Step, Visit};
 use ttft_sim::engine::{Stop, UNLIMITED_BLOCKS};
 use ttft_sim::record::{Part, Record};
 use ttft_sim::time::Nanos;
-use ttft_text::units::{grouped, readable_ms};
+use ttft_text::units::{grouped, readable_ms, short};
 
 use super::axis::{Axis, Unit};
 use super::canvas::{Colour, Spot};
@@ -25,6 +25,7 @@ const MOST_LEAVERS: usize = 6;
 const MOST_STEADY: usize = 8;
 /// The time is divided into this many columns, each about a pixel or two wide.
 const COLUMNS: u64 = 600;
+const ELSEWHERE: Colour = plotters::style::RGBColor(190, 190, 190);
 const ANSWER: Colour = plotters::style::RGBColor(178, 205, 222);
 
 /// The figure of a request's wait, or `None` if the request never saw a token. `place` says why it was chosen.
@@ -47,6 +48,7 @@ pub fn timeline(replay: Replay, record: &Record, place: &str) -> Option<Figure> 
     let has_ranks = setup.pool_of(replica).scheduler.ranks > 1;
     let notes = [
         Some(format!("Its wait is shaded, and is made of {}.", made_of(&MeanParts::of(&record.parts)))),
+        scene.slowdown(replica),
         scene.longest_prompt(&visits),
         own.and_then(|own| scene.obstacle(own)).map(|obstacle| format!("It waited for its turn mostly {obstacle}.")),
         Some(format!("Each row is a request on {}, with its number and its prompt.", name_of(setup, replica))),
@@ -60,12 +62,13 @@ pub fn timeline(replay: Replay, record: &Record, place: &str) -> Option<Figure> 
         title: format!("Why request {} waited {} for its first token", record.id, readable_ms(record.ttft.ms())),
         note: Vec::from_iter(notes.into_iter().flatten()).join(" "),
         legend: legend.map(|(name, colour)| (name.to_owned(), colour)).collect(),
-        body: Body::Timeline { x: scene.axis(), band: [0.0, record.ttft.ms()], panels: scene.panels()?, lanes },
+        body: Body::Timeline { x: scene.axis(), band: [0.0, record.ttft.ms()], panels: scene.panels(&visits)?, lanes },
     })
 }
 
-fn legend() -> [(&'static str, Colour); 7] {
+fn legend() -> [(&'static str, Colour); 8] {
     [
+        ("not in this engine", ELSEWHERE),
         ("waiting", colour_of(Phase::Waiting)),
         ("waiting while KV memory is full", colour(Part::KvWait)),
         ("prefill", colour_of(Phase::Prefill)),
@@ -135,6 +138,13 @@ impl Scene<'_> {
         prefills.fold(Nanos::ZERO, |sum, span| sum + overlap([span.start, span.end], self.wait()))
     }
 
+    /// The sentence about an incident that slowed the replica during the wait.
+    fn slowdown(&self, replica: ReplicaId) -> Option<String> {
+        let mut slowdowns = self.setup.providers[usize::from(replica.provider)].slowdowns(replica.pool, replica.number);
+        let slowdown = slowdowns.find(|its| overlap([its.from, its.until], self.wait()) > Nanos::ZERO)?;
+        Some(format!("An incident made each step {} times as long.", short(slowdown.factor)))
+    }
+
     /// The sentence about the longest other prompt that was computed for a fifth of the wait or more.
     fn longest_prompt(&self, visits: &[&Visit]) -> Option<String> {
         let is_in_the_way =
@@ -174,14 +184,16 @@ impl Scene<'_> {
 
     fn lane(&self, visit: &Visit) -> Lane {
         let bar = |[start, end]: [Nanos; 2], colour| Piece { from: self.ms(start), to: self.ms(end), colour };
-        let mut bars =
-            Vec::from_iter(visit.spans.iter().map(|span| bar([span.start, span.end], colour_of(span.phase))));
+        // The network, a cold start and the other pool take the rest of the chosen request's wait.
+        let is_chosen = visit.request == Some(self.record.id);
+        let mut bars = Vec::from_iter(is_chosen.then(|| bar(self.wait(), ELSEWHERE)));
+        bars.extend(visit.spans.iter().map(|span| bar([span.start, span.end], colour_of(span.phase))));
         for span in visit.spans.iter().filter(|span| span.phase == Phase::Waiting) {
             bars.extend(self.memory_waits(span, visit.rank).into_iter().map(|ends| bar(ends, colour(Part::KvWait))));
         }
         let name = visit.request.map_or("other".to_owned(), |id| id.to_string());
         let label = format!("{name}: {} tokens", grouped(visit.prompt));
-        Lane { label, is_chosen: visit.request == Some(self.record.id), bars }
+        Lane { label, is_chosen, bars }
     }
 
     /// The stretches of a span in which a rank's KV memory was full, to the width of a column.
@@ -202,6 +214,9 @@ impl Scene<'_> {
             for step in self.steps_within([span.start, span.end]) {
                 let obstacle = match step.rank(self.rank)?.stop {
                     stop if stop.is_memory() => "because KV memory was full",
+                    Stop::Slots if self.setup.pool_of(step.replica).scheduler.static_batching => {
+                        "because a static batch takes no request until it has ended"
+                    }
                     Stop::Slots => "because the batch had no free place",
                     Stop::TokenBudget => "because the prompts ahead of it took all the tokens of each step",
                     Stop::Paused => "because prompts are held until every rank has one",
@@ -214,10 +229,10 @@ impl Scene<'_> {
         (time * 10 >= self.record.ttft).then_some(obstacle)
     }
 
-    fn panels(&self) -> Option<Vec<Panel>> {
+    fn panels(&self, visits: &[&Visit]) -> Option<Vec<Panel>> {
         let blocks = self.setup.pool_of(self.steps.first()?.replica).scheduler.kv_blocks;
-        let panel = |heading: &str, unit: Unit, figure: &dyn Fn(&RankStep) -> f64| {
-            let levels = self.levels(figure);
+        let panel = |heading: &str, unit: Unit, holders: &[&Visit], figure: &dyn Fn(&RankStep) -> f64| {
+            let levels = self.levels(holders, figure);
             let most = if unit == Unit::Share { 1.0 } else { levels.iter().map(|spot| spot.1).fold(4.0, f64::max) };
             let y = Axis::linear("", unit, most);
             let ticks = [0.0, y.to / 2.0, y.to].map(|tick| (tick, unit.label(tick)));
@@ -225,19 +240,29 @@ impl Scene<'_> {
             Panel { y: Some(Axis { ticks, ..y }), ..Panel::lines(heading, vec![levels]) }
         };
         let mut panels = vec![
-            panel("requests in the batch", Unit::Plain, &|step| step.running.into()),
-            panel("prompt tokens in each step", Unit::Plain, &|step| step.prompt_tokens.into()),
+            panel("requests in the batch", Unit::Plain, visits, &|step| step.running.into()),
+            panel("prompt tokens in each step", Unit::Plain, &[], &|step| step.prompt_tokens.into()),
         ];
         if blocks != UNLIMITED_BLOCKS {
-            panels.push(panel("KV memory in use", Unit::Share, &|step| step.kv_blocks as f64 / blocks as f64));
+            panels.push(panel("KV memory in use", Unit::Share, visits, &|step| step.kv_blocks as f64 / blocks as f64));
         }
         Some(panels)
     }
 
-    /// The outline of a figure's highest value in each column. It is 0 while no step runs.
-    fn levels(&self, figure: &dyn Fn(&RankStep) -> f64) -> Vec<Spot> {
-        let highest = |ends| self.steps_within(ends).iter().filter_map(|step| step.rank(self.rank)).map(figure);
-        let columns = Vec::from_iter(self.columns().map(|ends| (ends, highest(ends).fold(0.0, f64::max))));
+    /// The outline of a figure's highest value in each column. Between two steps it is 0, unless one of the `holders`
+    /// is in the batch, as while a pipeline's later stages work.
+    fn levels(&self, holders: &[&Visit], figure: &dyn Fn(&RankStep) -> f64) -> Vec<Spot> {
+        let spans = holders.iter().filter(|visit| visit.rank == self.rank).flat_map(|visit| &visit.spans);
+        let running = Vec::from_iter(spans.filter(|span| !matches!(span.phase, Phase::Waiting | Phase::Preempted)));
+        let highest = |ends: [Nanos; 2]| {
+            let mut steps = self.steps_within(ends);
+            if steps.is_empty() && running.iter().any(|span| (span.start..span.end).contains(&ends[0])) {
+                let next = self.steps.partition_point(|step| step.end <= ends[0]);
+                steps = &self.steps[next.saturating_sub(1)..next];
+            }
+            steps.iter().filter_map(|step| step.rank(self.rank)).map(figure).fold(0.0, f64::max)
+        };
+        let columns = Vec::from_iter(self.columns().map(|ends| (ends, highest(ends))));
         let runs = columns.chunk_by(|a, b| a.1 == b.1);
         runs.flat_map(|run| [run[0].0[0], run[run.len() - 1].0[1]].map(|time| (self.ms(time), run[0].1))).collect()
     }

@@ -68,14 +68,16 @@ pub fn resolve(
     }
 
     // The routers that seek hits choose among a replica's ranks, too.
-    let has_hits = role != Role::Decode && workload.contents.has_prefixes() && scheduler.prefix_caching;
+    let caches = role != Role::Decode && scheduler.prefix_caching;
+    let has_hits = caches && workload.contents.has_prefixes();
     let seeks_hits = given.router.is_some_and(Routing::seeks_hits);
     let has_choice = most > 1 || seeks_hits && scheduler.ranks > 1;
     let routing = notes.or_if(has_choice, "fleet.router", "there is one replica", given.router, Routing::LeastLoaded);
     // These two measure the load in their own ways, with hits or without.
     let needs_hits = seeks_hits && !matches!(routing, Routing::LlmD | Routing::Dynamo);
     notes.unused_unless(has_hits || !needs_hits, "fleet.router", "no prefix is cached, so it routes by load alone");
-    let routing = if needs_hits && !has_hits { Routing::LeastLoaded } else { routing };
+    let [routing, routing_with_prefixes] =
+        [has_hits, caches].map(|hits| if needs_hits && !hits { Routing::LeastLoaded } else { routing });
     let (weighs, weight) = (routing == Routing::CacheAware, given.cache_weight.map(|weight| weight.0));
     let cache_weight = notes.or_if(weighs, "fleet.cache_weight", "the router is not cache-aware", weight, CACHE_WEIGHT);
     notes.unused_unless(most > 1 && routing.reads_load(), "fleet.load_refresh", "the router does not read the load");
@@ -94,6 +96,7 @@ pub fn resolve(
         autoscale,
         routing,
         router: None,
+        routing_with_prefixes,
         cache_weight,
         scorers: scorers(given.scorers.unwrap_or_default(), routing == Routing::LlmD, notes),
         load_refresh: given.load_refresh.unwrap_or_default().0,

@@ -12,7 +12,7 @@ use crate::engine::{SequenceKey, Shown};
 use crate::record::Record;
 use crate::rng::Seed;
 use crate::time::Nanos;
-use crate::workload::{Request, RequestKey};
+use crate::workload::{MAX_REQUESTS, Request, RequestKey};
 
 /// A router forgets where its sessions live once it knows this many, so that its memory is bounded.
 const MOST_SESSIONS: usize = 1 << 18;
@@ -134,6 +134,9 @@ impl<'a> Live<'a> {
     /// Moves the clock on to `time`, where requests can then be submitted or cancelled.
     /// The events that follow the submissions of that instant wait for a later time.
     pub fn step_until(&mut self, time: Nanos, listener: &mut impl Listener) -> Result<(), Overflow> {
+        // These counts stop a run that would never end. A live simulation is meant not to.
+        self.simulation.ticks = 0;
+        self.simulation.background.iter_mut().for_each(|count| *count %= (MAX_REQUESTS / 2) as u32);
         loop {
             self.deliver(self.simulation.next_event().min(time), listener);
             self.simulation.records.clear();

@@ -107,6 +107,8 @@ pub struct Pool {
     pub down: u32,
     pub autoscale: Option<Autoscale>,
     pub routing: Routing,
+    /// The router that applies if prompts share prefixes. Without them, one that seeks hits routes by load alone.
+    pub routing_with_prefixes: Routing,
     /// The policy of `Routing::Custom`.
     pub router: Option<Box<dyn Router>>,
     /// The weight of a hit in cache-aware routing. A rank that has cached a whole prompt may have 1 + `cache_weight`
@@ -307,6 +309,7 @@ impl Provider {
 impl Pool {
     pub fn route_with(&mut self, router: Box<dyn Router>) {
         (self.routing, self.router) = (Routing::Custom { seeks_hits: router.seeks_hits() }, Some(router));
+        self.routing_with_prefixes = self.routing;
     }
 
     pub fn gpus_each(&self) -> u32 {

@@ -51,7 +51,7 @@ pub struct Simulation<'a> {
     pub(super) events: EventQueue,
     /// The events that are left until stepping pauses, and looks for an interrupt.
     until_pause: u32,
-    ticks: u32,
+    pub(super) ticks: u32,
     /// The counted requests that have been sent, and the counted tasks that have not ended.
     pub(super) sent: u64,
     pub(super) open_tasks: u64,
