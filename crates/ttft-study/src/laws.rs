@@ -104,14 +104,16 @@ impl Case {
 /// Tries a law on `usual` random scenarios, unless `TTFT_LAWS` asks for another number. Returns what broke it.
 fn offences(usual: u64, law: impl Fn(&Case) -> Result<(), String> + Sync) -> (u64, Vec<String>) {
     let count = std::env::var("TTFT_LAWS").map_or(usual, |count| count.parse().unwrap());
-    let offence = |case: Case| law(&case).err().map(|why| format!("case {}: {why}\n{}\n", case.number, case.text));
+    let offence = |case: Case| law(&case).err().map(|why| format!("{why}\n{}\n", case.text));
     let offences: Vec<String> = (0..count as usize)
         .into_par_iter()
         .with_max_len(1)
         .map(|at| Case::new(at as u64))
-        .filter_map(offence)
+        .map(|case| (case.number, offence(case)))
+        .inspect(|(number, offence)| println!("case {number}: {}", offence.as_deref().unwrap_or("holds")))
+        .filter_map(|(_, offence)| offence)
         .collect();
-    println!("{}{} of {count} scenarios break the law", offences.join("\n"), offences.len());
+    println!("{} of {count} scenarios break the law", offences.len());
     (count, offences)
 }
 
