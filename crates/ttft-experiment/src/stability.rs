@@ -11,7 +11,7 @@ use ttft_sim::workload::Contents;
 use crate::capacity::{Capacities, Mix};
 use crate::driver::Driver;
 use crate::metrics::Throughput;
-use crate::steady::{Bounds, Ending};
+use crate::steady::{Bounds, Ending, has_near_limit};
 use crate::stretch::{Interruption, Spacing, Stretch};
 use crate::traffic::Traffic;
 use crate::verdict::{Effort, Feedback, Stability};
@@ -120,7 +120,8 @@ impl<'a> Test<'a, '_> {
         driver.start_clients(true);
         let (mut ending, mut last) = driver.settle(Spacing::Own, traffic, self.bounds(0));
         // A queue that grows slowly can look settled. Above capacity, the steady state begins only at its limit.
-        if ending == Ending::Settled && self.setup.may_shed() && last.turned_away == 0 && self.load(&last) >= 1.0 {
+        let is_bounded = self.setup.providers.len() > 1 || has_near_limit(self.setup.primary());
+        if ending == Ending::Settled && is_bounded && last.turned_away == 0 && self.load(&last) >= 1.0 {
             (ending, last) = driver.settle(Spacing::Own, traffic, self.bounds(WATCHED * burst_length(&last, traffic)));
         }
         (driver, ending, last)

@@ -3,6 +3,7 @@
 //! The traffic is cut into stretches, each half as long as all earlier ones together, and each is compared with the
 //! one before it.
 
+use ttft_sim::cluster::Provider;
 use ttft_sim::time::Nanos;
 use ttft_sim::workload::Arrivals;
 
@@ -82,17 +83,21 @@ impl Driver<'_> {
     /// no clients that wait. A closed loop can outgrow its clients if the server works on for those who have left.
     fn is_unbounded(&self, stretch: &Stretch) -> bool {
         let (setup, provider) = (self.setup, &self.setup.providers[stretch.fullest]);
-        let longest = provider.limits.queue.map(|each| each as usize * provider.entry().replicas as usize);
         let is_last = stretch.fullest + 1 == setup.providers.len();
         let falls_back = !is_last && setup.gateway.fallback_after != Nanos::NEVER && provider.aborts;
         let clients = if let Arrivals::Closed { clients, .. } = setup.workload.arrivals { clients } else { 0 };
-        !falls_back && longest.is_none_or(|longest| 10 * longest >= MOST_OPEN) && stretch.waiting() > clients.into()
+        !falls_back && !has_near_limit(provider) && stretch.waiting() > clients.into()
     }
 
     /// Whether traffic is using up the minute's allowance that a rate limit begins with, and is not refused yet.
     fn lives_on_allowance(&self, stretch: &Stretch) -> bool {
         stretch.turned_away == 0 && stretch.least_quota_used.secs().min(50.0) > ALLOWANCE_DRIFT * self.now().secs()
     }
+}
+
+/// Whether a provider's queue reaches its limit before arrivals must pause.
+pub fn has_near_limit(provider: &Provider) -> bool {
+    provider.limits.queue.is_some_and(|each| 10 * each as usize * (provider.entry().replicas as usize) < MOST_OPEN)
 }
 
 fn are_alike(last: &Stretch, next: &Stretch) -> bool {

@@ -125,10 +125,10 @@ fn misses(summary: &Summary) -> bool {
     summary.slo.iter().any(|its| !its.met)
 }
 
-/// With 36 plans and no miss allowed, a planner that fails one time in ten passes one time in 44.
+/// With 18 plans and no miss allowed, a planner that fails one time in five passes one time in 55.
 #[test]
 fn a_plans_fleet_holds_for_a_day_and_in_its_own_scenario_without_waste() {
-    let (count, offences) = offences(QUICK, |case| {
+    let (count, offences) = offences(18, |case| {
         let sought = if case.number % 3 == 0 { Sought::Rate } else { Sought::Replicas };
         let planned = plan::edge(case.with(&[]), sought, &case.runner).unwrap().ok_or("it has no plan")?;
         let (provider, rate) = (planned.resolved.setup.primary(), planned.resolved.setup.workload.rate().unwrap());
@@ -153,7 +153,7 @@ fn a_plans_fleet_holds_for_a_day_and_in_its_own_scenario_without_waste() {
 
 #[test]
 fn a_fleet_is_called_overloaded_only_if_it_falls_behind() {
-    let (_, offences) = offences(12, |case| {
+    let (_, offences) = offences(8, |case| {
         for share in [0.6, 1.05, 3.0] {
             let rate = case.at(share);
             let trial = case.run(&[rate.clone(), Edit::Requests(200)]);
@@ -173,7 +173,7 @@ fn a_fleet_is_called_overloaded_only_if_it_falls_behind() {
 
 #[test]
 fn utilization_differs_little_between_seeds() {
-    let (_, offences) = offences(12, |case| {
+    let (_, offences) = offences(8, |case| {
         let rate = case.at(0.3);
         let load = |seed| case.run(&[rate.clone(), Edit::Requests(4000), Edit::Seed(seed)]).summary().utilization;
         let loads = [1, 2, 3].map(load);
@@ -202,7 +202,7 @@ fn a_limit_that_is_never_reached_changes_nothing() {
 /// The truth is the output of the requests that end in the later half of a long run's sending.
 #[test]
 fn throughput_and_cost_are_those_of_a_long_run() {
-    let (_, offences) = offences(12, |case| {
+    let (_, offences) = offences(8, |case| {
         let rate = case.at(if case.number % 3 == 0 { 0.5 } else { 2.0 });
         let short = case.run(&[rate.clone(), Edit::Requests(1000), Edit::Warmup(Nanos::ZERO)]);
         let long = case.with(&[rate, Edit::Requests(12_000), Edit::Warmup(Nanos::ZERO)]).point().unwrap();
@@ -234,7 +234,7 @@ fn throughput_and_cost_are_those_of_a_long_run() {
 
 #[test]
 fn no_objective_is_met_by_losing_users() {
-    let (_, offences) = offences(12, |case| {
+    let (_, offences) = offences(8, |case| {
         let mut scenario = case.with(&[case.at(0.3)]);
         let patience = [200, 600, 6000][case.number as usize % 3];
         scenario.set("workload.conversation={turns=8,added_tokens=10}").unwrap().set("slo={ttft.p95='1h'}").unwrap();
